@@ -1,0 +1,33 @@
+"""Errors that a user can act on. Each message is one line: the file, the cause and the way out."""
+
+
+class GpuroiError(Exception):
+    """The base of every error that is shown without a traceback."""
+
+    exit_status = 1
+
+
+class UsageError(GpuroiError, ValueError):
+    """The call was wrong: an option, a model, a set of labels or an output path."""
+
+    exit_status = 2
+
+
+class DeviceError(UsageError):
+    """The device that was asked for cannot be used."""
+
+
+class InputError(GpuroiError):
+    """One slide, or a file that belongs to it, cannot be used. The rest of a batch goes on."""
+
+
+class NotASlideError(InputError):
+    """The file is not an image of a kind that gpuroi reads."""
+
+
+class BrokenSlideError(InputError):
+    """The file is a slide, but part of it is missing or cannot be decoded."""
+
+
+class OutputError(GpuroiError):
+    """A result could not be written."""

@@ -1,0 +1,1 @@
+"""Slides, annotations and result files."""

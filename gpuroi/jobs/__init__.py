@@ -1,0 +1,1 @@
+"""Training, prediction and evaluation over many slides."""

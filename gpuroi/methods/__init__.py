@@ -1,0 +1,1 @@
+"""RISP and MROID on arrays, their fitting, and the model file."""

@@ -1,0 +1,91 @@
+"""The model file: one safetensors file of plain arrays, with JSON metadata. Nothing in it is executed."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from gpuroi import __version__
+from gpuroi.errors import UsageError
+from gpuroi.methods.base import Model
+
+FORMAT_VERSION = 1
+_METADATA_KEY = "gpuroi"
+_CLASSES = {"risp": ("RispModel", "RispSettings"), "mroid": ("MroidModel", "MroidSettings")}
+
+
+def _described(model: Model) -> dict[str, Any]:
+    return {
+        "method": model.method,
+        "settings": asdict(model.settings),
+        "mpp": model.mpp,
+        "threshold": model.threshold,
+    }
+
+
+def _digest(described: dict[str, Any], arrays: dict[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def model_hash(model: Model) -> str:
+    return _digest(_described(model), model.arrays)
+
+
+def model_bytes(model: Model) -> bytes:
+    """The contents of the model's file."""
+    metadata = {
+        "format": FORMAT_VERSION,
+        "written_by": __version__,
+        "hash": model.hash,
+        "model": _described(model),
+        "training": model.training,
+    }
+    # safetensors writes an array's memory as it lies, whatever its strides.
+    arrays = {name: np.asarray(array, order="C") for name, array in model.arrays.items()}
+    return safetensors.numpy.save(arrays, {_METADATA_KEY: json.dumps(metadata, sort_keys=True)})
+
+
+def load_model(path: str | PathLike[str]) -> Model:
+    """Read a model that `gpuroi train` wrote."""
+    if not Path(path).is_file():
+        raise UsageError(f"{path}: no such model file; make one with `gpuroi train`")
+    try:
+        with safe_open(path, framework="numpy") as file:
+            text = (file.metadata() or {}).get(_METADATA_KEY)
+            if text is None:
+                raise UsageError(f"{path}: not a gpuroi model; make one with `gpuroi train`")
+            metadata = json.loads(text)
+            if metadata["format"] > FORMAT_VERSION:
+                raise UsageError(
+                    f"{path}: model format {metadata['format']} is newer than this gpuroi reads "
+                    f"({FORMAT_VERSION}); upgrade gpuroi"
+                )
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        described = metadata["model"]
+        if _digest(described, arrays) != metadata["hash"]:
+            raise ValueError("its contents do not match their checksum")
+        method = described["method"]
+        model_class, settings_class = _CLASSES[method]
+        settings = getattr(import_module(f"gpuroi.settings.{method}"), settings_class)(
+            **{name: tuple(v) if isinstance(v, list) else v for name, v in described["settings"].items()}
+        )
+        model: Model = getattr(import_module(f"gpuroi.methods.{method}.model"), model_class)(
+            settings, arrays, described["mpp"], described["threshold"], metadata["training"]
+        )
+        model.check_arrays()
+    except UsageError:
+        raise
+    except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"{path}: damaged model file ({error}); copy it again or train again") from error
+    return model

@@ -1,0 +1,37 @@
+"""Where an array lives. NumPy arrays are on the host, CuPy arrays on the device."""
+
+import sys
+from importlib import import_module
+from types import ModuleType
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any
+"""A NumPy or a CuPy array."""
+
+HostArray: TypeAlias = NDArray[Any]
+Device: TypeAlias = Literal["cpu", "cuda"]
+
+
+def on_device(array: Array) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(array, cupy.ndarray)
+
+
+def array_module(array: Array) -> ModuleType:
+    return sys.modules["cupy"] if on_device(array) else np
+
+
+def twin(operation: str, array: Array) -> Any:
+    """The module that carries out `operation` where `array` lives."""
+    return import_module(f"gpuroi.ops.{'cuda' if on_device(array) else 'cpu'}.{operation}")
+
+
+def to_host(array: Array) -> HostArray:
+    return np.asarray(array.get() if on_device(array) else array)
+
+
+def to_device(array: HostArray, device: Device) -> Array:
+    return import_module("cupy").asarray(array) if device == "cuda" else array

@@ -1,0 +1,1 @@
+"""The Numba twins of the CUDA kernels."""

@@ -1,0 +1,1 @@
+"""The tissue mask and TMA cores."""

@@ -1,0 +1,21 @@
+// Placed in front of every kernel file. Bare NVRTC has no standard headers.
+typedef unsigned char u8;
+typedef signed char i8;
+typedef unsigned short u16;
+typedef short i16;
+typedef unsigned int u32;
+typedef int i32;
+typedef unsigned long long u64;
+typedef long long i64;
+
+constexpr int WARP = 32;
+constexpr u32 FULL_WARP = 0xffffffffu;
+
+template <typename T>
+__device__ __forceinline__ T warp_sum(T value) {
+#pragma unroll
+    for (int step = WARP / 2; step > 0; step /= 2) value += __shfl_xor_sync(FULL_WARP, value, step);
+    return value;
+}
+
+__device__ __forceinline__ int clamp(int value, int low, int high) { return min(max(value, low), high); }
