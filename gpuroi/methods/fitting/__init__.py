@@ -1,0 +1,1 @@
+"""Fitting that both methods share. Prediction needs none of its libraries."""

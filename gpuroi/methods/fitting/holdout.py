@@ -1,0 +1,117 @@
+"""Held-out samples, and what is fitted on them: the calibration, the threshold and the training score."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuroi.errors import UsageError
+from gpuroi.ops.arrays import HostArray
+
+_BLOCK_PX = 128
+_THRESHOLDS = np.arange(26, 230) / 255
+
+
+class Folds(NamedTuple):
+    of_sample: HostArray
+    """The fold that holds out each sample; -1 for every sample where nothing can be held out."""
+    split: str
+
+    @property
+    def count(self) -> int:
+        return int(self.of_sample.max()) + 1
+
+
+def split_folds(
+    groups: Sequence[str], window: HostArray, position_px: HostArray, tumor: HostArray, count: int, seed: int
+) -> Folds:
+    """Deal samples into up to `count` folds, so that both classes remain when any one fold is held out.
+
+    Whole groups are held out where that is possible, and otherwise blocks of 128 px.
+
+    Parameters
+    ----------
+    groups : the group of each window
+    window : each sample's window
+    position_px : each sample's (x, y) in its window
+    """
+    if tumor.all() or not tumor.any():
+        raise UsageError(
+            f"the labelled tissue holds {'only' if tumor.any() else 'no'} tumor; "
+            "training needs tumor and non-tumor, each at least a superpixel in size"
+        )
+    group = np.unique(np.asarray(groups), return_inverse=True)[1][window]
+    block = np.column_stack([window, position_px // _BLOCK_PX])
+    for split, keys in (("groups", group[:, None]), ("blocks within the images", block)):
+        unit = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+        shuffled = np.random.default_rng(seed).permutation(unit.max() + 1)
+        # Dealing in order of tumor share gives every fold a like share.
+        share = np.bincount(unit, tumor) / np.bincount(unit)
+        order = shuffled[np.argsort(share[shuffled], kind="stable")]
+        fold = (np.argsort(order) % count)[unit]
+        if len(np.unique(fold[tumor])) > 1 and len(np.unique(fold[~tumor])) > 1:
+            return Folds(fold, split)
+    return Folds(np.full(len(tumor), -1), "none (too few labels; scored on the training samples)")
+
+
+def balanced(tumor: HostArray, among: HostArray, limit: int, rng: np.random.Generator) -> HostArray:
+    """Up to `limit` of the indices `among`, as many tumor as not. The rarer class repeats if need be."""
+    classes = among[tumor[among]], among[~tumor[among]]
+    each = min(limit // 2, max(map(len, classes)))
+    return np.sort(np.concatenate([np.resize(rng.permutation(members), each) for members in classes]))
+
+
+def logistic(logit: HostArray) -> HostArray:
+    return np.asarray(0.5 + 0.5 * np.tanh(logit / 2))
+
+
+def calibrate(score: HostArray, tumor: HostArray, weight: HostArray) -> tuple[float, float]:
+    """Platt's slope and offset: `logistic(slope * score + offset)` is the probability of tumor.
+
+    `weight` is the area that each sample stands for, which restores the labels' natural prevalence.
+    """
+    from scipy.optimize import minimize
+
+    weight = weight / weight.sum()
+    spread = float(score.std()) or 1.0
+    # Soft targets keep the slope finite where the scores separate the classes.
+    target = np.where(tumor, 1 - 1 / (tumor.sum() + 2), 1 / ((~tumor).sum() + 2))
+
+    def loss(line: HostArray) -> tuple[float, HostArray]:
+        logit = line[0] * score / spread + line[1]
+        error = weight * (logistic(logit) - target)
+        gradient = np.array([error @ score / spread, error.sum()])
+        return float(weight @ (np.logaddexp(0, logit) - target * logit)), gradient
+
+    # A positive floor: a poor held-out score must not turn the classifier upside down.
+    slope, offset = minimize(loss, [1.0, 0.0], jac=True, bounds=[(0.25, None), (None, None)]).x
+    return float(slope / spread), float(offset)
+
+
+def _found(probability: HostArray, weight: HostArray, thresholds: HostArray) -> HostArray:
+    """The weight at or above each threshold."""
+    order = np.argsort(probability)
+    above = np.append(np.cumsum(weight[order][::-1])[::-1], 0)
+    return np.asarray(above[np.searchsorted(probability[order], thresholds)])
+
+
+def best_threshold(probability: HostArray, tumor: HostArray, weight: HostArray) -> float:
+    """The threshold for F1: the middle of those within 0.002 of the best, which is steadier than the best."""
+    hits = _found(probability, weight * tumor, _THRESHOLDS)
+    f1 = 2 * hits / (_found(probability, weight, _THRESHOLDS) + weight @ tumor)
+    good = _THRESHOLDS[f1 >= f1.max() - 0.002]
+    return float(good[len(good) // 2])
+
+
+def held_out_scores(
+    probability: HostArray, tumor: HostArray, weight: HostArray, threshold: float, split: str
+) -> dict[str, float | str]:
+    called = probability >= threshold
+    hits, truth, found = (float(weight @ mask) for mask in (called & tumor, tumor, called))
+    return {
+        "f1": 2 * hits / (truth + found),
+        "precision": hits / found if found else 0.0,
+        "recall": hits / truth,
+        "baseline_f1": 2 * truth / (truth + float(weight.sum())),
+        "split": split,
+    }

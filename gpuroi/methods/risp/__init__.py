@@ -1,0 +1,1 @@
+"""RISP: rotation invariant superpixel pyramids (Akbar et al., ISBI 2015)."""
