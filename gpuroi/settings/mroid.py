@@ -1,0 +1,60 @@
+"""The settings of MROID."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from gpuroi.errors import UsageError
+from gpuroi.settings.fields import check_fields, setting
+
+
+@dataclass(frozen=True)
+class MroidSettings:
+    working_mpp: float = setting(1.556, "The pixel size, in µm, that the model works at.", between=(0.05, 20))
+    keep_coarser_mpp: bool = setting(False, "Work at the training slides' pixel size if that is coarser.")
+    cell_px: int = setting(32, "The side of a superpixel's grid cell.", between=(8, 720))
+    blocks_px: tuple[int, ...] = setting(
+        (16, 4, 2), "The side of a block on each level, coarsest first.", between=(1, 512)
+    )
+    compactness: float = setting(20.0, "The weight of distance against color.", between=(0.1, 100))
+    smoothness: float = setting(20.0, "The weight of boundary length against color.", between=(0, 1000))
+    sweeps: int = setting(8, "The most boundary sweeps on one level.", between=(1, 200))
+    patch_px: int = setting(16, "The side of a feature patch.", between=(8, 200))
+    patch_overlap: float = setting(0.0, "The share of a patch's side that the next covers.", between=(0, 0.5))
+    pooling: str = setting(
+        "overlap",
+        "A superpixel averages the patches inside it, or all that overlap it.",
+        choices=("inside", "overlap"),
+    )
+    context_px: int = setting(
+        64, "The radius of the surroundings that are described too; 0 for none.", between=(0, 400)
+    )
+    positive: str = setting(
+        "majority", "A training superpixel is tumor if most of it is, or any.", choices=("majority", "any")
+    )
+    classifier: str = setting("svm", "What classifies a superpixel.", choices=("svm", "forest"))
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        if not self.blocks_px or any(fine >= coarse for coarse, fine in pairwise(self.blocks_px)):
+            raise UsageError(f"--blocks-px must shrink from level to level, not {self.blocks_px}")
+
+    @property
+    def patch_step_px(self) -> int:
+        return round(self.patch_px * (1 - self.patch_overlap))
+
+
+PRESETS = {
+    "default": MroidSettings(),
+    "paper": MroidSettings(
+        working_mpp=0.2,
+        keep_coarser_mpp=True,
+        cell_px=360,
+        blocks_px=(180, 10, 2, 1),
+        sweeps=32,
+        patch_px=100,
+        patch_overlap=0.1,
+        pooling="inside",
+        context_px=0,
+        positive="any",
+    ),
+}
