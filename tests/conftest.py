@@ -1,7 +1,11 @@
 import os
+import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
+
+from gpuroi.ops.device import choose_device
 
 
 @pytest.fixture(scope="session")
@@ -10,3 +14,27 @@ def data():
     if not os.environ.get("GPUROI_DATA"):
         pytest.skip("GPUROI_DATA is not set")
     return Path(os.environ["GPUROI_DATA"])
+
+
+@pytest.fixture
+def emulated_cupy(monkeypatch):
+    """The emulator in CuPy's place, with its `traffic` counters at zero."""
+    from tests.emulator import cupy
+
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    cupy.traffic.clear()
+    return cupy
+
+
+_real_device = cache(lambda: choose_device("auto"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and _real_device()[0] != "cuda":
+        pytest.skip(f"needs a GPU: {_real_device()[1]}")
+
+
+@pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
+def cupy(request):
+    """CuPy, once on the emulator and once on a real GPU."""
+    return request.getfixturevalue("emulated_cupy") if request.param == "emulated" else sys.modules["cupy"]

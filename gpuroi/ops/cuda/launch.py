@@ -3,6 +3,7 @@
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 # Fused multiply-add would round differently from the Numba twins.
@@ -14,13 +15,14 @@ KERNEL_FOLDER = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PA
 
 def kernel_source(operation: str) -> str:
     """kernels/<operation>.cu behind common.cuh. CuPy's disk cache would not see an included file change."""
-    return "\n".join((KERNEL_FOLDER / name).read_text("utf-8") for name in ("common.cuh", f"{operation}.cu"))
+    names = ("common.cuh", f"{operation}.cu")
+    return "\n".join(f'#line 1 "{name}"\n{(KERNEL_FOLDER / name).read_text("utf-8")}' for name in names)
 
 
 @cache
-def _module(operation: str, defines: tuple[tuple[str, int], ...]) -> Any:
+def _module(cupy: ModuleType, operation: str, defines: tuple[tuple[str, int], ...]) -> Any:
     options = COMPILE_OPTIONS + tuple(f"-D{name}={value}" for name, value in defines)
-    return import_module("cupy").RawModule(code=kernel_source(operation), options=options)
+    return cupy.RawModule(code=kernel_source(operation), options=options)
 
 
 def launch(
@@ -36,7 +38,8 @@ def launch(
     CuPy checks no argument: pass contiguous arrays, and NumPy scalars of the signature's exact types.
     """
     if all(grid):
-        _module(operation, tuple(sorted(defines.items()))).get_function(kernel)(grid, block, arguments)
+        module = _module(import_module("cupy"), operation, tuple(sorted(defines.items())))
+        module.get_function(kernel)(grid, block, arguments)
 
 
 def blocks_for(count: int, per_block: int) -> int:

@@ -1,0 +1,53 @@
+"""Choosing between the GPU and the CPU."""
+
+from importlib import import_module
+
+from gpuroi.errors import DeviceError, UsageError
+from gpuroi.ops.arrays import Device
+
+INSTALL_HINT = "pip install 'gpuroi[cu13]' (or 'gpuroi[cu12]' for a CUDA 12 driver)"
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a CUDA library's error, whose text may be a banner of many lines."""
+    lines = (line.strip() for line in str(error).splitlines())
+    return next((line for line in lines if any(map(str.isalpha, line))), type(error).__name__)
+
+
+def _gpu_name() -> str:
+    """The current GPU's name, once it has compiled and run a kernel."""
+    try:
+        cupy = import_module("cupy")
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+            raise DeviceError("CuPy is not installed") from error
+        raise DeviceError(f"CuPy does not load ({first_line(error)})") from error
+    try:
+        if not cupy.cuda.runtime.getDeviceCount():
+            raise RuntimeError("no GPU is visible")
+        name: bytes = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"]
+    except Exception as error:
+        raise DeviceError(f"CuPy finds no usable GPU or driver ({first_line(error)})") from error
+    try:
+        # CuPy compiles this, so a missing NVRTC or header shows here and not in the middle of a slide.
+        (cupy.arange(2) + 1).get()
+    except Exception as error:
+        raise DeviceError(f"CuPy cannot run a kernel ({first_line(error)})") from error
+    return name.decode()
+
+
+def choose_device(requested: str = "auto") -> tuple[Device, str]:
+    """The device for this process, and why: the GPU's name, or what stands in its way.
+
+    This starts CUDA, so call it in the process that does the work.
+    """
+    if requested not in ("auto", "cpu", "cuda"):
+        raise UsageError(f"--device must be one of auto, cpu, cuda, not {requested!r}")
+    if requested == "cpu":
+        return "cpu", "as asked"
+    try:
+        return "cuda", _gpu_name()
+    except DeviceError as error:
+        if requested == "auto":
+            return "cpu", str(error)
+        raise DeviceError(f"--device cuda: {error}; run `gpuroi doctor`, or use --device cpu") from error

@@ -1,0 +1,75 @@
+"""Building kernel files with g++, cached by their contents."""
+
+import ctypes
+import hashlib
+import os
+import re
+import subprocess
+from functools import cache
+from pathlib import Path
+
+HERE = Path(__file__).parent
+CACHE = HERE.parents[1] / ".emulator_cache"
+
+_COMMON = ("-std=c++17", "-shared", "-fPIC", "-fno-exceptions", "-U_FORTIFY_SOURCE")
+_KERNEL = (
+    *(
+        "-O1",
+        "-w",
+        "-ffp-contract=off",
+        "-fno-math-errno",
+        "-fwrapv",
+        "-fsigned-char",
+        "-fno-strict-aliasing",
+    ),
+    # runtime.cpp answers these checks, so no sanitizer library is linked.
+    *("-fsanitize=bounds-strict,alignment,shift-exponent", "-fno-sanitize-recover=all", "-nostdlib"),
+    # With these, .bss holds the library's own shared memory and nothing else.
+    *("-fvisibility=hidden", "-fno-gnu-unique", "-fno-zero-initialized-in-bss"),
+    *("-include", str(HERE / "cuda.h")),
+)
+
+
+class CompileException(Exception):
+    pass
+
+
+def _gxx(source, *options):
+    command = ["g++", *_COMMON, f"-I{HERE}", "-x", "c++", "-", *options]
+    done = subprocess.run(command, input=source, capture_output=True, encoding="utf-8")
+    if done.returncode:
+        raise CompileException(done.stderr)
+    return done.stdout
+
+
+def _cached(key, build):
+    headers = [path.read_bytes() for path in sorted(HERE.glob("*.h"))]
+    path = CACHE / f"{hashlib.sha256(repr((key, headers, _COMMON, _KERNEL)).encode()).hexdigest()[:24]}.so"
+    if not path.exists():
+        CACHE.mkdir(exist_ok=True)
+        partial = path.with_suffix(f".{os.getpid()}")
+        build(str(partial))
+        partial.replace(path)
+    return str(path)
+
+
+@cache
+def runtime():
+    source = (HERE / "runtime.cpp").read_text("utf-8")
+    return ctypes.CDLL(_cached(source, lambda out: _gxx(source, "-O2", "-o", out)), ctypes.RTLD_GLOBAL)
+
+
+def _exports(source, defines):
+    """An EMULATOR_EXPORT line for each kernel that the preprocessor leaves, with its launch bounds."""
+    text = _gxx(source, "-E", "-P", *defines, "-D__CUDA_ARCH__=900")
+    head = r"__global__\s+(?:void\s+)?(?:__launch_bounds__\s*\((.*?)\)\s+)?(?:void\s+)?(\w+)\s*\("
+    kernels = {name: bounds or "1024" for bounds, name in re.findall(head, text, re.DOTALL)}
+    return "".join(f"\nEMULATOR_EXPORT({name}, {bounds})" for name, bounds in kernels.items())
+
+
+def kernel_library(source, defines):
+    def build(out):
+        _gxx(source + _exports(source, defines), *_KERNEL, *defines, "-lm", "-lc", "-lgcc", "-o", out)
+
+    runtime()
+    return ctypes.CDLL(_cached((source, defines), build))

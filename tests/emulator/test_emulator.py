@@ -1,0 +1,165 @@
+"""The emulator runs right kernels right, and catches planted faults."""
+
+import numpy as np
+import pytest
+
+from gpuroi.ops.arrays import to_host
+from gpuroi.ops.cuda.launch import COMPILE_OPTIONS
+from tests.emulator.raw_module import KernelFault
+
+SOURCE = r"""
+#define KERNEL extern "C" __global__ void
+template <int N> __device__ int* scratch() { __shared__ int values[N]; return values; }
+__constant__ int STEPS[2] = {0, 1};
+
+KERNEL __launch_bounds__(2 * 64, 2) reverse(const int* __restrict__ in, int* out, int synchronize) {
+    int* tile = scratch<128>();
+    tile[threadIdx.x] = in[blockIdx.x * 128 + threadIdx.x];
+    if (synchronize) __syncthreads();
+    out[blockIdx.x * 128 + threadIdx.x] = tile[127 - threadIdx.x] * STEPS[1];
+}
+KERNEL fill(int* out, int start, int stop) {
+    if (start + int(threadIdx.x) < stop) out[start + int(threadIdx.x)] = 1;
+}
+KERNEL read_at(const int* in, int* out, int index) { *out = in[index]; }
+KERNEL shared_at(int* out, int index) { __shared__ int tile[8]; tile[index] = 1; *out = tile[3]; }
+KERNEL wide_load(const unsigned char* in, uint4* out, int offset) { *out = *(const uint4*)(in + offset); }
+KERNEL early_return(int* out) { if (threadIdx.x > 40) return; __syncthreads(); *out = 1; }
+KERNEL half_warp(int* out) { if (threadIdx.x < 16) *out = __shfl_sync(~0u, 1, 0); __syncthreads(); }
+KERNEL arrival(int* count, int* order) { order[atomicAdd(count, 1)] = blockIdx.x * blockDim.x + threadIdx.x; }
+KERNEL warp(const int* in, int* out) {
+    int t = threadIdx.y * blockDim.x + threadIdx.x, value = in[t];
+    out += 8 * t;
+    out[0] = __shfl_sync(~0u, value, 5, 16);
+    out[1] = __shfl_up_sync(~0u, value, 3);
+    out[2] = __shfl_down_sync(~0u, value, 3, 8);
+    out[3] = __shfl_xor_sync(~0u, value, 9);
+    out[4] = __popc(__ballot_sync(~0u, value > 2));
+    unsigned peers = __match_any_sync(~0u, value);
+    out[5] = __shfl_sync(peers, t, __ffs(peers) - 1);
+    out[6] = __syncthreads_count(value == 1);
+    out[7] = __any_sync(~0u, value == 0) + 2 * __all_sync(~0u, value > 0);
+}
+KERNEL packed(unsigned* out, unsigned a, unsigned b) {
+    out[0] = __vabsdiffu4(a, b);
+    out[1] = __dp4a(a, b, 1u);
+    out[2] = __byte_perm(a, b, 0x7150);
+    out[3] = __vaddus4(a, b);
+    out[4] = __vsadu4(a, b);
+    out[5] = __vcmpgts4(a, b);
+    out[6] = __funnelshift_r(a, b, 8);
+    out[7] = __brev(a);
+}
+"""
+
+
+def run(cupy, kernel, grid, block, *arguments):
+    cupy.RawModule(code=SOURCE, options=COMPILE_OPTIONS).get_function(kernel)(grid, block, arguments)
+
+
+def reversed_blocks(cupy, synchronize):
+    out = cupy.empty(384, np.int32)
+    run(cupy, "reverse", (3,), (128,), cupy.arange(384, dtype=np.int32), out, np.int32(synchronize))
+    return to_host(out)
+
+
+def test_shared_memory_and_barrier(cupy):
+    assert (reversed_blocks(cupy, True) == np.arange(384).reshape(3, 128)[:, ::-1].ravel()).all()
+
+
+def test_warp_functions(cupy):
+    values = np.random.default_rng(0).integers(0, 6, 64, np.int32)
+    out = cupy.empty((64, 8), np.int32)
+    run(cupy, "warp", (1,), (16, 4), cupy.asarray(values), out)
+    for t, got in enumerate(to_host(out).tolist()):
+        warp = values[t // 32 * 32 :][:32]
+        assert got == [
+            values[t // 16 * 16 + 5],
+            values[t - 3 if t % 32 >= 3 else t],
+            values[t + 3 if t % 8 < 5 else t],
+            values[t ^ 9],
+            (warp > 2).sum(),
+            t // 32 * 32 + np.argmax(warp == values[t]),
+            (values == 1).sum(),
+            (warp == 0).any() + 2 * (warp > 0).all(),
+        ]
+
+
+def test_packed_arithmetic(cupy):
+    out = cupy.empty(8, np.uint32)
+    run(cupy, "packed", (1,), (1,), out, np.uint32(0xF0030201), np.uint32(0x20010502))
+    expected = [0xD0020301, 7696, 0x20020501, 0xFF040703, 214, 0x00FF0000, 0x02F00302, 0x8040C00F]
+    assert to_host(out).tolist() == expected
+
+
+def test_missing_barrier_reads_poison(emulated_cupy):
+    assert (reversed_blocks(emulated_cupy, False).view(np.uint32) == 0xA5A5A5A5).sum() == 384 // 2
+
+
+def test_blocks_and_threads_run_out_of_order(emulated_cupy):
+    order = emulated_cupy.empty((8, 64), np.int32)
+    run(emulated_cupy, "arrival", (8,), (64,), emulated_cupy.zeros(1, np.int32), order)
+    order = order.get()
+    assert sorted(order.ravel()) == list(range(512))
+    assert (np.diff(order[:, 0]) < 0).any() and (np.diff(order[0, :32]) < 0).any()
+
+
+@pytest.mark.parametrize(("size", "start", "stop"), [(8, 0, 9), (9, 0, 10), (8, -1, 8), (8, 5000, 5001)])
+def test_write_overrun(emulated_cupy, size, start, stop):
+    with pytest.raises(KernelFault, match="overrun"):
+        run(emulated_cupy, "fill", (1,), (32,), emulated_cupy.empty(size, np.int32), *np.int32([start, stop]))
+
+
+def test_faults_inside_a_kernel(emulated_cupy):
+    cupy = emulated_cupy
+    out = cupy.empty(4, np.int32)
+    for message, *launch in [
+        ("overrun", "read_at", (1,), (1,), cupy.zeros(8, np.int32), out, np.int32(8)),
+        ("overrun: index 8", "shared_at", (1,), (1,), out, np.int32(8)),
+        ("misaligned", "wide_load", (1,), (1,), cupy.zeros(64, np.uint8), out, np.int32(4)),
+        ("divergent barrier: 41 of 64", "early_return", (1,), (64,), out),
+        ("divergent warp", "half_warp", (1,), (32,), out),
+    ]:
+        with pytest.raises(KernelFault, match=message):
+            run(cupy, *launch)
+    assert reversed_blocks(cupy, True)[0] == 127
+
+
+def test_wrong_launches(emulated_cupy):
+    cupy = emulated_cupy
+    out, zero = cupy.empty(8, np.int32), np.int32(0)
+    for message, *launch in [
+        ("argument 3 must be int32, not int64", "fill", (1,), (8,), out, zero, 8),
+        ("argument 2 must be int32, not float32", "fill", (1,), (8,), out, np.float32(0), zero),
+        ("array of int32, not float32", "fill", (1,), (8,), out.view(np.float32), zero, zero),
+        ("must be a device array", "fill", (1,), (8,), out.get(), zero, zero),
+        ("not contiguous", "fill", (1,), (8,), out[::2], zero, zero),
+        ("takes 3 arguments", "fill", (1,), (8,), out, zero),
+        ("the grid", "fill", (1, 65536), (8,), out, zero, zero),
+        ("limit of 1024", "fill", (1,), (64, 32), out, zero, zero),
+        ("limit of 128", "reverse", (1,), (256,), out, out, zero),
+        ("no extern", "absent", (1,), (1,)),
+    ]:
+        with pytest.raises(KernelFault, match=message):
+            run(cupy, *launch)
+
+
+def test_device_arrays_do_not_mix_with_host_arrays(cupy):
+    host = np.arange(4)
+    device = cupy.asarray(host)
+    for mistake in (
+        lambda: np.asarray(device),
+        lambda: device + host,
+        lambda: host + device,
+        lambda: host[device],
+        lambda: cupy.ascontiguousarray(host),
+        lambda: device.__setitem__(slice(None), host),
+    ):
+        with pytest.raises((TypeError, ValueError, IndexError)):
+            mistake()
+    device[1:3] += np.int64(2) * device[:2]
+    assert to_host(device).tolist() == [0, 1, 4, 3]
+
+
+def test_empty_arrays_are_poisoned(emulated_cupy):
+    assert (emulated_cupy.empty((2, 3), np.uint8).get() == 0xA5).all()

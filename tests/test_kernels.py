@@ -1,0 +1,34 @@
+"""Every file of kernels/ compiles for real GPUs."""
+
+import pytest
+
+from tests.emulator.nvrtc import OPERATIONS, compile_operation, compile_source
+
+pytest.importorskip("cuda.bindings.nvrtc")
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_120"])
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_compiles(operation, architecture):
+    assert compile_operation(operation, architecture)
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_compiles_for_h100_without_spills_or_local_arrays(operation):
+    kernels = compile_operation(operation, "sm_90")
+    assert kernels
+    assert [kernel for kernel in kernels if kernel.spill_bytes or kernel.stack_bytes] == []
+
+
+def test_a_planted_local_array_shows():
+    source = """extern "C" __global__ void local(int* out) {
+        int values[256] = {};
+        values[out[0]] = out[1];
+        out[2] = values[out[3]];
+    }"""
+    assert compile_source(source, "sm_90")[0].stack_bytes == 1024
+
+
+def test_a_planted_error_shows():
+    with pytest.raises(RuntimeError, match="uint8_t"):
+        compile_source('extern "C" __global__ void bare(uint8_t* out) {}', "sm_90")
