@@ -1,0 +1,310 @@
+"""Explicit SIMD inside compiled functions, over LLVM's generic vectors.
+
+A vector may have any number of lanes: LLVM splits it to fit AVX-512, AVX2 or NEON, with the same result.
+Lane counts and shuffle orders must be constants. The operators + - * / & | ^ ~ << >> and the comparisons
+work lane by lane, on two vectors of one type or on a vector and a scalar. Unlike Numba's scalars, lanes
+keep their width and wrap around. Arrays are C-contiguous and indexed as if flat, with no bounds check.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from gpuroi.ops.cpu.vector_type import Vector, as_vector, common_vector, compare, shuffled
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+def _operation(define: Callable[..., Any]) -> Any:
+    return intrinsic(prefer_literal=True)(define)
+
+
+def _typed(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
+    """A signature and its code; `emit(context, builder, *values)`."""
+    return result(*arguments), lambda context, builder, _, values: emit(context, builder, *values)
+
+
+def _address(context: Any, builder: Any, array: Any, array_value: Any, index: Any, index_value: Any) -> Any:
+    assert array.layout == "C", "SIMD needs a contiguous array"
+    data = context.make_array(array)(context, builder, array_value).data
+    return builder.gep(data, [context.cast(builder, index_value, index, types.intp)])
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    function_type = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), values)
+
+
+def _suffix(vector: Vector) -> str:
+    return f"v{vector.lanes}{'f' if vector.is_float else 'i'}{vector.dtype.bitwidth}"
+
+
+def _has(context: Any, feature: str) -> bool:
+    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
+
+
+@_operation
+def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """`array.flat[index : index + lanes]`, at any alignment."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = Vector(array.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, data: Any, at: Any, _: Any) -> Any:
+        address = _address(context, builder, array, data, index, at)
+        return builder.load(builder.bitcast(address, context.get_value_type(vector).as_pointer()), align=1)
+
+    return _typed(vector, (array, index, lanes), emit)
+
+
+@_operation
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write the vector's bytes from `array.flat[index]` on."""
+
+    def emit(context: Any, builder: Any, data: Any, at: Any, value: Any) -> None:
+        address = _address(context, builder, array, data, index, at)
+        builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
+
+    return _typed(types.void, (array, index, vector), emit)
+
+
+@_operation
+def gather(_: Any, array: Any, indices: Any) -> Any:
+    """`array.flat[indices]`."""
+    vector = Vector(array.dtype, indices.lanes)
+
+    def emit(context: Any, builder: Any, data: Any, at: Any) -> Any:
+        result = ir.Constant(context.get_value_type(vector), ir.Undefined)
+        for lane in map(_I32, range(vector.lanes)):
+            address = _address(
+                context, builder, array, data, indices.dtype, builder.extract_element(at, lane)
+            )
+            result = builder.insert_element(result, builder.load(address), lane)
+        return result
+
+    return _typed(vector, (array, indices), emit)
+
+
+@_operation
+def permute(_: Any, table: Any, indices: Any) -> Any:
+    """The lanes `indices` of the vector `table`: one instruction where both have the same width."""
+    vector = Vector(table.dtype, indices.lanes)
+
+    def emit(context: Any, builder: Any, values: Any, at: Any) -> Any:
+        result = ir.Constant(context.get_value_type(vector), ir.Undefined)
+        for lane in map(_I32, range(vector.lanes)):
+            value = builder.extract_element(values, builder.extract_element(at, lane))
+            result = builder.insert_element(result, value, lane)
+        return result
+
+    return _typed(vector, (table, indices), emit)
+
+
+@_operation
+def splat(_: Any, value: Any, lanes: Any) -> Any:
+    """`value` in every lane. Its type is the lanes' type: write `splat(np.int16(0), 32)`."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = Vector(types.unliteral(value), lanes.literal_value)
+    return _typed(
+        vector, (value, lanes), lambda context, builder, x, _: as_vector(context, builder, x, value, vector)
+    )
+
+
+@_operation
+def iota(_: Any, dtype: Any, lanes: Any) -> Any:
+    """0, 1, 2 and so on."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = Vector(dtype.instance_type, lanes.literal_value)
+    return _typed(
+        vector, (dtype, lanes), lambda context, *_: context.get_value_type(vector)(list(range(vector.lanes)))
+    )
+
+
+@_operation
+def lane(_: Any, vector: Any, index: Any) -> Any:
+    """One lane, as a scalar."""
+    return _typed(vector.dtype, (vector, index), lambda _, builder, x, at: builder.extract_element(x, at))
+
+
+@_operation
+def select(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    """`np.where`. One of the two values may be a scalar."""
+    vector = common_vector(chosen, otherwise)
+    assert vector, "select needs a vector and a value of the same type"
+
+    def emit(context: Any, builder: Any, where: Any, x: Any, y: Any) -> Any:
+        x, y = (
+            as_vector(context, builder, x, chosen, vector),
+            as_vector(context, builder, y, otherwise, vector),
+        )
+        return builder.select(where, x, y)
+
+    return _typed(vector, (mask, chosen, otherwise), emit)
+
+
+def _extreme(symbol: str, left: Any, right: Any) -> Any:
+    vector = common_vector(left, right)
+    assert vector, "the two values need the same type"
+
+    def emit(context: Any, builder: Any, x: Any, y: Any) -> Any:
+        x, y = as_vector(context, builder, x, left, vector), as_vector(context, builder, y, right, vector)
+        return builder.select(compare(builder, vector, symbol, x, y), x, y)
+
+    return _typed(vector, (left, right), emit)
+
+
+@_operation
+def minimum(_: Any, left: Any, right: Any) -> Any:
+    return _extreme("<", left, right)
+
+
+@_operation
+def maximum(_: Any, left: Any, right: Any) -> Any:
+    return _extreme(">", left, right)
+
+
+@_operation
+def convert(_: Any, vector: Any, dtype: Any) -> Any:
+    """`astype`: widen, narrow by dropping high bits, or go between integers and floats. True becomes 1."""
+    result = Vector(dtype.instance_type, vector.lanes)
+    before, after = getattr(vector.dtype, "bitwidth", 1), result.dtype.bitwidth
+    if vector.is_float and result.is_float:
+        instruction = "fpext" if after > before else "fptrunc"
+    elif vector.is_float:
+        instruction = "fptosi" if result.is_signed else "fptoui"
+    elif result.is_float:
+        instruction = "sitofp" if vector.is_signed else "uitofp"
+    else:
+        instruction = "trunc" if after <= before else "sext" if vector.is_signed else "zext"
+
+    def emit(context: Any, builder: Any, value: Any, _: Any) -> Any:
+        return getattr(builder, instruction)(value, context.get_value_type(result))
+
+    return _typed(result, (vector, dtype), emit)
+
+
+@_operation
+def bitcast(_: Any, vector: Any, dtype: Any) -> Any:
+    """`view`: the same bits as lanes of another type."""
+    result = Vector(dtype.instance_type, vector.lanes * vector.dtype.bitwidth // dtype.instance_type.bitwidth)
+    return _typed(
+        result,
+        (vector, dtype),
+        lambda context, builder, x, _: builder.bitcast(x, context.get_value_type(result)),
+    )
+
+
+def shuffle(order: Any) -> Any:
+    """Make `f(first, second)`, which gives the lanes `order` of two vectors put end to end.
+
+    Call this at module level: `even_lanes = shuffle(range(0, 32, 2))`.
+    """
+    order = [int(index) for index in order]
+
+    def define(_: Any, first: Any, second: Any) -> Any:
+        result = Vector(first.dtype, len(order))
+        return _typed(result, (first, second), lambda _, builder, x, y: shuffled(builder, x, y, order))
+
+    return _operation(define)
+
+
+def _reduction(name: str, vector: Any) -> Any:
+    assert not vector.is_float, "a float reduction would depend on its order"
+
+    def emit(_: Any, builder: Any, value: Any) -> Any:
+        return _call(builder, f"llvm.vector.reduce.{name}.{_suffix(vector)}", value.type.element, value)
+
+    return _typed(vector.dtype, (vector,), emit)
+
+
+@_operation
+def sum_lanes(_: Any, vector: Any) -> Any:
+    """The sum of integer lanes, in their own width."""
+    return _reduction("add", vector)
+
+
+@_operation
+def min_lanes(_: Any, vector: Any) -> Any:
+    return _reduction("smin" if vector.is_signed else "umin", vector)
+
+
+@_operation
+def max_lanes(_: Any, vector: Any) -> Any:
+    return _reduction("smax" if vector.is_signed else "umax", vector)
+
+
+@_operation
+def to_bits(_: Any, mask: Any) -> Any:
+    """A mask of up to 64 lanes as an int64, lane 0 in the lowest bit."""
+    return _typed(
+        types.int64,
+        (mask,),
+        lambda _, builder, x: builder.zext(builder.bitcast(x, ir.IntType(mask.lanes)), _I64),
+    )
+
+
+@_operation
+def from_bits(_: Any, bits: Any, lanes: Any) -> Any:
+    """The mask that `to_bits` turns into `bits`."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    mask = Vector(types.boolean, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, value: Any, _: Any) -> Any:
+        value = builder.trunc(context.cast(builder, value, bits, types.int64), ir.IntType(mask.lanes))
+        return builder.bitcast(value, context.get_value_type(mask))
+
+    return _typed(mask, (bits, lanes), emit)
+
+
+@_operation
+def count_ones(_: Any, value: Any) -> Any:
+    """The set bits of an integer, or of each lane."""
+
+    def emit(_: Any, builder: Any, x: Any) -> Any:
+        suffix = _suffix(value) if isinstance(value, Vector) else f"i{value.bitwidth}"
+        return _call(builder, f"llvm.ctpop.{suffix}", x.type, x)
+
+    return _typed(types.unliteral(value), (value,), emit)
+
+
+@_operation
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The index of the lowest set bit of an integer that is not 0."""
+    return _typed(types.unliteral(bits), (bits,), lambda _, builder, x: builder.cttz(x, cgutils.true_bit))
+
+
+@_operation
+def dot_pairs(_: Any, left: Any, right: Any) -> Any:
+    """`left[0::2] * right[0::2] + left[1::2] * right[1::2]`, from int16 to int32: x86's pmaddwd."""
+    assert left == right and left.dtype == types.int16, "dot_pairs needs two equal vectors of int16"
+    result = Vector(types.int32, left.lanes // 2)
+
+    def emit(context: Any, builder: Any, x: Any, y: Any) -> Any:
+        # LLVM loses the generic pattern once an operand is a broadcast, so name the instruction.
+        def multiply(x: Any, y: Any) -> Any:
+            lanes = x.type.count
+            for feature, width, name in (
+                ("avx512bw", 32, "avx512.pmaddw.d.512"),
+                ("avx2", 16, "avx2.pmadd.wd"),
+            ):
+                if lanes == width and _has(context, feature):
+                    return _call(builder, f"llvm.x86.{name}", ir.VectorType(_I32, lanes // 2), x, y)
+            if lanes % 32 == 0 and _has(context, "avx2"):
+                halves = range(lanes // 2), range(lanes // 2, lanes)
+                low, high = (multiply(shuffled(builder, x, x, h), shuffled(builder, y, y, h)) for h in halves)
+                return shuffled(builder, low, high, range(lanes // 2))
+            wide = ir.VectorType(_I32, lanes)
+            products = builder.mul(builder.sext(x, wide), builder.sext(y, wide))
+            return builder.add(
+                *(shuffled(builder, products, products, range(odd, lanes, 2)) for odd in (0, 1))
+            )
+
+        return multiply(x, y)
+
+    return _typed(result, (left, right), emit)
