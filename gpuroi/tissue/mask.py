@@ -1,0 +1,177 @@
+"""A slide's tissue mask: found once, before tiling, and sampled by every tile."""
+
+import math
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+import cv2
+import numpy as np
+import shapely
+
+from gpuroi.box import Box
+from gpuroi.io.slide import Slide
+from gpuroi.ops.arrays import HostArray
+from gpuroi.tissue.detect import detect_tissue, dilated
+from gpuroi.tissue.overview import read_overview, shrunk, step_for_side
+
+MARGIN_UM = 60
+"""Pixels further than this from tissue are white in every pass, and are never decoded."""
+
+_FINEST_PIXEL_UM = 10
+_MOST_PIXELS = 5_000_000
+_LEAST_SIDE_PX = 400
+_THUMBNAIL_SIDE_PX = 2048
+_ASSUMED_MPP = 1.0
+
+
+@dataclass(frozen=True)
+class TissueMask:
+    """Boxes are in working pixels of `scale` level-0 pixels each; a pixel belongs where its center falls."""
+
+    width: int
+    height: int
+    step: int
+    """Level-0 pixels per mask pixel."""
+    shape: tuple[int, int]
+    packed_tissue: bytes = field(repr=False)
+    packed_near: bytes = field(repr=False)
+    thumbnail: bytes = field(default=b"", repr=False)
+    """The whole slide as a JPEG."""
+    thumbnail_step: int = 1
+
+    @classmethod
+    def of(cls, tissue: HostArray, width: int, height: int, step: int, margin_px: int) -> "TissueMask":
+        shape = (tissue.shape[0], tissue.shape[1])
+        return cls(width, height, step, shape, _pack(tissue), _pack(dilated(tissue, margin_px)))
+
+    @property
+    def pixels(self) -> HostArray:
+        return _unpack(self.packed_tissue, self.shape)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.pixels.any()
+
+    @property
+    def area_px(self) -> float:
+        """The area of `outline()`, in level-0 pixels."""
+        xs, ys = self._edges()
+        return float(np.einsum("y,yx,x->", np.diff(ys), self.pixels, np.diff(xs)))
+
+    def without_thumbnail(self) -> "TissueMask":
+        return replace(self, thumbnail=b"")
+
+    def read(self, box: Box, scale: float) -> HostArray:
+        return self._sample(self.pixels, box, scale)
+
+    def near(self, box: Box, scale: float) -> HostArray:
+        """The tissue and its margin."""
+        return self._sample(_unpack(self.packed_near, self.shape), box, scale)
+
+    def touches(self, box: Box, scale: float) -> bool:
+        return self.bounds(box, scale) is not None
+
+    def touches_near(self, box: Box, scale: float) -> bool:
+        return self._bounds(_unpack(self.packed_near, self.shape), box, scale) is not None
+
+    def bounds(self, box: Box, scale: float) -> Box | None:
+        """The smallest part of `box` that holds all of its tissue."""
+        return self._bounds(self.pixels, box, scale)
+
+    def outline(self) -> Any:
+        """The mask's exact edge, as a MultiPolygon in level-0 pixels."""
+        xs, ys = self._edges()
+        pieces = shapely.transform(
+            mask_polygons(self.pixels),
+            lambda points: np.column_stack([xs[points[:, 0].astype(int)], ys[points[:, 1].astype(int)]]),
+        )
+        return shapely.MultiPolygon(list(pieces))
+
+    def within(self, regions: Iterable[Any]) -> "TissueMask":
+        """Only the mask pixels that these geometries touch. The margin stays, so that context is unchanged."""
+        inside = np.zeros(self.shape, np.uint8)
+        frame = shapely.box(0, 0, self.width, self.height)
+        for polygon in shapely.get_parts([region.intersection(frame) for region in regions]):
+            rings = [shapely.get_coordinates(ring) for ring in shapely.get_rings(polygon)]
+            if rings:
+                cv2.fillPoly(inside, [(ring // self.step).astype(np.int32) for ring in rings], (1,))
+        return replace(self, packed_tissue=_pack(self.pixels & dilated(inside.view(bool), 2)))
+
+    def _edges(self) -> tuple[HostArray, HostArray]:
+        xs, ys = (np.arange(count + 1.0) * self.step for count in self.shape[::-1])
+        xs[-1], ys[-1] = self.width, self.height
+        return xs, ys
+
+    def _indices(self, box: Box, scale: float) -> tuple[HostArray, HostArray]:
+        rows, columns = (
+            ((np.arange(start, stop) + 0.5) * (scale / self.step)).astype(np.intp).clip(0, count - 1)
+            for start, stop, count in ((box.y0, box.y1, self.shape[0]), (box.x0, box.x1, self.shape[1]))
+        )
+        return rows, columns
+
+    def _sample(self, plane: HostArray, box: Box, scale: float) -> HostArray:
+        rows, columns = self._indices(box, scale)
+        distinct_rows, row_of = np.unique(rows, return_inverse=True)
+        return plane[distinct_rows].take(columns, axis=1).take(row_of, axis=0)
+
+    def _bounds(self, plane: HostArray, box: Box, scale: float) -> Box | None:
+        rows, columns = self._indices(box, scale)
+        distinct_rows, row_of = np.unique(rows, return_inverse=True)
+        distinct_columns, column_of = np.unique(columns, return_inverse=True)
+        cells = plane[np.ix_(distinct_rows, distinct_columns)]
+        if not cells.any():
+            return None
+        ys = box.y0 + np.flatnonzero(cells.any(axis=1)[row_of])
+        xs = box.x0 + np.flatnonzero(cells.any(axis=0)[column_of])
+        return Box(int(xs[0]), int(ys[0]), int(xs[-1]) + 1, int(ys[-1]) + 1)
+
+
+def find_tissue(slide: Slide, mpp: float | None) -> TissueMask:
+    """Find the tissue on a coarse level of the slide. `mpp` is level 0's pixel size, if it is known."""
+    width, height = slide.info.width, slide.info.height
+    mpp = mpp or _ASSUMED_MPP
+    step = min(1 << max(0, int(math.log2(_FINEST_PIXEL_UM / mpp))), step_for_side(slide, _LEAST_SIDE_PX))
+    while width * height > _MOST_PIXELS * step**2:
+        step *= 2
+    finest_step = _finest_pyramid_step(slide)
+    step = max(step, finest_step)
+    thumbnail_step = max(step_for_side(slide, _THUMBNAIL_SIDE_PX), finest_step)
+
+    read_step = min(step, thumbnail_step)
+    overview = read_overview(slide, read_step)
+    tissue = detect_tissue(shrunk(overview, step // read_step), step * mpp)
+    mask = TissueMask.of(tissue, width, height, step, math.ceil(MARGIN_UM / (step * mpp)))
+    thumbnail = cv2.cvtColor(shrunk(overview, thumbnail_step // read_step), cv2.COLOR_RGB2BGR)
+    jpeg = cv2.imencode(".jpg", thumbnail, [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
+    return replace(mask, thumbnail=jpeg, thumbnail_step=thumbnail_step)
+
+
+def _finest_pyramid_step(slide: Slide) -> int:
+    """The least step that spares level 0, unless the next level is too small to find tissue on."""
+    levels = slide.info.levels
+    if len(levels) < 2 or max(levels[1].width, levels[1].height) < _LEAST_SIDE_PX:
+        return 1
+    return 1 << math.ceil(math.log2(slide.info.width / levels[1].width) - 0.05)
+
+
+def mask_polygons(mask: HostArray) -> HostArray:
+    """The polygons that a boolean mask's pixels make up."""
+    changes = np.diff(mask, axis=1, prepend=False, append=False)
+    rows, columns = np.nonzero(changes)
+    runs = shapely.box(columns[::2], rows[::2], columns[1::2], rows[::2] + 1)
+    return np.asarray(shapely.get_parts(shapely.simplify(shapely.union_all(runs), 0)))
+
+
+def _pack(mask: HostArray) -> bytes:
+    return zlib.compress(np.packbits(mask).tobytes())
+
+
+@lru_cache(maxsize=8)
+def _unpack(packed: bytes, shape: tuple[int, int]) -> HostArray:
+    bits = np.frombuffer(zlib.decompress(packed), np.uint8)
+    mask = np.unpackbits(bits, count=shape[0] * shape[1]).reshape(shape).view(bool)
+    mask.flags.writeable = False
+    return mask

@@ -1,0 +1,36 @@
+"""Reading a whole slide small."""
+
+import math
+
+import cv2
+import numpy as np
+
+from gpuroi.io.slide import Slide
+from gpuroi.io.view import SlideView
+from gpuroi.ops.arrays import HostArray
+
+_PIECE_LEVEL0_PX = 8192
+_LEAST_SIDE_PX = 256
+
+
+def step_for_side(slide: Slide, side_px: int) -> int:
+    """The power of two that shrinks the slide's longer side to `side_px` or less."""
+    return 1 << max(0, math.ceil(math.log2(max(slide.info.width, slide.info.height) / side_px)))
+
+
+def read_overview(slide: Slide, step: int) -> HostArray:
+    """RGB with one pixel for each `step` × `step` pixels of level 0."""
+    view = SlideView(slide, step)
+    rgb = np.empty((*view.extent.shape, 3), np.uint8)
+    for box in view.extent.tiles(max(_LEAST_SIDE_PX, _PIECE_LEVEL0_PX // step)):
+        rgb[box.slices] = view.read(box)
+    return rgb
+
+
+def shrunk(rgb: HostArray, factor: int) -> HostArray:
+    """The means of `factor` × `factor` blocks, on a grid anchored to the origin."""
+    if factor == 1:
+        return rgb
+    padded = cv2.copyMakeBorder(rgb, 0, -len(rgb) % factor, 0, -rgb.shape[1] % factor, cv2.BORDER_REPLICATE)
+    size = (padded.shape[1] // factor, padded.shape[0] // factor)
+    return cv2.resize(padded, size, interpolation=cv2.INTER_AREA)
