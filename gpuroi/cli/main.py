@@ -1,0 +1,77 @@
+"""The `gpuroi` command. Each subcommand is the function of its name in the module of its name."""
+
+import logging
+import signal
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated, NoReturn
+
+import typer
+
+from gpuroi import __version__
+from gpuroi.cli.display import showing_messages
+from gpuroi.errors import GpuroiError
+
+COMMANDS = ("demo", "train", "predict", "evaluate", "crossval", "report", "dearray", "inspect", "doctor")
+
+_log = logging.getLogger("gpuroi")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"gpuroi {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Find tumor in histopathology slides and tissue microarrays. For research, not for diagnosis.
+
+    Exit status: 0 all done, 1 some slide failed, 2 the call was wrong.
+    """
+
+
+def build_app() -> typer.Typer:
+    # Without Rich's help formatter, which takes longer to import than all the rest.
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    for name in COMMANDS:
+        if find_spec(f"gpuroi.cli.{name}"):
+            app.command(name)(getattr(import_module(f"gpuroi.cli.{name}"), name))
+    return app
+
+
+def _stop(number: int, _frame: object) -> NoReturn:
+    """Unwind, so that workers end and partial files go. A second signal ends the process at once."""
+    signal.signal(number, signal.SIG_DFL)
+    raise SystemExit(128 + number)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    handlers = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    with showing_messages():
+        try:
+            build_app()(args=arguments, prog_name="gpuroi")
+        except GpuroiError as error:
+            _log.error("%s", error)
+            return error.exit_status
+        except SystemExit as stop:
+            status = int(stop.code or 0)
+            if status - 128 in handlers:
+                _log.info("Stopped by %s.", signal.Signals(status - 128).name)
+            return status
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+    return 0

@@ -1,0 +1,94 @@
+"""Arguments that several commands share, and options made from settings classes."""
+
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import Field, fields
+from functools import wraps
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, get_args, get_origin
+
+import typer
+
+from gpuroi.errors import UsageError
+from gpuroi.settings.fields import option_name
+
+Command = Callable[..., Any]
+
+Slides = Annotated[
+    list[Path],
+    typer.Argument(help="Files, folders, or a list: one path a line, or a CSV with a path column."),
+]
+ModelFile = Annotated[Path, typer.Option("--model", help="A model that `gpuroi train` wrote.")]
+OutputFolder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]
+
+
+def _without_none(annotation: Any) -> Any:
+    if isinstance(annotation, UnionType):
+        return next(kind for kind in get_args(annotation) if kind is not NoneType)
+    return annotation
+
+
+def _is_tuple(declared: Field[Any]) -> bool:
+    return get_origin(_without_none(declared.type)) is tuple
+
+
+def _parameter(declared: Field[Any], show_default: bool) -> inspect.Parameter:
+    name, kind, text = option_name(declared.name), _without_none(declared.type), declared.metadata["help"]
+    choices = declared.metadata["choices"]
+    metavar = "|".join(choices) if choices else None
+    if _is_tuple(declared):
+        kind, metavar = list[str], f"{metavar or 'VALUE'},..."
+    if kind is bool and (declared.default or not show_default):
+        name = f"{name}/--no-{name[2:]}"
+    if show_default and kind is not bool and declared.default not in (None, ()):
+        default = ",".join(map(str, declared.default)) if _is_tuple(declared) else declared.default
+        text = f"{text} Default: {default}."
+    option = typer.Option(name, help=text, metavar=metavar, show_default=False)
+    return inspect.Parameter(
+        declared.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+    )
+
+
+def _parsed(declared: Field[Any], value: Any) -> Any:
+    if not _is_tuple(declared):
+        return value
+    kind = get_args(_without_none(declared.type))[0]
+    try:
+        return tuple(kind(part.strip()) for text in value for part in text.split(",") if part.strip())
+    except ValueError:
+        raise UsageError(f"{option_name(declared.name)} takes numbers separated by commas") from None
+
+
+def with_options(
+    *classes: type[Any], leave_out: Collection[str] = (), show_defaults: bool = True
+) -> Callable[[Command], Command]:
+    """Give a command an option for each field of the settings classes.
+
+    The command takes `**options`, which holds only those that the user gave. Decorators may be stacked.
+    """
+
+    def decorate(command: Command) -> Command:
+        own = inspect.signature(command).parameters
+        declared: dict[str, Field[Any]] = {}
+        for settings in classes:
+            for field in fields(settings):
+                if field.name not in own and field.name not in leave_out:
+                    declared.setdefault(field.name, field)
+
+        @wraps(command)
+        def with_given_options(**arguments: Any) -> Any:
+            for name, field in declared.items():
+                if (value := arguments.pop(name)) not in (None, []):
+                    arguments[name] = _parsed(field, value)
+            return command(**arguments)
+
+        parameters = [parameter for parameter in own.values() if parameter.kind != parameter.VAR_KEYWORD]
+        parameters += [_parameter(field, show_defaults) for field in declared.values()]
+        vars(with_given_options).update(__signature__=inspect.Signature(parameters))
+        with_given_options.__annotations__ = {
+            parameter.name: parameter.annotation for parameter in parameters
+        }
+        return with_given_options
+
+    return decorate

@@ -1,0 +1,44 @@
+"""How far a job has come. The command line may swap the plain lines for a bar."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from datetime import timedelta
+
+Advance = Callable[[float], None]
+"""Called, from any thread, with the amount of work just finished."""
+
+Display = Callable[[str, float], AbstractContextManager[Advance]]
+
+_SECONDS_BETWEEN_LINES = 10
+_log = logging.getLogger("gpuroi")
+
+
+@contextmanager
+def plain_lines(title: str, total: float) -> Iterator[Advance]:
+    started = last_line = time.monotonic()
+    done = 0.0
+    lock = threading.Lock()
+
+    def advance(amount: float) -> None:
+        nonlocal done, last_line
+        with lock:
+            done += amount
+            now = time.monotonic()
+            if now - last_line >= _SECONDS_BETWEEN_LINES and 0 < done < total:
+                last_line = now
+                left = timedelta(seconds=round((now - started) * (total - done) / done))
+                _log.info("%s: %d%%, about %s left", title, 100 * done / total, left)
+
+    yield advance
+
+
+display: ContextVar[Display] = ContextVar("display", default=plain_lines)
+
+
+def track(title: str, total: float) -> AbstractContextManager[Advance]:
+    """Show the progress of `total` units of work: `with track("Reading", 9) as advance: advance(1)`."""
+    return display.get()(title, total)

@@ -1,0 +1,65 @@
+"""Options of a run that are no part of a model."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from gpuroi.errors import UsageError
+from gpuroi.settings.fields import check_fields, setting
+
+TILE_STEP_PX = 256
+"""Tiles start at multiples of this, which is also the tile size of the probability file."""
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    mpp: float | None = setting(
+        None, "The input's µm per pixel, for files that state no believable one.", between=(0.01, 100)
+    )
+    device: str = setting("auto", "Where the kernels run.", choices=("auto", "cpu", "cuda"))
+    workers: int | None = setting(
+        None,
+        "Worker processes. Default: one per GPU, or per core as far as memory allows.",
+        between=(1, 1024),
+    )
+    tile_size: int = setting(
+        4096, f"A tile's side in working pixels, rounded up to {TILE_STEP_PX}.", between=(1, 16384)
+    )
+    scheduler: str | None = setting(None, "A running Dask scheduler: its address or its scheduler file.")
+    read_timeout: float = setting(120.0, "Seconds after which one read counts as hung.", between=(0.1, 86400))
+    seed: int = setting(0, "The seed of every random choice.", between=(0, 2**31 - 1))
+    dry_run: bool = setting(False, "Say what would be done, and write nothing.")
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        if self.scheduler and self.workers:
+            raise UsageError("--workers starts local workers, and --scheduler brings its own; give only one")
+
+    @property
+    def tile_px(self) -> int:
+        return -(-self.tile_size // TILE_STEP_PX) * TILE_STEP_PX
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    """How probabilities become outlines. Changing these reuses the stored probabilities."""
+
+    threshold: float | None = setting(
+        None, "The probability from which a pixel is tumor. Default: the model's.", between=(0.001, 1)
+    )
+    min_area: float = setting(
+        0.0, "Drop tumor regions under this many µm² (px² without a pixel size).", between=(0, 1e12)
+    )
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+
+def split_options(options: dict[str, Any], *classes: type[Any]) -> tuple[Any, ...]:
+    """One instance of each settings class, from keyword arguments that may belong to any of them."""
+    names = [{declared.name for declared in fields(settings)} for settings in classes]
+    if unknown := options.keys() - set().union(*names):
+        raise UsageError(f"unknown option: {', '.join(sorted(unknown))}")
+    return tuple(
+        settings(**{name: value for name, value in options.items() if name in own})
+        for settings, own in zip(classes, names, strict=True)
+    )
