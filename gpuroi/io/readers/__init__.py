@@ -1,0 +1,1 @@
+"""One reader for each library. `gpuroi.io.slide.open_slide` picks among them."""

@@ -1,0 +1,29 @@
+"""Strict JPEG decoding. libjpeg only warns about damaged data, and most libraries then return garbage."""
+
+import simplejpeg
+
+from gpuroi.ops.arrays import HostArray
+
+_START = b"\xff\xd8"
+_ADOBE_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+
+
+def tile_prefix(tables: bytes | None, stored_as_rgb: bool) -> bytes:
+    """What replaces the start marker of a TIFF's JPEG tile to make it a whole JPEG file."""
+    return _START + (_ADOBE_RGB if stored_as_rgb else b"") + (tables[2:-2] if tables else b"")
+
+
+def whole_tile(prefix: bytes, data: bytes) -> bytes:
+    if not data.startswith(_START):
+        raise ValueError("it is not JPEG data")
+    return prefix + data[2:]
+
+
+def decode_jpeg(data: bytes) -> HostArray:
+    pixels: HostArray = simplejpeg.decode_jpeg(data, "RGB", fastdct=False, fastupsample=False, strict=True)
+    return pixels
+
+
+def check_jpeg(data: bytes) -> None:
+    """Raise ValueError for damaged data. It reads every code but makes only an eighth-size grey image."""
+    simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
