@@ -25,7 +25,6 @@ class RunOptions:
         4096, f"A tile's side in working pixels, rounded up to {TILE_STEP_PX}.", between=(1, 16384)
     )
     scheduler: str | None = setting(None, "A running Dask scheduler: its address or its scheduler file.")
-    read_timeout: float = setting(120.0, "Seconds after which one read counts as hung.", between=(0.1, 86400))
     seed: int = setting(0, "The seed of every random choice.", between=(0, 2**31 - 1))
     dry_run: bool = setting(False, "Say what would be done, and write nothing.")
 
