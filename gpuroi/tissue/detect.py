@@ -27,6 +27,8 @@ _PEN_FRINGE_UM = 150
 class Staining(NamedTuple):
     darkness: HostArray
     """uint8: how far the darkest channel is below the glass."""
+    chroma: HostArray
+    """uint8: how far its channels are apart."""
     stained: HostArray
     """Booleans: pixels that look like tissue, before gaps are closed and specks removed."""
     artifact: HostArray
@@ -55,18 +57,19 @@ def measure_staining(rgb: HostArray, pixel_um: float) -> Staining:
     ink = _ink(balanced, pixel_um, greyscale)
     dark &= ~ink
     clear = _colored(dark, chroma, np.maximum(darkness // 5, _CLEAR_CHROMA), radius_px=2)
-    furniture = _furniture(dark, clear)
+    bluish = balanced[..., 2] > balanced[..., 1]
+    furniture = _furniture(darkness, dark & ~dilated(clear & (bluish | (chroma > 25)), 1))
     dark &= ~furniture
 
     # Pale IHC is nearly as grey as a scratch or a bubble's rim, but it comes in solid patches.
     if greyscale:
-        faint = dark & (_roughness(darkest) > 4)
+        faint = dark & (roughness(darkest) > 4)
     else:
         faint = _colored(dark & ~clear, chroma, np.maximum(darkness // 12, _FAINT_CHROMA), radius_px=5)
     faint = _morphology(faint | clear & dark, cv2.MORPH_CLOSE, 1)
     faint = _morphology(faint, cv2.MORPH_OPEN, max(3, round(_FAINT_WIDTH_UM / 2 / pixel_um)))
     stained = _spread((clear | faint) & dark, dark, max(4, round(_FAINT_WIDTH_UM / 2 / pixel_um)))
-    return Staining(darkness, stained, ink | furniture)
+    return Staining(darkness, chroma, stained, ink | furniture)
 
 
 def dilated(mask: HostArray, radius_px: int) -> HostArray:
@@ -78,7 +81,7 @@ def _glass_color(rgb: HostArray) -> HostArray:
     stride = max(1, round((rgb.size / 3e6) ** 0.5))
     rgb = np.ascontiguousarray(rgb[::stride, ::stride])
     lightest, darkest = _extremes(rgb)
-    pixels = rgb[(_roughness(darkest) <= 5) & (darkest >= 170) & (lightest - darkest <= 30)].astype(np.int16)
+    pixels = rgb[(roughness(darkest) <= 5) & (darkest >= 170) & (lightest - darkest <= 30)].astype(np.int16)
     red, green, blue = pixels.T
     # Both stains absorb green, so a cast that spares it comes from the lamp or the camera.
     unstained = (np.ptp(pixels, axis=1) <= 8) | (2 * green >= red + blue - 4)
@@ -101,7 +104,7 @@ def _ink(rgb: HostArray, pixel_um: float, greyscale: bool) -> HostArray:
     lightest, darkest = _extremes(smooth)
     chroma = lightest - darkest
     cyan = green - red
-    flat = _roughness(cv2.extractChannel(rgb, 1)) <= 14
+    flat = roughness(cv2.extractChannel(rgb, 1)) <= 14
 
     green_pen = (cyan > 12) & ((blue - green < cyan // 2) | ((red < 100) & (blue - green < cyan + 4)))
     blue_pen = ((cyan > 38) & (blue - red > 80)) | ((red < 62) & (cyan > -3) & (blue - red > 55))
@@ -125,18 +128,19 @@ def _ink(rgb: HostArray, pixel_um: float, greyscale: bool) -> HostArray:
     return dilated(ink, 1)
 
 
-def _furniture(dark: HostArray, clearly_colored: HostArray) -> HostArray:
-    """Coverslip and slide edges: long, straight, thin and nearly grey."""
-    grey = dark & ~dilated(_morphology(clearly_colored, cv2.MORPH_OPEN, 1), 1)
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(grey.view(np.uint8), connectivity=8)
-    furniture = np.zeros(dark.shape, bool)
-    long = (stats[:, 2] > dark.shape[1] / 4) | (stats[:, 3] > dark.shape[0] / 4)
-    for label in np.flatnonzero(long[1:]) + 1:
+def _furniture(darkness: HostArray, dull: HostArray) -> HostArray:
+    """Coverslip and slide edges and the glue beside them: dull streaks that change in one direction only."""
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(dull.view(np.uint8), connectivity=8)
+    furniture = np.zeros(dull.shape, bool)
+    for label in np.flatnonzero(stats[1:, 2:4].max(axis=1) > max(30, max(dull.shape) / 25)) + 1:
         x, y, width, height, _ = stats[label]
         window = np.s_[y : y + height, x : x + width]
         piece = labels[window] == label
+        around = np.s_[max(0, y - 1) : y + height + 1, max(0, x - 1) : x + width + 1]
+        dx, dy = (slope[labels[around] == label] for slope in cv2.spatialGradient(darkness[around]))
+        slopes = dx.astype(np.float32) + 1j * dy.astype(np.float32)
         length, breadth = sorted(cv2.minAreaRect(cv2.findNonZero(piece.view(np.uint8)))[1], reverse=True)
-        if length > 20 * (breadth + 1) and clearly_colored[window][piece].mean() < 0.1:
+        if length > 4 * breadth and abs(np.sum(slopes**2)) > 0.75 * np.sum(abs(slopes) ** 2):
             furniture[window] |= piece
     return furniture
 
@@ -146,7 +150,8 @@ def _extremes(rgb: HostArray) -> tuple[HostArray, HostArray]:
     return cv2.max(cv2.max(red, green), blue), cv2.min(cv2.min(red, green), blue)
 
 
-def _roughness(plane: HostArray) -> HostArray:
+def roughness(plane: HostArray) -> HostArray:
+    """The range of values in each 3 × 3 neighborhood."""
     return cv2.morphologyEx(plane, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
 
 

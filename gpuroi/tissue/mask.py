@@ -12,17 +12,17 @@ import numpy as np
 import shapely
 
 from gpuroi.box import Box
+from gpuroi.io.outlines import join, trace
 from gpuroi.io.slide import Slide
 from gpuroi.ops.arrays import HostArray
 from gpuroi.tissue.detect import detect_tissue, dilated
-from gpuroi.tissue.overview import read_overview, shrunk, step_for_side
+from gpuroi.tissue.overview import LEAST_SIDE_PX, finest_pyramid_step, read_overview, shrunk, step_for_side
 
 MARGIN_UM = 60
 """Pixels further than this from tissue are white in every pass, and are never decoded."""
 
 _FINEST_PIXEL_UM = 10
 _MOST_PIXELS = 5_000_000
-_LEAST_SIDE_PX = 400
 _THUMBNAIL_SIDE_PX = 2048
 _ASSUMED_MPP = 1.0
 
@@ -83,12 +83,8 @@ class TissueMask:
 
     def outline(self) -> Any:
         """The mask's exact edge, as a MultiPolygon in level-0 pixels."""
-        xs, ys = self._edges()
-        pieces = shapely.transform(
-            mask_polygons(self.pixels),
-            lambda points: np.column_stack([xs[points[:, 0].astype(int)], ys[points[:, 1].astype(int)]]),
-        )
-        return shapely.MultiPolygon(list(pieces))
+        pieces = trace(self.pixels.astype(np.uint8), 1, Box.of_shape(self.shape))
+        return shapely.MultiPolygon([region.polygon for region in join([pieces], *self._edges())])
 
     def within(self, regions: Iterable[Any]) -> "TissueMask":
         """Only the mask pixels that these geometries touch. The margin stays, so that context is unchanged."""
@@ -133,10 +129,10 @@ def find_tissue(slide: Slide, mpp: float | None) -> TissueMask:
     """Find the tissue on a coarse level of the slide. `mpp` is level 0's pixel size, if it is known."""
     width, height = slide.info.width, slide.info.height
     mpp = mpp or _ASSUMED_MPP
-    step = min(1 << max(0, int(math.log2(_FINEST_PIXEL_UM / mpp))), step_for_side(slide, _LEAST_SIDE_PX))
+    step = min(1 << max(0, int(math.log2(_FINEST_PIXEL_UM / mpp))), step_for_side(slide, LEAST_SIDE_PX))
     while width * height > _MOST_PIXELS * step**2:
         step *= 2
-    finest_step = _finest_pyramid_step(slide)
+    finest_step = finest_pyramid_step(slide)
     step = max(step, finest_step)
     thumbnail_step = max(step_for_side(slide, _THUMBNAIL_SIDE_PX), finest_step)
 
@@ -147,22 +143,6 @@ def find_tissue(slide: Slide, mpp: float | None) -> TissueMask:
     thumbnail = cv2.cvtColor(shrunk(overview, thumbnail_step // read_step), cv2.COLOR_RGB2BGR)
     jpeg = cv2.imencode(".jpg", thumbnail, [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
     return replace(mask, thumbnail=jpeg, thumbnail_step=thumbnail_step)
-
-
-def _finest_pyramid_step(slide: Slide) -> int:
-    """The least step that spares level 0, unless the next level is too small to find tissue on."""
-    levels = slide.info.levels
-    if len(levels) < 2 or max(levels[1].width, levels[1].height) < _LEAST_SIDE_PX:
-        return 1
-    return 1 << math.ceil(math.log2(slide.info.width / levels[1].width) - 0.05)
-
-
-def mask_polygons(mask: HostArray) -> HostArray:
-    """The polygons that a boolean mask's pixels make up."""
-    changes = np.diff(mask, axis=1, prepend=False, append=False)
-    rows, columns = np.nonzero(changes)
-    runs = shapely.box(columns[::2], rows[::2], columns[1::2], rows[::2] + 1)
-    return np.asarray(shapely.get_parts(shapely.simplify(shapely.union_all(runs), 0)))
 
 
 def _pack(mask: HostArray) -> bytes:

@@ -9,8 +9,11 @@ from gpuroi.io.slide import Slide
 from gpuroi.io.view import SlideView
 from gpuroi.ops.arrays import HostArray
 
+LEAST_SIDE_PX = 400
+"""An overview needs about this many pixels on its longer side to find tissue on."""
+
 _PIECE_LEVEL0_PX = 8192
-_LEAST_SIDE_PX = 256
+_LEAST_PIECE_PX = 256
 
 
 def step_for_side(slide: Slide, side_px: int) -> int:
@@ -18,11 +21,19 @@ def step_for_side(slide: Slide, side_px: int) -> int:
     return 1 << max(0, math.ceil(math.log2(max(slide.info.width, slide.info.height) / side_px)))
 
 
+def finest_pyramid_step(slide: Slide) -> int:
+    """The least step that spares level 0, unless the next level is too small to find tissue on."""
+    levels = slide.info.levels
+    if len(levels) < 2 or max(levels[1].width, levels[1].height) < LEAST_SIDE_PX:
+        return 1
+    return 1 << math.ceil(math.log2(slide.info.width / levels[1].width) - 0.05)
+
+
 def read_overview(slide: Slide, step: int) -> HostArray:
     """RGB with one pixel for each `step` × `step` pixels of level 0."""
     view = SlideView(slide, step)
     rgb = np.empty((*view.extent.shape, 3), np.uint8)
-    for box in view.extent.tiles(max(_LEAST_SIDE_PX, _PIECE_LEVEL0_PX // step)):
+    for box in view.extent.tiles(max(_LEAST_PIECE_PX, _PIECE_LEVEL0_PX // step)):
         rgb[box.slices] = view.read(box)
     return rgb
 

@@ -1,0 +1,84 @@
+"""Reading a TMA map: a grid of case ids, laid out like the cores."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from gpuroi.errors import UsageError
+from gpuroi.io.tables import read_grid
+from gpuroi.ops.arrays import HostArray
+
+MAP_SUFFIXES = (".csv", ".tsv", ".txt", ".qpmap")
+MOST_LINES = 500
+
+_BLANK = re.compile(r"[\W_]*|x|empty|blank|none|null|nan|#?n/?a|gap|spacer?|no core", re.IGNORECASE)
+_LINE_LABEL = re.compile(r"(?:(?:row|col|column)\W*)?(?:(\d{1,3})(?:[.,]0+)?|([a-z]{1,2}))", re.IGNORECASE)
+_SPREADSHEET_DAMAGE = re.compile(r"\d([.,]\d+)?E\+\d+|#(REF!|VALUE!|NAME\?)|#{3,}")
+
+
+def read_tma_map(path: Path) -> HostArray:
+    """The ids as a 2-D array of strings, "" for a blank, without row and column labels or empty margins."""
+    rows = read_grid(path)
+    while rows and not any(rows[-1]):
+        rows.pop()
+    width = max((index + 1 for row in rows for index, cell in enumerate(row) if cell), default=0)
+    if max(len(rows), width) > MOST_LINES:
+        raise UsageError(f"{path}: a TMA map may have {MOST_LINES} rows and columns at most")
+    cells = np.array([(row + [""] * width)[:width] for row in rows], object).reshape(len(rows), width)
+    for (row, _), cell in np.ndenumerate(cells):
+        if _SPREADSHEET_DAMAGE.fullmatch(cell):
+            raise UsageError(
+                f"{path}, line {row + 1}: the spreadsheet has mangled an id into {cell}; "
+                "format the cells as text and enter it again"
+            )
+    cells = _without_labels(_trimmed(cells))
+    cases = np.array([["" if _BLANK.fullmatch(cell) else cell for cell in row] for row in cells], object)
+    if not np.any(cases != ""):
+        raise UsageError(f"{path}: it holds no case ids; a TMA map has one cell for each core")
+    return cases
+
+
+def _trimmed(cells: HostArray) -> HostArray:
+    rows, columns = np.nonzero(cells != "")
+    return cells[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1] if len(rows) else cells
+
+
+def _without_labels(cells: HostArray) -> HostArray:
+    """Drop the labels 1, 2, 3 or A, B, C above and beside the grid, and any title above them."""
+    if not cells.size:
+        return cells
+    # A title fills one cell of its row, or two as a key and a value.
+    for top in range(len(cells) - 1):
+        left = int((cells[top:] != "").any(axis=0).argmax())
+        header, body = cells[top, left:], cells[top + 1 :, left:]
+        labelled = np.flatnonzero(body[:, 0] != "")
+        if _are_labels(header[1:], body[:, 1:]) and _are_labels(body[:, 0], body[:, 1:]):
+            return body[labelled[0] : labelled[-1] + 1, 1 : np.flatnonzero(header != "")[-1] + 1]
+        if _are_labels(header, body):
+            return body
+        if np.count_nonzero(header != "") > 2:
+            break
+    return cells[:, 1:] if _are_labels(cells[:, 0], cells[:, 1:]) else cells
+
+
+def _are_labels(line: HostArray, body: HostArray) -> bool:
+    """Whether a line counts up from 1 or A, either way round, and the ids do not just count on from it."""
+    ranks = [_rank(cell) for cell in line if cell]
+    if len(ranks) < 2 or not body.size or None in ranks or len({rank[0] for rank in ranks if rank}) > 1:
+        return False
+    numbers = [rank[1] for rank in ranks if rank]
+    if sorted(numbers) != list(range(1, len(numbers) + 1)) or abs(np.diff(numbers)).max() > 1:
+        return False
+    kind = ranks[0][0] if ranks[0] else ""
+    following = [rank[1] for cell in body.flat if (rank := _rank(cell)) and rank[0] == kind]
+    return min(following, default=0) <= len(numbers) or min(following) > 2 * len(numbers)
+
+
+def _rank(cell: str) -> tuple[str, int] | None:
+    match = _LINE_LABEL.fullmatch(cell)
+    if not match:
+        return None
+    if match[1]:
+        return "number", int(match[1])
+    return "letter", sum((ord(c) - ord("a") + 1) * 26**i for i, c in enumerate(match[2].lower()[::-1]))
