@@ -71,6 +71,62 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return _typed(types.void, (array, index, vector), emit)
 
 
+def _masked_or_whole(builder: Any, lanes: int, count: Any, whole: Any, masked: Any) -> None:
+    """Masked access is slow outside AVX-512, so it is kept for the vectors that need it."""
+    enough = builder.icmp_signed(">=", count, _I64(lanes))
+    with builder.if_else(enough, likely=True) as (then, otherwise):
+        with then:
+            whole()
+        with otherwise:
+            bits = builder.sub(builder.shl(_I64(1), count), _I64(1))
+            masked(
+                builder.bitcast(builder.trunc(bits, ir.IntType(lanes)), ir.VectorType(ir.IntType(1), lanes))
+            )
+
+
+@_operation
+def load_within(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """`load` of up to 64 lanes that may pass the array's end, where it gives zeros."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = Vector(array.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, data: Any, at: Any, _: Any) -> Any:
+        kind = context.get_value_type(vector)
+        address = builder.bitcast(_address(context, builder, array, data, index, at), kind.as_pointer())
+        result, name = cgutils.alloca_once(builder, kind), f"llvm.masked.load.{_suffix(vector)}.p0"
+        _masked_or_whole(
+            builder,
+            vector.lanes,
+            builder.sub(context.make_array(array)(context, builder, data).nitems, at),
+            lambda: builder.store(builder.load(address, align=1), result),
+            lambda mask: builder.store(
+                _call(builder, name, kind, address, _I32(1), mask, kind(None)), result
+            ),
+        )
+        return builder.load(result)
+
+    return _typed(vector, (array, index, lanes), emit)
+
+
+@_operation
+def store_first(_: Any, array: Any, index: Any, vector: Any, count: Any) -> Any:
+    """`store` of no more than the first `count` of up to 64 lanes."""
+
+    def emit(context: Any, builder: Any, data: Any, at: Any, value: Any, limit: Any) -> None:
+        address = builder.bitcast(_address(context, builder, array, data, index, at), value.type.as_pointer())
+        name = f"llvm.masked.store.{_suffix(vector)}.p0"
+        _masked_or_whole(
+            builder,
+            vector.lanes,
+            limit,
+            lambda: builder.store(value, address, align=1),
+            lambda mask: _call(builder, name, ir.VoidType(), value, address, _I32(1), mask),
+        )
+
+    return _typed(types.void, (array, index, vector, count), emit)
+
+
 @_operation
 def gather(_: Any, array: Any, indices: Any) -> Any:
     """`array.flat[indices]`."""

@@ -1,0 +1,292 @@
+"""The twin of kernels/connectivity.cu.
+
+A label's pixels become a bitmap of the 3 × 3 cells around its home, one uint64 for 64 pixels of a line.
+Pieces are flooded a tile of 32 such words at a time; with 16 px cells most need a single tile.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuroi.ops.arrays import HostArray
+from gpuroi.ops.connectivity import OWN_CELL
+from gpuroi.ops.cpu import simd
+from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
+
+_WORD = 64
+_LINES = 32
+_LANES = 16
+_KEPT = 16
+"""Set in a kept pixel's choice. Other bands go on reading the bits below it, which never change."""
+_STRAY, _WALL = 0, 1
+
+_from_above = simd.shuffle([_LINES, *range(_LINES - 1)])
+_from_below = simd.shuffle(range(1, _LINES + 1))
+
+
+@inlined
+def _any(words: Any) -> Any:
+    return simd.to_bits(words != 0) != 0
+
+
+@inlined
+def _span(first: int, stop: int) -> int:
+    """The bits of a word from `first` up to `stop`, which may lie outside it."""
+    return (-1 << max(first, 0)) & (-1 if stop >= _WORD else (1 << stop) - 1)
+
+
+@inlined
+def _spread(piece: Any, free: Any) -> Any:
+    none = simd.splat(np.uint64(0), _LINES)
+    # The carry of the addition runs a whole line to the right.
+    sideways = (free + piece) ^ free | piece >> 1
+    return piece | (sideways | _from_above(piece, none) | _from_below(piece, none)) & free
+
+
+@inlined
+def _queue(seeds: HostArray, stack: HostArray, depth: int, at: int, entering: Any) -> int:
+    if _any(entering):
+        waiting = simd.load(seeds, at, _LINES)
+        simd.store(seeds, at, waiting | entering)
+        if not _any(waiting):
+            stack[depth] = at
+            depth += 1
+    return depth
+
+
+@inlined
+def _flood(scratch: Any, slot: int, at: int, seed: Any, pitch: int, wide: bool) -> int:
+    """Move the piece that holds `seed`, in the tile `at`, from `free` to `pieces[slot]`. Gives its area."""
+    free, seeds, stack, pieces, tiles = scratch
+    none, line = simd.splat(np.uint64(0), _LINES), simd.iota(np.uint64, _LINES)
+    area = depth = 0
+    while True:
+        room = simd.load(free, at, _LINES)
+        piece = seed & room
+        while True:
+            before = _spread(piece, room)
+            piece = _spread(before, room)
+            if not _any(piece ^ before):
+                break
+        simd.store(free, at, room ^ piece)
+        area += np.int64(simd.sum_lanes(simd.count_ones(piece)))
+        earlier = simd.load(pieces, slot * len(free) + at, _LINES)
+        simd.store(pieces, slot * len(free) + at, earlier | piece)
+        if not _any(earlier):
+            tiles[slot, 0] += 1
+            tiles[slot, tiles[slot, 0]] = at
+
+        upward, downward = (
+            simd.lane(piece, 0) & free[at - 1],
+            simd.lane(piece, _LINES - 1) & free[at + _LINES],
+        )
+        if upward | downward:
+            depth = _queue(seeds, stack, depth, at - _LINES, simd.select(line == _LINES - 1, upward, none))
+            depth = _queue(seeds, stack, depth, at + _LINES, simd.select(line == 0, downward, none))
+        if wide:
+            depth = _queue(seeds, stack, depth, at - pitch, piece << 63 & simd.load(free, at - pitch, _LINES))
+            depth = _queue(seeds, stack, depth, at + pitch, piece >> 63 & simd.load(free, at + pitch, _LINES))
+        if depth == 0:
+            return area
+        depth -= 1
+        at = stack[depth]
+        seed = simd.load(seeds, at, _LINES)
+        simd.store(seeds, at, none)
+
+
+@inlined
+def _forget(scratch: Any, slot: int) -> None:
+    free, _, _, pieces, tiles = scratch
+    for tile in range(tiles[slot, 0]):
+        simd.store(pieces, slot * len(free) + tiles[slot, tile + 1], simd.splat(np.uint64(0), _LINES))
+    tiles[slot, 0] = 0
+
+
+@inlined
+def _bitmap_shape(choices: HostArray, cell: int) -> tuple[int, int]:
+    """Columns of words and their length, with empty margins for the tiles that reach outside."""
+    return -(-min(3 * cell, choices.shape[1]) // _WORD) + 2, min(3 * cell, choices.shape[0]) + 2 * _LINES
+
+
+@compiled
+def _keep_pieces(
+    choices: HostArray,
+    cell: int,
+    row: int,
+    band_top: int,
+    band_bottom: int,
+    homeward: HostArray,
+    scratch: Any,
+) -> None:
+    """Mark the pieces that one row of labels keeps, as far as they lie between two lines."""
+    free, _, _, pieces, tiles = scratch
+    height, width = choices.shape
+    pitch = _bitmap_shape(choices, cell)[1]
+    top, bottom = max((row - 1) * cell, 0), min((row + 2) * cell, height)
+    home_top, home_bottom = row * cell - top, min((row + 1) * cell, height) - top
+    none, line = simd.splat(np.uint64(0), _LINES), simd.iota(np.int64, _LINES)
+    for column in range(-(-width // cell)):
+        left, right = max((column - 1) * cell, 0), min((column + 2) * cell, width)
+        words = -(-(right - left) // _WORD)
+        remaining, first_line = 0, home_top
+        for word in range(words):
+            x = left + word * _WORD
+            inside, across = _span(0, right - x), simd.load(homeward, x - (column - 1) * cell, _WORD)
+            for source in range(max(row - 1, 0), row + 2):
+                wanted = across + 4 * (row + 1 - source)
+                for y in range(source * cell, min((source + 1) * cell, bottom)):
+                    bits = (
+                        simd.to_bits(simd.load_within(choices, y * width + x, _WORD) & 15 == wanted) & inside
+                    )
+                    free[np.uint64((word + 1) * pitch + _LINES + y - top)] = bits
+                    remaining += simd.count_ones(bits)
+                    first_line = min(first_line, y - top if bits else pitch)
+        if column > 0 and right == width:
+            free[(words + 1) * pitch :] = 0
+
+        best_area = best = 0
+        home_left, home_right = column * cell - left, (column + 1) * cell - left
+        for y in range(home_top, home_bottom):
+            if best_area >= remaining:
+                break
+            # Tiles start at the label's first line, so that fewer labels need two.
+            tile_line = (y - first_line) % _LINES
+            for word in range(home_left // _WORD, min(-(-home_right // _WORD), words)):
+                at, home = (
+                    (word + 1) * pitch + _LINES + y,
+                    _span(home_left - word * _WORD, home_right - word * _WORD),
+                )
+                while best_area < remaining:
+                    bits = np.int64(free[at]) & home
+                    if not bits:
+                        break
+                    seed = simd.select(line == tile_line, bits & -bits, none)
+                    area = _flood(scratch, 1 - best, at - tile_line, seed, pitch, words > 1)
+                    remaining -= area
+                    if area > best_area:
+                        best_area, best = area, 1 - best
+                    _forget(scratch, 1 - best)
+
+        for tile in range(tiles[best, 0]):
+            at = tiles[best, tile + 1]
+            x, tile_top = left + (at // pitch - 1) * _WORD, top + at % pitch - _LINES
+            lines = simd.to_bits(simd.load(pieces, best * len(free) + at, _LINES) != 0)
+            while lines:
+                y = tile_top + simd.lowest_bit(lines)
+                lines &= lines - 1
+                if band_top <= y < band_bottom:
+                    kept = simd.from_bits(pieces[best, np.uint64(at + y - tile_top)], _WORD)
+                    old = simd.load_within(choices, y * width + x, _WORD)
+                    simd.store_first(choices, y * width + x, simd.select(kept, old | _KEPT, old), width - x)
+        _forget(scratch, best)
+
+
+@compiled
+def _grow_cells(choices: HostArray, cell: int, row: int, planes: HostArray, labels: HostArray) -> None:
+    """Give the strays of one row of cells a label. Each cell goes to and fro between two walled planes."""
+    height, width = choices.shape
+    columns, lines = -(-width // cell), min(cell, height - row * cell)
+    wall = simd.splat(np.uint8(_WALL), _WORD)
+    for column in range(columns):
+        cell_width = min(cell, width - column * cell)
+        corner, pitch = row * cell * width + column * cell, cell_width + 1
+        here, there, size = min(cell, width) + 1, planes.shape[1] + min(cell, width) + 1, lines * pitch
+        if column in (0, columns - 1):
+            planes[:] = _WALL
+        strays = kept = 0
+        for y in range(lines):
+            for x in range(0, cell_width, _LANES):
+                choice = simd.load_within(choices, corner + y * width + x, _LANES)
+                inside = simd.iota(np.uint8, _LANES) < min(cell_width - x, _LANES)
+                value = simd.select(inside, simd.select(choice >= _KEPT, choice, _STRAY), _WALL)
+                simd.store(planes, here + y * pitch + x, value)
+                strays |= simd.to_bits(value == _STRAY)
+                kept |= simd.to_bits(value >= _KEPT)
+        while strays and kept:
+            strays = 0
+            for at in range(0, size, _WORD):
+                old = simd.load(planes, here + at, _WORD)
+                highest = simd.maximum(
+                    simd.maximum(
+                        simd.load(planes, here + at - 1, _WORD), simd.load(planes, here + at + 1, _WORD)
+                    ),
+                    simd.maximum(
+                        simd.load(planes, here + at - pitch, _WORD),
+                        simd.load(planes, here + at + pitch, _WORD),
+                    ),
+                )
+                new = simd.select((old == _STRAY) & (highest != wall), highest, old)
+                simd.store(planes, there + at, new)
+                strays |= simd.to_bits(new == _STRAY)
+            here, there = there, here
+
+        first_label = (row - 1) * columns + column - 1
+        for y in range(lines):
+            for x in range(0, cell_width, _LANES):
+                picked = simd.convert(simd.load(planes, here + y * pitch + x, _LANES), np.int32)
+                picked = simd.select(picked == _STRAY, OWN_CELL, picked)
+                label = (picked >> 2 & 3) * columns + (picked & 3) + first_label
+                simd.store_first(labels, corner + y * width + x, label, width - column * cell - x)
+
+
+@compiled
+def _connect(
+    start: int, stop: int, choices: HostArray, cell: int, homeward: HostArray, labels: HostArray
+) -> None:
+    height, width = choices.shape
+    words, pitch = _bitmap_shape(choices, cell)
+    size = words * pitch
+    scratch = (
+        np.zeros(size, np.uint64),
+        np.zeros(size, np.uint64),
+        np.zeros(size, np.int64),
+        np.zeros((2, size), np.uint64),
+        np.zeros((2, size), np.int64),
+    )
+    planes = np.empty((2, (min(cell, height) + 2) * (min(cell, width) + 1) + 2 * _WORD), np.uint8)
+    rows = -(-height // cell)
+    for row in range(max(start - 1, 0), stop + 1):
+        if row < rows:
+            scratch[0][:] = 0
+            _keep_pieces(choices, cell, row, start * cell, stop * cell, homeward, scratch)
+        if row > start:
+            _grow_cells(choices, cell, row - 1, planes, labels)
+
+
+def connect(choices: HostArray, cell_px: int, labels: HostArray) -> None:
+    # For each x in three cells side by side, the column of the choice that means the middle one.
+    homeward = (2 - np.arange(3 * cell_px + _WORD) // cell_px).astype(np.uint8)
+    in_bands(_connect, -(-len(choices) // cell_px), choices, cell_px, homeward, labels)
+
+
+@compiled
+def _find_used(start: int, stop: int, labels: HostArray, cell: int, used: HostArray) -> None:
+    """A label that is in use has a pixel in its home cell, most often on the middle line."""
+    height, width = labels.shape
+    for row in range(start, stop):
+        lines = min(cell, height - row * cell)
+        for column in range(used.shape[1]):
+            found = 0
+            for step in range(lines):
+                at = (row * cell + (step + lines // 2) % lines) * width
+                for x in range(column * cell, min((column + 1) * cell, width), _LANES):
+                    own = simd.load_within(labels, at + x, _LANES) == row * used.shape[1] + column
+                    found |= simd.to_bits(own) & _span(0, width - x)
+                if found:
+                    break
+            used[row, column] = found != 0
+
+
+@compiled
+def _renumber(start: int, stop: int, labels: HostArray, numbers: HostArray) -> None:
+    for y in range(start, stop):
+        line = labels[y]
+        for x in range(len(line)):
+            line[x] = numbers[np.uint32(line[x])]
+
+
+def close_gaps(labels: HostArray, cell_px: int) -> None:
+    used = np.empty([-(-size // cell_px) for size in labels.shape], np.int32)
+    in_bands(_find_used, len(used), labels, cell_px, used)
+    if not used.all():
+        in_bands(_renumber, len(labels), labels, np.cumsum(used, dtype=np.int32) - 1)

@@ -1,0 +1,114 @@
+"""SLIC superpixels on a grid that is anchored to the image's origin."""
+
+import math
+from numbers import Integral, Real
+
+import numpy as np
+
+from gpuroi.errors import UsageError
+from gpuroi.ops.arrays import Array, array_module, on_device, twin
+from gpuroi.ops.connectivity import connect
+from gpuroi.ops.lab import packed_lab
+
+REACH_CELLS = 1
+"""A superpixel lies within this many cells of its home cell."""
+
+SUBDIVISIONS = 16
+"""Centers are rounded to this fraction of a pixel and of a Lab unit."""
+
+SPATIAL_CAP = 48_000_000
+"""The most that one axis adds to a squared distance, which has to fit 27 bits."""
+
+MAX_COMPACTNESS = 500
+"""Up to here, no distance within half a cell reaches the cap."""
+
+MAX_PIXELS = 2**31 - 1
+
+
+def halo_cells(iterations: int) -> int:
+    """How many cells along a cut edge may differ from the labels of the uncut image.
+
+    The first assignment spoils one cell, each further iteration two, and the choice of pieces two.
+    """
+    return 2 * iterations + 1
+
+
+def grid_superpixels(rgb: Array, cell_px: int, compactness: float, iterations: int) -> Array:
+    """Connected int32 labels of a uint8 image: row * columns + column of the superpixel's home cell.
+
+    Each cell has one label, which may own no pixel.
+    """
+    lab = packed_lab(array_module(rgb).ascontiguousarray(rgb))
+    spatial_weight = np.float32((min(compactness, MAX_COMPACTNESS) / cell_px) ** 2)
+    choices = twin("slic", lab).cluster(lab, cell_px, spatial_weight, iterations)
+    # The labels take over the colors' memory, which saves touching as many fresh pages.
+    connect(choices, cell_px, labels=lab)
+    return lab
+
+
+def slic(rgb: Array, n_segments: int = 100, compactness: float = 10.0, max_num_iter: int = 5) -> Array:
+    """Cut an image into compact, connected superpixels of similar color.
+
+    Parameters
+    ----------
+    rgb : (H, W, 3) array, NumPy or CuPy
+        sRGB, as uint8 or as floats from 0 to 1. Unlike in scikit-image, its contrast is not stretched.
+    n_segments : int
+        About how many superpixels to make. They start as square cells of a whole number of pixels.
+    compactness : float
+        The distance in Lab that weighs as much as one cell's width. Higher gives squarer superpixels.
+    max_num_iter : int
+        How many times pixels are assigned to centers.
+
+    Returns
+    -------
+    (H, W) int32 labels from 0 without gaps, where `rgb` lives. They are the same on a CPU and a GPU.
+
+    References
+    ----------
+    Achanta et al., "SLIC superpixels compared to state-of-the-art superpixel methods", TPAMI 34, 2012.
+
+    Examples
+    --------
+    >>> int(slic(np.zeros((32, 48, 3), np.uint8), n_segments=6).max())
+    5
+    """
+    rgb = _as_bytes(rgb)
+    for name, count in (("n_segments", n_segments), ("max_num_iter", max_num_iter)):
+        if not isinstance(count, Integral) or count < 1:
+            raise UsageError(f"{name} must be a whole number of at least 1, not {count!r}")
+    if not isinstance(compactness, Real) or not compactness > 0:
+        raise UsageError(f"compactness must be a number above 0, not {compactness!r}")
+    height, width = rgb.shape[:2]
+    cell_px = _cell_for(height, width, int(n_segments))
+    if cell_px == 1:
+        return array_module(rgb).asarray(np.arange(height * width, dtype=np.int32).reshape(height, width))
+    labels = grid_superpixels(rgb, cell_px, float(compactness), int(max_num_iter))
+    twin("connectivity", labels).close_gaps(labels, cell_px)
+    return labels
+
+
+def _as_bytes(rgb: Array) -> Array:
+    if not on_device(rgb):
+        rgb = np.asarray(rgb)
+    if rgb.ndim != 3 or rgb.shape[2] != 3 or not 0 < rgb.size <= 3 * MAX_PIXELS:
+        raise UsageError(
+            f"the image must have shape (height, width, 3) and 1 to 2^31 pixels, not {rgb.shape}"
+        )
+    if rgb.dtype == np.uint8:
+        return rgb
+    if rgb.dtype.kind != "f" or not 0 <= float(rgb.min()) <= float(rgb.max()) <= 1:
+        raise UsageError(
+            f"the image must hold uint8, or floats from 0 to 1; convert these {rgb.dtype} values"
+        )
+    return (rgb * 255 + 0.5).astype(np.uint8)
+
+
+def _cell_for(height: int, width: int, n_segments: int) -> int:
+    """The cell whose grid, with its partial cells, comes nearest to `n_segments`."""
+    nominal = max(math.sqrt(height * width / n_segments), max(height, width) / n_segments)
+
+    def miss(cell: int) -> tuple[int, float]:
+        return abs(-(-height // cell) * -(-width // cell) - n_segments), abs(cell - nominal)
+
+    return min(range(max(int(nominal), 1), int(2 * nominal) + 2), key=miss)
