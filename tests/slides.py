@@ -56,7 +56,8 @@ def write_sparse(path, width, height, patches, mpp=0.5, tile=512, blank=None):
     tiles = (zlib_encode(np.ascontiguousarray(patches[at])) if at in patches else filler for at in places)
     tifffile.imwrite(
         path, tiles, shape=(height, width, 3), dtype=np.uint8, tile=(tile, tile), compression="zlib",
-        photometric="rgb", resolution=(1e4 / mpp,) * 2, resolutionunit="CENTIMETER", bigtiff=True, metadata=None,
+        photometric="rgb", resolution=(1e4 / mpp,) * 2, resolutionunit="CENTIMETER", bigtiff=True,
+        metadata=None,
     )  # fmt: skip
     return path
 

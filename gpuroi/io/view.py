@@ -34,7 +34,7 @@ def strips(box: Box, step: float, chunk_width: int) -> Iterator[Box]:
 
 
 class SlideView:
-    """`slide` with `scale` level-0 pixels to a pixel. A pixel's value never depends on the box that is read."""
+    """`slide` with `scale` level-0 pixels to a pixel. No pixel depends on the box that is read."""
 
     def __init__(self, slide: Slide, scale: float) -> None:
         self.slide, self.scale = slide, scale

@@ -4,7 +4,7 @@ import threading
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
 from gpuroi.box import Box
 from gpuroi.errors import NotASlideError
@@ -20,7 +20,7 @@ _BAND_PX = 4_000_000
 _guard_lock = threading.Lock()
 
 
-def _open_image(path: Path) -> Image.Image:
+def open_image(path: Path) -> ImageFile.ImageFile:
     """Pillow's own size guard is lower than our limit, and is put back for the rest of the process."""
     with _guard_lock:
         guard, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
@@ -38,7 +38,7 @@ class PlainImage(Slide):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._decoding = threading.Lock()
-        with _open_image(path) as image:
+        with open_image(path) as image:
             width, height = image.size
             self.is_jpeg = image.format in ("JPEG", "MPO")
             self._check_mode(path, image.mode)
@@ -71,12 +71,10 @@ class PlainImage(Slide):
 
     def _decode(self, level: int, chunk: Box) -> HostArray:
         path = self.info.path
-        with _open_image(path) as image:
+        with open_image(path) as image:
             if self.is_jpeg:
                 check_jpeg(path.read_bytes())
-            deep_color = any(
-                str(tile[3]).startswith(("RGB;16", "RGBA;16")) for tile in getattr(image, "tile")
-            )  # noqa: B009
+            deep_color = any(str(tile[3]).startswith(("RGB;16", "RGBA;16")) for tile in image.tile)
             pixels = self._blank(chunk.shape)
             rows = max(1, _BAND_PX // chunk.width)
             for y in range(0, chunk.height, rows):

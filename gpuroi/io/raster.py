@@ -1,0 +1,51 @@
+"""From polygons to pixels. A pixel is inside if its center is, whichever box is asked for."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import shapely
+
+from gpuroi.box import Box
+from gpuroi.ops.arrays import HostArray
+
+
+class Crossings(NamedTuple):
+    """Where a row of pixel centers enters or leaves the polygons: the first column beyond each edge."""
+
+    rows: HostArray
+    columns: HostArray
+
+    def fill(self, box: Box, value: int = 1) -> HostArray:
+        """uint8 over `box`, whose rows must be those that the crossings were found for."""
+        at = np.sort((self.rows - box.y0) * box.width + np.clip(self.columns - box.x0, 0, box.width))
+        lengths = np.diff(at, prepend=0, append=box.width * box.height)
+        return np.repeat((np.arange(lengths.size) % 2 * value).astype(np.uint8), lengths).reshape(box.shape)
+
+
+class Edges:
+    """The edges of polygons that do not overlap, on a grid of `scale` level-0 pixels."""
+
+    def __init__(self, polygons: Any, scale: float) -> None:
+        xy, ring = shapely.get_coordinates(shapely.get_rings(shapely.get_parts(polygons)), return_index=True)
+        xy = xy / scale - 0.5
+        row = np.ceil(xy[:, 1]).astype(np.int64)
+        crosses = np.flatnonzero((ring[1:] == ring[:-1]) & (row[1:] != row[:-1]))
+        rising = row[crosses + 1] < row[crosses]
+        top, bottom = crosses + rising, crosses + ~rising  # an edge that two polygons share rounds alike
+        self._first_row, self._end_row = row[top], row[bottom]
+        self._x, self._y = xy[top].T
+        self._slope = (xy[bottom, 0] - self._x) / (xy[bottom, 1] - self._y)
+
+    def crossings(self, y0: int, y1: int) -> Crossings:
+        edges = np.flatnonzero((self._first_row < y1) & (self._end_row > y0))
+        first = np.maximum(self._first_row[edges], y0)
+        counts = np.minimum(self._end_row[edges], y1) - first
+        rows = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
+        edges = np.repeat(edges, counts)
+        columns = np.ceil(self._x[edges] + (rows - self._y[edges]) * self._slope[edges])
+        return Crossings(rows, columns.astype(np.int64))
+
+
+def rasterize(polygons: Any, box: Box, scale: float) -> HostArray:
+    """Booleans over `box`, which is on a grid of `scale` level-0 pixels. The polygons must not overlap."""
+    return Edges(polygons, scale).crossings(box.y0, box.y1).fill(box).view(bool)
