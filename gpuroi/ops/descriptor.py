@@ -26,7 +26,7 @@ GREY_LEVELS = 32
 """The side of the co-occurrence matrix. It is symmetric and pools the four directions at distance 1."""
 
 LOG_BITS = 24
-MAX_CELL_PX = 64
+MIN_CELL_PX, MAX_CELL_PX = 4, 64
 
 
 class Superpixels(NamedTuple):
@@ -52,8 +52,8 @@ def describe(rgb: Array, labels: Array, cell_px: int, cells: Box) -> Superpixels
 
     It reads the pixels within one cell and one pixel of `cells`.
     """
-    if cell_px > MAX_CELL_PX:
-        raise ValueError(f"cells of more than {MAX_CELL_PX} px cannot be described")
+    if not MIN_CELL_PX <= cell_px <= MAX_CELL_PX:
+        raise ValueError(f"only cells of {MIN_CELL_PX} to {MAX_CELL_PX} px can be described")
     if rgb.shape[:2] != labels.shape or cells.clipped(Box.of_shape(labels.shape).in_cells(cell_px)) != cells:
         raise ValueError("the labels must cover the image, and the cells lie inside it")
     xp = array_module(rgb)

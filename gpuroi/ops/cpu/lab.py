@@ -5,7 +5,7 @@ import numpy as np
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
 from gpuroi.ops.cpu.threads import compiled, in_bands
-from gpuroi.ops.lab import FRACTION_BITS, ROOT_BITS, XYZ_BITS, lab_tables
+from gpuroi.ops.lab import FRACTION_BITS, ROOT_BITS, XYZ_BITS, root_table, xyz_table
 
 _LANES = 16
 _CHUNK_PX = 512
@@ -39,5 +39,5 @@ def packed_lab(rgb: HostArray) -> HostArray:
     lab = np.empty(rgb.shape[:2], np.int32)
     pixels = rgb.reshape(-1, 3)
     pixels.flags.writeable = False  # One signature to compile, whatever the caller's array allows.
-    in_bands(_convert, -(-lab.size // _CHUNK_PX), pixels, *lab_tables(), lab)
+    in_bands(_convert, -(-lab.size // _CHUNK_PX), pixels, xyz_table(), root_table(), lab)
     return lab

@@ -138,7 +138,7 @@ def _visit_cells(
 ) -> None:
     """Assign the pixels of some rows of cells; at `first`, to their own cell. Add them up unless `last`.
 
-    `sums[row, down]` is what that row of cells gives to the centers of row + down - 1, so bands share nothing.
+    `sums[row, down]` is what that row gives to the centers of row + down - 1, so bands share nothing.
     """
     height, width = lab.shape
     by_row, picked = np.empty(9 * _TILE, np.int32), np.empty(_TILE * _TILE, np.int32)
