@@ -15,8 +15,9 @@ class MroidSettings:
     blocks_px: tuple[int, ...] = setting(
         (16, 4, 2), "The side of a block on each level, coarsest first.", between=(1, 512)
     )
-    compactness: float = setting(20.0, "The weight of distance against color.", between=(0.1, 100))
-    smoothness: float = setting(20.0, "The weight of boundary length against color.", between=(0, 1000))
+    compactness: float = setting(10.0, "The weight of distance against color.", between=(0.1, 100))
+    smoothness: float = setting(6.0, "The weight of boundary length against color.", between=(0, 100))
+    color_space: str = setting("opponent", "Where blocks' colors are compared.", choices=("opponent", "rgb"))
     sweeps: int = setting(8, "The most boundary sweeps on one level.", between=(1, 200))
     patch_px: int = setting(16, "The side of a feature patch.", between=(8, 200))
     patch_overlap: float = setting(0.0, "The share of a patch's side that the next covers.", between=(0, 0.5))
@@ -26,12 +27,15 @@ class MroidSettings:
         choices=("inside", "overlap"),
     )
     context_px: int = setting(
-        64, "The radius of the surroundings that are described too; 0 for none.", between=(0, 400)
+        88, "The radius of the surroundings that are described too; 0 for none.", between=(0, 400)
     )
     positive: str = setting(
         "majority", "A training superpixel is tumor if most of it is, or any.", choices=("majority", "any")
     )
     classifier: str = setting("svm", "What classifies a superpixel.", choices=("svm", "forest"))
+    stain_weight: float = setting(
+        0.05, "The SVM's weight of stain color against texture; color varies between labs.", between=(0, 1)
+    )
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -50,11 +54,14 @@ PRESETS = {
         keep_coarser_mpp=True,
         cell_px=360,
         blocks_px=(180, 10, 2, 1),
+        compactness=20.0,
+        color_space="rgb",
         sweeps=32,
         patch_px=100,
         patch_overlap=0.1,
         pooling="inside",
         context_px=0,
         positive="any",
+        stain_weight=1.0,
     ),
 }

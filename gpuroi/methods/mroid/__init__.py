@@ -1,0 +1,1 @@
+"""MROID: classify coarse superpixels, then refine only the positives and their neighbors."""

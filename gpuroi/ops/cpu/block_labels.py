@@ -1,0 +1,41 @@
+"""The Numba twin of kernels/block_labels.cu."""
+
+import numpy as np
+
+from gpuroi.ops.arrays import HostArray
+from gpuroi.ops.cpu.threads import compiled, in_bands
+
+
+@compiled
+def _take(
+    start: int, stop: int, labels: HostArray, rows: HostArray, columns: HostArray, taken: HostArray
+) -> None:
+    for y in range(start, stop):
+        source, line = labels[rows[y]], taken[y]
+        for x in range(len(columns)):
+            line[x] = source[np.uint32(columns[x])]
+
+
+def take_labels(labels: HostArray, rows: HostArray, columns: HostArray) -> HostArray:
+    taken = np.empty((len(rows), len(columns)), np.int32)
+    in_bands(_take, len(rows), labels, rows, columns, taken)
+    return taken
+
+
+@compiled
+def _spread(labels: HostArray, chosen: HostArray, reached: HostArray) -> None:
+    rows, columns = labels.shape
+    for row in range(rows):
+        line, next_line = labels[row], labels[min(row + 1, rows - 1)]
+        for column in range(columns):
+            own, right, below = line[column], line[min(column + 1, columns - 1)], next_line[column]
+            if (own != right) | (own != below):
+                reached[own] |= chosen[right] | chosen[below]
+                reached[right] |= chosen[own]
+                reached[below] |= chosen[own]
+
+
+def with_neighbors(labels: HostArray, chosen: HostArray) -> HostArray:
+    reached = chosen.copy()
+    _spread(labels, chosen, reached)
+    return reached

@@ -1,0 +1,122 @@
+"""The Numba twin of kernels/patch_features.cu."""
+
+import numpy as np
+
+from gpuroi.ops.arrays import HostArray
+from gpuroi.ops.cpu.patch_planes import color_codes, pattern_codes
+from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
+from gpuroi.ops.patch_features import (
+    COLOR_BINS,
+    COLOR_START,
+    COLOR_VALUES,
+    FEATURES,
+    FULL_SHARE,
+    PATTERN_CODES,
+    SIFT_START,
+)
+
+_PER_LEVEL = 6 * PATTERN_CODES
+
+
+@inlined
+def _span(spans: HostArray, index: int, level: int) -> tuple[int, int]:
+    """The pixels of a pyramid level that a patch touches."""
+    return spans[index, 0] >> level, ((spans[index, 1] - 1) >> level) + 1
+
+
+@inlined
+def _per_count(total: int) -> int:
+    """What one count adds to a share, with 32 fractional bits."""
+    return (FULL_SHARE << 32) // max(total, 1)
+
+
+@compiled
+def _count_patterns(
+    start: int, stop: int, codes: HostArray, level: int, rows: HostArray, columns: HostArray, out: HostArray
+) -> None:
+    counts = np.empty((6, PATTERN_CODES), np.int32)
+    for row in range(start, stop):
+        top, bottom = _span(rows, row, level)
+        for column in range(len(columns)):
+            left, right = _span(columns, column, level)
+            counts[:] = 0
+            for y in range(top, bottom):
+                for x in range(left, right):
+                    for pattern in range(6):
+                        counts[pattern, codes[np.uint64(y), pattern, np.uint64(x)]] += 1
+            per_count = _per_count((bottom - top) * (right - left))
+            shares = out[row, column, level * _PER_LEVEL :]
+            for pattern in range(6):
+                for code in range(PATTERN_CODES):
+                    shares[pattern * PATTERN_CODES + code] = counts[pattern, code] * per_count >> 32
+
+
+@compiled
+def _count_colors(
+    start: int, stop: int, hsd: HostArray, rows: HostArray, columns: HostArray, out: HostArray
+) -> None:
+    counts = np.empty(COLOR_BINS, np.int32)
+    for row in range(start, stop):
+        top, bottom = _span(rows, row, 1)
+        for column in range(len(columns)):
+            left, right = _span(columns, column, 1)
+            area = (bottom - top) * (right - left)
+            per_count = _per_count(area)
+            for channel in range(3):
+                counts[:] = 0
+                total = squares = 0
+                for y in range(top, bottom):
+                    for x in range(left, right):
+                        value = np.int64(hsd[np.uint64(y), np.uint64(x), channel])
+                        counts[value * COLOR_BINS >> 8] += 1
+                        total += value  # type: ignore[assignment]
+                        squares += value * value  # type: ignore[assignment]
+                values = out[row, column, COLOR_START + channel * COLOR_VALUES :]
+                for index in range(COLOR_BINS):
+                    values[index] = counts[index] * per_count >> 32
+                values[COLOR_BINS] = total * total // (area * area)
+                values[COLOR_BINS + 1] = 4 * (area * squares - total * total) // (area * area)
+
+
+@compiled
+def _count_gradients(
+    start: int, stop: int, gradients: HostArray, rows: HostArray, columns: HostArray, out: HostArray
+) -> None:
+    lengths = np.empty((3, 4, 8), np.int32)
+    for row in range(start, stop):
+        top, bottom = _span(rows, row, 1)
+        for column in range(len(columns)):
+            left, right = _span(columns, column, 1)
+            lengths[:] = 0
+            for y in range(top, bottom):
+                lower = int(2 * y >= top + bottom)
+                for x in range(left, right):
+                    quadrant = np.uint64(2 * lower + (lower ^ (2 * x >= left + right)))  # clockwise
+                    for channel in range(3):
+                        gradient = gradients[np.uint64(y), channel, np.uint64(x)]
+                        lengths[channel, quadrant, gradient & 7] += gradient >> 3
+            dominant = longest = 0
+            for octant in range(8):
+                length = 0
+                for channel in range(3):
+                    for part in range(4):
+                        length += lengths[channel, part, octant]
+                if length > longest:
+                    dominant, longest = octant, length
+            for channel in range(3):
+                per_count = _per_count(lengths[channel].sum())
+                shares = out[row, column, SIFT_START + 32 * channel :]
+                for part in range(4):
+                    for octant in range(8):
+                        turned = lengths[channel, (part + dominant // 2) & 3, (octant + dominant) & 7]
+                        shares[8 * part + octant] = turned * per_count >> 32
+
+
+def patch_features(rgb: HostArray, rows: HostArray, columns: HostArray) -> HostArray:
+    features = np.empty((len(rows), len(columns), FEATURES), np.uint16)
+    for level, codes in enumerate(pattern_codes(rgb)):
+        in_bands(_count_patterns, len(rows), codes, level, rows, columns, features)
+    hsd, gradients = color_codes(rgb)
+    in_bands(_count_colors, len(rows), hsd, rows, columns, features)
+    in_bands(_count_gradients, len(rows), gradients, rows, columns, features)
+    return features

@@ -1,0 +1,168 @@
+"""The per-pixel half of patch_features: planes of codes, for the patches to count.
+
+Planes that are read by neighborhood carry a rim of one repeated pixel.
+"""
+
+import numpy as np
+
+from gpuroi.ops.arrays import HostArray
+from gpuroi.ops.cpu import simd
+from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
+from gpuroi.ops.patch_features import (
+    DENSITY,
+    DENSITY_OFFSET,
+    HUE_AND_SATURATION,
+    PATTERN_MARGINS,
+    PYRAMID_LEVELS,
+)
+
+_LANES = 32
+
+
+def _rimmed(count: int, height: int, width: int) -> HostArray:
+    """Rows are long enough for a whole vector at their end."""
+    return np.empty((count, height + 3, width + 3 + _LANES), np.int16)
+
+
+def _fill_rim(planes: HostArray, height: int, width: int) -> None:
+    planes[:, :, 0] = planes[:, :, 1]
+    planes[:, :, width + 1 : width + 3] = planes[:, :, width, None]
+    planes[:, 0] = planes[:, 1]
+    planes[:, height + 1 :] = planes[:, height, None]
+
+
+@compiled
+def _stains(start: int, stop: int, rgb: HostArray, planes: HostArray) -> None:
+    width = rgb.shape[1]
+    total = np.empty(width, np.float32)
+    for y in range(start, stop):
+        line, red, share = rgb[y], planes[0, y + 1, 1:], planes[1, y + 1, 1:]
+        for x in range(width):
+            red[x] = DENSITY[line[x, 0]]
+            total[x] = DENSITY[line[x, 0]] + DENSITY[line[x, 1]] + DENSITY[line[x, 2]] + 3 * DENSITY_OFFSET
+        for x in range(width):
+            # Exact: both are integers below 2**24.
+            share[x] = np.int32(np.float32(red[x] + DENSITY_OFFSET) * np.float32(4096) / total[x])
+
+
+@compiled
+def _halve(start: int, stop: int, planes: HostArray, width: int, halved: HostArray) -> None:
+    """The filter (1, 3, 3, 1) along both axes."""
+    down = np.empty(2 * width + 2, np.int32)
+    for y in range(start, stop):
+        for plane in range(2):
+            a, b = planes[plane, 2 * y], planes[plane, 2 * y + 1]
+            c, d = planes[plane, 2 * y + 2], planes[plane, 2 * y + 3]
+            for x in range(len(down)):
+                down[x] = a[x] + 3 * (b[x] + c[x]) + d[x]
+            line = halved[plane, y + 1, 1:]
+            for x in range(width):
+                line[x] = (down[2 * x] + 3 * (down[2 * x + 1] + down[2 * x + 2]) + down[2 * x + 3] + 32) >> 6
+
+
+@inlined
+def _with_bit(pattern: HostArray, is_set: HostArray) -> HostArray:
+    return pattern + pattern + simd.convert(is_set, np.uint8)  # type: ignore[no-any-return]
+
+
+@inlined
+def _uniform_code(pattern: HostArray) -> HostArray:
+    changes = simd.count_ones(pattern ^ (pattern << 1 | pattern >> 7))
+    return simd.select(changes <= 2, simd.count_ones(pattern), 9)  # type: ignore[no-any-return]
+
+
+@compiled
+def _patterns(start: int, stop: int, planes: HostArray, codes: HostArray) -> None:
+    stride = planes.shape[2]
+    ring = -stride, 1 - stride, 1, stride + 1, stride, stride - 1, -1, -stride - 1
+    for y in range(start, stop):
+        for plane in range(2):
+            values, margin = planes[plane], PATTERN_MARGINS[plane]
+            for x in range(0, codes.shape[2], _LANES):
+                at = (y + 1) * stride + x + 1
+                center = simd.load(values, at, _LANES)
+                over = far_over = far_under = simd.splat(np.uint8(0), _LANES)
+                for step in ring:
+                    difference = simd.load(values, at + step, _LANES) - center
+                    over = _with_bit(over, difference > 0)
+                    far_over = _with_bit(far_over, difference > margin)
+                    far_under = _with_bit(far_under, difference < -margin)
+                simd.store(codes[y, 3 * plane], x, _uniform_code(over))
+                simd.store(codes[y, 3 * plane + 1], x, _uniform_code(far_over))
+                simd.store(codes[y, 3 * plane + 2], x, _uniform_code(far_under))
+
+
+def pattern_codes(rgb: HostArray) -> tuple[HostArray, ...]:
+    """For each pyramid level, (height, 6, padded width) uint8: the uniform code of every pattern."""
+    height, width = rgb.shape[:2]
+    planes = _rimmed(2, height, width)
+    in_bands(_stains, height, rgb, planes)
+    levels = []
+    for level in range(PYRAMID_LEVELS):
+        if level:
+            height, width = (height + 1) // 2, (width + 1) // 2
+            finer, planes = planes, _rimmed(2, height, width)
+            in_bands(_halve, height, finer, width, planes)
+        _fill_rim(planes, height, width)
+        levels.append(np.empty((height, 6, -(-width // _LANES) * _LANES), np.uint8))
+        in_bands(_patterns, height, planes, levels[-1])
+    return tuple(levels)
+
+
+@inlined
+def _quad_mean(above: HostArray, below: HostArray, left: int, right: int, channel: int) -> int:
+    total = above[left, channel] + above[right, channel] + below[left, channel] + below[right, channel]
+    return np.int64(total + 2) >> 2  # type: ignore[return-value]
+
+
+@compiled
+def _colors(start: int, stop: int, rgb: HostArray, hsd: HostArray, opponent: HostArray) -> None:
+    height, width = rgb.shape[:2]
+    for y in range(start, stop):
+        above, below = rgb[2 * y], rgb[min(2 * y + 1, height - 1)]
+        for x in range(hsd.shape[1]):
+            left, right = 2 * x, min(2 * x + 1, width - 1)
+            red, green = _quad_mean(above, below, left, right, 0), _quad_mean(above, below, left, right, 1)
+            blue = _quad_mean(above, below, left, right, 2)
+            opponent[0, y + 1, x + 1] = red - green
+            opponent[1, y + 1, x + 1] = red + green - 2 * blue
+            opponent[2, y + 1, x + 1] = red + green + blue
+            density = DENSITY[red] + DENSITY[green] + DENSITY[blue]
+            total = np.float32(density + 3 * DENSITY_OFFSET)
+            red_share = np.uint8(np.float32(128 * (DENSITY[red] + DENSITY_OFFSET)) / total)
+            green_share = np.uint8(np.float32(128 * (DENSITY[green] + DENSITY_OFFSET)) / total)
+            hsd[y, x, 0] = HUE_AND_SATURATION[red_share, green_share, 0]
+            hsd[y, x, 1] = HUE_AND_SATURATION[red_share, green_share, 1]
+            hsd[y, x, 2] = min(density >> 5, 255)
+
+
+@compiled
+def _gradients(start: int, stop: int, opponent: HostArray, gradients: HostArray) -> None:
+    stride = opponent.shape[2]
+    for y in range(start, stop):
+        for channel in range(3):
+            values = opponent[channel]
+            for x in range(0, gradients.shape[2], _LANES):
+                at = (y + 1) * stride + x + 1
+                dx = simd.load(values, at + 1, _LANES) - simd.load(values, at - 1, _LANES)
+                dy = simd.load(values, at + stride, _LANES) - simd.load(values, at - stride, _LANES)
+                # Turn into the first octant by a half and a quarter turn, noting each.
+                half = (dy < 0) | ((dy == 0) & (dx < 0))
+                dx, dy = simd.select(half, 0 - dx, dx), simd.select(half, 0 - dy, dy)
+                quarter = dx <= 0
+                dx, dy = simd.select(quarter, dy, dx), simd.select(quarter, 0 - dx, dy)
+                octant = simd.convert(half, np.int16) << 2 | simd.convert(quarter, np.int16) << 1
+                octant |= simd.convert(dy >= dx, np.int16)
+                length = simd.maximum(dx, dy) + (simd.minimum(dx, dy) >> 1)
+                simd.store(gradients[y, channel], x, length << 3 | octant)
+
+
+def color_codes(rgb: HostArray) -> tuple[HostArray, HostArray]:
+    """At half resolution: (h, w, 3) hue, saturation and density, and (h, 3, padded w) 8 × length + octant."""
+    height, width = (rgb.shape[0] + 1) // 2, (rgb.shape[1] + 1) // 2
+    hsd, opponent = np.empty((height, width, 3), np.uint8), _rimmed(3, height, width)
+    in_bands(_colors, height, rgb, hsd, opponent)
+    _fill_rim(opponent, height, width)
+    gradients = np.empty((height, 3, -(-width // _LANES) * _LANES), np.uint16)
+    in_bands(_gradients, height, opponent, gradients)
+    return hsd, gradients

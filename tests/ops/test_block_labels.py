@@ -1,0 +1,41 @@
+import numpy as np
+from scipy import ndimage
+
+from gpuroi.ops.arrays import to_host
+from gpuroi.ops.block_grid import BlockGrid
+from gpuroi.ops.block_labels import labels_at, with_neighbors
+from gpuroi.ops.block_superpixels import settled_levels
+from tests.ops.block_cases import random_case
+from tests.reference.block_superpixels import per_pixel
+
+
+def test_any_schedule_of_blocks_nests():
+    grid = BlockGrid.of_cells((1000, 377), 360)
+    for block_px in (180, 77, 10, 3, 2, 1):
+        finer = grid.cut(block_px)
+        for edges, finer_edges in zip(grid, finer, strict=True):
+            assert set(edges) <= set(finer_edges)
+            assert 1 <= np.diff(finer_edges).min() <= np.diff(finer_edges).max() <= block_px
+        grid = finer
+
+
+def check(place):
+    for seed in range(6):
+        *_, level = settled_levels(*random_case(seed), 4)
+        pixels = per_pixel(level.labels, level.grid)
+        y, x = (np.arange(0, size, 3) for size in pixels.shape)
+        np.testing.assert_array_equal(
+            to_host(labels_at(place(level.labels), level.grid, y, x)), pixels[::3, ::3]
+        )
+
+        chosen = (np.random.default_rng(seed).random(len(level.totals)) < 0.2).astype(np.uint8)
+        reached = to_host(with_neighbors(place(level.labels), place(chosen)))
+        assert set(np.flatnonzero(reached)) == set(pixels[ndimage.binary_dilation(chosen[pixels])])
+
+
+def test_labels_and_neighbors_match_numpy():
+    check(np.asarray)
+
+
+def test_cuda_labels_and_neighbors_match_numpy(cupy):
+    check(cupy.asarray)
