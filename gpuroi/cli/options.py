@@ -1,6 +1,7 @@
 """Arguments that several commands share, and options made from settings classes."""
 
 import inspect
+import re
 from collections.abc import Callable, Collection
 from dataclasses import Field, fields
 from functools import wraps
@@ -38,7 +39,7 @@ def _parameter(declared: Field[Any], show_default: bool) -> inspect.Parameter:
     choices = declared.metadata["choices"]
     metavar = "|".join(choices) if choices else None
     if _is_tuple(declared):
-        kind, metavar = list[str], f"{metavar or 'VALUE'},..."
+        kind, metavar = list[str], "PATH" if get_args(kind)[0] is Path else f"{metavar or 'VALUE'},..."
     if kind is bool and (declared.default or not show_default):
         name = f"{name}/--no-{name[2:]}"
     if show_default and kind is not bool and declared.default not in (None, ()):
@@ -54,8 +55,12 @@ def _parsed(declared: Field[Any], value: Any) -> Any:
     if not _is_tuple(declared):
         return value
     kind = get_args(_without_none(declared.type))[0]
+    if kind is Path:
+        return tuple(map(Path, value))
+    # A comma and a space may be part of a name, like "Tumor, invasive".
+    comma = ",(?! )" if kind is str and not declared.metadata["choices"] else ","
     try:
-        return tuple(kind(part.strip()) for text in value for part in text.split(",") if part.strip())
+        return tuple(kind(part.strip()) for text in value for part in re.split(comma, text) if part.strip())
     except ValueError:
         raise UsageError(f"{option_name(declared.name)} takes numbers separated by commas") from None
 

@@ -78,7 +78,7 @@ def encode_blocks(probability: HostArray, box: Box) -> list[Block]:
 
 
 class ProbabilityWriter:
-    """Takes blocks in any order, keeps them in the file `spool`, and writes the same bytes whatever it was."""
+    """Keeps blocks in the file `spool`, and writes the same bytes in whatever order they came."""
 
     def __init__(self, extent: Box, spool: IO[bytes]) -> None:
         self._spool = spool

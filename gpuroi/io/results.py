@@ -18,10 +18,22 @@ PROBABILITY_FILE = "probability.ome.tif"
 SUMMARY_FILE = "summary.csv"
 
 OK, NO_TISSUE, FAILED = "ok", "no_tissue", "failed"
+OTHER_MODEL_FLAG = "different model"
 
 SUMMARY_COLUMNS = (
     *("slide", "status", "tissue_area_mm2", "tumor_area_mm2", "tumor_fraction", "tumor_regions", "flags"),
-    *("error", "width", "height", "mpp", "mpp_source", "model_hash", "threshold", "device", "seconds", "path"),
+    *(
+        "error",
+        "width",
+        "height",
+        "mpp",
+        "mpp_source",
+        "model_hash",
+        "threshold",
+        "device",
+        "seconds",
+        "path",
+    ),
 )
 
 
@@ -35,10 +47,12 @@ def new_result(slide: str, path: Path) -> Result:
         "status": FAILED,
         "error": None,
         "flags": [],
-        **dict.fromkeys(("width", "height", "mpp", "mpp_source", "reader", "plane", "bounds_offset", "scale")),
+        **dict.fromkeys(
+            ("width", "height", "mpp", "mpp_source", "reader", "plane", "bounds_offset", "scale")
+        ),
         **dict.fromkeys(("tissue_area_mm2", "tumor_area_mm2", "tumor_fraction")),
         **dict.fromkeys(("tissue_area_px", "tumor_area_px", "tumor_regions", "unfamiliar", "regions")),
-        **dict.fromkeys(("model_hash", "model", "device", "seconds")),
+        **dict.fromkeys(("model_hash", "model", "device", "seconds", "earlier")),
         "settings": {},
         "keys": {},
         "files": {},
@@ -57,7 +71,12 @@ def read_result(slide_folder: Path) -> Result | None:
         return None
     fields = new_result("", slide_folder).keys()
     if isinstance(result, dict) and result.keys() >= fields and result["format"] == FORMAT_VERSION:
-        return result | {"slide": slide_folder.name}
+        # In a folder that was copied or renamed, the listed files are another folder's.
+        return (
+            result
+            if result["slide"] == slide_folder.name
+            else result | {"slide": slide_folder.name, "files": {}}
+        )
     return None
 
 
@@ -73,7 +92,7 @@ def read_results(folder: Path) -> list[Result]:
     found = (read_result(file.parent) for file in sorted(folder.glob(f"*/{RESULT_FILE}")))
     results = [result for result in found if result]
     finished = [result for result in results if result["status"] != FAILED]
-    _flag_minority(finished, [result["model_hash"] for result in finished], "different model")
+    _flag_minority(finished, [result["model_hash"] for result in finished], OTHER_MODEL_FLAG)
     for model_hash in {result["model_hash"] for result in finished}:
         alike = [result for result in finished if result["model_hash"] == model_hash]
         names = ("threshold", "min_area", "screen", "screen_threshold")

@@ -14,10 +14,10 @@ from distributed import KilledWorker, get_worker
 from distributed.client import FutureCancelledError
 
 from gpuroi import __version__
-from gpuroi.errors import DeviceError, GpuroiError, UsageError
+from gpuroi.errors import DeviceError, UsageError
 from gpuroi.jobs.cluster import local_cluster, running_cluster
 from gpuroi.jobs.worker_side import WorkerSetup, chosen_device, run_task
-from gpuroi.jobs.workers import Stopped, WorkerCrashError, WorkerPool
+from gpuroi.jobs.workers import ClusterLostError, WorkerCrashError, WorkerPool
 from gpuroi.ops.arrays import Device
 from gpuroi.settings.run import RunOptions
 
@@ -25,10 +25,6 @@ _POLL_SECONDS = 0.25
 _RECOUNT_SECONDS = 5
 _SECONDS_WITHOUT_WORKERS = 1800
 _log = logging.getLogger("gpuroi")
-
-
-class ClusterLostError(GpuroiError):
-    """The scheduler, or every worker, has gone. No slide is at fault."""
 
 
 class _Call:
@@ -80,8 +76,7 @@ class _OnDask(WorkerPool):
             return self._start(task, item)
 
     def _check_alive(self) -> None:
-        if self.stopping:
-            raise Stopped
+        self.check_running()
         if self.slots and time.monotonic() - self._staffed_at > _SECONDS_WITHOUT_WORKERS:
             raise ClusterLostError(
                 "the Dask cluster has had no workers for half an hour; run again to resume"

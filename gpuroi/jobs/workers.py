@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpuroi.errors import InputError
+from gpuroi.errors import GpuroiError, InputError
 from gpuroi.jobs.worker_side import WorkerSetup, chosen_device, run_task
 from gpuroi.ops.arrays import Device
 from gpuroi.ops.cpu.threads import set_thread_count, thread_count
@@ -27,6 +27,10 @@ _log = logging.getLogger("gpuroi")
 
 class WorkerCrashError(InputError):
     """A task ended its worker's process again when it had the cluster to itself. It names no file."""
+
+
+class ClusterLostError(GpuroiError):
+    """The scheduler, or every worker, has gone. No slide is at fault."""
 
 
 class Stopped(BaseException):
@@ -47,6 +51,10 @@ class WorkerPool(ABC):
     def _submit(self, task: Callable[[Any, Device], Any], item: Any) -> Any:
         """Start the task and return its future."""
 
+    def check_running(self) -> None:
+        if self.stopping:
+            raise Stopped
+
     def _result(self, future: Any, task: Callable[[Any, Device], Any], item: Any) -> Any:
         return future.result()
 
@@ -64,8 +72,7 @@ class WorkerPool(ABC):
                 yield self._result(future, task, item)
             raise Stopped
         except Exception:
-            if self.stopping:
-                raise Stopped from None
+            self.check_running()
             raise
         finally:
             if not self.stopping:
@@ -117,10 +124,13 @@ def likely_tiles(path: Path) -> int:
 
 
 @contextmanager
-def open_workers(options: RunOptions, slides: Sequence[Path]) -> Iterator[WorkerPool]:
-    """Start or join the workers for these slides, and say in one line which devices they chose."""
+def open_workers(options: RunOptions, slides: Sequence[Path], isolate: bool = False) -> Iterator[WorkerPool]:
+    """Start or join the workers for these slides, and say in one line which devices they chose.
+
+    With `isolate`, even one small image is opened outside this process.
+    """
     tiles = sum(map(likely_tiles, slides))
-    if tiles <= 1 and not options.scheduler and not options.workers:
+    if tiles <= 1 and not (isolate or options.scheduler or options.workers):
         with in_this_process(options.device) as pool:
             yield pool
     else:

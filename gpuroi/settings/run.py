@@ -53,6 +53,18 @@ class OutputOptions:
         check_fields(self)
 
 
+@dataclass(frozen=True)
+class ScreenOptions:
+    screen_threshold: float | None = setting(
+        None,
+        "The probability from which --screen keeps a region. Default: its own, set for recall.",
+        between=(0, 1),
+    )
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+
 def split_options(options: dict[str, Any], *classes: type[Any]) -> tuple[Any, ...]:
     """One instance of each settings class, from keyword arguments that may belong to any of them."""
     names = [{declared.name for declared in fields(settings)} for settings in classes]

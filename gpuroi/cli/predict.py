@@ -1,0 +1,29 @@
+"""`gpuroi predict`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gpuroi.cli.options import ModelFile, OutputFolder, Slides, with_options
+from gpuroi.settings.exports import ExportOptions
+from gpuroi.settings.regions import RegionOptions
+from gpuroi.settings.run import OutputOptions, RunOptions, ScreenOptions
+
+
+@with_options(ScreenOptions, OutputOptions, RegionOptions, ExportOptions, RunOptions)
+def predict(
+    slides: Slides,
+    model: ModelFile,
+    output: OutputFolder,
+    screen: Annotated[
+        Path | None, typer.Option(help="An MROID model that picks the regions for --model to work in.")
+    ] = None,
+    **options: Any,
+) -> None:
+    """Outline the tumor in slides. Slides that are finished already are skipped."""
+    from gpuroi.io.results import FAILED
+    from gpuroi.jobs.predict import predict as run
+
+    if any(result["status"] == FAILED for result in run(slides, model, output, screen=screen, **options)):
+        raise typer.Exit(1)

@@ -1,0 +1,211 @@
+"""One slide from its file to its result, led by a thread of the client that holds the slide's lock."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gpuroi.box import Box
+from gpuroi.errors import DeviceError, GpuroiError, InputError, OutputError, UsageError
+from gpuroi.io.inputs import SlideRef, pixel_size
+from gpuroi.io.outlines import Pieces, trace
+from gpuroi.io.probability import ProbabilityMap, ProbabilityWriter
+from gpuroi.io.results import FAILED, PROBABILITY_FILE, Result, new_result
+from gpuroi.jobs.canvas import SlideCanvas, Survey, opened, survey_slide
+from gpuroi.jobs.progress import Advance
+from gpuroi.jobs.regions import RegionFiles, SlideRegions, load_regions
+from gpuroi.jobs.request import Request, SlideJob, Work
+from gpuroi.jobs.slide_outputs import write_outputs
+from gpuroi.jobs.tiles import Screen, TileSize, TileTask, predict_tiles, tile_cores
+from gpuroi.jobs.unfamiliar import Familiarity
+from gpuroi.jobs.workers import ClusterLostError, WorkerPool
+from gpuroi.methods.base import Model
+from gpuroi.ops.arrays import Device
+from gpuroi.settings.run import RunOptions
+
+RERUN_FLAG = "kept from an earlier run"
+
+_STORED_TILE_PX = 4096
+_SHARE_OF_A_PLANNING_ROUND = 0.25
+_SHARE_OF_THE_TILES = 0.97
+_log = logging.getLogger("gpuroi")
+
+
+def scale_of(model: Model, mpp: float | None, source: str | None) -> float:
+    if model.mpp is None and source == "file":
+        raise UsageError(f"it has {mpp:g} µm/px, but the model knows no pixel size; train again with --mpp")
+    return model.scale_for(mpp)
+
+
+def _survey(
+    options: RunOptions, files: RegionFiles | None, ref: SlideRef, device: Device
+) -> tuple[Survey, SlideRegions | None, Device]:
+    survey = survey_slide(ref, options)
+    with opened(ref.path) as slide:
+        return survey, load_regions(slide, survey.mpp, files) if files else None, device
+
+
+class _Meter:
+    """One slide's share of the progress bar, and `Workers` that move it while a method plans."""
+
+    def __init__(self, workers: WorkerPool, advance: Advance) -> None:
+        self._workers, self._advance, self.left = workers, advance, 1.0
+
+    def spend(self, share: float) -> None:
+        self.left -= share
+        self._advance(share)
+
+    def map(self, task: Callable[[Any, Device], Any], items: Iterable[Any]) -> Iterator[Any]:
+        items = list(items)
+        share = self.left * _SHARE_OF_A_PLANNING_ROUND
+        for result in self._workers.map(task, items):
+            self.spend(share / len(items))
+            yield result
+
+
+class SlideRun:
+    def __init__(self, job: SlideJob, workers: WorkerPool, tile_size: TileSize, advance: Advance) -> None:
+        self._job, self._request, self._workers, self._tile_size = job, job.request, workers, tile_size
+        self._meter = _Meter(workers, advance)
+        self._result = new_result(job.ref.name, job.ref.path) | job.request.described() | {"keys": job.keys}
+        self._started = time.monotonic()
+
+    def __call__(self) -> Result:
+        """Do what is left of the slide. Whatever goes wrong with it becomes its result."""
+        job, earlier = self._job, None
+        try:
+            job.folder.recover()
+            earlier = job.folder.read()
+            if earlier and job.work_left(earlier) is Work.NONE:
+                return self._unflagged(earlier)
+            job.check_can_replace(earlier)
+            self._predict(earlier)
+            return self._result
+        except (ClusterLostError, DeviceError):
+            raise
+        except Exception as error:
+            return self._failed(error, earlier)
+        finally:
+            self._meter.spend(self._meter.left)
+
+    def _unflagged(self, earlier: Result) -> Result:
+        if RERUN_FLAG in earlier["flags"]:
+            earlier["flags"].remove(RERUN_FLAG)
+            self._job.folder.replace_result(earlier | {"error": None})
+        return earlier | {"error": None}
+
+    def _predict(self, earlier: Result | None) -> None:
+        job, request, result = self._job, self._request, self._result
+        survey, regions, device = self._workers.run(partial(_survey, request.run, job.regions), job.ref)
+        info = survey.info
+        mpp, source = pixel_size(job.ref, info, request.run.mpp)  # Again here, where its notice is seen.
+        result.update(width=info.width, height=info.height, mpp=mpp, mpp_source=source, device=device)
+        result.update(reader=info.reader, plane=info.plane, bounds_offset=list(info.bounds_offset))
+        result["scale"] = scale_of(request.model, mpp, source)
+        request.exports.check_pixel_size(mpp)
+        canvas = SlideCanvas(
+            info, result["scale"], regions.restrict(survey.tissue) if regions else survey.tissue
+        )
+
+        stored_name = f"{job.ref.name}/{PROBABILITY_FILE}"
+        unchanged = {}
+        with job.folder.staging() as root:
+            if earlier and job.work_left(earlier) is Work.OUTLINES:
+                stored = ProbabilityMap(job.folder.root / stored_name)
+                tiles = self._trace_stored(canvas, stored)
+                result.update(unfamiliar=earlier["unfamiliar"], device=earlier["device"])
+                unchanged = {stored_name: earlier["files"][stored_name]}
+                if job.has_same_outlines(earlier) and job.folder.has_files_of(earlier):
+                    unchanged = earlier["files"]
+                    result["keys"] = job.keys | {"exports": earlier["keys"]["exports"] | job.keys["exports"]}
+            else:
+                tiles = self._run_tiles(canvas, survey, regions, root / stored_name)
+                stored = ProbabilityMap(root / stored_name)
+            write_outputs(root, result, request, survey, regions, tiles, stored)
+            result["seconds"] = round(time.monotonic() - self._started, 2)
+            job.folder.commit(result, unchanged)
+
+    def _trace_stored(self, canvas: SlideCanvas, stored: ProbabilityMap) -> list[Pieces]:
+        tiles = []
+        for tile in canvas.extent.tiles(_STORED_TILE_PX):
+            self._workers.check_running()
+            if core := canvas.mask.bounds(tile, canvas.scale):
+                tiles.append(trace(stored.read(core), self._request.level, core))
+        return tiles
+
+    def _screened(self, canvas: SlideCanvas, survey: Survey, request: Request) -> Screen | None:
+        if not request.screen:
+            return None
+        from gpuroi.methods.mroid.screen import screened_regions
+
+        coarse = SlideCanvas(
+            canvas.info, scale_of(request.screen, survey.mpp, survey.mpp_source), canvas.mask
+        )
+        threshold = request.screening.screen_threshold
+        return screened_regions(request.screen, coarse, self._meter, threshold, scale=coarse.scale)
+
+    def _run_tiles(
+        self, canvas: SlideCanvas, survey: Survey, regions: SlideRegions | None, path: Path
+    ) -> list[Pieces]:
+        request, result = self._request, self._result
+        familiarity = Familiarity(canvas.extent, canvas.scale)
+        tiles, devices = [], set()
+        with tempfile.TemporaryFile(dir=path.parent) as spool:
+            writer = ProbabilityWriter(canvas.extent, spool)
+            if not canvas.mask.is_empty:
+                screen = self._screened(canvas, survey, request)
+                plan = request.model.plan(canvas, self._meter)
+
+                def task_for(core: Box) -> TileTask | None:
+                    work = plan.tile(core)
+                    return TileTask(canvas, screen, request.level, core, work) if work else None
+
+                cores = tile_cores(canvas, plan, self._tile_size.px, screen)
+                pixels = sum(core.width * core.height for core in cores)
+                share = self._meter.left * _SHARE_OF_THE_TILES
+                for output in predict_tiles(cores, task_for, self._tile_size, self._workers):
+                    writer.add(output.blocks)
+                    familiarity.add(output.core, output.judged, output.unfamiliar)
+                    tiles.append(output.pieces)
+                    devices.add(output.device)
+                    self._meter.spend(share * output.core.width * output.core.height / pixels)
+            writer.write(path, survey.mpp and survey.mpp * canvas.scale)
+        result["device"] = "+".join(sorted(devices)) or result["device"]
+        result["unfamiliar"] = familiarity.summary(regions.present if regions else ())
+        return tiles
+
+    def _failed(self, error: Exception, earlier: Result | None) -> Result:
+        """Record the failure, as far as that takes nothing from an earlier result."""
+        self._workers.check_running()
+        job = self._job
+        failed = new_result(job.ref.name, job.ref.path)
+        known = ("width", "height", "mpp", "mpp_source", "reader", "model_hash", "model", "settings", "keys")
+        failed.update({name: self._result[name] for name in known}, error=describe_failure(job.ref, error))
+        failed["seconds"] = round(time.monotonic() - self._started, 2)
+        stored = failed
+        if earlier and earlier["status"] == FAILED:
+            stored = failed | {"files": earlier["files"], "earlier": earlier["earlier"]}
+        elif earlier and (job.is_same_slide(earlier) or job.unreadable):
+            flags = list(dict.fromkeys([*earlier["flags"], RERUN_FLAG]))
+            stored = earlier | {"flags": flags, "error": failed["error"]}
+        elif earlier:
+            stored = failed | {"files": earlier["files"], "earlier": earlier}
+        if not job.belongs_to_another_slide(earlier) and not job.folder.is_being_replaced:
+            with suppress(OutputError):
+                job.folder.replace_result(stored)
+        return failed
+
+
+def describe_failure(ref: SlideRef, error: Exception) -> str:
+    text = " ".join(str(error).split())
+    if isinstance(error, MemoryError):
+        text = "memory ran out; free some, or use fewer --workers"
+    elif not isinstance(error, GpuroiError):
+        _log.debug("%s failed", ref.path, exc_info=error)
+        text = f"unexpected {type(error).__name__}: {text}"
+    is_named = isinstance(error, InputError | OutputError) and ref.name in text.partition(": ")[0]
+    return text if is_named else f"{ref.path}: {text}"

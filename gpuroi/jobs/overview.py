@@ -1,0 +1,56 @@
+"""The files that span every result in an output folder: its tables and its report."""
+
+import errno
+import logging
+import tempfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from gpuroi.errors import OutputError, UsageError
+from gpuroi.io.results import OTHER_MODEL_FLAG, SUMMARY_COLUMNS, SUMMARY_FILE, read_results, write_summary
+from gpuroi.jobs.regions import CORES_FILE, write_cores_csv
+from gpuroi.jobs.result_folder import LOCK_FILE, set_aside, writing_in
+from gpuroi.report.page import REPORT_FILE, write_report
+
+_OWN_MARKS = {
+    SUMMARY_FILE: ",".join(SUMMARY_COLUMNS).encode() + b"\r\n",
+    CORES_FILE: b"slide,block,core,case,status,",
+    REPORT_FILE: b'<meta name="generator" content="gpuroi">',
+}
+_log = logging.getLogger("gpuroi")
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse an output folder before any work, and without making it."""
+    try:
+        nearest = next(path for path in (folder, *folder.parents) if path.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        kind = OutputError if error.errno in (errno.ENOSPC, errno.EDQUOT) else UsageError
+        raise kind(f"{folder}: cannot write there ({error.strerror}); choose another -o") from error
+
+
+def _is_foreign(file: Path) -> bool:
+    if not file.exists():
+        return False
+    with file.open("rb") as opened:
+        return _OWN_MARKS[file.name] not in opened.read(1024)
+
+
+def write_overview(folder: Path) -> None:
+    """Under a lock, so that of several runs the last to write has seen every result."""
+    with writing_in(folder), FileLock(folder / LOCK_FILE):
+        results = read_results(folder)
+        if not results:
+            return
+        has_regions = any(result["regions"] for result in results)
+        for name in (SUMMARY_FILE, REPORT_FILE, *[CORES_FILE] * has_regions):
+            if _is_foreign(folder / name):
+                set_aside(folder / name)
+        write_summary(folder)
+        if not _is_foreign(folder / CORES_FILE):
+            write_cores_csv(folder, results)
+        write_report(folder)
+    if any(OTHER_MODEL_FLAG in result["flags"] for result in results):
+        _log.warning("%s holds results from different models; its summary flags them", folder)

@@ -1,0 +1,127 @@
+"""From a slide's traced tiles to its outlines, areas, pictures and exports."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+
+from gpuroi.box import Box
+from gpuroi.io.annotations import qupath_properties, write_geojson
+from gpuroi.io.outlines import Pieces, join, pixel_edges
+from gpuroi.io.probability import ProbabilityMap
+from gpuroi.io.raster import rasterize
+from gpuroi.io.results import NO_TISSUE, OK, TISSUE_FILE, TUMOR_FILE, Result
+from gpuroi.jobs.canvas import Survey
+from gpuroi.jobs.regions import SlideRegions
+from gpuroi.jobs.request import Request
+from gpuroi.jobs.unfamiliar import flags_for
+from gpuroi.ops.arrays import HostArray
+from gpuroi.report.overlay import write_overlay
+
+_MEAN_WINDOW_PX = 2048
+
+
+def _mean_inside(polygon: Any, stored: ProbabilityMap, scale: float) -> float | None:
+    """The mean probability of the pixels whose centers lie in the polygon."""
+    x0, y0, x1, y1 = (int(edge / scale) for edge in polygon.bounds)
+    total = count = 0
+    for window in Box(x0, y0, x1 + 1, y1 + 1).tiles(_MEAN_WINDOW_PX):
+        inside = rasterize(polygon, window, scale)
+        total += int(stored.read(window)[inside].sum(dtype=np.int64))
+        count += int(np.count_nonzero(inside))
+    return total / (255 * count) if count else None
+
+
+def _measurements(
+    polygon: Any, mean: float | None, mpp: float | None, offset: Sequence[int]
+) -> dict[str, Any]:
+    x0, y0, x1, y1 = polygon.bounds
+    box = {"bbox_x": x0 - offset[0], "bbox_y": y0 - offset[1], "bbox_width": x1 - x0, "bbox_height": y1 - y0}
+    return {
+        "area_mm2": _in_mm2(polygon.area, mpp),
+        "area_px": round(polygon.area, 4),
+        "mean_probability": mean and round(mean, 5),
+        **{name: round(value, 2) for name, value in box.items()},
+    }
+
+
+def _in_mm2(area_px: float, mpp: float | None) -> float | None:
+    return round(area_px * mpp**2 / 1e6, 10) if mpp else None
+
+
+def _tumor(
+    tiles: Sequence[Pieces],
+    survey: Survey,
+    regions: SlideRegions | None,
+    stored: ProbabilityMap,
+    scale: float,
+) -> Iterator[tuple[Any, float | None, str | None]]:
+    """Each tumor polygon, with its mean probability and the name of the region that it was cut to."""
+    edges: tuple[HostArray, HostArray] = (
+        pixel_edges(stored.extent.width, scale, survey.info.width),
+        pixel_edges(stored.extent.height, scale, survey.info.height),
+    )
+    if regions:
+        for name, polygon in regions.cut(region.polygon for region in join(tiles, *edges)):
+            yield polygon, _mean_inside(polygon, stored, scale), name
+    else:
+        for polygon, mean in join(tiles, *edges):
+            yield polygon, mean, None
+
+
+def write_outputs(
+    root: Path,
+    result: Result,
+    request: Request,
+    survey: Survey,
+    regions: SlideRegions | None,
+    tiles: Sequence[Pieces],
+    stored: ProbabilityMap,
+) -> None:
+    """Write all that follows from the probabilities under `root`, and put the areas and flags in `result`."""
+    folder, mpp, offset = root / result["slide"], survey.mpp, survey.info.bounds_offset
+    least_area_px = request.outputs.min_area / (mpp or 1) ** 2
+    tumor: list[Any] = []
+
+    def features() -> Iterator[tuple[Any, dict[str, Any]]]:
+        for polygon, mean, name in _tumor(tiles, survey, regions, stored, result["scale"]):
+            if polygon.area >= least_area_px:
+                tumor.append(polygon)
+                measured = _measurements(polygon, mean, mpp, offset)
+                yield polygon, qupath_properties("Tumor", name, measured, predicted=True)
+
+    write_geojson(folder / TUMOR_FILE, features(), offset)
+    tissue = regions.clip(survey.tissue.outline()) if regions else survey.tissue.outline()
+    write_geojson(
+        folder / TISSUE_FILE,
+        (
+            (part, qupath_properties("Tissue", None, _measurements(part, None, mpp, offset), predicted=True))
+            for part in shapely.get_parts(tissue)
+        ),
+        offset,
+    )
+    write_overlay(folder, survey.tissue, tumor, regions.regions if regions else ())
+
+    tumor_px, unfamiliar = float(sum(polygon.area for polygon in tumor)), result["unfamiliar"]
+    result.update(
+        status=OK if tissue.area else NO_TISSUE,
+        flags=flags_for(unfamiliar["share"], bool(unfamiliar["places"])),
+        tissue_area_px=round(tissue.area, 4),
+        tumor_area_px=round(tumor_px, 4),
+        tissue_area_mm2=_in_mm2(tissue.area, mpp),
+        tumor_area_mm2=_in_mm2(tumor_px, mpp),
+        tumor_fraction=round(min(1.0, tumor_px / tissue.area), 6) if tissue.area else None,
+        tumor_regions=len(tumor),
+    )
+    if regions:
+        result["regions"] = regions.measure(tumor, tissue, mpp)
+        result["flags"] += regions.flags
+        for row in result["regions"]:
+            row["flags"] += flags_for(unfamiliar["regions"].get(row["name"]))
+        regions.write(folder, result["regions"], offset)
+    if request.exports.export:
+        from gpuroi.io.exports import write_exports
+
+        write_exports(root, result["slide"], survey.info, mpp, tumor, request.exports)

@@ -1,0 +1,147 @@
+"""A quick stand-in for a trained model, slides for it, and ways to compare output folders."""
+
+import csv
+import json
+import os
+import signal
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import cv2
+import numpy as np
+
+from gpuroi.box import Box
+from gpuroi.cli.main import main
+from gpuroi.jobs.synthetic import GLASS, smooth_noise, write_pyramid
+from gpuroi.methods.base import UNFAMILIAR_STEP_PX, Model, TileResult, TileWork
+from gpuroi.ops.arrays import array_module, to_host
+
+MPP = 0.778
+STROMA, TUMOR, ODD = (225, 160, 200), (110, 50, 150), (190, 140, 90)
+
+
+@dataclass(frozen=True)
+class DarknessSettings:
+    radius_px: int = 8
+
+
+@dataclass(frozen=True, eq=False)
+class DarknessModel(Model):
+    """Calls dark tissue tumor, and brown tissue unfamiliar.
+
+    `training`, which is no part of a model's hash, plants faults: `most_pixels` that fit in memory,
+    and a `gate`, the path at which each tile but the first of a slide named `gated` waits.
+    """
+
+    method = "darkness"
+
+    def check_arrays(self):
+        pass
+
+    def predict_working(self, rgb):
+        side = 2 * self.settings.radius_px + 1
+        sums = cv2.boxFilter(255 - rgb[..., 1], cv2.CV_32S, (side, side), normalize=False)
+        return (sums // side**2).astype(np.uint8)
+
+    def plan(self, canvas, workers):
+        return Plan(self, canvas.extent, canvas.info.path.stem)
+
+
+@dataclass(frozen=True)
+class Plan:
+    model: DarknessModel
+    extent: Box
+    name: str
+
+    def tile(self, core):
+        window = core.grown(self.model.settings.radius_px).clipped(self.extent)
+        return TileWork(window, partial(self.run, core, window))
+
+    def run(self, core, window, pixels):
+        faults = self.model.training
+        if window.width * window.height > faults.get("most_pixels", np.inf):
+            raise MemoryError
+        if self.name == "gated" and "gate" in faults and core[:2] != (0, 0):
+            wait_at(Path(faults["gate"]))
+        rgb, inside = to_host(pixels), core.relative_to(window).slices
+        samples = rgb[inside][::UNFAMILIAR_STEP_PX, ::UNFAMILIAR_STEP_PX]
+        results = self.model.predict_working(rgb)[inside], samples[..., 2] < samples[..., 1]
+        return TileResult(*(array_module(pixels).asarray(np.ascontiguousarray(array)) for array in results))
+
+
+def darkness_model(radius_px=8, mpp=MPP, **faults):
+    return DarknessModel(DarknessSettings(radius_px), {}, mpp, 0.6, faults)
+
+
+def command_line(arguments):
+    """`gpuroi predict`, with the stand-in for a model: --model gives the path of its gate."""
+    with mock.patch("gpuroi.jobs.predict.load_model", lambda gate: darkness_model(gate=str(gate))):
+        return main(["predict", *map(str, arguments)])
+
+
+def wait_at(gate):
+    """Leave this process's id beside the gate, and wait until the gate exists."""
+    gate.with_name(f"waiting-{os.getpid()}").touch()
+    wait_for(gate.exists)
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return value
+
+
+def waiting_process(gate):
+    return int(wait_for(lambda: list(gate.parent.glob("waiting-*")))[0].name.partition("-")[2])
+
+
+def crash_on_opening(name):
+    """Make this process's reader die, as a C library would, on the slide of this name."""
+    from gpuroi.io import slide
+
+    open_for_real = slide._open
+
+    def open_or_crash(path):
+        if path.stem == name:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return open_for_real(path)
+
+    slide._open = open_or_crash
+
+
+def blotched(height=600, width=700, seed=0, tissue=None):
+    """Pink tissue with dark blotches, on glass outside the boolean plane `tissue`."""
+    rng = np.random.default_rng(seed)
+    rgb = np.where(smooth_noise(height, width, 90, rng)[..., None] > 0.3, TUMOR, STROMA)
+    rgb = rgb + np.rint(9 * smooth_noise(height, width, 5, rng))[..., None].clip(-25, 25)
+    return (rgb if tissue is None else np.where(tissue[..., None], rgb, GLASS)).astype(np.uint8)
+
+
+def slide_at(path, seed=0, mpp=MPP, rgb=None):
+    write_pyramid(path, blotched(seed=seed) if rgb is None else rgb, mpp)
+    return path
+
+
+def files_of(folder):
+    """The contents of every slide's files, timings aside."""
+    files = {}
+    for path in sorted(folder.glob("*/**/*")):
+        if path.is_file():
+            is_result = path.name == "result.json"
+            contents = json.loads(path.read_text()) | {"seconds": 0} if is_result else path.read_bytes()
+            files[path.relative_to(folder).as_posix()] = contents
+    return files
+
+
+def result_in(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+def summary_of(folder, name="summary.csv", key="slide"):
+    with (folder / name).open(encoding="utf-8-sig", newline="") as file:
+        return {row[key]: row for row in csv.DictReader(file)}
