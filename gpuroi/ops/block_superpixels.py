@@ -12,7 +12,7 @@ from gpuroi.ops.arrays import Array, array_module
 from gpuroi.ops.block_grid import BlockGrid
 from gpuroi.ops.block_labels import labels_at
 from gpuroi.ops.boundary_sweeps import MAX_BLOCK_PX, Energy, Level, first_level, next_level, settle
-from gpuroi.ops.slic import _as_bytes
+from gpuroi.ops.slic import as_rgb_bytes
 
 MAX_SIDE_PX = 2**16 - 1
 MAX_PIXELS = 2**30
@@ -62,7 +62,7 @@ def block_superpixels(
     >>> int(block_superpixels(np.zeros((32, 48, 3), np.uint8), n_segments=6).max())
     5
     """
-    rgb = _as_bytes(rgb)
+    rgb = as_rgb_bytes(rgb)
     height, width = rgb.shape[:2]
     if max(height, width) > MAX_SIDE_PX or height * width > MAX_PIXELS:
         raise UsageError(f"the image may have 65,535 pixels a side and 2^30 in all, not {width} × {height}")

@@ -1,7 +1,7 @@
 """SLIC superpixels on a grid that is anchored to the image's origin."""
 
 import math
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 
@@ -73,11 +73,11 @@ def slic(rgb: Array, n_segments: int = 100, compactness: float = 10.0, max_num_i
     >>> int(slic(np.zeros((32, 48, 3), np.uint8), n_segments=6).max())
     5
     """
-    rgb = _as_bytes(rgb)
+    rgb = as_rgb_bytes(rgb)
     for name, count in (("n_segments", n_segments), ("max_num_iter", max_num_iter)):
-        if not isinstance(count, Integral) or count < 1:
-            raise UsageError(f"{name} must be a whole number of at least 1, not {count!r}")
-    if not isinstance(compactness, Real) or not compactness > 0:
+        if not isinstance(count, Real) or not 1 <= float(count) < math.inf:
+            raise UsageError(f"{name} must be a number of at least 1, not {count!r}")
+    if not isinstance(compactness, Real) or not float(compactness) > 0:
         raise UsageError(f"compactness must be a number above 0, not {compactness!r}")
     height, width = rgb.shape[:2]
     cell_px = _cell_for(height, width, int(n_segments))
@@ -88,7 +88,8 @@ def slic(rgb: Array, n_segments: int = 100, compactness: float = 10.0, max_num_i
     return labels
 
 
-def _as_bytes(rgb: Array) -> Array:
+def as_rgb_bytes(rgb: Array) -> Array:
+    """A caller's image as uint8, or a UsageError."""
     if not on_device(rgb):
         rgb = np.asarray(rgb)
     if rgb.ndim != 3 or rgb.shape[2] != 3 or not 0 < rgb.size <= 3 * MAX_PIXELS:

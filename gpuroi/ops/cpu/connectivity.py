@@ -225,6 +225,7 @@ def _grow_cells(choices: HostArray, cell: int, row: int, planes: HostArray, labe
             for x in range(0, cell_width, _LANES):
                 picked = simd.convert(simd.load(planes, here + y * pitch + x, _LANES), np.int32)
                 picked = simd.select(picked == _STRAY, OWN_CELL, picked)
+                simd.prefetch(labels, corner + y * width + x + _WORD)
                 label = (picked >> 2 & 3) * columns + (picked & 3) + first_label
                 simd.store_first(labels, corner + y * width + x, label, width - column * cell - x)
 

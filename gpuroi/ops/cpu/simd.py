@@ -128,6 +128,17 @@ def store_first(_: Any, array: Any, index: Any, vector: Any, count: Any) -> Any:
 
 
 @_operation
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start fetching `array.flat[index]` into the cache. The index may lie outside the array."""
+
+    def emit(context: Any, builder: Any, data: Any, at: Any) -> None:
+        address = builder.bitcast(_address(context, builder, array, data, index, at), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+
+    return _typed(types.void, (array, index), emit)
+
+
+@_operation
 def gather(_: Any, array: Any, indices: Any) -> Any:
     """`array.flat[indices]`."""
     vector = Vector(array.dtype, indices.lanes)

@@ -15,6 +15,8 @@ from gpuroi.ops.slic import SPATIAL_CAP, SUBDIVISIONS
 
 _TILE = 16
 _NO_CHOICE = 15
+_AHEAD_PX = 64
+"""How far ahead to prefetch: the processor does not follow sixteen lines at once by itself."""
 
 # Sums and centers are records of 8. Positions count from the corner of the 3 × 3 cells around the home cell.
 _RECORD = 8
@@ -161,6 +163,7 @@ def _visit_cells(
                     if first:
                         own = (zero, zero)
                         for y in range(lines):
+                            simd.prefetch(lab, corner + y * width + _AHEAD_PX)
                             lb, a = _halves(simd.load_within(lab, corner + y * width, _TILE))
                             own = _added(own, inside, lb, a | (y << 16 | 1 << 27))
                         _add_record(sums, record + pitch + 1, own, left + cell, top + cell)
@@ -173,6 +176,7 @@ def _visit_cells(
                         _three_candidates(tile, 2),
                     )
                     for y in range(lines):
+                        simd.prefetch(lab, corner + y * width + _AHEAD_PX)
                         lb, a = _halves(simd.load_within(lab, corner + y * width, _TILE))
                         lb16, a16 = simd.bitcast(lb << 6, np.int16), simd.bitcast(a << 6, np.int16)
                         best = _best_of_three(above, lb16, a16, by_row, y)
