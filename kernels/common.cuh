@@ -18,4 +18,9 @@ __device__ __forceinline__ T warp_sum(T value) {
     return value;
 }
 
+#if __CUDA_ARCH__ >= 800
+__device__ __forceinline__ u32 warp_sum(u32 value) { return __reduce_add_sync(FULL_WARP, value); }
+__device__ __forceinline__ int warp_sum(int value) { return __reduce_add_sync(FULL_WARP, value); }
+#endif
+
 __device__ __forceinline__ int clamp(int value, int low, int high) { return min(max(value, low), high); }

@@ -5,8 +5,6 @@ from importlib import import_module
 from gpuroi.errors import DeviceError, UsageError
 from gpuroi.ops.arrays import Device
 
-INSTALL_HINT = "pip install 'gpuroi[cu13]' (or 'gpuroi[cu12]' for a CUDA 12 driver)"
-
 
 def first_line(error: BaseException) -> str:
     """The gist of a CUDA library's error, whose text may be a banner of many lines."""

@@ -1,0 +1,127 @@
+"""Everything that needs a real GPU, in under eight minutes: `python -m bench.gpu_check`.
+
+It runs the `gpu` tests, compute-sanitizer, the RAPIDS checks where those packages import, and the timings.
+With --emulated it runs through on the emulator at a small size, which checks this script and times nothing.
+"""
+
+import argparse
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(CHECKOUT))
+
+from bench import gpu_timings  # noqa: E402
+from bench.common import print_table  # noqa: E402
+from gpuroi.errors import DeviceError  # noqa: E402
+from gpuroi.jobs import doctor  # noqa: E402
+from gpuroi.jobs.self_check import synthetic_model  # noqa: E402
+from gpuroi.methods.model_file import model_bytes  # noqa: E402
+from gpuroi.ops.device import choose_device  # noqa: E402
+from gpuroi.settings.training import METHODS  # noqa: E402
+from tests.emulator import nvrtc  # noqa: E402
+
+CHECK_SECONDS = 330
+PASSED, FAILED, NOT_RUN = "passed", "FAILED", "not run"
+
+
+def run_check(*command):
+    try:
+        done = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, timeout=CHECK_SECONDS)
+    except subprocess.TimeoutExpired:
+        return FAILED, f"not finished after {CHECK_SECONDS} s"
+    if done.returncode:
+        print(done.stdout[-6000:], done.stderr[-3000:], sep="\n", file=sys.stderr)
+    return FAILED if done.returncode else PASSED, (done.stdout.strip().splitlines() or [""])[-1].strip("= ")
+
+
+def parity_tests(emulated):
+    """Only files with GPU tests are collected, and of those only the ones whose packages are all here."""
+    whole_install = all(map(find_spec, ("shapely", "distributed", "typer")))
+    folders = ["tests"] if whole_install else ["tests/emulator", "tests/ops", "tests/methods"]
+    files = [
+        path
+        for folder in (["tests/emulator"] if emulated else folders)
+        for path in sorted((CHECKOUT / folder).rglob("test_*.py"))
+        if re.search(r"\bcupy\b|mark\.gpu", path.read_text("utf-8"))
+    ]
+    selection = ("-k", "emulated") if emulated else ("-m", "gpu")
+    return run_check(sys.executable, "-m", "pytest", "-q", *selection, *files)
+
+
+def sanitizer(tool, model_files, emulated):
+    workload = (sys.executable, "-m", "bench.gpu_timings", *model_files)
+    if emulated:
+        state, detail = run_check(*workload, "--emulated")
+        return NOT_RUN if state == PASSED else state, f"only its workload, emulated: {detail}"
+    program = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
+    if not program:
+        return NOT_RUN, "compute-sanitizer is not on the PATH"
+    return run_check(program, "--tool", tool, "--error-exitcode", "1", *workload)
+
+
+def installed_parts(emulated):
+    if emulated:
+        return [doctor.attempt("kernels")]
+    return list(doctor.examine())
+
+
+def checks(models, emulated):
+    """Each check's name, state and detail. They run side by side, as none of them is timed."""
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1 if emulated else 4) as pool:
+        model_files = [Path(folder, f"{method}.safetensors") for method in models]
+        for path, model in zip(model_files, models.values(), strict=True):
+            path.write_bytes(model_bytes(model))
+        running = {"parity tests": pool.submit(parity_tests, emulated)}
+        for tool in ("memcheck", "racecheck"):
+            running[tool] = pool.submit(sanitizer, tool, model_files, emulated)
+        parts = pool.submit(installed_parts, emulated)
+        states = {"works": PASSED, "fails": FAILED}
+        return [
+            *((name, *future.result()) for name, future in running.items()),
+            *((part, states.get(state, NOT_RUN), detail) for part, state, detail in parts.result()),
+        ]
+
+
+def print_resources():
+    if not (find_spec("cuda") and find_spec("cuda.bindings")):
+        print("\nRegisters and spills are not listed: that needs the package cuda-bindings.")
+        return
+    rows = [(name, *kernel) for name in nvrtc.OPERATIONS for kernel in nvrtc.compile_operation(name, "sm_90")]
+    header = ("file", "kernel", "registers", "shared bytes", "stack bytes", "spilled bytes")
+    print_table("ptxas -v for sm_90", header, rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--emulated", action="store_true", help="run on the emulator, without a GPU")
+    emulated = parser.parse_args().emulated
+    started = time.monotonic()
+    if emulated:
+        sys.modules["cupy"] = import_module("tests.emulator.cupy")
+    try:
+        _, gpu = choose_device("cuda")
+    except DeviceError as error:
+        sys.exit(f"{error.__cause__}; without a GPU, only --emulated can run")
+    print("# EMULATED: nothing below ran on a GPU" if emulated else f"# {gpu}")
+
+    models = {method: synthetic_model(method) for method in METHODS}
+    results = checks(models, emulated)
+    print_table("Checks", ("check", "result", "detail"), results)
+    print_resources()
+    for table in gpu_timings.tables(models, emulated):
+        print_table(*table)
+    print(f"\nThe whole check took {time.monotonic() - started:.0f} s.")
+    sys.exit(any(state == FAILED for _, state, _ in results))
+
+
+if __name__ == "__main__":
+    main()

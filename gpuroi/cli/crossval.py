@@ -1,0 +1,24 @@
+"""`gpuroi crossval`."""
+
+from typing import Annotated, Any
+
+import typer
+
+import gpuroi
+from gpuroi.cli.labelled import Groups, print_scores, with_training_options
+from gpuroi.cli.options import OutputFolder, Slides
+
+
+@with_training_options
+def crossval(
+    images: Slides,
+    output: OutputFolder,
+    groups: Groups = None,
+    folds: Annotated[int, typer.Option(help="With fewer patients than this, each is left out in turn.")] = 8,
+    **options: Any,
+) -> None:
+    """Score a method by cross-validation over patients.
+
+    The options from --working-mpp on are settings of the method, and default to those of its preset.
+    """
+    print_scores(gpuroi.crossval(images, output, groups=groups, folds=folds, **options), output)

@@ -1,0 +1,52 @@
+"""What `train`, `evaluate` and `crossval` share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gpuroi.cli.options import Command, with_options
+from gpuroi.settings.labels import LabelRules
+from gpuroi.settings.mroid import MroidSettings
+from gpuroi.settings.risp import RispSettings
+from gpuroi.settings.run import RunOptions
+from gpuroi.settings.training import TrainingOptions
+
+Groups = Annotated[
+    Path | None, typer.Option(help="A CSV with each slide's patient, in columns named slide and patient.")
+]
+
+
+def with_training_options(command: Command) -> Command:
+    command = with_options(LabelRules, TrainingOptions, RunOptions)(command)
+    return with_options(RispSettings, MroidSettings, show_defaults=False)(command)
+
+
+def print_scores(scores: dict[str, Any] | None, folder: Path) -> None:
+    """Print the pooled scores, and end with status 1 if a slide failed."""
+    if scores is None:
+        return
+    statuses = [image["status"] for image in scores["images"]]
+    if learned := statuses.count("training"):
+        print(f"{learned} image(s) were used in training, and are left out of the pooled scores.")
+    if failed := statuses.count("failed"):
+        print(f"{failed} image(s) failed, and are left out of the pooled scores.")
+    if pooled := scores["pooled"]:
+        print(f"Pooled over {pooled['images']} image(s) of {pooled['groups']} group(s):")
+        for name, title in (
+            ("f1", "F1"),
+            ("baseline_f1", "F1 if everything is tumor"),
+            ("iou", "IoU"),
+            ("precision", "precision"),
+            ("recall", "recall"),
+            ("average_precision", "average precision"),
+            ("tumor_area_error", "relative error in tumor area"),
+            ("false_area_mm2", "false area in mm²"),
+        ):
+            if pooled[name] is not None:
+                interval = (pooled["interval"] or {}).get(name)
+                spread = f"  (95%: {interval[0]:.3f} to {interval[1]:.3f})" if interval else ""
+                print(f"  {title:<29}{pooled[name]:6.3f}{spread}")
+    print(f"Report: {folder / 'report.html'}")
+    if failed:
+        raise typer.Exit(1)

@@ -1,0 +1,30 @@
+"""`gpuroi train`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import gpuroi
+from gpuroi.cli.labelled import Groups, with_training_options
+from gpuroi.cli.options import Slides
+
+
+@with_training_options
+def train(
+    images: Slides,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
+    groups: Groups = None,
+    **options: Any,
+) -> None:
+    """Train a model on labelled slides or images.
+
+    The options from --working-mpp on are settings of the method, and default to those of its preset.
+    """
+    if model := gpuroi.train(images, output, groups=groups, **options):
+        print(
+            "Held-out F1 {f1:.3f} (precision {precision:.3f}, recall {recall:.3f}; "
+            "{baseline_f1:.3f} if everything is tumor). Held out: {split}.".format(
+                **model.training["held_out"]
+            )
+        )

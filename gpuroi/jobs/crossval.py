@@ -1,0 +1,186 @@
+"""Cross-validation by patient. Each window's pixels are worked on once, and every fold replays that work."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuroi.box import Box
+from gpuroi.errors import UsageError
+from gpuroi.io.labels import SlideLabels
+from gpuroi.io.probability import probability_level
+from gpuroi.io.results import OK
+from gpuroi.jobs.canvas import SlideCanvas
+from gpuroi.jobs.labelled_slides import (
+    AnyPath,
+    LabelledSlide,
+    MappedSlide,
+    find_images,
+    log_labels,
+    open_labelled,
+)
+from gpuroi.jobs.observing import Recipe, fit_model, map_slides, observe_slides
+from gpuroi.jobs.progress import track
+from gpuroi.jobs.score_files import ImageScore, check_folder, panel_name, write_scores
+from gpuroi.jobs.scores import BOUNDARY_REACH_PX
+from gpuroi.jobs.scoring import SlideScore, WindowScore, preview_step, score_window
+from gpuroi.jobs.spool import Spool, open_spool
+from gpuroi.jobs.workers import WorkerPool, open_workers
+from gpuroi.methods.base import Model, Trainer
+from gpuroi.methods.fitting import cuml_process
+from gpuroi.ops.arrays import Device
+
+_log = logging.getLogger("gpuroi")
+
+
+def deal_folds(groups: Sequence[str], has_tumor: Sequence[bool], folds: int, seed: int) -> dict[str, int]:
+    """Each group's fold, from 1. Groups with tumor are spread first, and the folds end up of like size."""
+    sizes = Counter(groups)
+    with_tumor = {group for group, tumor in zip(groups, has_tumor, strict=True) if tumor}
+    names = sorted(sizes)
+    shuffled = [names[index] for index in np.random.default_rng(seed).permutation(len(names))]
+    slides_in = dict.fromkeys(range(1, folds + 1), 0)
+    fold_of = {}
+    for group in sorted(shuffled, key=lambda group: (group not in with_tumor, -sizes[group])):
+        fold_of[group] = min(slides_in, key=slides_in.__getitem__)
+        slides_in[fold_of[group]] += sizes[group]
+    return fold_of
+
+
+def _check_apart(slides: Sequence[LabelledSlide]) -> None:
+    first_with: dict[str, LabelledSlide] = {}
+    for slide in slides:
+        if (first := first_with.setdefault(slide.fingerprint, slide)).group != slide.group:
+            raise UsageError(
+                f"{first.ref.path} and {slide.ref.path} are the same image, so it would be scored by a model "
+                "that learned from it; remove one, or put both in one group"
+            )
+    if len({slide.group for slide in slides if slide.labels.has_tumor}) < 2:
+        raise UsageError(
+            "cross-validation needs tumor in at least two images or groups; "
+            "with fewer, `gpuroi train` gives a score from held-out parts of the images"
+        )
+
+
+@dataclass(frozen=True)
+class _Replay:
+    trainer: Trainer[Any]
+    model: Model
+    observation: Any
+    """None for a window without labelled tissue, where nothing is called tumor."""
+    canvas: SlideCanvas
+    labels: SlideLabels
+    core: Box
+    step: int
+
+
+def _replay(task: _Replay, device: Device) -> WindowScore:
+    probability = np.zeros(task.core.shape, np.uint8)
+    if task.observation is not None:
+        probability = task.trainer.replay(task.model, task.observation) * task.canvas.tissue(task.core)
+    called = probability >= probability_level(task.model.threshold)
+    return score_window(task.canvas, task.labels, task.core, probability, called, task.step)
+
+
+def _score_held_out(
+    held_out: Sequence[tuple[LabelledSlide, MappedSlide, dict[Box, int]]],
+    trainer: Trainer[Any],
+    model: Model,
+    spool: Spool,
+    workers: WorkerPool,
+) -> Iterable[tuple[LabelledSlide, SlideScore]]:
+    """Each slide comes with the place in `spool` of each of its observed windows."""
+    tasks = (
+        _Replay(
+            trainer,
+            model,
+            spool[places[core]] if core in places else None,
+            mapped.canvas,
+            slide.labels.within(core.grown(BOUNDARY_REACH_PX), mapped.canvas.scale),
+            core,
+            step,
+        )
+        for slide, mapped, places in held_out
+        for step in [preview_step(mapped)]
+        for core, *_ in mapped.windows
+    )
+    windows = workers.map(_replay, tasks)
+    for slide, mapped, _ in held_out:
+        score = SlideScore(mapped)
+        for _ in mapped.windows:
+            score.add(next(windows))
+        yield slide, score
+
+
+def crossval(
+    images: AnyPath | Iterable[AnyPath],
+    output: AnyPath,
+    *,
+    groups: AnyPath | None = None,
+    folds: int = 8,
+    **options: Any,
+) -> dict[str, Any] | None:
+    """Score every slide with a model that has not seen its patient, as `gpuroi crossval` does.
+
+    Parameters
+    ----------
+    images : files, folders or slide lists
+    output : the folder for the scores
+    groups : a CSV that names each slide's patient; without it, each slide is one
+    folds : with fewer patients than this, each is a fold
+    **options : as for `gpuroi.train`
+
+    Returns
+    -------
+    What scores.json holds; None for a dry run.
+    """
+    recipe, folder = Recipe.of(options), Path(output)
+    if folds < 2:
+        raise UsageError(f"--folds must be at least 2, not {folds}")
+    check_folder(folder)
+    refs = find_images(images, groups, [*recipe.rules.labels, folder, folder / "panels"], recipe.run.dry_run)
+    with ExitStack() as stack:
+        stack.callback(cuml_process.stop)
+        workers = stack.enter_context(open_workers(recipe.run, [ref.path for ref in refs]))
+        slides, _ = open_labelled(refs, recipe.rules, recipe.run, workers, training=True)
+        mpp = recipe.working_mpp(slides)
+        _check_apart(slides)
+        log_labels(slides)
+        patients = [slide.group for slide in slides]
+        fold_of = deal_folds(patients, [slide.labels.has_tumor for slide in slides], folds, recipe.run.seed)
+        folds = max(fold_of.values())
+        _log.info("%d image(s) of %d group(s), in %d folds.", len(slides), len(fold_of), folds)
+        if recipe.run.dry_run:
+            return None
+        fitter, spool = recipe.fitter(), stack.enter_context(open_spool())
+        mapped = map_slides(slides, mpp, recipe.run, workers)
+        observed = observe_slides(slides, mapped, recipe, workers, spool, replayable=True)
+        places: list[dict[Box, int]] = [{} for _ in slides]
+        for place, window in enumerate(observed):
+            places[window.slide][window.core] = place
+
+        scored, summaries = [], []
+        advance = stack.enter_context(track("Folds", folds))
+        for fold in range(1, folds + 1):
+            held = [fold_of[patient] == fold for patient in patients]
+            learned = [w._replace(for_fitting=w.for_fitting and not held[w.slide]) for w in observed]
+            try:
+                model = fit_model(slides, learned, spool, recipe, mpp, fitter)
+            except UsageError as error:
+                raise UsageError(f"without fold {fold}, {error}") from error
+            held_out = [(slides[index], mapped[index], places[index]) for index in np.flatnonzero(held)]
+            for slide, score in _score_held_out(held_out, recipe.trainer, model, spool, workers):
+                score.write_panel(folder / panel_name(slide.ref.name))
+                scored.append(ImageScore(slide.ref.name, slide.group, OK, score.tally, fold=fold))
+            own = sorted(group for group in fold_of if fold_of[group] == fold)
+            summaries.append({"fold": fold, "threshold": model.threshold, "groups": own})
+            advance(1)
+    about = {"method": recipe.training.method, "settings": asdict(recipe.settings), "mpp": mpp}
+    return write_scores(
+        folder, {"kind": "crossval", "model": about, "folds": summaries}, scored, recipe.run.seed
+    )

@@ -1,0 +1,131 @@
+"""Scoring the outlines that a model writes against labels."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+
+from gpuroi.errors import InputError
+from gpuroi.io.annotations import read_annotations
+from gpuroi.io.probability import ProbabilityMap
+from gpuroi.io.raster import Edges
+from gpuroi.io.results import FAILED, OK, PROBABILITY_FILE, TUMOR_FILE, Result
+from gpuroi.jobs.labelled_slides import (
+    AnyPath,
+    LabelledSlide,
+    find_images,
+    for_each_slide,
+    log_labels,
+    map_slide,
+    open_labelled,
+)
+from gpuroi.jobs.overview import write_overview
+from gpuroi.jobs.predict import predict_slides
+from gpuroi.jobs.score_files import TRAINING, ImageScore, check_folder, panel_name, write_scores
+from gpuroi.jobs.scores import Tally
+from gpuroi.jobs.scoring import SlideScore, score_window
+from gpuroi.jobs.workers import WorkerPool, open_workers
+from gpuroi.methods.base import Model
+from gpuroi.methods.model_file import load_model
+from gpuroi.ops.arrays import Device
+from gpuroi.settings.labels import LabelRules
+from gpuroi.settings.run import OutputOptions, RunOptions, split_options
+
+PREDICTIONS_FOLDER = "predictions"
+
+_log = logging.getLogger("gpuroi")
+
+
+def _score_slide(slide: LabelledSlide, scale: float, folder: Path, run: RunOptions, device: Device) -> Tally:
+    """Read back the files that a user gets, so that whatever they lack counts as missed."""
+    written = folder / PREDICTIONS_FOLDER / slide.ref.name
+    mapped = map_slide(slide, scale, run, device)
+    outlines = read_annotations(written / TUMOR_FILE, slide.info.bounds_offset).outlines
+    edges = Edges(np.array([outline.geometry for outline in outlines] or [shapely.Polygon()]), scale)
+    probability, score = ProbabilityMap(written / PROBABILITY_FILE), SlideScore(mapped)
+    for core, *_ in mapped.windows:
+        called = edges.crossings(core.y0, core.y1).fill(core).view(bool)
+        score.add(score_window(mapped.canvas, slide.labels, core, probability.read(core), called, score.step))
+    score.write_panel(folder / panel_name(slide.ref.name))
+    return score.tally
+
+
+def _score_slides(
+    predicted: Sequence[tuple[LabelledSlide, Result]],
+    model: Model,
+    folder: Path,
+    run: RunOptions,
+    workers: WorkerPool,
+) -> Iterator[ImageScore]:
+    finished = []
+    for slide, result in predicted:
+        if result["status"] == FAILED:
+            yield ImageScore(slide.ref.name, slide.group, FAILED, error=result["error"])
+        else:
+            finished.append((slide, partial(_score_slide, slide, result["scale"], folder, run)))
+    tallies = for_each_slide("Scoring", [(slide.ref.path, task) for slide, task in finished], workers)
+    learned = set(model.training.get("fingerprints", ()))
+    for (slide, _), tally in zip(finished, tallies, strict=True):
+        if isinstance(tally, InputError):
+            _log.error("%s", tally)
+            yield ImageScore(slide.ref.name, slide.group, FAILED, error=str(tally))
+        else:
+            yield ImageScore(
+                slide.ref.name, slide.group, TRAINING if slide.fingerprint in learned else OK, tally
+            )
+
+
+def evaluate(
+    images: AnyPath | Iterable[AnyPath],
+    model: Model | AnyPath,
+    output: AnyPath,
+    *,
+    groups: AnyPath | None = None,
+    **options: Any,
+) -> dict[str, Any] | None:
+    """Predict labelled slides and score the outlines, as `gpuroi evaluate` does.
+
+    Parameters
+    ----------
+    images : files, folders or slide lists
+    model : a model, or its file
+    output : the folder for the scores; the predictions go into its subfolder `predictions`
+    groups : a CSV that names each slide's patient, which the interval resamples
+    **options : the command's other options, such as `labels`, `tumor`, `mpp` or `threshold`
+
+    Returns
+    -------
+    What scores.json holds; None for a dry run. A slide that fails is listed there, and raises nothing.
+    """
+    run, rules, outputs = split_options(options, RunOptions, LabelRules, OutputOptions)
+    model = model if isinstance(model, Model) else load_model(model)
+    folder = Path(output).absolute()
+    check_folder(folder)
+    refs = find_images(images, groups, [*rules.labels, folder, folder / "panels"], run.dry_run)
+    with open_workers(run, [ref.path for ref in refs]) as workers:
+        slides, unopened = open_labelled(refs, rules, run, workers, training=False)
+        for error in unopened.values():
+            _log.error("%s", error)
+        log_labels(slides)
+        if run.dry_run:
+            _log.info("Dry run: %d image(s) would be scored.", len(slides))
+            return None
+        results = predict_slides(
+            [slide.ref for slide in slides], model, folder / PREDICTIONS_FOLDER, run, outputs, workers
+        )
+        scored = list(_score_slides(list(zip(slides, results, strict=True)), model, folder, run, workers))
+    if slides:
+        write_overview(folder / PREDICTIONS_FOLDER)
+    scored += [
+        ImageScore(ref.name, ref.group or ref.name, FAILED, error=str(unopened[ref.name]))
+        for ref in refs
+        if ref.name in unopened
+    ]
+    about = {"method": model.method, "settings": asdict(model.settings), "mpp": model.mpp, "hash": model.hash}
+    about["threshold"] = outputs.threshold or model.threshold
+    return write_scores(folder, {"kind": "evaluate", "model": about}, scored, run.seed)

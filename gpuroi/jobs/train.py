@@ -1,0 +1,84 @@
+"""Training a model on labelled slides."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from gpuroi.errors import UsageError
+from gpuroi.io.atomic import write_atomically
+from gpuroi.jobs.labelled_slides import AnyPath, find_images, log_labels, open_labelled
+from gpuroi.jobs.observing import Recipe, fit_model, map_slides, observe_slides
+from gpuroi.jobs.overview import check_writable
+from gpuroi.jobs.spool import open_spool
+from gpuroi.jobs.workers import open_workers
+from gpuroi.methods.base import Model
+from gpuroi.methods.fitting import cuml_process
+from gpuroi.methods.model_file import load_model, model_bytes
+
+_log = logging.getLogger("gpuroi")
+
+
+def _check_output(path: Path) -> None:
+    check_writable(path.absolute().parent)
+    if path.is_dir():
+        raise UsageError(f"{path}: it is a folder; give -o a file name, such as {path / 'model.safetensors'}")
+    if path.exists() and path.stat().st_size and path.suffix.lower() != ".safetensors":
+        try:
+            load_model(path)
+        except UsageError:
+            raise UsageError(
+                f"{path}: it exists and is no model, so it is not replaced; choose another -o"
+            ) from None
+
+
+def train(
+    images: AnyPath | Iterable[AnyPath],
+    output: AnyPath | None = None,
+    *,
+    groups: AnyPath | None = None,
+    **options: Any,
+) -> Model | None:
+    """Train a model, as `gpuroi train` does.
+
+    Parameters
+    ----------
+    images : files, folders or slide lists
+    output : the model file to write, if any
+    groups : a CSV that names each slide's patient, so that whole patients are held out
+    **options : the command's other options, such as `labels`, `tumor`, `mpp`, `method`, `preset` or `cell_px`
+
+    Returns
+    -------
+    The model, whose `training["held_out"]` has its scores; None for a dry run.
+
+    Examples
+    --------
+    >>> model = gpuroi.train("slides", "model.safetensors", labels="outlines")  # doctest: +SKIP
+    """
+    recipe = Recipe.of(options)
+    if output is not None:
+        _check_output(Path(output))
+    refs = find_images(images, groups, recipe.rules.labels, recipe.run.dry_run)
+    with ExitStack() as stack:
+        stack.callback(cuml_process.stop)
+        spool = stack.enter_context(open_spool())
+        # The workers end before the fit, which then has their memory.
+        with open_workers(recipe.run, [ref.path for ref in refs]) as workers:
+            slides, _ = open_labelled(refs, recipe.rules, recipe.run, workers, training=True)
+            mpp = recipe.working_mpp(slides)
+            log_labels(slides)
+            if recipe.run.dry_run:
+                _log.info("Dry run: %d image(s) would train %s.", len(slides), recipe.settings)
+                return None
+            fitter = recipe.fitter()
+            observed = observe_slides(
+                slides, map_slides(slides, mpp, recipe.run, workers), recipe, workers, spool
+            )
+        _log.info("Fitting to %d window(s) of %d image(s).", len(observed), len(slides))
+        model = fit_model(slides, observed, spool, recipe, mpp, fitter)
+    if output is not None:
+        write_atomically(Path(output), model_bytes(model))
+        _log.info("Wrote %s.", output)
+    return model

@@ -1,0 +1,42 @@
+import pytest
+
+from gpuroi.cli.main import main
+from gpuroi.jobs import doctor
+from gpuroi.jobs.doctor import Finding
+from gpuroi.ops.cuda import launch
+
+
+@pytest.mark.parametrize(("driver", "extra"), [(None, "cu13"), ((12, 8), "cu12"), ((13, 0), "cu13")])
+def test_the_install_command_fits_the_driver(monkeypatch, capsys, driver, extra):
+    monkeypatch.setattr(doctor, "driver_version", lambda: driver)
+    monkeypatch.setattr(doctor, "find_spec", lambda name: name == "gpuroi")
+    assert main(["doctor"]) == 0
+    printed = capsys.readouterr().out
+    assert printed.count("not installed") == 4 and f"pip install 'gpuroi[{extra}]'" in printed
+    assert ("install an NVIDIA driver" in printed) == (driver is None)
+
+
+def test_a_package_that_crashes_is_reported(monkeypatch, tmp_path):
+    (tmp_path / "cucim.py").write_text("import os, signal; os.kill(os.getpid(), signal.SIGKILL)")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(doctor, "find_spec", lambda name: name == "cucim")
+    [finding] = [finding for finding in doctor.examine() if finding.part == "cuCIM"]
+    assert finding.state == "fails" and "crashed" in finding.detail
+
+
+def test_the_self_check_passes(cupy):
+    assert doctor.attempt("kernels") == Finding(
+        "kernels", "works", "superpixels and both methods agree with the CPU"
+    )
+
+
+def test_the_self_check_sees_a_kernel_that_does_nothing(emulated_cupy, monkeypatch):
+    compiled = launch._module
+
+    def without_paint(cupy, operation, defines):
+        idle = type("Idle", (), {"get_function": lambda name: lambda *launch: None})
+        return idle if operation == "paint" else compiled(cupy, operation, defines)
+
+    monkeypatch.setattr(launch, "_module", without_paint)
+    finding = doctor.attempt("kernels")
+    assert finding.state == "fails" and "RISP" in finding.detail

@@ -1,0 +1,72 @@
+"""What users install holds the kernels and works away from the checkout."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.packaging
+
+CHECKOUT = Path(__file__).parents[1]
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree as a git repository, so that what .gitignore hides is left out."""
+    folder = tmp_path_factory.mktemp("repository")
+    for name in ("gpuroi", "kernels"):
+        shutil.copytree(CHECKOUT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(CHECKOUT / name, folder)
+    git = ("git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    for arguments in (("init",), ("add", "."), ("commit", "--no-gpg-sign", "-m", "Copy")):
+        run(*git, *arguments)
+    return folder
+
+
+def install(requirement, folder):
+    """Install into a new environment that borrows this one's dependencies, but not its gpuroi."""
+    venv.create(folder)
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+    pip = (sys.executable, "-m", "pip", "--python", folder / "bin/python")
+    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    run(
+        *pip,
+        "install",
+        "--no-deps",
+        "--no-compile",
+        "--ignore-installed",
+        "--no-build-isolation",
+        requirement,
+    )
+    return packages
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_holds_the_kernels_and_runs_the_demo(source, repository, tmp_path):
+    requirement = f"git+{repository.as_uri()}"
+    if source == "wheel":
+        run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=repository)
+        [requirement] = tmp_path.glob("*.whl")
+    packages = install(requirement, tmp_path / "environment")
+
+    outside = {"cwd": tmp_path, "env": {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}}
+    script = "from gpuroi.ops.cuda.launch import KERNEL_FOLDER; print(KERNEL_FOLDER)"
+    kernels = Path(run(tmp_path / "environment/bin/python", "-c", script, **outside).strip())
+    assert kernels == packages / "gpuroi/kernels"
+    assert {path.name for path in kernels.iterdir()} == {path.name for path in CHECKOUT.glob("kernels/*")}
+
+    run(tmp_path / "environment/bin/gpuroi", "demo", "-o", "demo", **outside)
+    assert list(tmp_path.glob("demo/**/overlay.jpg"))
