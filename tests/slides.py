@@ -78,10 +78,10 @@ def truncate(path, share=0.5):
     return path
 
 
-def rectangle(name, x0, y0, x1, y1, **properties):
-    """A QuPath annotation of the class `name`."""
+def rectangle(label, x0, y0, x1, y1, **properties):
+    """A QuPath annotation of the class `label`."""
     ring = [[x0, y0], [x1, y0], [x1, y1], [x0, y1], [x0, y0]]
-    classification = {"classification": {"name": name, "color": [200, 0, 0]}} if name else {}
+    classification = {"classification": {"name": label, "color": [200, 0, 0]}} if label else {}
     return {
         "type": "Feature",
         "geometry": {"type": "Polygon", "coordinates": [ring]},

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuroi.errors import UsageError
-from gpuroi.io.names import MASK_ENDINGS, match_by_name
+from gpuroi.io.names import ANNOTATION_SUFFIXES, MASK_ENDINGS, match_by_name, names_served
 from gpuroi.io.readers.base import SlideInfo
 from gpuroi.io.slide_files import (
     PLAIN_SUFFIXES,
@@ -83,7 +83,7 @@ def _why_not_searched(folder: Path, excluded: Collection[Path]) -> str | None:
 
 
 def _why_not_a_slide(file: Path, images: dict[str, list[Path]]) -> str | None:
-    """`images` are those in the same folder, by name."""
+    """`images` are those that were found with it, by name."""
     suffix, stem = file.suffix.lower(), name_key(without_slide_suffix(file.name))
     if suffix not in SLIDE_SUFFIXES:
         return "not a slide or image file"
@@ -91,7 +91,12 @@ def _why_not_a_slide(file: Path, images: dict[str, list[Path]]) -> str | None:
         return "a mask"
     for other in images.get(without_slide_suffix(stem), []):
         plain = other.suffix.lower() in PLAIN_SUFFIXES
-        if other != file and suffix in PLAIN_SUFFIXES and (suffix == ".png" or not plain):
+        if (
+            other != file
+            and other.parent == file.parent
+            and suffix in PLAIN_SUFFIXES
+            and (suffix == ".png" or not plain)
+        ):
             return f"a mask or preview of {other.name}" if other.suffix.lower() != suffix else None
     return None
 
@@ -104,10 +109,7 @@ def _search(folder: Path, excluded: Collection[Path], seen: set[Path]) -> Iterat
         entries = sorted(folder.iterdir())
     except OSError as error:
         raise UsageError(f"{folder}: cannot list it: {error.strerror}") from error
-    images = defaultdict(list)
-    for entry in entries:
-        if entry.suffix.lower() in SLIDE_SUFFIXES:
-            images[name_key(without_slide_suffix(entry.name))].append(entry)
+    images = _by_name(entries)
     in_qupath_project = folder / "project.qpproj" in entries
     has_dicom = False
     for entry in entries:
@@ -175,20 +177,33 @@ def _read_list(listing: Path, excluded: Collection[Path]) -> Iterator[SlideRef |
             yield SlideRef.of(found.path, **columns) if isinstance(found, SlideRef) else found
 
 
+def _by_name(files: Iterable[Path]) -> dict[str, list[Path]]:
+    images = defaultdict(list)
+    for file in files:
+        if file.suffix.lower() in SLIDE_SUFFIXES:
+            images[name_key(without_slide_suffix(file.name))].append(file)
+    return images
+
+
+def _belongs_to_another(path: Path, images: dict[str, list[Path]]) -> str | None:
+    """A shell pattern such as slides/* also names the slides' outlines and masks."""
+    for name in names_served(path, (*ANNOTATION_SUFFIXES, *SLIDE_SUFFIXES)):
+        if any(other != path and other.parent == path.parent for other in images.get(name, [])):
+            return _why_not_a_slide(path, images)
+    return None
+
+
 def _expand(inputs: Sequence[Path], excluded: Collection[Path]) -> Iterator[SlideRef | Skipped]:
-    named = {name_key(without_slide_suffix(path.name)) for path in inputs}
+    images = _by_name(inputs)
     for path in inputs:
-        stem = name_key(without_slide_suffix(path.name))
         if not os.path.exists(path):  # noqa: PTH110
             raise UsageError(f"{path}: there is no such file or folder")
         if path.is_dir():
             yield from _search(path, excluded, set())
         elif path.suffix.lower() in _LIST_SUFFIXES:
             yield from _read_list(path, excluded)
-        elif stem.endswith(MASK_ENDINGS) and any(
-            stem.removesuffix(end) in named - {stem} for end in MASK_ENDINGS
-        ):
-            yield Skipped(path, "a mask")
+        elif reason := _belongs_to_another(path, images):
+            yield Skipped(path, reason)
         else:
             yield SlideRef.of(path)
 

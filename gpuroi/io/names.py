@@ -20,7 +20,11 @@ class Named(Protocol):
     def name(self) -> str: ...
 
 
-def _names_served(file: Path, suffixes: Collection[str]) -> list[str]:
+def is_annotation_file(path: Path) -> bool:
+    return path.name.lower().endswith((*ANNOTATION_SUFFIXES, ".gz"))
+
+
+def names_served(file: Path, suffixes: Collection[str]) -> list[str]:
     """The slide names that a file could belong to, the most literal first."""
     name = name_key(file.name)
     suffix = max((suffix for suffix in suffixes if name.endswith(suffix)), key=len, default=None)
@@ -40,7 +44,7 @@ def files_by_slide(
     found = defaultdict(list)
     try:
         for file in sorted(folder.rglob("*") if subfolders else folder.iterdir()):
-            name = next((names[key] for key in _names_served(file, suffixes) if key in names), None)
+            name = next((names[key] for key in names_served(file, suffixes) if key in names), None)
             hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
             if name is not None and not hidden and not file.is_dir() and file.resolve() not in own:
                 found[name].append(file.absolute())
@@ -67,7 +71,7 @@ def match_by_name(slides: Sequence[Named], where: Path | str, suffixes: Collecti
     if where.is_dir():
         found = files_by_slide(slides, where, suffixes, subfolders=True)
         return {name: only_file(name, files) for name, files in found.items()}
-    served = _names_served(where, [*suffixes, where.suffix.lower()])
+    served = names_served(where, [*suffixes, where.suffix.lower()])
     matches = [slide for key in served for slide in slides if name_key(slide.name) == key]
     if not matches and len(slides) != 1:
         raise UsageError(

@@ -61,15 +61,16 @@ def _open(path: Path) -> Slide:
 
     from tifffile import TiffFile
 
+    from gpuroi.io.readers.cucim_tiff import CucimSlide, suits_cucim
     from gpuroi.io.readers.tiff import TiffSlide
+    from gpuroi.io.readers.tiff_layout import check_whole
 
     with TiffFile(path) as tiff:
-        if not tiff.pages:
-            raise broken(path, "its table of contents is missing, so it is truncated")
+        check_whole(path, tiff)
         # These have padded levels, overlapping tiles or several placed images, which OpenSlide lays out.
         if tiff.is_philips or tiff.is_scn or tiff.is_ndpi or tiff.is_bif:
             return _open_with_openslide(path)
-        return TiffSlide(path, tiff)
+        return (CucimSlide if suits_cucim(path, tiff) else TiffSlide)(path, tiff)
 
 
 def open_slide(path: Path | str) -> Slide:

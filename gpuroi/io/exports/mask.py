@@ -11,10 +11,9 @@ from gpuroi.box import Box
 from gpuroi.io.annotations import Geometry
 from gpuroi.io.atomic import atomic_path
 from gpuroi.io.raster import Edges
+from gpuroi.io.readers.mask import PREDICTED_DESCRIPTION
 from gpuroi.io.slide import SlideInfo
 from gpuroi.ops.resample import resampled_extent
-
-PREDICTED_DESCRIPTION = "gpuroi predicted Tumor"
 
 _TILE_PX = 512
 _BLOCK_PX = 16 * _TILE_PX

@@ -69,7 +69,7 @@ def write_clam(
     root: Path, name: str, info: SlideInfo, side_px: int, corners: HostArray, options: ExportOptions
 ) -> Path:
     """CLAM reads `patch_size` pixels at `patch_level`, so the size gives way where no level fits."""
-    index = best_level(info, side_px / options.patch_size)
+    index = best_level(info, side_px / options.patch_size) if info.openslide_levels else 0
     level = info.levels[index]
     attributes = {
         "patch_size": round(side_px / level.downsample),

@@ -21,10 +21,6 @@ class LabelFiles(NamedTuple):
     """None of them comes from the first --labels."""
 
 
-def is_annotation_file(path: Path) -> bool:
-    return path.name.lower().endswith((*ANNOTATION_SUFFIXES, ".gz"))
-
-
 def _beside(slides: Sequence[SlideRef]) -> dict[str, list[Path]]:
     found: dict[str, list[Path]] = {}
     for folder in {slide.path.parent for slide in slides}:
@@ -62,8 +58,8 @@ def find_label_files(slides: Sequence[SlideRef], sources: Sequence[Path]) -> lis
     if missing:
         name, more = missing[0].name, f" and {len(missing) - 1} more" if len(missing) > 1 else ""
         raise UsageError(
-            f"{missing[0].path}{more}: no labels; put {name}.geojson, {name}.xml or {name}_mask.png in --labels "
-            "or beside it (an empty file if it has no tumor)"
+            f"{missing[0].path}{more}: no labels; put {name}.geojson, {name}.xml or {name}_mask.png "
+            "in --labels or beside it (an empty file if it has no tumor)"
         )
     return [
         LabelFiles(

@@ -9,9 +9,10 @@ from gpuroi.io.annotations import read_annotations
 from gpuroi.io.inputs import SlideRef
 from gpuroi.io.labels.classes import OTHER, UNKNOWN, Role, class_key, is_built_in
 from gpuroi.io.labels.drawn import DrawnLabels, Shapes, drawn_labels
-from gpuroi.io.labels.finding import find_label_files, is_annotation_file
+from gpuroi.io.labels.finding import find_label_files
 from gpuroi.io.labels.masks import MaskLabels, mask_labels
 from gpuroi.io.labels.slide_labels import SlideLabels
+from gpuroi.io.names import is_annotation_file
 from gpuroi.io.readers.mask import named_value, value_name
 from gpuroi.io.slide import SlideInfo
 from gpuroi.settings.labels import LabelRules
@@ -56,7 +57,7 @@ def _check_usable(files: Sequence[_File]) -> None:
         return
     for file in drawn:
         if file.skipped.keys() - {"containers"}:
-            skipped = ", ".join(f"{count} {what}" for what, count in file.skipped.items())
+            skipped = ", ".join(file.skipped)
             raise UsageError(
                 f"{file.path}: it has no labels, only {skipped}; a tumor-free slide has an empty file"
             )
@@ -113,7 +114,7 @@ def _check_names(files: Sequence[_File], rules: LabelRules, need_tumor: bool) ->
     has_tumor = any(role is Role.TUMOR for _, role in classes)
     if not has_tumor and (need_tumor or any(role is Role.OTHER and label != "0" for label, role in classes)):
         raise UsageError(
-            f"the labels hold no tumor; the classes found are: {found}; name the tumor class or value with --tumor"
+            f"the labels hold no tumor; the classes found are: {found}; name the tumor one with --tumor"
         )
     for option, names in (("--tumor", rules.tumor), ("--ignore", rules.ignore)):
         for name in names:
@@ -143,8 +144,9 @@ def _check_one_kind(slides: Sequence[SlideRef], hows: Sequence[str]) -> None:
     undecided = {how: slide.name for slide, how in zip(slides, hows, strict=True) if not slide.unlabeled}
     if {"tumor", "strokes"} <= undecided.keys():
         raise UsageError(
-            f"{undecided['tumor']} has only tumor outlined but {undecided['strokes']} has other classes too, so it is "
-            "unclear what unoutlined tissue is; give --unlabeled negative or ignore, or that column in a slide list"
+            f"{undecided['tumor']} has only tumor outlined but {undecided['strokes']} has other classes "
+            "too, so it is unclear what tissue outside the outlines is; give --unlabeled negative or ignore, "
+            "or that column in a slide list"
         )
 
 

@@ -143,6 +143,8 @@ def _cell_sums(plane: HostArray, box: Box, cell_px: int) -> HostArray:
 def mask_labels(path: Path, slide: SlideInfo, rules: LabelRules) -> MaskLabels:
     """Reads the whole mask once, for its values and for where they lie. Reduced levels may mix values."""
     with open_mask(path) as mask:
+        if mask.predicted and not rules.trust_predicted:
+            raise UsageError(f"{path}: gpuroi predicted this mask; --trust-predicted takes it as labels")
         pixel_size, extent = _pixel_size(mask.info, slide), mask.info.extent
         rule = ValueRule.of(rules, mask.is_jpeg)
         cell_px = max(_SMALLEST_CELL_PX, -(-max(extent.shape) // _SUMMARY_CELLS))
@@ -159,7 +161,7 @@ def mask_labels(path: Path, slide: SlideInfo, rules: LabelRules) -> MaskLabels:
             counts += _count_values(values)
             if len(counts) > _MOST_VALUES:
                 raise UsageError(
-                    f"{path}: it has over {_MOST_VALUES} values, so it is a picture and no mask; check --labels"
+                    f"{path}: it has over {_MOST_VALUES} values, so it is no mask; check --labels"
                 )
             truth = rule.truth(values)
             sums[:, *cells] += [

@@ -128,5 +128,5 @@ class SlideLabels:
                 f"the rest is {'non-tumor' if self.rule == 'negative' else 'unknown'} ({self.reason})"
             )
         if self.skipped:
-            parts.append("skipped " + ", ".join(f"{count} {what}" for what, count in self.skipped.items()))
+            parts.append("skipped " + ", ".join(f"{what}: {count}" for what, count in self.skipped.items()))
         return f"{self.name}: {'; '.join(parts)}"

@@ -45,6 +45,8 @@ class SlideInfo:
     """The level-0 pixel that QuPath calls (0, 0)."""
     plane: str | None = None
     """Which plane is read, where the file has several."""
+    openslide_levels: bool = True
+    """Whether OpenSlide has the same levels. It sees only the first of an OME-TIFF's."""
 
     def __post_init__(self) -> None:
         if max(self.width, self.height) > limits.SLIDE_SIDE_PX or self.width * self.height > limits.SLIDE_PX:

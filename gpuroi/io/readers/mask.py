@@ -11,8 +11,11 @@ from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.io.readers.plain import PlainImage
 from gpuroi.io.readers.tiff import TiffSlide
+from gpuroi.io.readers.tiff_layout import check_whole
 from gpuroi.io.slide import is_tiff, open_patiently
 from gpuroi.ops.arrays import HostArray
+
+PREDICTED_DESCRIPTION = "gpuroi predicted Tumor"
 
 _COLOR = 1 << 24
 """Added to 0xRRGGBB, so that a color differs from every grey value."""
@@ -59,6 +62,7 @@ def _check_black_and_white(path: Path, grey: HostArray) -> None:
 class PlainMask(PlainImage):
     _dtype: type[np.integer[Any]] = np.uint8
     _painted_on_clear = False
+    predicted = False
 
     def _check_mode(self, path: Path, mode: str) -> None:
         self._dtype = np.uint8 if mode in ("1", "L", "LA", "P") or self.is_jpeg else np.uint32
@@ -89,6 +93,7 @@ class TiffMask(TiffSlide):
     def _check_samples(self, path: Path, page: Any) -> None:
         if page.samplesperpixel > 4 or (page.samplesperpixel > 1 and page.dtype != np.uint8):
             raise UsageError(f"{path}: a mask has one value or one 8-bit color for each pixel; save it so")
+        self.predicted = page.description == PREDICTED_DESCRIPTION
         self.is_jpeg = page.compression == COMPRESSION.JPEG
         self._dtype = np.uint8 if page.samplesperpixel == 1 and page.dtype in (bool, np.uint8) else np.int64
 
@@ -109,6 +114,7 @@ def _open(path: Path) -> PlainMask | TiffMask:
     if not is_tiff(path):
         return PlainMask(path)
     with TiffFile(path) as tiff:
+        check_whole(path, tiff)
         return TiffMask(path, tiff)
 
 

@@ -13,12 +13,13 @@ from gpuroi.box import Box
 from gpuroi.errors import NotASlideError
 from gpuroi.io.readers.base import Slide, SlideInfo, check_untiled_size, level_of
 from gpuroi.io.readers.color import check_upright, check_uses_16_bits, not_brightfield, on_white
-from gpuroi.io.readers.jpeg import decode_jpeg, tile_prefix, whole_tile
+from gpuroi.io.readers.jpeg import check_jpeg2000, decode_jpeg, tile_prefix, whole_tile
 from gpuroi.io.readers.patience import broken
 from gpuroi.io.readers.tiff_layout import level_pages, tiff_mpp
 from gpuroi.ops.arrays import HostArray
 
 _ORIENTATION_TAG = 274
+_JPEG2000 = (33003, 33004, 33005, 34712)
 _RAW_BAND_PX = 262_144
 _FLAT_TILES_KEPT = 64
 
@@ -85,6 +86,8 @@ class TiffLevel:
             return None
         if self.is_rgb_jpeg:
             return decode_jpeg(self.jpeg(data))[: chunk.height, : chunk.width]
+        if page.compression in _JPEG2000:
+            check_jpeg2000(data)
         _, down, across = self.sizes.shape
         index = (plane * down + chunk.y0 // self.shape[0]) * across + chunk.x0 // self.shape[1]
         samples: HostArray = self._decode(data, index, jpegtables=page.jpegtables)[0]
@@ -119,8 +122,6 @@ class TiffLevel:
 
 
 class TiffSlide(Slide):
-    reader = "tifffile"
-
     def __init__(self, path: Path, tiff: Any) -> None:
         """`tiff` is the open tifffile.TiffFile, which is not needed afterwards."""
         super().__init__()
@@ -131,7 +132,17 @@ class TiffSlide(Slide):
         width, height = full.imagewidth, full.imagelength
         levels = tuple(level_of(page.imagewidth, page.imagelength, width, height) for page in pages)
         mpp = tiff_mpp(path, tiff, full, series)
-        self.info = SlideInfo(path, width, height, mpp, levels, self.reader, plane=plane)
+        standard = all(page.is_tiled and page.is_reduced and not page.is_subifd for page in pages[1:])
+        self.info = SlideInfo(
+            path,
+            width,
+            height,
+            mpp,
+            levels,
+            "tifffile",
+            plane=plane,
+            openslide_levels=standard or tiff.is_svs,
+        )
         self._colormap = full.colormap if full.photometric == PHOTOMETRIC.PALETTE else None
         self._flat_tiles: dict[tuple[int, tuple[int, int], bytes], HostArray] = {}
         descriptor = os.open(path, os.O_RDONLY)

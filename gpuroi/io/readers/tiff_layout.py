@@ -2,6 +2,7 @@
 
 import math
 import re
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,18 @@ def _plane(path: Path, series: Any) -> tuple[int, str | None]:
     return count // 2, f"z plane {count // 2 + 1} of {count}"
 
 
+def check_whole(path: Path, tiff: Any) -> None:
+    """tifffile stops quietly at a page that lies past the end of the file."""
+    if not tiff.pages:
+        raise broken(path, "its table of contents is missing, so it is truncated")
+    file, form = tiff.filehandle, tiff.tiff
+    file.seek(tiff.pages.next_page_offset)
+    pointer = file.read(form.offsetsize).ljust(form.offsetsize, b"\xff")
+    later_pages = [*struct.unpack(form.offsetformat, pointer), *(tiff.pages.first.subifds or ())]
+    if max(later_pages) >= file.size:
+        raise broken(path, "it is truncated: some of its levels are missing")
+
+
 def level_pages(path: Path, tiff: Any) -> tuple[list[Any], str | None, int]:
     """The pages of the pyramid from fine to coarse, the plane that they show, and their series' index."""
     if not tiff.series:
@@ -78,10 +91,10 @@ def _ome_sizes(description: str, series: int) -> list[float | None]:
 
 
 def tiff_mpp(path: Path, tiff: Any, page: Any, series: int) -> float | None:
-    description = tiff.pages.first.description
-    if description.startswith("Aperio") and (stated := aperio_mpp(description)):
+    description = str(tiff.pages.first.tags.valueof("ImageDescription", ""))  # bytes, if it is not text
+    if "Aperio" in description[:10] and (stated := aperio_mpp(description)):
         return believable_mpp(path, stated, stated)
-    if tiff.is_ome and (mpp := believable_mpp(path, *_ome_sizes(description, series))):
+    if tiff.is_ome and (mpp := believable_mpp(path, *_ome_sizes(tiff.ome_metadata, series))):
         return mpp
     unit = _MICRONS_PER_RESOLUTION_UNIT.get(page.resolutionunit, 0.0)
     if tiff.is_imagej:

@@ -1,6 +1,7 @@
 """The scanners' own formats, through OpenSlide: NDPI, MRXS, SCN, Philips, BIF, VMS, DICOM."""
 
 import math
+import re
 import threading
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from gpuroi.ops.arrays import HostArray
 
 # OpenSlide interpolates where a region starts between a level's pixels, so regions start on a fixed grid.
 _CHUNK_PX = 512
+_VENDORS_WITH_Z_STACKS = ("hamamatsu", "leica", "mirax", "ventana", "dicom", "zeiss", "sakura")
 
 
 def _dicom_entry(folder: Path) -> Path:
@@ -48,11 +50,15 @@ class VendorSlide(Slide):
                 f"{path}: OpenSlide does not know this file; export it as OME-TIFF"
             ) from None
         handle, stated = self._handle, self._handle.properties
+        for key, part in stated.items():
+            if re.fullmatch(r"mirax\.DATAFILE\.FILE_\d+", key) and not (path.with_suffix("") / part).exists():
+                raise broken(path, f"its part {path.stem}/{part} is missing")
         mpp = believable_mpp(path, *(float(stated.get(f"openslide.mpp-{axis}", 0)) for axis in "xy"))
         x, y = (int(stated.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
         sizes = zip(handle.level_dimensions, handle.level_downsamples, strict=True)
         levels = tuple(Level(*size, downsample) for size, downsample in sizes)
-        plane = "OpenSlide's default focal plane"
+        stackable = stated.get("openslide.vendor") in _VENDORS_WITH_Z_STACKS
+        plane = "the main focal plane, if there are several" if stackable else None
         self.info = SlideInfo(path, *handle.dimensions, mpp, levels, "openslide", (x, y), plane)
 
     def chunk_shape(self, level: int) -> tuple[int, int]:
