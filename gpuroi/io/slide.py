@@ -66,9 +66,16 @@ def _open(path: Path) -> Slide:
     from gpuroi.io.readers.tiff_layout import check_whole
 
     with TiffFile(path) as tiff:
-        check_whole(path, tiff)
+        if not tiff.pages or not tiff.is_ndpi:  # whose offsets are not those of a TIFF file
+            check_whole(path, tiff)
         # These have padded levels, overlapping tiles or several placed images, which OpenSlide lays out.
-        if tiff.is_philips or tiff.is_scn or tiff.is_ndpi or tiff.is_bif:
+        if (
+            tiff.is_philips
+            or tiff.is_scn
+            or tiff.is_ndpi
+            or tiff.is_bif
+            or tiff.pages.first.software.startswith("MedScan")
+        ):
             return _open_with_openslide(path)
         return (CucimSlide if suits_cucim(path, tiff) else TiffSlide)(path, tiff)
 

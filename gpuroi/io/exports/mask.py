@@ -21,7 +21,8 @@ _LEVEL_STEP = 4
 
 
 def _encoded_tiles(edges: Edges, extent: Box) -> Iterator[bytes]:
-    flat = {value: bytes(deflate_encode(np.full(_TILE_PX**2, value, np.uint8))) for value in (0, 255)}
+    blank, full = bytes(_TILE_PX**2), b"\xff" * _TILE_PX**2
+    encoded_blank, encoded_full = bytes(deflate_encode(blank)), bytes(deflate_encode(full))
     width = extent.aligned(_TILE_PX).width
     for y in range(0, extent.height, _TILE_PX):
         crossings = edges.crossings(y, y + _TILE_PX)
@@ -29,15 +30,14 @@ def _encoded_tiles(edges: Edges, extent: Box) -> Iterator[bytes]:
         for x in range(0, width, _BLOCK_PX):
             block = Box(x, y, min(x + _BLOCK_PX, width), y + _TILE_PX)
             if block.x1 <= left or block.x0 >= right:
-                yield from [flat[0]] * (block.width // _TILE_PX)
+                yield from [encoded_blank] * (block.width // _TILE_PX)
                 continue
             for view in np.hsplit(crossings.fill(block, 255), block.width // _TILE_PX):
-                tile = np.ascontiguousarray(view)
-                yield (
-                    flat[int(tile[0, 0])]
-                    if tile.min() == tile.max()
-                    else bytes(deflate_encode(tile, level=1))
-                )
+                tile = view.tobytes()
+                if tile in (blank, full):
+                    yield encoded_full if tile[0] else encoded_blank
+                else:
+                    yield bytes(deflate_encode(tile, level=1))
 
 
 def write_mask(path: Path, info: SlideInfo, mpp: float | None, polygons: Sequence[Geometry]) -> None:

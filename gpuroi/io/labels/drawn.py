@@ -1,6 +1,7 @@
 """Labels from one annotation file."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -88,7 +89,7 @@ def _meets(geometry: Geometry, others: list[Geometry], predicate: str) -> bool:
     return bool(getattr(shapely, predicate)(geometry, others).any()) if others else False
 
 
-def _how_drawn(labelled: list[tuple[Outline, Role]], has_fields: bool, has_predicted: bool) -> str:
+def _how_drawn(labelled: Sequence[tuple[Outline, Role]], has_fields: bool, has_predicted: bool) -> str:
     if has_fields:
         return "fields"
     tumor = [outline for outline, role in labelled if role is Role.TUMOR]

@@ -40,10 +40,10 @@ class ValueRule:
         return cls((0,) if 0 in tumor else (), ()) if is_jpeg else cls(tumor, ignore)
 
     def truth(self, values: HostArray) -> HostArray:
-        truth = np.zeros(values.shape, bool) if self.tumor else values != 0
+        tumor = np.zeros(values.shape, bool) if self.tumor else values != 0
         for value in self.tumor:
-            truth |= values == value
-        truth = truth.view(np.uint8)
+            tumor |= values == value
+        truth: HostArray = tumor.view(np.uint8)
         for value in self.ignore:
             truth[values == value] = UNKNOWN
         return truth

@@ -48,8 +48,10 @@ def check_whole(path: Path, tiff: Any) -> None:
     """tifffile stops quietly at a page that lies past the end of the file."""
     if not tiff.pages:
         raise broken(path, "its table of contents is missing, so it is truncated")
-    file, form = tiff.filehandle, tiff.tiff
-    file.seek(tiff.pages.next_page_offset)
+    file, form, last = tiff.filehandle, tiff.tiff, tiff.pages[len(tiff.pages) - 1].offset
+    file.seek(last)
+    (tags,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
+    file.seek(last + form.tagnosize + tags * form.tagsize)
     pointer = file.read(form.offsetsize).ljust(form.offsetsize, b"\xff")
     later_pages = [*struct.unpack(form.offsetformat, pointer), *(tiff.pages.first.subifds or ())]
     if max(later_pages) >= file.size:
@@ -64,14 +66,15 @@ def level_pages(path: Path, tiff: Any) -> tuple[list[Any], str | None, int]:
     main = max(pictures or tiff.series, key=_area)
     index, plane = _plane(path, main)
     reduced = [level for level in main.levels[1:] if _is_reduction(level.keyframe, main.keyframe)]
-    for other in pictures:
-        if other is main:
-            continue
-        page = other.keyframe
-        if (page.is_tiled or page.is_reduced) and not tiff.is_ome and _is_reduction(page, main.keyframe):
+    for other in tiff.series:
+        page, is_picture = other.keyframe, any(other is picture for picture in pictures)
+        is_reduction = _is_reduction(page, main.keyframe)
+        if is_reduction and not tiff.is_ome and (page.is_tiled or (page.is_reduced and is_picture)):
             reduced += other.levels
-        elif _area(other) >= min(_SMALLEST_SCENE_PX, _area(main) // 4):
-            raise NotASlideError(f"{path}: it holds several scenes; export each one as a file of its own")
+        elif is_picture and other is not main:
+            if not is_reduction and _area(other) >= min(_SMALLEST_SCENE_PX, _area(main) // 4):
+                raise NotASlideError(f"{path}: it holds several scenes; export each one as a file of its own")
+            plane = plane or f"the largest of {len(pictures)} images"
     by_width = {s.keyframe.imagewidth: s for s in [*reduced, main] if len(s.pages) == len(main.pages)}
     pages = [by_width[width].pages[index] for width in sorted(by_width, reverse=True)]
     if any(page is None or page.parent is not tiff for page in pages):
