@@ -23,24 +23,28 @@ def border_lengths(labels, label):
     return np.unique(beyond[beyond != label], return_counts=True)[1]
 
 
+def region_values(region, rgb, grey):
+    """The first 22 values, which need no neighbors."""
+    box, inside = region.slice, region.image
+    perimeter = region.perimeter_crofton
+    return [
+        *rgb[box][inside].mean(axis=0),
+        grey[box][inside].mean(),
+        grey[box][inside].var(),
+        *haralick(grey[box] * GREY_LEVELS >> 8, inside),
+        4 * np.pi * region.area / perimeter**2,
+        region.eccentricity,
+        region.area,
+        perimeter,
+    ]
+
+
 def describe(rgb, labels):
     """Each label's 24 values and its centroid (x, y)."""
     grey = (rgb.astype(int) @ GREY_WEIGHTS + 128) >> 8
     result = {}
     for region in regionprops(labels + 1):
-        box, inside, label = region.slice, region.image, region.label - 1
-        borders = border_lengths(labels, label)
-        values = [
-            *rgb[box][inside].mean(axis=0),
-            grey[box][inside].mean(),
-            grey[box][inside].var(),
-            *haralick(grey[box] * GREY_LEVELS >> 8, inside),
-            4 * np.pi * region.area / region.perimeter_crofton**2,
-            region.eccentricity,
-            region.area,
-            region.perimeter_crofton,
-            len(borders),
-            borders.var() if len(borders) else 0,
-        ]
-        result[label] = np.array(values), region.centroid[::-1]
+        borders = border_lengths(labels, region.label - 1)
+        values = [*region_values(region, rgb, grey), len(borders), borders.var() if len(borders) else 0]
+        result[region.label - 1] = np.array(values), region.centroid[::-1]
     return result
