@@ -53,7 +53,7 @@ def _without_labels(cells: HostArray) -> HostArray:
         left = int((cells[top:] != "").any(axis=0).argmax())
         header, body = cells[top, left:], cells[top + 1 :, left:]
         labelled = np.flatnonzero(body[:, 0] != "")
-        if _are_labels(header[1:], body[:, 1:]) and _are_labels(body[:, 0], body[:, 1:]):
+        if _counts_up(header[1:]) and _counts_up(body[:, 0]):
             return body[labelled[0] : labelled[-1] + 1, 1 : np.flatnonzero(header != "")[-1] + 1]
         if _are_labels(header, body):
             return body
@@ -62,17 +62,19 @@ def _without_labels(cells: HostArray) -> HostArray:
     return cells[:, 1:] if _are_labels(cells[:, 0], cells[:, 1:]) else cells
 
 
-def _are_labels(line: HostArray, body: HostArray) -> bool:
-    """Whether a line counts up from 1 or A, either way round, and the ids do not just count on from it."""
+def _counts_up(line: HostArray) -> bool:
+    """Whether a line counts up from 1 or A, read either way."""
     ranks = [_rank(cell) for cell in line if cell]
-    if len(ranks) < 2 or not body.size or None in ranks or len({rank[0] for rank in ranks if rank}) > 1:
+    counting = ([(kind, n + 1) for n in range(len(ranks))] for kind in ("number", "letter"))
+    return len(ranks) > 1 and any(ranks in (labels, labels[::-1]) for labels in counting)
+
+
+def _are_labels(line: HostArray, body: HostArray) -> bool:
+    """Whether a line that has no partner along the other side counts up, and no id could be part of that."""
+    if not body.size or not _counts_up(line):
         return False
-    numbers = [rank[1] for rank in ranks if rank]
-    if sorted(numbers) != list(range(1, len(numbers) + 1)) or abs(np.diff(numbers)).max() > 1:
-        return False
-    kind = ranks[0][0] if ranks[0] else ""
-    following = [rank[1] for cell in body.flat if (rank := _rank(cell)) and rank[0] == kind]
-    return min(following, default=0) <= len(numbers) or min(following) > 2 * len(numbers)
+    kind, last = max(filter(None, map(_rank, line)))
+    return not any(rank[0] == kind and rank[1] <= 3 * last for rank in filter(None, map(_rank, body.flat)))
 
 
 def _rank(cell: str) -> tuple[str, int] | None:

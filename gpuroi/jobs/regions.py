@@ -13,7 +13,7 @@ import numpy as np
 import shapely
 
 from gpuroi.errors import InputError, UsageError
-from gpuroi.io.annotations import qupath_properties, read_annotations, write_geojson
+from gpuroi.io.annotations import NO_CLASS, qupath_properties, read_annotations, write_geojson
 from gpuroi.io.inputs import SlideRef, match_by_name
 from gpuroi.io.names import ANNOTATION_SUFFIXES
 from gpuroi.io.results import FAILED, Result
@@ -157,8 +157,10 @@ class SlideRegions:
 def _pieces_inside(tree: Any, outline: Any) -> list[Any]:
     """The tree's polygons cut to an outline, on the 0.01 px grid that QuPath snaps to."""
     touching = tree.geometries[np.sort(tree.query(outline, predicate="intersects"))]
-    pieces = shapely.get_parts(shapely.intersection(touching, outline, grid_size=0.01))
-    return [piece for piece in pieces if piece.area > 0]
+    shapely.prepare(outline)
+    crossing = ~shapely.covers(outline, touching)
+    touching[crossing] = shapely.intersection(touching[crossing], outline, grid_size=0.01)
+    return [piece for piece in shapely.get_parts(touching) if piece.area > 0]
 
 
 def _for_table(row: dict[str, Any], bounds_offset: Sequence[int]) -> dict[str, Any]:
@@ -221,8 +223,8 @@ def _read_regions(path: Path, slide: Slide) -> list[Region]:
     unnamed: Counter[str] = Counter()
     for outline in outlines:
         name = outline.name
-        if not name:
-            unnamed[label := outline.label or "region"] += 1
+        if name is None:
+            unnamed[label := "region" if outline.label == NO_CLASS else outline.label] += 1
             name = f"{label} #{unnamed[label]}"
         parts.setdefault(name, []).append(outline.geometry)
 

@@ -11,8 +11,8 @@ import shapely
 from gpuroi.errors import InputError
 from gpuroi.io.slide import Slide
 from gpuroi.ops.arrays import HostArray
-from gpuroi.tissue.detect import Staining, measure_staining, roughness
-from gpuroi.tissue.discs import Discs, find_discs
+from gpuroi.tissue.detect import GLASS, Staining, measure_staining, roughness
+from gpuroi.tissue.discs import Discs, common_radius, find_discs
 from gpuroi.tissue.grid import Cell, Grid, fit_grid
 from gpuroi.tissue.overview import finest_pyramid_step, read_overview, step_for_side
 from gpuroi.tissue.regions import MISSING, OFF_GRID, OK, Region
@@ -25,6 +25,7 @@ _ASSUMED_PIXEL_UM = 25.0
 _LEAST_WHOLE_FILL = 0.3
 _FRAGMENT_TOLERANCE = 0.45
 _LEAST_GHOST_FILL = 0.12
+_USUAL_DARKNESS = 22
 _REACH = 1.45
 _CORE_NAME = re.compile(r"([A-Z]{1,2})[-_ ]?0*([1-9]\d{0,2})", re.IGNORECASE | re.ASCII)
 
@@ -59,20 +60,28 @@ def find_cores(rgb: HostArray, step: float = 1.0, mpp: float | None = None) -> l
 
     `rgb` is an overview with `step` level-0 pixels per pixel. Positions between blocks have no `block`.
     """
-    staining = measure_staining(rgb, mpp * step if mpp else _ASSUMED_PIXEL_UM)
-    tissue = cv2.morphologyEx(staining.stained.view(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
-    if not tissue.any():
+    pixel_um = mpp * step if mpp else _ASSUMED_PIXEL_UM
+    staining = measure_staining(rgb, pixel_um)
+    if not staining.stained.any():
         return []
-    discs = find_discs(tissue)
-    if discs is None or not 0 < np.sum(discs.fills >= _LEAST_WHOLE_FILL) <= MOST_CORES:
-        raise InputError(
-            f"found no array of up to {MOST_CORES} round cores; outline the parts and pass them with --regions"
-        )
-    whole = _is_whole(discs, staining)
-    regular = whole & (discs.radii <= discs.radius * 1.01)
+    no_array = InputError(f"found no array of up to {MOST_CORES} round cores; outline them and use --regions")
+    radius = common_radius(_closed(staining.stained))
+    if radius is None:
+        raise no_array
+    staining = measure_staining(_evened(staining, radius), pixel_um, evenly_lit=True)
+    tissue = _closed(staining.stained)
+    discs = find_discs(tissue, radius)
+    if not 0 < np.sum(discs.fills >= _LEAST_WHOLE_FILL) <= MOST_CORES:
+        raise no_array
+    whole, round_ = _whole_and_round(discs, staining)
+    regular = round_ & (discs.radii <= discs.radius * 1.01)
     order = np.argsort(~regular, kind="stable")
     discs, whole = Discs(discs.radius, *(values[order] for values in discs[1:])), whole[order]
     grid = fit_grid(discs.centers[: max(1, regular.sum())], discs.radius)
+    # Discs can be packed into any section. Cores stand free, or else fill an array.
+    fills_array = len(grid.cells) > max(5, 0.8 * whole.sum(), 0.6 * np.prod(grid.shape))
+    if not fills_array and not (whole.any() and np.median(discs.contrasts[whole]) > 0.55):
+        raise no_array
     blocks = _block_of_each_cell(grid)
     cells = grid.cells | _fragments_in_empty_cells(grid, discs, blocks)
 
@@ -106,6 +115,22 @@ def find_cores(rgb: HostArray, step: float = 1.0, mpp: float | None = None) -> l
     return regions + [Region(f"off-grid-{n}", outlines[core], OFF_GRID) for n, core in enumerate(strays, 1)]
 
 
+def _closed(stained: HostArray) -> HostArray:
+    return cv2.morphologyEx(stained.view(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
+
+
+def _evened(staining: Staining, radius: float) -> HostArray:
+    """The overview without shading broader than a core, a pale stain deepened as far as noise allows."""
+    window = np.ones((2 * round(3 * radius) + 1,) * 2, np.uint8)
+    shade = cv2.morphologyEx(cv2.blur(staining.darkness, (5, 5)), cv2.MORPH_OPEN, window).clip(0, 40)
+    own = cv2.subtract(staining.darkness, shade)
+    glass = ~staining.stained & ~staining.artifact
+    noise = np.median(roughness(own)[glass]) if glass.any() else 0
+    gain = min(_USUAL_DARKNESS / max(1, np.median(own[staining.stained])), 2.5, 5 / max(1, noise))
+    lifted = cv2.add(staining.balanced, cv2.merge([shade] * 3))
+    return cv2.addWeighted(lifted, max(1, gain), lifted, 0, GLASS * (1 - max(1, gain)))
+
+
 def _in_disc(plane: HostArray, center: HostArray, radius: float) -> HostArray:
     top, left = np.maximum(center[::-1] - radius, 0).astype(int)
     window = plane[top : top + int(2 * radius) + 2, left : left + int(2 * radius) + 2]
@@ -113,8 +138,11 @@ def _in_disc(plane: HostArray, center: HostArray, radius: float) -> HostArray:
     return np.asarray(window[np.hypot(columns + left - center[0], rows + top - center[1]) <= radius])
 
 
-def _is_whole(discs: Discs, staining: Staining) -> HostArray:
-    """Which discs may shape the grid: no scraps, and no smudges, which are duller and smoother than cores."""
+def _whole_and_round(discs: Discs, staining: Staining) -> tuple[HostArray, HostArray]:
+    """Which discs are cores wherever they lie, and which of those may shape the grid.
+
+    The others are scraps, streaks, and smudges that are duller and smoother than cores.
+    """
     across, down = (abs(slope) for slope in cv2.spatialGradient(staining.darkness))
     textures, chromas = np.zeros((2, len(discs.centers)))
     for core, center in enumerate(discs.centers):
@@ -123,7 +151,10 @@ def _is_whole(discs: Discs, staining: Staining) -> HostArray:
         )
         chromas[core] = _in_disc(staining.chroma, center, 0.8 * discs.radius).mean()
     whole = discs.fills >= _LEAST_WHOLE_FILL
-    return np.asarray(whole & ((textures >= np.median(textures[whole]) / 3) | (chromas > 8)))
+    typical_texture, typical_contrast = np.median(textures[whole]), np.median(discs.contrasts[whole])
+    whole &= (textures >= typical_texture / 3) | (chromas > 8) & (discs.contrasts >= 0.85 * typical_contrast)
+    round_ = whole & (discs.contrasts >= 0.4 * typical_contrast)
+    return round_ | whole & (discs.fills > 0.8) & (textures >= typical_texture), round_
 
 
 def _ghosts(grid: Grid, discs: Discs, staining: Staining, tissue: HostArray, empty: list[Cell]) -> list[Cell]:

@@ -12,7 +12,9 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 
-_DEFAULT_GLASS = 245.0
+GLASS = 245.0
+"""The grey level that glass is balanced to."""
+
 _LEAST_DARKNESS = 7
 _FAINT_CHROMA = 2
 _CLEAR_CHROMA = 7
@@ -25,6 +27,8 @@ _PEN_FRINGE_UM = 150
 
 
 class Staining(NamedTuple):
+    balanced: HostArray
+    """RGB with neutral glass."""
     darkness: HostArray
     """uint8: how far the darkest channel is below the glass."""
     chroma: HostArray
@@ -45,11 +49,12 @@ def detect_tissue(rgb: HostArray, pixel_um: float) -> HostArray:
     return np.asarray((tissue | holes) & ~staining.artifact)
 
 
-def measure_staining(rgb: HostArray, pixel_um: float) -> Staining:
-    gains = (_DEFAULT_GLASS / _glass_color(rgb)).tolist()
+def measure_staining(rgb: HostArray, pixel_um: float, evenly_lit: bool = False) -> Staining:
+    """If `evenly_lit`, no broad shading can pass for tissue, so texture may stand in for color."""
+    gains = (GLASS / _glass_color(rgb)).tolist()
     balanced = cv2.transform(rgb, np.diag(gains))
     lightest, darkest = _extremes(balanced)
-    darkness = cv2.subtract(np.full_like(darkest, _DEFAULT_GLASS), darkest)
+    darkness = cv2.subtract(np.full_like(darkest, GLASS), darkest)
     raw_chroma = np.subtract(*_extremes(rgb))
     greyscale = not raw_chroma.any()
     chroma = np.minimum(lightest - darkest, raw_chroma)
@@ -62,14 +67,15 @@ def measure_staining(rgb: HostArray, pixel_um: float) -> Staining:
     dark &= ~furniture
 
     # Pale IHC is nearly as grey as a scratch or a bubble's rim, but it comes in solid patches.
-    if greyscale:
-        faint = dark & (roughness(darkest) > 4)
-    else:
-        faint = _colored(dark & ~clear, chroma, np.maximum(darkness // 12, _FAINT_CHROMA), radius_px=5)
+    faint = _colored(dark & ~clear, chroma, np.maximum(darkness // 12, _FAINT_CHROMA), radius_px=5)
+    rough = roughness(darkest) > 6
+    faint &= rough | (chroma > 2 * _FAINT_CHROMA)
+    if greyscale or evenly_lit:
+        faint |= dark & rough
     faint = _morphology(faint | clear & dark, cv2.MORPH_CLOSE, 1)
     faint = _morphology(faint, cv2.MORPH_OPEN, max(3, round(_FAINT_WIDTH_UM / 2 / pixel_um)))
     stained = _spread((clear | faint) & dark, dark, max(4, round(_FAINT_WIDTH_UM / 2 / pixel_um)))
-    return Staining(darkness, chroma, stained, ink | furniture)
+    return Staining(balanced, darkness, chroma, stained, ink | furniture)
 
 
 def dilated(mask: HostArray, radius_px: int) -> HostArray:
@@ -94,11 +100,11 @@ def _glass_color(rgb: HostArray) -> HostArray:
             start = max(0, brightest - 6)
             peak = start + np.argmax(counts[start : brightest + 1])
             return np.asarray(glass[abs(glass[:, 1] - peak) <= 2].mean(axis=0))
-    return np.full(3, _DEFAULT_GLASS)
+    return np.full(3, GLASS)
 
 
 def _ink(rgb: HostArray, pixel_um: float, greyscale: bool) -> HostArray:
-    """Marker pen and unscanned black: broad patches of a color that no stain has, with their blurred fringe."""
+    """Marker pen and unscanned black: broad patches of a color that no stain has, and their fringe."""
     smooth = cv2.blur(rgb, (3, 3))
     red, green, blue = (plane.astype(np.int16) for plane in cv2.split(smooth))
     lightest, darkest = _extremes(smooth)

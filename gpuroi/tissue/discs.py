@@ -22,26 +22,27 @@ class Discs(NamedTuple):
     """(N, 2) x and y, with pixel i covering [i, i + 1)."""
     fills: HostArray
     """The share of each disc that is tissue."""
+    contrasts: HostArray
+    """That share less the share in a ring around the disc: low on a streak or inside a sheet."""
     radii: HostArray
     """`radius`, but for pieces far larger than a core."""
 
 
-def find_discs(tissue: HostArray) -> Discs | None:
-    """Cover a tissue mask with discs of one size, best fit first. None if nothing in it is round."""
-    radius = _common_radius(tissue)
-    if radius is None:
-        return None
+def find_discs(tissue: HostArray, radius: float) -> Discs:
+    """Cover a tissue mask with discs of one size, best fit first."""
     # Working at a fixed radius makes the cost and the tolerances independent of the overview's size.
     zoom = min(1.0, 2 * _SEARCH_RADIUS_PX / radius)
     cover = _zoomed(tissue, zoom)
+    around = _ring_mean(cover, radius * zoom)
     large = _take_oversized(cover, radius * zoom)
     found = [*_take_cores(cover, radius * zoom), *large]
     x, y, fills, radii = np.array(found).reshape(-1, 4).T
-    return Discs(radius, (np.column_stack([x, y]) + 0.5) / zoom, fills, radii / zoom)
+    contrasts = np.where(radii > radius * zoom, fills, fills - around[y.astype(int), x.astype(int)])
+    return Discs(radius, (np.column_stack([x, y]) + 0.5) / zoom, fills, contrasts, radii / zoom)
 
 
-def _common_radius(tissue: HostArray) -> float | None:
-    """The radius at which most tissue looks like full discs in empty rings."""
+def common_radius(tissue: HostArray) -> float | None:
+    """The radius at which most tissue looks like full discs in empty rings. None if nothing is round."""
     best_score, best_radius = 0.0, None
     octave_radius = _LEAST_RADIUS_PX
     while octave_radius < min(tissue.shape) / 2:

@@ -16,7 +16,7 @@ Cell = tuple[int, int]
 # Distances in pitches.
 _LINK_TOLERANCE = 0.22
 FIT_TOLERANCE = 0.34
-_AISLE_TOLERANCE = 0.13
+_AISLE_TOLERANCE = 0.17
 _FURTHEST_LONE_CORE = 3.3
 _LEAST_BLOCK_CORES = 3
 

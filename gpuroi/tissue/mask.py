@@ -87,7 +87,7 @@ class TissueMask:
         return shapely.MultiPolygon([region.polygon for region in join([pieces], *self._edges())])
 
     def within(self, regions: Iterable[Any]) -> "TissueMask":
-        """Only the mask pixels that these geometries touch. The margin stays, so that context is unchanged."""
+        """Only the mask pixels that these geometries touch. The margin stays: context is unchanged."""
         inside = np.zeros(self.shape, np.uint8)
         frame = shapely.box(0, 0, self.width, self.height)
         for polygon in shapely.get_parts([region.intersection(frame) for region in regions]):

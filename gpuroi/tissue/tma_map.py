@@ -55,7 +55,7 @@ def assign_cases(regions: Sequence[Region], cases: HostArray, orientation: str |
             better = " or ".join(name for name, fit in rivals.items() if fit.conflicts == fewest)
             row, column = np.argwhere(present & (chosen.cases == ""))[0]
             raise InputError(
-                f"the map fits better as {better}: as it is, it has a blank on {chosen.conflicts} of the cores, "
+                f"the map fits better as {better}: as it is, it is blank on {chosen.conflicts} cores, "
                 f"such as {core_name(row, column)}, against {fewest}; check it and give --tma-orientation"
             )
         flags = (CONTRADICTED,)

@@ -1,0 +1,113 @@
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+import shapely
+from PIL import Image
+
+from gpuroi.box import Box
+from gpuroi.io.annotations import read_annotations
+from gpuroi.io.slide import open_slide
+from gpuroi.jobs.synthetic import write_pyramid
+from gpuroi.tissue.mask import TissueMask, find_tissue
+from tests.slides import write_sparse
+from tests.tmas import PINK
+
+
+def tissue_of(path, mpp):
+    with open_slide(path) as slide:
+        return find_tissue(slide, mpp)
+
+
+@pytest.fixture
+def ragged():
+    return TissueMask.of(np.random.default_rng(0).random((30, 41)) > 0.9, 325, 235, 8, margin_px=1)
+
+
+@pytest.mark.parametrize("scale", [0.6, 1, 3.112, 20])
+def test_any_window_is_a_crop_of_the_whole(ragged, scale):
+    extent = Box(0, 0, int(325 / scale), int(235 / scale))
+    whole, near = ragged.read(extent, scale), ragged.near(extent, scale)
+    assert near[whole].all()
+    for box in extent.tiles(extent.width // 9):
+        assert np.array_equal(ragged.read(box, scale), whole[box.slices])
+        assert ragged.touches_near(box, scale) == near[box.slices].any()
+        assert ragged.touches(box, scale) == whole[box.slices].any()
+        if bounds := ragged.bounds(box, scale):
+            inside = whole[bounds.slices]
+            assert inside.sum() == whole[box.slices].sum()
+            assert all(edge.any() for edge in (inside[0], inside[-1], inside[:, 0], inside[:, -1]))
+
+
+def test_the_outline_is_exactly_the_mask(ragged):
+    outline = ragged.outline()
+    y, x = np.indices((235, 325)) + 0.5
+    assert outline.is_valid
+    assert np.array_equal(shapely.contains_xy(outline, x, y), ragged.read(Box(0, 0, 325, 235), 1))
+    assert outline.area == ragged.area_px
+
+
+def test_within_keeps_all_tissue_of_the_regions_and_the_margin(ragged):
+    ring = shapely.Point(150, 120).buffer(90).difference(shapely.Point(150, 120).buffer(60))
+    regions = [ring, shapely.Point(150, 120).buffer(75), shapely.box(-50, -50, 20, 20)]
+    inside = ragged.within(regions)
+    lost = ragged.outline().difference(inside.outline())
+    assert lost.area > 0
+    assert lost.intersection(shapely.union_all(regions)).area == 0
+    assert inside.packed_near == ragged.packed_near
+
+
+def test_a_transparent_slide_with_one_blob(tmp_path):
+    rgba = np.zeros((600, 800, 4), np.uint8)
+    rgba[200:400, 300:500] = (*PINK, 255)
+    Image.fromarray(rgba).save(tmp_path / "a.png")
+    assert tissue_of(tmp_path / "a.png", 1.0).outline().equals(shapely.box(300, 200, 500, 400))
+
+
+@pytest.mark.parametrize("mpp", [0.25, 2.0, None])
+def test_tissue_in_the_far_corner_is_found_without_level_0(tmp_path, mpp, monkeypatch):
+    rgb = np.full((2001, 2403, 3), 243, np.uint8)
+    rgb[1600:, 2000:] = PINK
+    write_pyramid(tmp_path / "a.tif", rgb)
+    levels = set()
+    with open_slide(tmp_path / "a.tif") as slide:
+        read = type(slide).read
+        monkeypatch.setattr(type(slide), "read", lambda s, n, *a, **k: levels.add(n) or read(s, n, *a, **k))
+        tissue = find_tissue(slide, mpp)
+    assert levels == {1}
+    assert tissue.outline().bounds == pytest.approx((2000, 1600, 2403, 2001), abs=36)
+    assert tissue.read(Box(2000, 1600, 2403, 2001), 1).all()
+    assert len(pickle.dumps(tissue.without_thumbnail())) < 2000
+
+
+def test_a_huge_slide_needs_little_memory(tmp_path):
+    write_sparse(tmp_path / "a.tif", 100_000, 200_000, {(190, 380): np.full((512, 512, 3), PINK, np.uint8)})
+    tracemalloc.start()
+    tissue = tissue_of(tmp_path / "a.tif", 0.25)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 300e6
+    assert tissue.outline().equals(shapely.box(*Box(190, 380, 191, 381).scaled(512)))
+
+
+def test_labelled_tumor_is_kept(data):
+    lost = tumor = 0
+    for path in sorted((data / "ocelot/train/images").iterdir())[::4]:
+        truth = np.array(Image.open(next((data / "ocelot/train/masks").glob(f"{path.stem}.*")))) == 2
+        tumor += truth.sum()
+        lost += np.sum(truth & ~tissue_of(path, 0.778).read(Box.of_shape(truth.shape), 1))
+    assert lost / tumor < 0.001
+
+
+def test_a_whole_slide_against_its_outlined_samples(data):
+    tissue = tissue_of(data / "slides/tiff/ncrf-tumor_001aaf.tif", 7.8).outline()
+    samples = read_annotations(data / "annotations/asap/slidl-tumor_001-tissue.xml").outlines
+    shares = {}
+    for label in {sample.label for sample in samples}:
+        area = shapely.union_all([sample.geometry for sample in samples if sample.label == label])
+        area = shapely.transform(area, lambda xy: xy / 32)
+        shares[label] = area.intersection(tissue).area / area.area
+    # The outlined tissue includes fat, which is as clear as glass.
+    assert shares.pop("tissue") > 0.9, shares
+    assert max(shares.values()) < 0.05, shares
