@@ -3,6 +3,8 @@
 import logging
 import math
 import os
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -141,8 +143,9 @@ def _listed_mpp(where: str, text: str) -> float | None:
 
 
 def _listed_path(listing: Path, text: str) -> Path:
-    """Relative to the list, or else to the working folder. Lists made on Windows have backslashes."""
-    written = [Path(os.path.expanduser(form)) for form in (text, text.replace("\\", "/"))]  # noqa: PTH111
+    """Relative to the list, or else to the working folder. Backslashes and accents differ between systems."""
+    forms = [text, *(unicodedata.normalize(accents, text.replace("\\", "/")) for accents in ("NFC", "NFD"))]
+    written = [Path(os.path.expanduser(form)) for form in forms]  # noqa: PTH111
     candidates = [base / path for path in written for base in (listing.parent, Path())]
     return next(filter(os.path.exists, candidates), candidates[0])
 
@@ -163,10 +166,10 @@ def _read_list(listing: Path, excluded: Collection[Path]) -> Iterator[SlideRef |
             continue
         if not row["path"]:
             raise UsageError(f"{where}: the path is empty; fill it in or delete the row")
-        unlabeled = row.get("unlabeled", "").lower()
+        unlabeled = row.get("unlabeled", row.get("unlabelled", "")).lower()
         if unlabeled not in {"negative", "ignore", *_NO_VALUE}:
             raise UsageError(f"{where}: unlabeled must be negative or ignore, not {unlabeled!r}")
-        mpp_column = next((name for name in row if name == "mpp" or name.startswith("mpp_")), "")
+        mpp_column = min((name for name in row if re.fullmatch(r"mpp(_x|_[uμ]m.*)?", name)), default="")
         columns = {
             "mpp": _listed_mpp(where, row.get(mpp_column, "")),
             "unlabeled": None if unlabeled in _NO_VALUE else unlabeled,

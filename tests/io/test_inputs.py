@@ -61,6 +61,7 @@ def test_a_missing_path_or_an_empty_folder_is_refused(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
+        "path,MPP (µm/px),unlabelled,case\nslides/e\u0301 a.svs,0.25,ignore,7\nslides/b.svs\n",
         "path,mpp,unlabeled,patient\nslides/é a.svs,0.25,ignore,7\nslides/b.svs,,,\n",
         "\ufeffPath;MPP;Unlabeled;Patient\r\nslides\\é a.svs;0,25;Ignore;7\r\nslides\\b.svs;NA;;\r\n;;;\r\n",
         'Title\n\npatient\tmpp\tunlabeled\tpath\n7\t.25\tignore\t"slides/é a.svs"\n\t\t\tslides/b.svs',

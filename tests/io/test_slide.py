@@ -273,7 +273,7 @@ def test_glass_in_ycbcr_jpeg_2000_is_neutral_white(data):
 
 
 def test_a_real_slide_cut_short_is_an_error(data, tmp_path):
-    for share in (0.3, 0.9):
+    for share in (0.1, 0.3, 0.5):
         path = tmp_path / f"{share}.svs"
         shutil.copyfile(data / "slides/aperio/luna-1065626.svs", path)
         with pytest.raises(BrokenSlideError, match="truncated"):

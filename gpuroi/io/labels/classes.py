@@ -1,11 +1,11 @@
 """What a class name or a mask value means."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from enum import Enum
 
 from gpuroi.io.annotations import NO_CLASS, Outline
-from gpuroi.io.slide_files import name_key
 from gpuroi.settings.labels import LabelRules
 
 OTHER, TUMOR, UNKNOWN = 0, 1, 255
@@ -27,7 +27,7 @@ class Role(Enum):
 
 
 def class_key(name: str) -> str:
-    return re.sub(r"\s*:\s*", ": ", " ".join(name_key(name).split()))
+    return re.sub(r"\s*:\s*", ": ", " ".join(unicodedata.normalize("NFKC", name).casefold().split()))
 
 
 def keys_of(outline: Outline) -> set[str]:
