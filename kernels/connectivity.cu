@@ -3,11 +3,12 @@
 // block a cell, whose threads stride over its pixels in x and y.
 #ifndef OWN_CELL
 #define OWN_CELL 5
+#define COLOR_LIMITS 0x402010  // One a byte, from the lowest.
 #define PLANE_BYTES 2500
 #endif
 
 constexpr int JOINS_LEFT = 1, JOINS_UP = 2;
-constexpr int STRAY = 0, WALL = 1, KEPT = 16;
+constexpr int NO_LABEL = 15;
 
 // The lane at which this lane's run starts, given each lane's JOINS_LEFT.
 __device__ __forceinline__ int run_start(u32 joining) {
@@ -104,62 +105,70 @@ extern "C" __global__ void choose_pieces(
     if ((threadIdx.y * blockDim.x + threadIdx.x) % WARP == 0) atomicMax(&winners[blockIdx.x], best);
 }
 
-// The cell goes to and fro between two walled planes.
+// The cell goes to and fro between two planes of choices, which have a rim without labels.
+// `pixels` holds the colors, and at the end the labels.
 __device__ __forceinline__ void grow(
-    const Cell& cell, const u8* choices, const int* roots, const u64* winners, u8* here, u8* there, int* labels) {
-    __shared__ int kept_roots[12];
+    const Cell& cell, int cell_px, const u8* choices, const int* roots, const u64* winners, const int* colors,
+    u8* here, u8* there, int* pixels) {
+    __shared__ int kept_roots[12], center_colors[12];
     int thread = threadIdx.y * blockDim.x + threadIdx.x, pitch = cell.width + 2;
     if (thread < 12) {
         u32 label = cell.label_of(thread);
         u64 winner = label < gridDim.x ? winners[label] : 0;
         kept_roots[thread] = winner ? roots[~(u32)winner] : -1;
+        center_colors[thread] = winner ? colors[label] : 0;
     }
-    for (int i = thread; i < pitch * (cell.height + 2); i += blockDim.x * blockDim.y) here[i] = there[i] = WALL;
+    for (int i = thread; i < pitch * (cell.height + 2); i += blockDim.x * blockDim.y) here[i] = there[i] = NO_LABEL;
     here += pitch + 1, there += pitch + 1;
     __syncthreads();
 
-    bool any_kept = false, any_stray = false;
+    bool has_stray = false;
     cell.for_pixels([&](int x, int y, int pixel) {
         int choice = choices[pixel];
-        bool kept = roots[pixel] == kept_roots[choice];
-        here[y * pitch + x] = kept ? KEPT | choice : STRAY;
-        any_kept |= kept, any_stray |= !kept;
+        if (roots[pixel] == kept_roots[choice]) here[y * pitch + x] = choice;
+        else has_stray = true;
     });
-    if (__syncthreads_or(any_kept)) {
-        while (__syncthreads_or(any_stray)) {
-            any_stray = false;
-            cell.for_pixels([&](int x, int y, int) {
-                int at = y * pitch + x, value = here[at];
-                if (value == STRAY) {
-                    int highest = max(max((int)here[at - 1], (int)here[at + 1]), max((int)here[at - pitch], (int)here[at + pitch]));
-                    value = highest >= KEPT ? highest : STRAY;
-                    any_stray |= value == STRAY;
+    // The stage after the last limit accepts any color.
+    for (int stage = 0; stage < 4 && __syncthreads_or(has_stray); stage++) {
+        u32 limit = stage < 3 ? COLOR_LIMITS >> 8 * stage & 255 : ~0u;
+        for (int round = 0; round < cell_px || stage == 3; round++) {
+            bool took = has_stray = false;
+            cell.for_pixels([&](int x, int y, int pixel) {
+                int at = y * pitch + x, choice = here[at];
+                if (choice == NO_LABEL) {
+                    int around[4] = {here[at - pitch], here[at - 1], here[at + 1], here[at + pitch]};
+#pragma unroll
+                    for (int other : around)
+                        if (other < choice && __vsadu4(pixels[pixel], center_colors[other]) <= limit) choice = other;
+                    took |= choice != NO_LABEL, has_stray |= choice == NO_LABEL;
                 }
-                there[at] = value;
+                there[at] = choice;
             });
             u8* done = there;
             there = here, here = done;
+            if (!__syncthreads_or(took)) break;
         }
     }
     cell.for_pixels([&](int x, int y, int pixel) {
-        int value = here[y * pitch + x];
-        labels[pixel] = cell.label_of(value == STRAY ? OWN_CELL : value);
+        int choice = here[y * pitch + x];
+        pixels[pixel] = cell.label_of(choice == NO_LABEL ? OWN_CELL : choice);
     });
 }
 
 extern "C" __global__ void grow_cells(
-    const u8* __restrict__ choices, const int* __restrict__ roots, const u64* __restrict__ winners, int height,
-    int width, int cell_px, int* __restrict__ labels) {
+    const u8* __restrict__ choices, const int* __restrict__ roots, const u64* __restrict__ winners,
+    const int* __restrict__ colors, int height, int width, int cell_px, int* __restrict__ pixels) {
     __shared__ u8 planes[2][PLANE_BYTES];
-    grow(Cell(height, width, cell_px), choices, roots, winners, planes[0], planes[1], labels);
+    grow(Cell(height, width, cell_px), cell_px, choices, roots, winners, colors, planes[0], planes[1], pixels);
 }
 
 // For cells too large for shared memory.
 extern "C" __global__ void grow_large_cells(
-    const u8* __restrict__ choices, const int* __restrict__ roots, const u64* __restrict__ winners, int height,
-    int width, int cell_px, int* __restrict__ labels, u8* planes, i64 plane_bytes) {
+    const u8* __restrict__ choices, const int* __restrict__ roots, const u64* __restrict__ winners,
+    const int* __restrict__ colors, int height, int width, int cell_px, int* __restrict__ pixels, u8* planes,
+    i64 plane_bytes) {
     planes += 2 * plane_bytes * blockIdx.x;
-    grow(Cell(height, width, cell_px), choices, roots, winners, planes, planes + plane_bytes, labels);
+    grow(Cell(height, width, cell_px), cell_px, choices, roots, winners, colors, planes, planes + plane_bytes, pixels);
 }
 
 // A label that is in use has a pixel in its home cell.

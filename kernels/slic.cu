@@ -170,7 +170,8 @@ extern "C" __global__ void __launch_bounds__(WARPS * WARP) assign(
 }
 
 // One thread a center. It clears the sums for the next iteration; a center without pixels stays.
-extern "C" __global__ void move_centers(Sums* __restrict__ sums, int count, Center* __restrict__ centers) {
+extern "C" __global__ void move_centers(
+    Sums* __restrict__ sums, int count, Center* __restrict__ centers, int* __restrict__ colors) {
     int index = blockIdx.x * blockDim.x + threadIdx.x;
     if (index >= count) return;
     Sums total = sums[index];
@@ -182,4 +183,5 @@ extern "C" __global__ void move_centers(Sums* __restrict__ sums, int count, Cent
     int a = mean(total.a, SUBDIVISIONS), b = mean(total.b, SUBDIVISIONS), factor = -2 * 16 * SUBDIVISIONS;
     int4 color = make_int4(factor / 2 * lightness, factor * a, factor * b, 16 * (lightness * lightness + a * a + b * b));
     centers[index] = Center{color, mean(total.x, SUBDIVISIONS), mean(total.y, SUBDIVISIONS)};
+    colors[index] = (lightness + 4) >> 3 | (a + 8) >> 4 << 8 | (b + 8) >> 4 << 16;
 }

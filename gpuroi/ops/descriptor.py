@@ -44,7 +44,7 @@ class Superpixels(NamedTuple):
 def log_table(cell_px: int) -> HostArray:
     """log2 of each count that a co-occurrence matrix can reach, with LOG_BITS after the point."""
     counts = np.arange(8 * (3 * cell_px) ** 2 + 1).clip(1)
-    return np.rint(np.log2(counts) * (1 << LOG_BITS)).astype(np.int32)
+    return np.asarray(np.rint(np.log2(counts) * (1 << LOG_BITS)), np.int32)
 
 
 def describe(rgb: Array, labels: Array, cell_px: int, cells: Box) -> Superpixels:

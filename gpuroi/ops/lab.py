@@ -35,7 +35,7 @@ def root_table() -> HostArray:
     """Lab's cube root, with its linear foot."""
     share = np.arange(_WHITE + 1) / _WHITE
     root = np.where(share > (6 / 29) ** 3, np.cbrt(share), share * (29 / 6) ** 2 / 3 + 4 / 29)
-    return np.rint(root * (1 << ROOT_BITS)).astype(np.int16)
+    return np.asarray(np.rint(root * (1 << ROOT_BITS)), np.int16)
 
 
 def packed_lab(rgb: Array) -> Array:

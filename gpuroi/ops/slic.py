@@ -40,10 +40,8 @@ def grid_superpixels(rgb: Array, cell_px: int, compactness: float, iterations: i
     """
     lab = packed_lab(array_module(rgb).ascontiguousarray(rgb))
     spatial_weight = np.float32((min(compactness, MAX_COMPACTNESS) / cell_px) ** 2)
-    choices = twin("slic", lab).cluster(lab, cell_px, spatial_weight, iterations)
-    # The labels take over the colors' memory, which saves touching as many fresh pages.
-    connect(choices, cell_px, labels=lab)
-    return lab
+    choices, colors = twin("slic", lab).cluster(lab, cell_px, spatial_weight, iterations)
+    return connect(choices, lab, colors, cell_px)
 
 
 def slic(rgb: Array, n_segments: int = 100, compactness: float = 10.0, max_num_iter: int = 5) -> Array:

@@ -23,7 +23,8 @@ def home_cells(labels, cell):
 def test_follows_the_plain_reference(kind, height, width, cell, compactness, iterations):
     rgb = make_image(kind, height, width)
     labels = grid_superpixels(rgb, cell, compactness, iterations)
-    expected = reference.connect(reference.cluster(packed_lab(rgb), cell, compactness, iterations), cell)
+    lab = packed_lab(rgb)
+    expected = reference.connect(*reference.cluster(lab, cell, compactness, iterations), lab, cell)
     np.testing.assert_array_equal(labels, expected)
     assert number_pieces(labels + 1, connectivity=1).max() == len(np.unique(labels))
     assert np.abs(home_cells(labels, cell) - np.indices(labels.shape) // cell).max() <= REACH_CELLS

@@ -3,6 +3,7 @@
 import numpy as np
 from skimage.measure import label as number_pieces
 
+from gpuroi.ops.connectivity import COLOR_LIMITS
 from gpuroi.ops.slic import SPATIAL_CAP, SUBDIVISIONS
 
 
@@ -17,7 +18,7 @@ def unpacked(lab):
 
 
 def cluster(lab, cell, compactness, iterations):
-    """Labels before they are connected."""
+    """Labels before they are connected, and the color of each label's center."""
     y, x = np.indices(lab.shape)
     rows, columns = (-(-size // cell) for size in lab.shape)
     points = np.dstack(
@@ -41,10 +42,21 @@ def cluster(lab, cell, compactness, iterations):
             distance = (offset[..., :3] ** 2).sum(axis=-1) + spatial.sum(axis=-1)
             labels = np.where(distance < nearest, candidate, labels)
             nearest = np.minimum(distance, nearest)
-    return labels
+    steps = np.array([SUBDIVISIONS // 2, SUBDIVISIONS, SUBDIVISIONS])
+    return labels, (centers[:, :3] + steps // 2) // steps
 
 
-def connect(labels, cell):
+def grow(block, pixels, colors, limit):
+    """One round. Says whether any stray took a label."""
+    padded = np.pad(block, 1, constant_values=-1)
+    around = np.array([padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]])
+    accepted = (around >= 0) & (np.abs(colors[around] - pixels).sum(axis=-1) <= limit)
+    takes = (block < 0) & accepted.any(axis=0)
+    block[takes] = np.where(accepted, around, len(colors)).min(axis=0)[takes]
+    return takes.any()
+
+
+def connect(labels, colors, lab, cell):
     home = home_labels(labels.shape, cell)
     pieces = number_pieces(labels + 1, connectivity=1)
     areas = np.bincount(pieces.ravel())
@@ -55,13 +67,14 @@ def connect(labels, cell):
     result = np.where(np.isin(pieces, kept), labels, -1)
     for top in range(0, labels.shape[0], cell):
         for left in range(0, labels.shape[1], cell):
-            block = result[top : top + cell, left : left + cell]
+            box = np.s_[top : top + cell, left : left + cell]
+            block, pixels = result[box], unpacked(lab[box])
             if block.max() < 0:
                 block[:] = home[top, left]
+            for limit in COLOR_LIMITS:
+                for _ in range(cell):
+                    if not grow(block, pixels, colors, limit):
+                        break
             while block.min() < 0:
-                around = np.pad(block, 1, constant_values=-1)
-                highest = np.max(
-                    [around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]], axis=0
-                )
-                block[block < 0] = highest[block < 0]
+                grow(block, pixels, colors, np.inf)
     return result

@@ -9,16 +9,13 @@ from typing import Any
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.connectivity import OWN_CELL
+from gpuroi.ops.cpu import connectivity_growth as growth
 from gpuroi.ops.cpu import simd
 from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
 
 _WORD = 64
 _LINES = 32
 _LANES = 16
-_KEPT = 16
-"""Set in a kept pixel's choice. Other bands go on reading the bits below it, which never change."""
-_STRAY, _WALL = 0, 1
 
 _from_above = simd.shuffle([_LINES, *range(_LINES - 1)])
 _from_below = simd.shuffle(range(1, _LINES + 1))
@@ -69,7 +66,7 @@ def _flood(scratch: Any, slot: int, at: int, seed: Any, pitch: int, wide: bool) 
             if not _any(piece ^ before):
                 break
         simd.store(free, at, room ^ piece)
-        area += np.int64(simd.sum_lanes(simd.count_ones(piece)))
+        area += simd.sum_lanes(simd.bitcast(simd.count_ones(piece), np.int64))
         earlier = simd.load(pieces, slot * len(free) + at, _LINES)
         simd.store(pieces, slot * len(free) + at, earlier | piece)
         if not _any(earlier):
@@ -177,62 +174,21 @@ def _keep_pieces(
                 if band_top <= y < band_bottom:
                     kept = simd.from_bits(pieces[best, np.uint64(at + y - tile_top)], _WORD)
                     old = simd.load_within(choices, y * width + x, _WORD)
-                    simd.store_first(choices, y * width + x, simd.select(kept, old | _KEPT, old), width - x)
+                    simd.store_first(
+                        choices, y * width + x, simd.select(kept, old | growth.KEPT, old), width - x
+                    )
         _forget(scratch, best)
 
 
 @compiled
-def _grow_cells(choices: HostArray, cell: int, row: int, planes: HostArray, labels: HostArray) -> None:
-    """Give the strays of one row of cells a label. Each cell goes to and fro between two walled planes."""
-    height, width = choices.shape
-    columns, lines = -(-width // cell), min(cell, height - row * cell)
-    wall = simd.splat(np.uint8(_WALL), _WORD)
-    for column in range(columns):
-        cell_width = min(cell, width - column * cell)
-        corner, pitch = row * cell * width + column * cell, cell_width + 1
-        here, there, size = min(cell, width) + 1, planes.shape[1] + min(cell, width) + 1, lines * pitch
-        if column in (0, columns - 1):
-            planes[:] = _WALL
-        strays = kept = 0
-        for y in range(lines):
-            for x in range(0, cell_width, _LANES):
-                choice = simd.load_within(choices, corner + y * width + x, _LANES)
-                inside = simd.iota(np.uint8, _LANES) < min(cell_width - x, _LANES)
-                value = simd.select(inside, simd.select(choice >= _KEPT, choice, _STRAY), _WALL)
-                simd.store(planes, here + y * pitch + x, value)
-                strays |= simd.to_bits(value == _STRAY)
-                kept |= simd.to_bits(value >= _KEPT)
-        while strays and kept:
-            strays = 0
-            for at in range(0, size, _WORD):
-                old = simd.load(planes, here + at, _WORD)
-                highest = simd.maximum(
-                    simd.maximum(
-                        simd.load(planes, here + at - 1, _WORD), simd.load(planes, here + at + 1, _WORD)
-                    ),
-                    simd.maximum(
-                        simd.load(planes, here + at - pitch, _WORD),
-                        simd.load(planes, here + at + pitch, _WORD),
-                    ),
-                )
-                new = simd.select((old == _STRAY) & (highest != wall), highest, old)
-                simd.store(planes, there + at, new)
-                strays |= simd.to_bits(new == _STRAY)
-            here, there = there, here
-
-        first_label = (row - 1) * columns + column - 1
-        for y in range(lines):
-            for x in range(0, cell_width, _LANES):
-                picked = simd.convert(simd.load(planes, here + y * pitch + x, _LANES), np.int32)
-                picked = simd.select(picked == _STRAY, OWN_CELL, picked)
-                simd.prefetch(labels, corner + y * width + x + _WORD)
-                label = (picked >> 2 & 3) * columns + (picked & 3) + first_label
-                simd.store_first(labels, corner + y * width + x, label, width - column * cell - x)
-
-
-@compiled
 def _connect(
-    start: int, stop: int, choices: HostArray, cell: int, homeward: HostArray, labels: HostArray
+    start: int,
+    stop: int,
+    choices: HostArray,
+    lab: HostArray,
+    colors: HostArray,
+    cell: int,
+    homeward: HostArray,
 ) -> None:
     height, width = choices.shape
     words, pitch = _bitmap_shape(choices, cell)
@@ -244,20 +200,20 @@ def _connect(
         np.zeros((2, size), np.uint64),
         np.zeros((2, size), np.int64),
     )
-    planes = np.empty((2, (min(cell, height) + 2) * (min(cell, width) + 1) + 2 * _WORD), np.uint8)
+    planes = growth.make_planes(min(cell, height), min(cell, width))
     rows = -(-height // cell)
     for row in range(max(start - 1, 0), stop + 1):
         if row < rows:
             scratch[0][:] = 0
             _keep_pieces(choices, cell, row, start * cell, stop * cell, homeward, scratch)
         if row > start:
-            _grow_cells(choices, cell, row - 1, planes, labels)
+            growth.grow_cells(choices, lab, colors, cell, row - 1, planes)
 
 
-def connect(choices: HostArray, cell_px: int, labels: HostArray) -> None:
+def connect(choices: HostArray, lab: HostArray, colors: HostArray, cell_px: int) -> None:
     # For each x in three cells side by side, the column of the choice that means the middle one.
     homeward = (2 - np.arange(3 * cell_px + _WORD) // cell_px).astype(np.uint8)
-    in_bands(_connect, -(-len(choices) // cell_px), choices, cell_px, homeward, labels)
+    in_bands(_connect, -(-len(choices) // cell_px), choices, lab, colors, cell_px, homeward)
 
 
 @compiled

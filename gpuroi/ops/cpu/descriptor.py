@@ -135,7 +135,7 @@ def _count_pairs(
 
 
 @inlined
-def _add_halves(moments: HostArray, record: int, field: int, columns: Any) -> tuple[int, int]:
+def _add_halves(moments: HostArray, record: int, field: int, columns: Any) -> tuple[Any, Any]:
     packed = np.int64(simd.sum_lanes(columns))
     low, high = packed & 0xFFFF, packed >> 16 & 0xFFFF
     moments[record, field] += low

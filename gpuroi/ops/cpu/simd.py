@@ -11,6 +11,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.types.misc import unliteral
 from numba.extending import intrinsic
 
 from gpuroi.ops.cpu.vector_type import Vector, as_vector, common_vector, compare, shuffled
@@ -175,7 +176,7 @@ def splat(_: Any, value: Any, lanes: Any) -> Any:
     """`value` in every lane. Its type is the lanes' type: write `splat(np.int16(0), 32)`."""
     if not isinstance(lanes, types.IntegerLiteral):
         return None
-    vector = Vector(types.unliteral(value), lanes.literal_value)
+    vector = Vector(unliteral(value), lanes.literal_value)
     return _typed(
         vector, (value, lanes), lambda context, builder, x, _: as_vector(context, builder, x, value, vector)
     )
@@ -233,6 +234,16 @@ def minimum(_: Any, left: Any, right: Any) -> Any:
 @_operation
 def maximum(_: Any, left: Any, right: Any) -> Any:
     return _extreme(">", left, right)
+
+
+@_operation
+def absolute(_: Any, vector: Any) -> Any:
+    """Of signed integers."""
+
+    def emit(_: Any, builder: Any, x: Any) -> Any:
+        return _call(builder, f"llvm.abs.{_suffix(vector)}", x.type, x, cgutils.false_bit)
+
+    return _typed(vector, (vector,), emit)
 
 
 @_operation
@@ -337,13 +348,13 @@ def count_ones(_: Any, value: Any) -> Any:
         suffix = _suffix(value) if isinstance(value, Vector) else f"i{value.bitwidth}"
         return _call(builder, f"llvm.ctpop.{suffix}", x.type, x)
 
-    return _typed(types.unliteral(value), (value,), emit)
+    return _typed(unliteral(value), (value,), emit)
 
 
 @_operation
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The index of the lowest set bit of an integer that is not 0."""
-    return _typed(types.unliteral(bits), (bits,), lambda _, builder, x: builder.cttz(x, cgutils.true_bit))
+    return _typed(unliteral(bits), (bits,), lambda _, builder, x: builder.cttz(x, cgutils.true_bit))
 
 
 @_operation

@@ -204,7 +204,7 @@ def _visit_cells(
 
 
 @compiled
-def _move_centers(start: int, stop: int, sums: HostArray, centers: HostArray) -> None:
+def _move_centers(start: int, stop: int, sums: HostArray, centers: HostArray, colors: HostArray) -> None:
     rows, columns, _ = centers.shape
     # L is stored doubled.
     scale = simd.select(
@@ -226,16 +226,20 @@ def _move_centers(start: int, stop: int, sums: HostArray, centers: HostArray) ->
             centers[row, column, _LB_FACTORS] = (-4 * lightness & 0xFFFF) | (-8 * b) << 16
             centers[row, column, _A_FACTOR] = -8 * a & 0xFFFF
             centers[row, column, _SQUARED] = (lightness * lightness + a * a + b * b) << 4
+            colors[row, column] = lightness + 4 >> 3 | (a + 8 >> 4) << 8 | (b + 8 >> 4) << 16
 
 
-def cluster(lab: HostArray, cell_px: int, spatial_weight: float, iterations: int) -> HostArray:
+def cluster(
+    lab: HostArray, cell_px: int, spatial_weight: float, iterations: int
+) -> tuple[HostArray, HostArray]:
+    """Each pixel's choice, and each center's packed color."""
     rows, columns = (-(-size // cell_px) for size in lab.shape)
     centers = np.empty((rows, columns, _RECORD), np.int32)
     sums = np.empty((rows, 3, columns + 2, _RECORD), np.int64)
-    choices = np.empty(lab.shape, np.uint8)
+    choices, colors = np.empty(lab.shape, np.uint8), np.empty((rows, columns), np.int32)
     for step in range(iterations + 1):
         last = step == iterations
         in_bands(_visit_cells, rows, lab, cell_px, spatial_weight, centers, sums, choices, step == 0, last)
         if not last:
-            in_bands(_move_centers, rows, sums, centers)
-    return choices
+            in_bands(_move_centers, rows, sums, centers, colors)
+    return choices, colors

@@ -6,13 +6,19 @@ from typing import Any
 import numpy as np
 
 from gpuroi.ops.arrays import Array, array_module
-from gpuroi.ops.connectivity import OWN_CELL
+from gpuroi.ops.connectivity import COLOR_LIMITS, OWN_CELL
 from gpuroi.ops.cuda.launch import blocks_for, launch
 
 _THREADS = 256
 _PLANE_BYTES = 50 * 50
 """A walled cell of 48 px. More would leave room for fewer blocks than an H100's multiprocessor can hold."""
-_launch = partial(launch, "connectivity", OWN_CELL=OWN_CELL, PLANE_BYTES=_PLANE_BYTES)
+_launch = partial(
+    launch,
+    "connectivity",
+    OWN_CELL=OWN_CELL,
+    COLOR_LIMITS=int.from_bytes(COLOR_LIMITS, "little"),
+    PLANE_BYTES=_PLANE_BYTES,
+)
 
 
 def _per_cell(shape: tuple[int, int], cell_px: int) -> tuple[int, tuple[int, int], tuple[Any, ...]]:
@@ -22,11 +28,14 @@ def _per_cell(shape: tuple[int, int], cell_px: int) -> tuple[int, tuple[int, int
     return cells, block, tuple(map(np.int32, (*shape, cell_px)))
 
 
-def connect(choices: Array, cell_px: int, labels: Array) -> None:
+def connect(choices: Array, lab: Array, colors: Array, cell_px: int) -> None:
     cupy = array_module(choices)
     height, width = choices.shape
     pixels, per_pixel = np.uint32(choices.size), ((blocks_for(choices.size, _THREADS),), (_THREADS,))
-    joins, roots, areas = cupy.empty(choices.shape, np.uint8), cupy.empty(choices.shape, np.int32), labels
+    joins, roots, areas = (
+        cupy.empty(choices.shape, np.uint8),
+        *(cupy.empty(choices.shape, np.int32) for _ in range(2)),
+    )
     _launch(
         "link_runs", *per_pixel, choices, pixels, np.uint32(width), np.uint32(cell_px), joins, roots, areas
     )
@@ -37,7 +46,7 @@ def connect(choices: Array, cell_px: int, labels: Array) -> None:
     winners = cupy.zeros(cells, np.uint64)
     _launch("choose_pieces", (cells,), block, choices, roots, areas, *grid, winners)
     plane_bytes = (min(cell_px, height) + 2) * (min(cell_px, width) + 2)
-    growth = (cells,), block, choices, roots, winners, *grid, labels
+    growth = (cells,), block, choices, roots, winners, colors, *grid, lab
     if plane_bytes <= _PLANE_BYTES:
         _launch("grow_cells", *growth)
     else:

@@ -13,24 +13,20 @@ _WARPS = 4
 _launch = partial(launch, "slic", SUBDIVISIONS=SUBDIVISIONS, SPATIAL_CAP=SPATIAL_CAP, WARPS=_WARPS)
 
 
-def cluster(lab: Array, cell_px: int, spatial_weight: np.float32, iterations: int) -> Array:
+def cluster(lab: Array, cell_px: int, spatial_weight: np.float32, iterations: int) -> tuple[Array, Array]:
     cupy = array_module(lab)
     height, width = lab.shape
     rows, columns = blocks_for(height, cell_px), blocks_for(width, cell_px)
     cells = rows * columns
     tiles = cells * blocks_for(min(cell_px, height), _TILE) * blocks_for(min(cell_px, width), _TILE)
     sums, centers = cupy.zeros((cells, 6), np.uint64), cupy.empty((cells, 8), np.int32)
-    choices = cupy.empty(lab.shape, np.uint8)
+    choices, colors = cupy.empty(lab.shape, np.uint8), cupy.empty((rows, columns), np.int32)
 
-    per_tile = (
-        (blocks_for(tiles, _WARPS),),
-        (32 * _WARPS,),
-        lab,
-        *map(np.int32, (*lab.shape, cell_px, rows, columns)),
-    )
-    _launch("sum_cells", *per_tile, sums)
+    grid, block = (blocks_for(tiles, _WARPS),), (32 * _WARPS,)
+    image = lab, *map(np.int32, (height, width, cell_px, rows, columns))
+    _launch("sum_cells", grid, block, *image, sums)
     for remaining in reversed(range(iterations)):
-        _launch("move_centers", (blocks_for(cells, 128),), (128,), sums, np.int32(cells), centers)
+        _launch("move_centers", (blocks_for(cells, 128),), (128,), sums, np.int32(cells), centers, colors)
         kernel, result = ("assign_and_sum", sums) if remaining else ("assign", choices)
-        _launch(kernel, *per_tile, spatial_weight, centers, result)
-    return choices
+        _launch(kernel, grid, block, *image, spatial_weight, centers, result)
+    return choices, colors
