@@ -144,6 +144,8 @@ class LabelledWindow(NamedTuple):
     """int32 over `core`: which drawn outline gave each pixel its label, 0 for none."""
     seed: int
     """Fixed by the run's seed, the slide's name and the window's place."""
+    weight: float = 1.0
+    """How many of the slide's labelled windows this one stands for."""
 
 
 class Trainer(Protocol, Generic[_Observation]):

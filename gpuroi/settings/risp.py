@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
+from gpuroi.errors import UsageError
 from gpuroi.settings.fields import check_fields, setting
 
 CONTEXTS = ("sf", "bos", "sbos", "risp", "correlogram", "rgb-rings")
+_MAX_RADIUS_CELLS = 13
+_MAX_RINGS = 16
 
 
 @dataclass(frozen=True)
@@ -17,12 +20,41 @@ class RispSettings:
     context: str = setting("risp", "How a superpixel's neighbors are described.", choices=CONTEXTS)
     radius_px: int = setting(100, "The radius of the context window.", between=(4, 400))
     words: int = setting(200, "The size of the codebook.", between=(2, 256))
+    rings: int = setting(4, "The rings of the sbos and rgb-rings contexts.", between=(1, _MAX_RINGS))
+    levels: int = setting(3, "The levels of the risp context's pyramid.", between=(1, 5))
+    ring_growth: int = setting(2, "How many rings each ring becomes on the next level.", between=(2, 4))
+    texture: str = setting("full", "The texture histograms to use.", choices=("none", "patterns", "full"))
+    windows_px: tuple[int, ...] = setting(
+        (40, 128), "The standard deviations of the windows that pool texture.", between=(8, 256)
+    )
+    hidden_units: int = setting(64, "The classifier's hidden units; 0 for a linear SVM.", between=(0, 256))
+    cost: float | None = setting(None, "The SVM's cost, instead of a search for it.", between=(1e-8, 1e4))
+    restainings: int = setting(4, "Restained and refocused copies of each training image.", between=(0, 16))
 
     def __post_init__(self) -> None:
         check_fields(self)
+        if self.context != "sf" and self.radius_px > _MAX_RADIUS_CELLS * self.cell_px:
+            raise UsageError(f"--radius-px may be at most {_MAX_RADIUS_CELLS} times --cell-px")
+        if self.ring_growth ** (self.levels - 1) > _MAX_RINGS:
+            raise UsageError(
+                f"--levels and --ring-growth may give at most {_MAX_RINGS} rings on the finest level"
+            )
+        if len(self.windows_px) > 4:
+            raise UsageError("--windows-px takes at most four windows")
+        if self.cost is not None and self.hidden_units:
+            raise UsageError("--cost belongs to the linear SVM; add --hidden-units 0")
 
 
 PRESETS = {
     "default": RispSettings(),
-    "paper": RispSettings(working_mpp=0.2, keep_coarser_mpp=True, compactness=5.0, iterations=10),
+    "paper": RispSettings(
+        working_mpp=0.2,
+        keep_coarser_mpp=True,
+        compactness=5.0,
+        iterations=10,
+        context="risp",
+        texture="none",
+        hidden_units=0,
+        restainings=0,
+    ),
 }

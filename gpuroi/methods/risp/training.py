@@ -1,0 +1,107 @@
+"""Fitting a RISP model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuroi.box import Box
+from gpuroi.methods.base import LabelledWindow
+from gpuroi.methods.fitting import holdout
+from gpuroi.methods.fitting.backend import fit_linear_svm
+from gpuroi.methods.fitting.network import Network, fit_network
+from gpuroi.methods.risp.folding import fold
+from gpuroi.methods.risp.inputs import Inputs
+from gpuroi.methods.risp.layout import layout_for
+from gpuroi.methods.risp.model import RispModel
+from gpuroi.methods.risp.observation import Observation, observe
+from gpuroi.ops.arrays import Device, HostArray
+from gpuroi.settings.risp import RispSettings
+
+_FOLDS = 4
+_COSTS = (1e-5, 1e-4, 1e-3, 1e-2)
+_SVM_SAMPLES = 20_000
+_SCORED_AT_ONCE = 8192
+
+
+@dataclass(frozen=True)
+class RispTrainer:
+    settings: RispSettings
+
+    def window(self, core: Box, extent: Box) -> Box:
+        return layout_for(self.settings, core, extent).window
+
+    def observe(self, window: LabelledWindow, samples: int, device: Device, replayable: bool) -> Observation:
+        return observe(window, self.settings, samples, device, replayable)
+
+    def fit(
+        self,
+        observations: Sequence[Observation],
+        groups: Sequence[str],
+        mpp: float | None,
+        device: Device,
+        seed: int,
+    ) -> RispModel:
+        inputs = Inputs(observations, self.settings, device, seed)
+        fitter = _Fitter(inputs, device, seed)
+        folds = holdout.split_folds(groups, inputs.window, inputs.position_px, fitter.tumor, _FOLDS, seed)
+        # The held-out figures are about real images, so restained copies are only ever fitted on.
+        scored = np.flatnonzero(inputs.original)
+        tumor, weight = fitter.tumor[scored], inputs.samples.weight[scored]
+
+        def held_out(cost: float | None) -> tuple[float, tuple[float, float], HostArray, float | None]:
+            score = fitter.held_out_scores(folds, scored, cost)
+            slope, offset = holdout.calibrate(score, tumor, weight)
+            logit = slope * score + offset
+            return float(weight @ (np.logaddexp(0, logit) - tumor * logit)), (slope, offset), logit, cost
+
+        searching = not self.settings.hidden_units and self.settings.cost is None
+        trials = map(held_out, _COSTS if searching else (self.settings.cost,))
+        _, (slope, offset), logit, cost = min(trials, key=lambda trial: trial[0])
+        network = fitter.fit(np.ones(len(fitter.tumor), bool), cost)
+        network = network._replace(outputs=slope * network.outputs, offset=slope * network.offset + offset)
+
+        probability = holdout.logistic(logit)
+        threshold = holdout.best_threshold(probability, tumor, weight)
+        training = {
+            "samples": len(fitter.tumor),
+            "cost": cost,
+            "held_out": holdout.held_out_scores(probability, tumor, weight, threshold, folds.split),
+        }
+        return RispModel(self.settings, inputs.arrays | fold(network, inputs), mpp, threshold, training)
+
+    def replay(self, model: RispModel, observation: Observation) -> HostArray:
+        assert observation.features is not None
+        return np.asarray(observation.features.painted(model.probabilities(observation.features)))
+
+
+class _Fitter:
+    """Fits the SVM, given a cost, or else the network, on as much tumor as non-tumor."""
+
+    def __init__(self, inputs: Inputs, device: Device, seed: int) -> None:
+        self.inputs, self.device, self.seed = inputs, device, seed
+        self.tumor = inputs.samples.tumor_share >= 0.5
+
+    def fit(self, among: HostArray, cost: float | None) -> Network:
+        inputs = self.inputs
+        chance = inputs.samples.emphasis * among
+        chance /= np.bincount(self.tumor, chance)[self.tumor.astype(int)]
+        if cost is None:
+            return fit_network(
+                inputs.rows, inputs.samples.tumor_share, chance, inputs.settings.hidden_units, self.seed
+            )
+        # Systematic draws: each sample comes up within one of the count that it is due.
+        count = 2 * min(_SVM_SAMPLES // 2, int(np.count_nonzero(among)))
+        order = np.argsort(self.tumor, kind="stable")
+        drawn = order[np.searchsorted(np.cumsum(chance[order]), (np.arange(count) + 0.5) * 2 / count)]
+        return Network.linear(*fit_linear_svm(inputs.rows(drawn), self.tumor[drawn], cost, self.device))
+
+    def held_out_scores(self, folds: holdout.Folds, scored: HostArray, cost: float | None) -> HostArray:
+        score = np.empty(len(self.tumor))
+        for held in np.unique(folds.of_sample):
+            network = self.fit((folds.of_sample != held) | (held < 0), cost)
+            indices = scored[folds.of_sample[scored] == held]
+            for start in range(0, len(indices), _SCORED_AT_ONCE):
+                part = indices[start : start + _SCORED_AT_ONCE]
+                score[part] = network.score(self.inputs.rows(part))
+        return np.asarray(score[scored])

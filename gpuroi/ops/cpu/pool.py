@@ -1,0 +1,67 @@
+from typing import Any
+
+import numpy as np
+
+from gpuroi.ops.arrays import HostArray
+from gpuroi.ops.cpu import simd
+from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
+
+_STRIP = 256
+
+
+@compiled
+def _filter(start: int, stop: int, source: HostArray, taps: HostArray, first: int, target: HostArray) -> None:
+    """Work goes in strips of the last axis, so that the lines under the taps stay in the cache."""
+    length, width = source.shape[1:]
+    reach, strips = len(taps) // 2, -(-width // _STRIP)
+    lines = np.empty(target.shape[1] + 2 * reach, np.int64)
+    for index in range(len(lines)):
+        folded = (first + index - reach) % (2 * length)
+        lines[index] = min(folded, 2 * length - 1 - folded) * width
+    for task in range(start, stop):
+        plane, strip = task // strips, task % strips * _STRIP
+        values, filtered = source[plane], target[plane]
+        for line in range(len(filtered)):
+            for x in range(strip, min(strip + _STRIP, width), 16):
+                total = simd.load(values, lines[line + reach] + x, 16) * taps[reach] + 128
+                for tap in range(reach):
+                    before, after = lines[np.uint64(line + tap)], lines[np.uint64(line + 2 * reach - tap)]
+                    total = (
+                        total
+                        + (simd.load(values, before + x, 16) + simd.load(values, after + x, 16)) * taps[tap]
+                    )
+                simd.store(filtered, line * width + x, total >> 8)
+
+
+@inlined
+def _blend(first: Any, second: Any, share: int) -> Any:
+    return first * (256 - share) + second * share + 128 >> 8
+
+
+@compiled
+def _interpolate(start: int, stop: int, grid: HostArray, points: HostArray, values: HostArray) -> None:
+    rows, columns, units = grid.shape
+    for index in range(start, stop):
+        x, y = (
+            min(max(points[index, 0], 0), 256 * (columns - 1)),
+            min(max(points[index, 1], 0), 256 * (rows - 1)),
+        )
+        upper = ((y >> 8) * columns + (x >> 8)) * units
+        lower = upper + (y & 255 > 0) * columns * units
+        right = (x & 255 > 0) * units
+        for unit in range(0, units, 16):
+            top = _blend(
+                simd.load(grid, upper + unit, 16), simd.load(grid, upper + right + unit, 16), x & 255
+            )
+            bottom = _blend(
+                simd.load(grid, lower + unit, 16), simd.load(grid, lower + right + unit, 16), x & 255
+            )
+            simd.store(values, index * units + unit, _blend(top, bottom, y & 255))
+
+
+def filter_lines(source: HostArray, taps: HostArray, first: int, target: HostArray) -> None:
+    in_bands(_filter, len(source) * -(-source.shape[2] // _STRIP), source, taps, first, target)
+
+
+def interpolate(grid: HostArray, points: HostArray, values: HostArray) -> None:
+    in_bands(_interpolate, len(points), grid, points, values)

@@ -1,0 +1,37 @@
+"""An image as another lab might have stained and scanned it, for training."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuroi.ops.arrays import Array, HostArray, array_module, twin
+
+INTENSITY = np.rint(263 * np.exp(-np.arange(4096) / 1024) - 8).clip(0, 255).astype(np.uint8)
+"""The inverse of `texture.DENSITY`."""
+
+STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
+"""The RGB densities of hematoxylin, eosin and DAB (Ruifrok and Johnston, 2001)."""
+
+
+class Restaining(NamedTuple):
+    mixing: HostArray
+    """int32 (3, 4), in 1024ths: each new density from the three old ones and 1."""
+    luma_blur: int
+    """The share, in 256ths, of a 3 × 3 binomial blur. A negative one sharpens."""
+    chroma_blur: int
+
+    @classmethod
+    def drawn(cls, rng: np.random.Generator) -> "Restaining":
+        """Each stain gets a new strength and hue, the lamp a new tint, and the lens a new focus."""
+        stains = np.exp(rng.normal(0, [[0.3], [0.35], [0.3]])) * (STAINS + rng.normal(0, 0.07, (3, 3)))
+        mixing = np.column_stack([(np.linalg.inv(STAINS) @ stains).T, rng.normal(0, 0.015, 3)])
+        luma_blur = int(rng.integers(-224, 320))
+        return cls(
+            np.rint(1024 * mixing).astype(np.int32, order="C"), luma_blur, int(rng.integers(luma_blur, 340))
+        )
+
+
+def restain(rgb: Array, change: Restaining) -> Array:
+    restained = array_module(rgb).empty(rgb.shape, np.uint8)
+    twin("restain", rgb).restain(rgb, change, restained)
+    return restained

@@ -1,0 +1,59 @@
+"""The words of the superpixels around a superpixel, by their distance from it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuroi.ops.arrays import Array, HostArray, array_module, twin
+from gpuroi.ops.slic import REACH_CELLS
+
+MAX_REACH_CELLS = 15
+"""A row of candidates has to fit 32 lanes."""
+
+
+class WordMap(NamedTuple):
+    """Superpixels by home cell: the centers and areas of `describe`, and a uint8 word each."""
+
+    centers: Array
+    area: Array
+    words: Array
+    cell_px: int
+
+
+class Rings(NamedTuple):
+    """A circular window, and how its contents are sorted into `count * words` bins."""
+
+    radius_px: int
+    count: int
+    words: int
+    pairs: bool = False
+    """Count the window's pairs of like words, by their distance up to its diameter: the correlogram."""
+
+    def reach_cells(self, cell_px: int) -> int:
+        return math.ceil(self.radius_px / cell_px) + 2 * REACH_CELLS
+
+    def edges(self) -> HostArray:
+        """The least squared distance, in (1/16 px)², of each ring but the first."""
+        span = 16 * self.radius_px * (2 if self.pairs else 1)
+        return (-(-((np.arange(1, self.count) * span) ** 2) // self.count**2)).astype(np.int32)
+
+
+def ring_histograms(word_map: WordMap, rings: Rings, slots: Array) -> tuple[Array, Array]:
+    """For each of the int32 `slots`, its int32 counts by ring and word, and the superpixels in its window.
+
+    A superpixel is in its own window. A neighbor at distance d < radius is in ring floor(count * d / radius).
+    """
+    xp = array_module(slots)
+    counts = xp.zeros((len(slots), rings.count * rings.words), np.int32)
+    members = xp.empty(len(slots), np.int32)
+    twin("rings", slots).gather(word_map, rings, slots, None, counts, members)
+    return counts, members
+
+
+def ring_sums(word_map: WordMap, rings: Rings, slots: Array, table: Array) -> Array:
+    """`counts @ table / members`, rounded towards zero, without the histograms. `table` is int32 (bins, units)."""
+    xp = array_module(slots)
+    sums = xp.empty((len(slots), table.shape[1]), np.int32)
+    twin("rings", slots).gather(word_map, rings, slots, table, sums, xp.empty(len(slots), np.int32))
+    return sums

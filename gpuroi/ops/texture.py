@@ -1,0 +1,44 @@
+"""Histograms of local texture in 16 px cells.
+
+Two channels, the optical density of red and red's share of the total density, are each taken at four
+pyramid levels. Each of these eight planes has 64 bins:
+
+====== ==========================================================================================
+0-29   rotation-invariant uniform patterns of the 8 neighbors: above, well above and well below
+30-47  blobs and ridges: the Hessian's trace (6) by its anisotropy (3)
+48-63  edges: the gradient's length (4) by the value (4)
+====== ==========================================================================================
+
+The last two are measured against the mean and spread of the 7 × 7 cells around, which takes out most of
+the stain's strength. Then come 16 bins for each level of the first channel: how far the gradients share one
+direction in the cell (5), in 3 × 3 cells (5) and in 7 × 7 cells (6).
+"""
+
+import numpy as np
+
+from gpuroi.box import Box
+from gpuroi.ops.arrays import Array, array_module, twin
+
+CELL_PX = 16
+LEVELS = 4
+PLANE_BINS = 64
+COHERENCE_BINS = 16
+COHERENCE_START = 2 * LEVELS * PLANE_BINS
+BINS = COHERENCE_START + LEVELS * COHERENCE_BINS
+PATTERN_BINS = np.flatnonzero((np.arange(BINS) % PLANE_BINS < 30) & (np.arange(BINS) < COHERENCE_START))
+
+HALO_CELLS = 6
+"""Cells further than this from a cut edge are exact: 2 for the pyramid, 3 for the spread, 1 to smooth."""
+
+DENSITY = np.rint(-1024 * np.log((np.arange(256) + 8) / 263)).astype(np.int32)
+"""Optical density in 1024ths, by intensity."""
+
+
+def texture(rgb: Array) -> Array:
+    """int8 (rows, columns, BINS): the square root of each bin's share of a cell, smoothed over 3 × 3 cells.
+
+    The image is mirrored to fill its last cells.
+    """
+    histograms = array_module(rgb).empty((*Box.of_shape(rgb.shape).in_cells(CELL_PX).shape, BINS), np.int8)
+    twin("texture", rgb).texture(array_module(rgb).ascontiguousarray(rgb), histograms)
+    return histograms
