@@ -56,3 +56,17 @@ def test_lanes_move_and_pair_up():
     ones = np.bitwise_count(indices) + np.isin(np.arange(16), [0, 2])
     expected = [3 * values.astype(int) - 2 * np.arange(16), values[indices], values[indices], ones]
     np.testing.assert_array_equal(out, expected)
+
+
+def test_the_ends_of_arrays_are_respected():
+    @numba.njit
+    def run(values, index, count, out):
+        simd.prefetch(values, index + 1000)
+        simd.store_first(out, 0, simd.absolute(simd.load_within(values, index, 16)), count)
+
+    memory = -np.arange(1, 41, dtype=np.int32)
+    for index, count in [(0, 16), (4, 99), (5, 16), (19, 3), (2, 0)]:
+        out = np.full(20, -1, np.int32)
+        run(memory[:20], index, count, out)
+        written = np.pad(-memory[index:20], (0, 16))[: min(count, 16)]
+        np.testing.assert_array_equal(out, np.pad(written, (0, 20 - len(written)), constant_values=-1))

@@ -52,7 +52,7 @@ def _queue(seeds: HostArray, stack: HostArray, depth: int, at: int, entering: An
 
 
 @inlined
-def _flood(scratch: Any, slot: int, at: int, seed: Any, pitch: int, wide: bool) -> int:
+def _flood(scratch: Any, slot: int, at: int, seed: Any, pitch: int, wide: bool) -> Any:
     """Move the piece that holds `seed`, in the tile `at`, from `free` to `pieces[slot]`. Gives its area."""
     free, seeds, stack, pieces, tiles = scratch
     none, line = simd.splat(np.uint64(0), _LINES), simd.iota(np.uint64, _LINES)
