@@ -10,6 +10,7 @@ from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
 from gpuroi.ops.texture import BINS, CELL_PX, COHERENCE_BINS, COHERENCE_START, DENSITY, LEVELS, PLANE_BINS
 
 _LANES = 32
+_TWO_ROWS = 64
 _BORDER = 2
 _PATTERN_STEP = (61, 49)
 _SPREAD_FLOOR = (26, 15)
@@ -214,10 +215,10 @@ def _count_by_comparing(codes: HostArray, level: int, lanes: int, counts: HostAr
     for kind in range(len(codes)):
         at = kind * CELL_PX * _LANES
         for code in range(_FIRST_BINS[kind], _FIRST_BINS[kind + 1]):
-            hits = simd.splat(np.uint8(0), 2 * _LANES)
+            hits = simd.splat(np.uint8(0), _TWO_ROWS)
             for pair in range(CELL_PX // 2 >> level):
                 hits = simd.select(
-                    simd.load(codes, at + pair * 2 * _LANES, 2 * _LANES) == code, hits + 1, hits
+                    simd.load(codes, at + pair * _TWO_ROWS, _TWO_ROWS) == code, hits + 1, hits
                 )
             # The product gathers the sum of eight bytes in the highest.
             eights = (
