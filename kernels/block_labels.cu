@@ -1,9 +1,14 @@
 // Reading a grid of superpixel labels. One thread for each label written (take_labels) or read
 // (with_neighbors), in row-major order.
+#if defined(BYTES) && BYTES
+typedef u8 Label;
+#else
+typedef i32 Label;
+#endif
 
-extern "C" __global__ void take_labels(const i32* __restrict__ labels, int label_columns,
+extern "C" __global__ void take_labels(const Label* __restrict__ labels, int label_columns,
                                        const i32* __restrict__ rows, const i32* __restrict__ columns,
-                                       int height, int width, i32* __restrict__ taken) {
+                                       int height, int width, Label* __restrict__ taken) {
     const int at = blockIdx.x * blockDim.x + threadIdx.x;
     if (at >= height * width) return;
     const int y = at / width, x = at - y * width;

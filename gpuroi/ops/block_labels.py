@@ -5,7 +5,7 @@ from gpuroi.ops.block_grid import BlockGrid
 
 
 def labels_at(labels: Array, grid: BlockGrid, y: HostArray, x: HostArray) -> Array:
-    """(len(y), len(x)) int32: the labels of the blocks of `grid` that hold the pixels (y[i], x[j])."""
+    """The int32 or uint8 labels of the blocks of `grid` that hold the pixels (y[i], x[j])."""
     rows, columns = map(array_module(labels).asarray, grid.holding(y, x))
     return twin("block_labels", labels).take_labels(labels, rows, columns)
 

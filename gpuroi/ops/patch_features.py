@@ -21,9 +21,6 @@ SIFT_START = 288
 FULL_SHARE = 255 * 255
 """Its square root fits a byte."""
 
-DENSITY = np.round(-1024 * np.log((np.arange(256) + 8) / 263)).astype(np.int32)
-"""Optical density by 8-bit intensity, in steps of 1/1024."""
-
 DENSITY_OFFSET = 51
 """Added to each channel's density, so that their shares are steady on glass."""
 

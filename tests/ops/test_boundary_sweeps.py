@@ -64,26 +64,23 @@ def test_phases_match_the_plain_reference(seed):
     np.testing.assert_array_equal(reference.per_pixel(level.labels, level.grid), expected)
 
 
-def energy_against_the_queue(images):
-    """Over all the images together: on a few dozen superpixels, either method may be luckier by 5% or more."""
-    swept = queued = 0
-    for index, rgb in enumerate(images):
-        energy = Energy.of(16, 10, 6, opponent=index % 2 == 0)
-        case = rgb, BlockGrid.of_cells(rgb.shape, 16), (8, 4, 2, 1), energy
-        swept += reference.total_energy(rgb, list(settled_levels(*case, 8))[-1].labels, energy)
-        queued += reference.total_energy(
-            rgb, reference.superpixels(*case, reference.Blocks.run_queue), energy
-        )
-    return swept / queued
+def energy_against_the_queue(rgb, opponent):
+    """It takes hundreds of superpixels: on a few dozen, either method may be luckier by 5% or more."""
+    energy = Energy.of(16, 10, 6, opponent)
+    case = rgb, BlockGrid.of_cells(rgb.shape, 16), (8, 4, 2, 1), energy
+    swept = list(settled_levels(*case, 8))[-1].labels
+    queued = reference.superpixels(*case, reference.Blocks.run_queue)
+    return reference.total_energy(rgb, swept, energy) / reference.total_energy(rgb, queued, energy)
 
 
-def test_final_energy_is_within_3_percent_of_the_sequential_queue():
-    assert energy_against_the_queue(stained_image(96, 96, seed)[0] for seed in range(6)) <= 1.03
+@pytest.mark.parametrize("opponent", [True, False])
+def test_final_energy_is_within_3_percent_of_the_sequential_queue(opponent):
+    assert energy_against_the_queue(stained_image(400, 400)[0], opponent) <= 1.03
 
 
 def test_final_energy_on_real_tissue_is_within_3_percent_of_the_sequential_queue(data):
-    fields = sorted((data / "ocelot/train/images").iterdir())[::16]
-    assert energy_against_the_queue(np.array(Image.open(path))[:96, :96].copy() for path in fields) <= 1.03
+    field = np.array(Image.open(min((data / "ocelot/train/images").iterdir())))
+    assert energy_against_the_queue(field[:400, :400].copy(), opponent=True) <= 1.03
 
 
 def test_only_boundary_blocks_are_visited_and_sweeps_end_when_nothing_moves():

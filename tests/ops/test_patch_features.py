@@ -6,7 +6,14 @@ from gpuroi.ops.patch_features import COLOR_START, FULL_SHARE, SIFT_START, Patch
 from tests.ops.block_cases import blobs
 from tests.reference import patch_features as reference
 
-CASES = [((64, 96), 16, 16), ((201, 187), 100, 90), ((33, 70), 9, 5), ((1, 1), 16, 16), ((3, 41), 200, 100)]
+CASES = [
+    ((64, 96), 16, 16),
+    ((201, 187), 100, 90),
+    ((33, 70), 9, 5),
+    ((1, 1), 16, 16),
+    ((3, 41), 200, 100),
+    ((901, 21), 13, 11),
+]
 
 
 @pytest.mark.parametrize(("shape", "size_px", "step_px"), CASES)

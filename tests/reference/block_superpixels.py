@@ -1,6 +1,7 @@
 """MROID's energy, the paper's sequential queue and the parallel phases, all written plainly."""
 
 from collections import Counter, deque
+from functools import cache
 from itertools import pairwise, product
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import ndimage
 RGB_AXES = 16 * np.eye(3, dtype=int)
 OPPONENT_AXES = np.array([[4, 8, 4], [40, -40, 0], [20, 20, -40]])
 SIDES = (-1, 0), (0, 1), (1, 0), (0, -1)
+RING = tuple(step for step in product((-1, 0, 1), repeat=2) if any(step))
 
 
 def pixel_values(rgb, energy):
@@ -38,37 +40,44 @@ def total_energy(rgb, pixel_labels, energy):
     )
 
 
+@cache
+def stay_joined(own_steps):
+    """Whether the neighbors at `own_steps` that touch a block's sides are one piece without it."""
+    own = np.zeros((3, 3), bool)
+    for dy, dx in own_steps:
+        own[1 + dy, 1 + dx] = True
+    pieces = ndimage.label(own)[0]
+    return len({pieces[1 + dy, 1 + dx] for dy, dx in SIDES} - {0}) == 1
+
+
 class Blocks:
     """The superpixels of one level."""
 
     def __init__(self, rgb, pixel_labels, grid, energy, floors):
-        self.values, self.weights = pixel_values(rgb, energy)
+        values, self.weights = pixel_values(rgb, energy)
         self.energy, self.floors, self.grid = energy, floors, grid
-        self.labels = pixel_labels[np.ix_(grid.y_edges[:-1], grid.x_edges[:-1])]
-        self.area = np.bincount(pixel_labels.ravel())
+        self.area = np.bincount(pixel_labels.ravel()).tolist()
         self.sums = np.zeros((len(self.area), 5), int)
-        np.add.at(self.sums, pixel_labels, self.values)
-        rows, columns = ([slice(*span) for span in pairwise(edges)] for edges in grid)
-        self.pixels = {at: self.values[rows[at[0]], columns[at[1]]] for at in np.ndindex(grid.shape)}
+        np.add.at(self.sums, pixel_labels, values)
+        rows, columns = ([slice(*span) for span in pairwise(edges.tolist())] for edges in grid)
+        places = {at: (rows[at[0]], columns[at[1]]) for at in np.ndindex(grid.shape)}
+        self.pixels = {at: values[place] for at, place in places.items()}
+        self.labels = {at: pixel_labels[place].item(0) for at, place in places.items()}
 
     def near(self, at, steps=SIDES):
         return [there for dy, dx in steps if (there := (at[0] + dy, at[1] + dx)) in self.pixels]
 
     def size(self, at):
-        return self.pixels[at][..., 0].size
+        return self.pixels[at].size // 5
 
     def on_boundary(self, at):
         return any(self.labels[there] != self.labels[at] for there in self.near(at))
 
     def may_leave(self, at):
-        """Whether its neighbors of the same label stay joined without it, within the 3 × 3 blocks."""
-        own = np.zeros((3, 3), bool)
-        for there in self.near(at, product((-1, 0, 1), repeat=2)):
-            own[there[0] - at[0] + 1, there[1] - at[1] + 1] = (
-                there != at and self.labels[there] == self.labels[at]
-            )
-        pieces = ndimage.label(own)[0]
-        return len({pieces[1 + dy, 1 + dx] for dy, dx in SIDES} - {0}) == 1
+        own = self.labels[at]
+        return stay_joined(
+            tuple((dy, dx) for dy, dx in RING if self.labels.get((at[0] + dy, at[1] + dx)) == own)
+        )
 
     def boundary_cost(self, at, label):
         height, width = self.pixels[at].shape[:2]
@@ -84,9 +93,12 @@ class Blocks:
     def run_queue(self):
         """Algorithm 1 of the paper: each trial recomputes both superpixels' means."""
 
-        def spread(labels):
-            # The squared deviations of these superpixels, less the sum of squares that no move changes.
-            return sum(-(self.sums[label] ** 2.0 @ self.weights) / self.area[label] for label in labels)
+        def growth(label, sums, size):
+            """What more pixels add to a superpixel's squared deviations, less their own sum of squares."""
+            before, after = self.sums[label], self.sums[label] + sums
+            return (
+                before * before / self.area[label] - after * after / (self.area[label] + size)
+            ) @ self.weights
 
         queue = deque(at for at in self.pixels if self.on_boundary(at))
         while queue:
@@ -95,12 +107,9 @@ class Blocks:
             others = {self.labels[there] for there in self.near(at)} - {own}
             if not others or self.area[own] - self.size(at) < self.floors[own] or not self.may_leave(at):
                 continue
-            changes = {}
-            for other in others:
-                before = spread((own, other)) + self.boundary_cost(at, own)
-                self.move(at, other)
-                changes[other] = spread((own, other)) + self.boundary_cost(at, other) - before
-                self.move(at, own)
+            sums, size = self.pixels[at].sum(axis=(0, 1)), self.size(at)
+            leaving = growth(own, -sums, -size) - self.boundary_cost(at, own)
+            changes = {new: leaving + growth(new, sums, size) + self.boundary_cost(at, new) for new in others}
             best = min(changes, key=changes.get)
             if changes[best] < 0:
                 self.move(at, best)
@@ -128,7 +137,7 @@ class Blocks:
             for at, label in moves.items():
                 if self.labels[at] not in refused:
                     self.move(at, label)
-                    pending |= set(self.near(at, product((-1, 0, 1), repeat=2))) - {at}
+                    pending |= set(self.near(at, RING))
 
 
 def superpixels(rgb, cells, blocks_px, energy, run):
@@ -139,5 +148,5 @@ def superpixels(rgb, cells, blocks_px, energy, run):
         grid = grid.cut(block_px)
         blocks = Blocks(rgb, labels, grid, energy, floors)
         run(blocks)
-        labels = per_pixel(blocks.labels, grid)
+        labels = per_pixel(np.reshape(list(blocks.labels.values()), grid.shape), grid)
     return labels

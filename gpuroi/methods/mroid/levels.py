@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpuroi.box import Box
 from gpuroi.ops.arrays import Array, HostArray, array_module, to_host
 from gpuroi.ops.block_grid import BlockGrid
 from gpuroi.ops.block_labels import labels_at, with_neighbors
@@ -75,7 +76,7 @@ def refine_positives(
     return level, probability
 
 
-def labels_in(level: Level, rows: slice, columns: slice, step: int = 1) -> Array:
-    """The labels of the pixels `[rows, columns][::step, ::step]`."""
-    y, x = (np.arange(span.start, span.stop, step) for span in (rows, columns))
+def labels_in(level: Level, box: Box, step: int = 1) -> Array:
+    """The labels of every `step`th pixel of `box`."""
+    y, x = np.arange(box.y0, box.y1, step), np.arange(box.x0, box.x1, step)
     return labels_at(level.labels, level.grid, y, x)

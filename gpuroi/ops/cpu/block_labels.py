@@ -12,12 +12,17 @@ def _take(
 ) -> None:
     for y in range(start, stop):
         source, line = labels[rows[y]], taken[y]
-        for x in range(len(columns)):
-            line[x] = source[np.uint32(columns[x])]
+        if y > start and rows[y] == rows[y - 1]:
+            above = taken[y - 1]
+            for x in range(len(columns)):
+                line[x] = above[x]
+        else:
+            for x in range(len(columns)):
+                line[x] = source[np.uint32(columns[x])]
 
 
 def take_labels(labels: HostArray, rows: HostArray, columns: HostArray) -> HostArray:
-    taken = np.empty((len(rows), len(columns)), np.int32)
+    taken = np.empty((len(rows), len(columns)), labels.dtype)
     in_bands(_take, len(rows), labels, rows, columns, taken)
     return taken
 

@@ -12,10 +12,15 @@ from gpuroi.ops.patch_features import (
     FEATURES,
     FULL_SHARE,
     PATTERN_CODES,
+    PYRAMID_LEVELS,
     SIFT_START,
 )
 
 _PER_LEVEL = 6 * PATTERN_CODES
+_STRIP_PX = 384
+_COARSEST_PX = 1 << (PYRAMID_LEVELS - 1)
+_REACH_PX = 2 * _COARSEST_PX
+"""A pattern reads the next pixel of the coarsest level, and the filters below it less than one more."""
 
 
 @inlined
@@ -32,10 +37,10 @@ def _per_count(total: int) -> int:
 
 @compiled
 def _count_patterns(
-    start: int, stop: int, codes: HostArray, level: int, rows: HostArray, columns: HostArray, out: HostArray
+    codes: HostArray, level: int, rows: HostArray, columns: HostArray, out: HostArray
 ) -> None:
     counts = np.empty((6, PATTERN_CODES), np.int32)
-    for row in range(start, stop):
+    for row in range(len(rows)):
         top, bottom = _span(rows, row, level)
         for column in range(len(columns)):
             left, right = _span(columns, column, level)
@@ -52,11 +57,9 @@ def _count_patterns(
 
 
 @compiled
-def _count_colors(
-    start: int, stop: int, hsd: HostArray, rows: HostArray, columns: HostArray, out: HostArray
-) -> None:
+def _count_colors(hsd: HostArray, rows: HostArray, columns: HostArray, out: HostArray) -> None:
     counts = np.empty(COLOR_BINS, np.int32)
-    for row in range(start, stop):
+    for row in range(len(rows)):
         top, bottom = _span(rows, row, 1)
         for column in range(len(columns)):
             left, right = _span(columns, column, 1)
@@ -79,11 +82,9 @@ def _count_colors(
 
 
 @compiled
-def _count_gradients(
-    start: int, stop: int, gradients: HostArray, rows: HostArray, columns: HostArray, out: HostArray
-) -> None:
+def _count_gradients(gradients: HostArray, rows: HostArray, columns: HostArray, out: HostArray) -> None:
     lengths = np.empty((3, 4, 8), np.int32)
-    for row in range(start, stop):
+    for row in range(len(rows)):
         top, bottom = _span(rows, row, 1)
         for column in range(len(columns)):
             left, right = _span(columns, column, 1)
@@ -112,11 +113,30 @@ def _count_gradients(
                         shares[8 * part + octant] = turned * per_count >> 32
 
 
+def _describe_strips(
+    start: int,
+    stop: int,
+    rgb: HostArray,
+    rows: HostArray,
+    columns: HostArray,
+    features: HostArray,
+    per_strip: int,
+) -> None:
+    for strip in range(start, stop):
+        spans, out = (array[strip * per_strip : (strip + 1) * per_strip] for array in (rows, features))
+        top = max(spans[0, 0] // _COARSEST_PX * _COARSEST_PX - _REACH_PX, 0)
+        pixels = rgb[top : -(-spans[-1, 1] // _COARSEST_PX) * _COARSEST_PX + _REACH_PX]
+        spans = spans - np.int32(top)
+        for level, codes in enumerate(pattern_codes(pixels)):
+            _count_patterns(codes, level, spans, columns, out)
+        hsd, gradients = color_codes(pixels)
+        _count_colors(hsd, spans, columns, out)
+        _count_gradients(gradients, spans, columns, out)
+
+
 def patch_features(rgb: HostArray, rows: HostArray, columns: HostArray) -> HostArray:
+    """In strips, whose planes stay in the cache and reuse each other's memory."""
     features = np.empty((len(rows), len(columns), FEATURES), np.uint16)
-    for level, codes in enumerate(pattern_codes(rgb)):
-        in_bands(_count_patterns, len(rows), codes, level, rows, columns, features)
-    hsd, gradients = color_codes(rgb)
-    in_bands(_count_colors, len(rows), hsd, rows, columns, features)
-    in_bands(_count_gradients, len(rows), gradients, rows, columns, features)
+    per_strip = max(_STRIP_PX * len(rows) // len(rgb), 1)
+    in_bands(_describe_strips, -(-len(rows) // per_strip), rgb, rows, columns, features, per_strip)
     return features

@@ -7,14 +7,14 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
-from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
+from gpuroi.ops.cpu.threads import compiled, inlined
 from gpuroi.ops.patch_features import (
-    DENSITY,
     DENSITY_OFFSET,
     HUE_AND_SATURATION,
     PATTERN_MARGINS,
     PYRAMID_LEVELS,
 )
+from gpuroi.ops.texture import DENSITY
 
 _LANES = 32
 
@@ -32,10 +32,10 @@ def _fill_rim(planes: HostArray, height: int, width: int) -> None:
 
 
 @compiled
-def _stains(start: int, stop: int, rgb: HostArray, planes: HostArray) -> None:
+def _stains(rgb: HostArray, planes: HostArray) -> None:
     width = rgb.shape[1]
     total = np.empty(width, np.float32)
-    for y in range(start, stop):
+    for y in range(len(rgb)):
         line, red, share = rgb[y], planes[0, y + 1, 1:], planes[1, y + 1, 1:]
         for x in range(width):
             red[x] = DENSITY[line[x, 0]]
@@ -46,10 +46,10 @@ def _stains(start: int, stop: int, rgb: HostArray, planes: HostArray) -> None:
 
 
 @compiled
-def _halve(start: int, stop: int, planes: HostArray, width: int, halved: HostArray) -> None:
+def _halve(planes: HostArray, height: int, width: int, halved: HostArray) -> None:
     """The filter (1, 3, 3, 1) along both axes."""
     down = np.empty(2 * width + 2, np.int32)
-    for y in range(start, stop):
+    for y in range(height):
         for plane in range(2):
             a, b = planes[plane, 2 * y], planes[plane, 2 * y + 1]
             c, d = planes[plane, 2 * y + 2], planes[plane, 2 * y + 3]
@@ -72,10 +72,10 @@ def _uniform_code(pattern: HostArray) -> HostArray:
 
 
 @compiled
-def _patterns(start: int, stop: int, planes: HostArray, codes: HostArray) -> None:
+def _patterns(planes: HostArray, codes: HostArray) -> None:
     stride = planes.shape[2]
     ring = -stride, 1 - stride, 1, stride + 1, stride, stride - 1, -1, -stride - 1
-    for y in range(start, stop):
+    for y in range(len(codes)):
         for plane in range(2):
             values, margin = planes[plane], PATTERN_MARGINS[plane]
             for x in range(0, codes.shape[2], _LANES):
@@ -96,16 +96,16 @@ def pattern_codes(rgb: HostArray) -> tuple[HostArray, ...]:
     """For each pyramid level, (height, 6, padded width) uint8: the uniform code of every pattern."""
     height, width = rgb.shape[:2]
     planes = _rimmed(2, height, width)
-    in_bands(_stains, height, rgb, planes)
+    _stains(rgb, planes)
     levels = []
     for level in range(PYRAMID_LEVELS):
         if level:
             height, width = (height + 1) // 2, (width + 1) // 2
             finer, planes = planes, _rimmed(2, height, width)
-            in_bands(_halve, height, finer, width, planes)
+            _halve(finer, height, width, planes)
         _fill_rim(planes, height, width)
         levels.append(np.empty((height, 6, -(-width // _LANES) * _LANES), np.uint8))
-        in_bands(_patterns, height, planes, levels[-1])
+        _patterns(planes, levels[-1])
     return tuple(levels)
 
 
@@ -116,9 +116,9 @@ def _quad_mean(above: HostArray, below: HostArray, left: int, right: int, channe
 
 
 @compiled
-def _colors(start: int, stop: int, rgb: HostArray, hsd: HostArray, opponent: HostArray) -> None:
+def _colors(rgb: HostArray, hsd: HostArray, opponent: HostArray) -> None:
     height, width = rgb.shape[:2]
-    for y in range(start, stop):
+    for y in range(len(hsd)):
         above, below = rgb[2 * y], rgb[min(2 * y + 1, height - 1)]
         for x in range(hsd.shape[1]):
             left, right = 2 * x, min(2 * x + 1, width - 1)
@@ -137,9 +137,9 @@ def _colors(start: int, stop: int, rgb: HostArray, hsd: HostArray, opponent: Hos
 
 
 @compiled
-def _gradients(start: int, stop: int, opponent: HostArray, gradients: HostArray) -> None:
+def _gradients(opponent: HostArray, gradients: HostArray) -> None:
     stride = opponent.shape[2]
-    for y in range(start, stop):
+    for y in range(len(gradients)):
         for channel in range(3):
             values = opponent[channel]
             for x in range(0, gradients.shape[2], _LANES):
@@ -161,8 +161,8 @@ def color_codes(rgb: HostArray) -> tuple[HostArray, HostArray]:
     """At half resolution: (h, w, 3) hue, saturation and density, and (h, 3, padded w) 8 × length + octant."""
     height, width = (rgb.shape[0] + 1) // 2, (rgb.shape[1] + 1) // 2
     hsd, opponent = np.empty((height, width, 3), np.uint8), _rimmed(3, height, width)
-    in_bands(_colors, height, rgb, hsd, opponent)
+    _colors(rgb, hsd, opponent)
     _fill_rim(opponent, height, width)
     gradients = np.empty((height, 3, -(-width // _LANES) * _LANES), np.uint16)
-    in_bands(_gradients, height, opponent, gradients)
+    _gradients(opponent, gradients)
     return hsd, gradients

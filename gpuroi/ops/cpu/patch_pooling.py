@@ -4,9 +4,12 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.block_statistics import AREA, TWICE_X, TWICE_Y
+from gpuroi.ops.cpu import simd
 from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
 from gpuroi.ops.patch_features import FEATURES
 from gpuroi.ops.patch_pooling import PROBES
+
+_LANES = 128
 
 
 @inlined
@@ -20,21 +23,32 @@ def _tent(index: int, center: int, radius_px: int, step_px: int) -> int:
 
 
 @inlined
-def _add(sums: HostArray, features: HostArray, row: int, column: int, weight: int) -> None:
-    for index in range(FEATURES):
-        sums[index] += np.uint32(weight) * np.uint32(features[np.uint64(row), np.uint64(column), index])
+def _weighted(features: HostArray, at: int, weight: int) -> HostArray:
+    return simd.convert(simd.load(features, at, _LANES), np.uint32) * weight  # type: ignore[no-any-return]
+
+
+@inlined
+def _add(sums: HostArray, first: int, values: HostArray, weight: int) -> None:
+    simd.store(sums, first, simd.load(sums, first, _LANES) + simd.convert(values, np.float64) * float(weight))
 
 
 @compiled
 def _add_tent(sums: HostArray, features: HostArray, x: int, y: int, radius_px: int, step_px: int) -> int:
-    total = 0
-    for row in _near(y, radius_px, step_px, features.shape[0]):
-        for column in _near(x, radius_px, step_px, features.shape[1]):
-            weight = _tent(row, y, radius_px, step_px) * _tent(column, x, radius_px, step_px)
-            if weight:
-                _add(sums, features, row, column, weight)
-                total += weight
-    return total
+    rows, columns = features.shape[:2]
+    near_rows, near_columns = _near(y, radius_px, step_px, rows), _near(x, radius_px, step_px, columns)
+    down = across = 0
+    for column in near_columns:
+        across += _tent(column, x, radius_px, step_px)
+    for row in near_rows:
+        down += _tent(row, y, radius_px, step_px)
+        for first in range(0, FEATURES, _LANES):
+            # Within the settings' limits, one row's sum fits 32 bits.
+            line = simd.splat(np.uint32(0), _LANES)
+            for column in near_columns:
+                at = (row * columns + column) * FEATURES + first
+                line += _weighted(features, at, _tent(column, x, radius_px, step_px))
+            _add(sums, first, line, _tent(row, y, radius_px, step_px))
+    return down * across
 
 
 @inlined
@@ -58,7 +72,7 @@ def _pool(
     context_px: int,
     descriptors: HostArray,
 ) -> None:
-    sums = np.zeros(FEATURES, np.int64)
+    sums = np.zeros(FEATURES)  # whole numbers below 2**53, so exact
     for index in range(start, stop):
         label = wanted[index]
         twice_area = 2 * totals[label, AREA]
@@ -66,12 +80,15 @@ def _pool(
         total = 0
         for row in _near(y, reach_px, step_px, features.shape[0]):
             for column in _near(x, reach_px, step_px, features.shape[1]):
-                hits = 0
+                found = simd.splat(np.int32(0), PROBES)
                 for dy in range(PROBES):
-                    for dx in range(PROBES):
-                        hits += probed[np.uint64(PROBES * row + dy), np.uint64(PROBES * column + dx)] == label
+                    at = (PROBES * row + dy) * probed.shape[1] + PROBES * column
+                    found += simd.convert(simd.load(probed, at, PROBES) == label, np.int32)
+                hits = simd.sum_lanes(found)
                 if hits >= least_probes:
-                    _add(sums, features, row, column, hits)
+                    at = (row * features.shape[1] + column) * FEATURES
+                    for first in range(0, FEATURES, _LANES):
+                        _add(sums, first, _weighted(features, at + first, hits), 1)
                     total += hits
         if not total:
             total = _add_tent(sums, features, x, y, step_px, step_px)

@@ -9,9 +9,10 @@ _THREADS = 256
 
 
 def take_labels(labels: Array, rows: Array, columns: Array) -> Array:
-    taken = array_module(labels).empty((rows.size, columns.size), np.int32)
+    taken = array_module(labels).empty((rows.size, columns.size), labels.dtype)
     arguments = labels, np.int32(labels.shape[1]), rows, columns, *map(np.int32, taken.shape), taken
-    launch("block_labels", "take_labels", (blocks_for(taken.size, _THREADS),), (_THREADS,), *arguments)
+    grid = (blocks_for(taken.size, _THREADS),)
+    launch("block_labels", "take_labels", grid, (_THREADS,), *arguments, BYTES=int(labels.dtype == np.uint8))
     return taken
 
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from gpuroi.ops.arrays import Array, HostArray, array_module
 from gpuroi.ops.cuda.launch import blocks_for, launch
-from gpuroi.ops.patch_features import DENSITY, FEATURES, HUE_AND_SATURATION, PYRAMID_LEVELS
+from gpuroi.ops.patch_features import FEATURES, HUE_AND_SATURATION, PYRAMID_LEVELS
+from gpuroi.ops.texture import DENSITY
 
 _TILE = (32, 8)
 _THREADS = 128

@@ -1,0 +1,90 @@
+"""A trained MROID model."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from gpuroi.box import Box
+from gpuroi.methods.base import UNFAMILIAR_STEP_PX, Canvas, Model, SlidePlan, TileResult, Workers
+from gpuroi.methods.fitting.familiarity import familiarity_shapes, is_unfamiliar
+from gpuroi.methods.mroid import classifier
+from gpuroi.methods.mroid.chunks import StoredPlan, chunk_cores, predict_chunks, probes_in, window_around
+from gpuroi.methods.mroid.levels import WindowFeatures, labels_in, pooling_of, refine_positives
+from gpuroi.ops.arrays import Array, HostArray, array_module, to_host
+from gpuroi.ops.boundary_sweeps import Level
+from gpuroi.ops.paint import paint
+from gpuroi.ops.patch_features import FEATURES
+from gpuroi.settings.mroid import MroidSettings
+
+
+def least_probability(threshold: float) -> int:
+    """The lowest uint8 probability that reaches `threshold`."""
+    return math.ceil(255 * threshold - 1e-9)
+
+
+def appearance(descriptors: HostArray) -> HostArray:
+    """What familiarity is judged by, as int8: the context, or the superpixel's own values without one."""
+    return (descriptors[:, -FEATURES:] ^ np.uint8(128)).view(np.int8)
+
+
+@dataclass(frozen=True, eq=False)
+class MroidModel(Model):
+    """Its arrays are `weights`, or `nodes` and `roots`; `steps`, `screen_threshold`, and familiarity's."""
+
+    method = "mroid"
+    settings: MroidSettings
+
+    @property
+    def screen_threshold(self) -> float:
+        """The probability from which a screen keeps a superpixel."""
+        return float(self.arrays["screen_threshold"][0])
+
+    def check_arrays(self) -> None:
+        values = pooling_of(self.settings).values
+        expected: dict[str, tuple[str, tuple[int, ...]]] = {
+            "steps": ("int64", (255,)),
+            "screen_threshold": ("float64", (1,)),
+        }
+        expected |= familiarity_shapes(FEATURES)
+        if self.settings.classifier == "svm":
+            expected["weights"] = "int16", (values,)
+        else:
+            classifier.check_forest(self.arrays["nodes"], self.arrays["roots"], values)
+        for name, described in expected.items():
+            if (str(self.arrays[name].dtype), self.arrays[name].shape) != described:
+                raise ValueError(f"{name} has the wrong type or shape")
+
+    def predict_window(self, threshold: float, rgb: Array, window: Box, core: Box) -> TileResult:
+        """A `chunks.WindowPredictor` that refines around the superpixels at `threshold` or above."""
+        xp = array_module(rgb)
+        features = WindowFeatures(rgb, self.settings)
+        arrays = {name: xp.asarray(self.arrays[name]) for name in classifier.ARRAYS[self.settings.classifier]}
+
+        def classify(level: Level, wanted: HostArray) -> HostArray:
+            descriptors = features.describe(level.labels, level.grid, level.totals, wanted)
+            scores = to_host(classifier.scores(arrays, descriptors))
+            return classifier.probabilities(self.arrays["steps"], scores)
+
+        level, probability = refine_positives(rgb, self.settings, classify, least_probability(threshold))
+        by_block = paint(level.labels, xp.asarray(probability), Box.of_shape(level.labels.shape))
+        painted = labels_in(level._replace(labels=by_block), core.relative_to(window))
+
+        probes = probes_in(core).scaled(UNFAMILIAR_STEP_PX).relative_to(window)
+        probed = to_host(labels_in(level, probes, UNFAMILIAR_STEP_PX))
+        descriptors = to_host(features.describe(level.labels, level.grid, level.totals, probed.ravel()))
+        return TileResult(painted, is_unfamiliar(appearance(descriptors), self.arrays).reshape(probed.shape))
+
+    def plan(self, canvas: Canvas, workers: Workers) -> SlidePlan:
+        predict = partial(self.predict_window, self.threshold)
+        return StoredPlan(predict_chunks(predict, self.settings, canvas, workers))
+
+    def predict_working(self, rgb: Array) -> Array:
+        xp, extent = array_module(rgb), Box.of_shape(rgb.shape)
+        probability = xp.empty(extent.shape, np.uint8)
+        for core in chunk_cores(extent, self.settings):
+            window = window_around(core, extent, self.settings)
+            pixels = xp.ascontiguousarray(rgb[window.slices])
+            probability[core.slices] = self.predict_window(self.threshold, pixels, window, core).probability
+        return probability
