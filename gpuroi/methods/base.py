@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
@@ -31,6 +32,9 @@ class Canvas(Protocol):
 
     def tissue(self, box: Box, shrink: int = 1) -> HostArray:
         """The tissue mask, as booleans, on the same grid as `read`."""
+
+    def kernel_lane(self, device: Device) -> AbstractContextManager[None]:
+        """Wait for a turn at this worker's kernels, while its other threads go on decoding."""
 
 
 class Workers(Protocol):
