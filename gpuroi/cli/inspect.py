@@ -20,6 +20,12 @@ def _slide_lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "plane", facts["plane"]
 
 
+def _mask_lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "greyscale", "it can be a mask, but not a slide"
+    yield from _slide_lines(facts)
+    yield "values", ", ".join(f"{value} ({count:,} px)" for value, count in facts["values"].items())
+
+
 def _annotation_lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "format", facts["format"]
     for name, found in facts["classes"].items():
@@ -40,7 +46,7 @@ def _model_lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def inspect(
-    file: Annotated[Path, typer.Argument(help="A slide, an annotation file or a model.")],
+    file: Annotated[Path, typer.Argument(help="A slide, a mask, an annotation file or a model.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show a slide's size and levels, an annotation file's classes and areas, or a model's settings."""
@@ -50,6 +56,11 @@ def inspect(
     if as_json:
         print(json.dumps(facts, indent=2))
         return
-    lines = {"slide": _slide_lines, "annotations": _annotation_lines, "model": _model_lines}[facts["kind"]]
-    for name, text in lines(facts):
+    lines = {
+        "slide": _slide_lines,
+        "mask": _mask_lines,
+        "annotations": _annotation_lines,
+        "model": _model_lines,
+    }
+    for name, text in lines[facts["kind"]](facts):
         print(f"{name:<14} {text}")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuroi.errors import UsageError
-from gpuroi.io.names import ANNOTATION_SUFFIXES, MASK_ENDINGS, match_by_name, names_served
+from gpuroi.io.names import ANNOTATION_SUFFIXES, MASK_ENDINGS, MASK_SUFFIXES, match_by_name, names_served
 from gpuroi.io.readers.base import SlideInfo
 from gpuroi.io.slide_files import (
     PLAIN_SUFFIXES,
@@ -89,7 +89,7 @@ def _why_not_a_slide(file: Path, images: dict[str, list[Path]]) -> str | None:
     suffix, stem = file.suffix.lower(), name_key(without_slide_suffix(file.name))
     if suffix not in SLIDE_SUFFIXES:
         return "not a slide or image file"
-    if stem.endswith(MASK_ENDINGS):
+    if stem.endswith(MASK_ENDINGS) and suffix in MASK_SUFFIXES:
         return "a mask"
     for other in images.get(without_slide_suffix(stem), []):
         plain = other.suffix.lower() in PLAIN_SUFFIXES

@@ -9,6 +9,7 @@ from gpuroi.errors import UsageError
 from gpuroi.io.slide_files import name_key, without_slide_suffix
 
 MASK_ENDINGS = ("_mask", "-mask", ".mask", "_labels", "-labels")
+MASK_SUFFIXES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp")
 ANNOTATION_SUFFIXES = (".geojson", ".json", ".xml", ".geojson.gz", ".json.gz", ".xml.gz")
 
 

@@ -3,20 +3,17 @@
 from pathlib import Path
 from typing import Any
 
+from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.io.inputs import SlideRef
 from gpuroi.io.names import is_annotation_file
-from gpuroi.io.slide import open_slide
+from gpuroi.io.readers.color import GreyscaleError
+from gpuroi.io.slide import SlideInfo, open_slide
+from gpuroi.settings.labels import LabelRules
 
 
-def _slide_facts(path: Path) -> dict[str, Any]:
-    with open_slide(SlideRef.of(path).path) as slide:
-        info, coarsest = slide.info, len(slide.info.levels) - 1
-        slide.read(
-            coarsest, info.levels[coarsest].extent._replace(x1=1, y1=1)
-        )  # a header can outlive its pixels
+def _image_facts(info: SlideInfo) -> dict[str, Any]:
     return {
-        "kind": "slide",
         "width": info.width,
         "height": info.height,
         "mpp": info.mpp,
@@ -29,10 +26,28 @@ def _slide_facts(path: Path) -> dict[str, Any]:
     }
 
 
+def _mask_facts(path: Path) -> dict[str, Any]:
+    from gpuroi.io.labels.masks import mask_labels
+    from gpuroi.io.readers.mask import open_mask
+
+    info = open_mask(path).info
+    counts = mask_labels(path, info, LabelRules(trust_predicted=True)).counts
+    values = {str(value): counts[value] for value in sorted(counts)}
+    return {"kind": "mask", **_image_facts(info), "values": values}
+
+
+def _slide_facts(path: Path) -> dict[str, Any]:
+    try:
+        slide = open_slide(SlideRef.of(path).path)
+    except GreyscaleError:
+        return _mask_facts(path)
+    slide.read(len(slide.info.levels) - 1, Box(0, 0, 1, 1))  # a header can outlive its pixels
+    return {"kind": "slide", **_image_facts(slide.info)}
+
+
 def _annotation_facts(path: Path) -> dict[str, Any]:
     from gpuroi.io.annotations import read_annotations
     from gpuroi.io.labels.classes import role_of
-    from gpuroi.settings.labels import LabelRules
 
     found, rules = read_annotations(path), LabelRules()
     return {
@@ -63,7 +78,7 @@ def _model_facts(path: Path) -> dict[str, Any]:
 
 
 def inspect_file(path: Path) -> dict[str, Any]:
-    """The facts about a slide, an annotation file or a model, ready for JSON."""
+    """The facts about a slide, a mask, an annotation file or a model, ready for JSON."""
     if not path.exists():
         raise UsageError(f"{path}: there is no such file or folder")
     if path.suffix.lower() == ".safetensors":

@@ -1,5 +1,8 @@
 import json
 
+import numpy as np
+from PIL import Image
+
 from gpuroi.cli.main import main
 from tests.slides import rectangle, textured, truncate, write_features, write_pyramid
 
@@ -17,6 +20,12 @@ def test_a_slide(tmp_path, capsys):
     ]
     assert main(["inspect", path]) == 0
     assert "--mpp" in capsys.readouterr().out
+
+
+def test_a_mask_shows_its_values(tmp_path, capsys):
+    Image.fromarray(np.array([[0, 2, 2]], np.uint8)).save(tmp_path / "a.png")
+    assert main(["inspect", str(tmp_path / "a.png")]) == 0
+    assert "0 (1 px), 2 (2 px)" in capsys.readouterr().out
 
 
 def test_annotations(tmp_path, capsys):

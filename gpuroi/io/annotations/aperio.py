@@ -47,9 +47,10 @@ def read_aperio(root: Element, found: Annotations) -> None:
                 cuts.append(_shape(region))
             else:
                 drawn.append((region, _shape(region)))
+        index = shapely.STRtree(cuts)
         for region, shape in drawn:
             # A region drawn within a cut is an island in it.
-            within = [cut for cut in cuts if cut.intersects(shape) and not cut.covers(shape)]
+            within = [cuts[i] for i in index.query(shape, "intersects") if not cuts[i].covers(shape)]
             shape = shape.difference(shapely.union_all(within)) if within else shape
             names = layer.get("Name"), region.get("Text"), *_attribute_names(layer), f"layer {number}"
             found.add(

@@ -84,21 +84,16 @@ def _on_slide(found: Annotations, info: SlideInfo) -> list[Outline]:
     return inside
 
 
-def _meets(geometry: Geometry, others: list[Geometry], predicate: str) -> bool:
-    shapely.prepare(geometry)
-    return bool(getattr(shapely, predicate)(geometry, others).any()) if others else False
-
-
 def _how_drawn(labelled: Sequence[tuple[Outline, Role]], has_fields: bool, has_predicted: bool) -> str:
     if has_fields:
         return "fields"
     tumor = [outline for outline, role in labelled if role is Role.TUMOR]
     if has_predicted:  # unless it was trusted, a prediction leaves the tumor only partly outlined
         return "tumor" if any(outline.predicted for outline in tumor) else "corrections"
-    tumor_areas = [outline.geometry for outline in tumor]
+    tumor_areas = shapely.STRtree([outline.geometry for outline in tumor])
     for outline, role in labelled:
         is_cut = role is Role.EXCLUSION and (
-            class_key(outline.label) == "exclusion" or _meets(outline.geometry, tumor_areas, "intersects")
+            class_key(outline.label) == "exclusion" or tumor_areas.query(outline.geometry, "intersects").size
         )
         if role is Role.OTHER or (role is Role.EXCLUSION and not is_cut):
             return "strokes"
@@ -134,7 +129,8 @@ def drawn_labels(found: Annotations, info: SlideInfo, rules: LabelRules, first_i
     )
     geometries = [outline.geometry for outline, _ in labelled]
     # An outline without a class is a frame if it holds labels. Any other may be tumor that was not named.
-    doubts += [area for area in unclassified if not _meets(area, geometries, "contains")]
+    index = shapely.STRtree(geometries)
+    doubts += [area for area in unclassified if not index.query(area, "contains").size]
     by_class: dict[tuple[str, Role], list[Geometry]] = {}
     for outline, role in labelled:
         by_class.setdefault((outline.label, role), []).append(outline.geometry)

@@ -7,9 +7,16 @@ from typing import NamedTuple
 
 from gpuroi.errors import UsageError
 from gpuroi.io.inputs import SlideRef
-from gpuroi.io.names import ANNOTATION_SUFFIXES, files_by_slide, match_by_name, only_file
+from gpuroi.io.names import (
+    ANNOTATION_SUFFIXES,
+    MASK_ENDINGS,
+    MASK_SUFFIXES,
+    files_by_slide,
+    match_by_name,
+    only_file,
+)
 
-_LABEL_SUFFIXES = (*ANNOTATION_SUFFIXES, ".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp")
+_LABEL_SUFFIXES = (*ANNOTATION_SUFFIXES, *MASK_SUFFIXES)
 
 log = logging.getLogger("gpuroi")
 
@@ -21,12 +28,17 @@ class LabelFiles(NamedTuple):
     """None of them comes from the first --labels."""
 
 
+def _is_preview(file: Path) -> bool:
+    """Scanners put a.jpg beside a.svs."""
+    return file.suffix.lower() in (".jpg", ".jpeg") and not file.stem.lower().endswith(MASK_ENDINGS)
+
+
 def _beside(slides: Sequence[SlideRef]) -> dict[str, list[Path]]:
     found: dict[str, list[Path]] = {}
     for folder in {slide.path.parent for slide in slides}:
         here = [slide for slide in slides if slide.path.parent == folder]
         found |= files_by_slide(here, folder, _LABEL_SUFFIXES, subfolders=False)
-    return found
+    return {name: [file for file in files if not _is_preview(file)] for name, files in found.items()}
 
 
 def _in_source(slides: Sequence[SlideRef], source: Path) -> dict[str, Path]:

@@ -10,6 +10,10 @@ from gpuroi.ops.arrays import HostArray
 _DIMMEST_HIGHLIGHT = 64
 
 
+class GreyscaleError(NotASlideError):
+    """The image is no slide, though it may be a mask."""
+
+
 def on_white(rgba: HostArray, premultiplied: bool = False) -> HostArray:
     color, alpha = rgba[..., :3], rgba[..., 3:4]
     if alpha.min() == 255:
@@ -18,8 +22,8 @@ def on_white(rgba: HostArray, premultiplied: bool = False) -> HostArray:
     return np.asarray(np.minimum(covered, alpha) + (255 - alpha), np.uint8)
 
 
-def not_brightfield(path: Path, kind: str) -> NotASlideError:
-    return NotASlideError(f"{path}: it is {kind}, and gpuroi needs brightfield color; export it as 8-bit RGB")
+def not_brightfield(path: Path, kind: str, error: type[NotASlideError] = NotASlideError) -> NotASlideError:
+    return error(f"{path}: it is {kind}, and gpuroi needs brightfield color; export it as 8-bit RGB")
 
 
 def check_uses_16_bits(path: Path, high_bytes: HostArray) -> None:

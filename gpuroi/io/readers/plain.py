@@ -10,7 +10,13 @@ from gpuroi.box import Box
 from gpuroi.errors import NotASlideError
 from gpuroi.io.readers.base import Level, Slide, SlideInfo, check_untiled_size
 from gpuroi.io.readers.calibration import MICRONS_PER_INCH, believable_mpp
-from gpuroi.io.readers.color import check_upright, check_uses_16_bits, not_brightfield, on_white
+from gpuroi.io.readers.color import (
+    GreyscaleError,
+    check_upright,
+    check_uses_16_bits,
+    not_brightfield,
+    on_white,
+)
 from gpuroi.io.readers.jpeg import check_jpeg
 from gpuroi.ops.arrays import HostArray
 
@@ -54,8 +60,10 @@ class PlainImage(Slide):
         )
 
     def _check_mode(self, path: Path, mode: str) -> None:
+        if mode == "CMYK":
+            raise not_brightfield(path, "a CMYK image")
         if mode not in ("RGB", "RGBA", "P", "PA"):
-            raise not_brightfield(path, "a CMYK image" if mode == "CMYK" else "a greyscale image")
+            raise not_brightfield(path, "a greyscale image", GreyscaleError)
 
     def _convert(self, image: Image.Image) -> HostArray:
         if image.has_transparency_data:

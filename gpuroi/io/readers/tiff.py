@@ -12,7 +12,13 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TIFF
 from gpuroi.box import Box
 from gpuroi.errors import NotASlideError
 from gpuroi.io.readers.base import Slide, SlideInfo, check_untiled_size, level_of
-from gpuroi.io.readers.color import check_upright, check_uses_16_bits, not_brightfield, on_white
+from gpuroi.io.readers.color import (
+    GreyscaleError,
+    check_upright,
+    check_uses_16_bits,
+    not_brightfield,
+    on_white,
+)
 from gpuroi.io.readers.jpeg import check_jpeg2000, decode_jpeg, tile_prefix, whole_tile
 from gpuroi.io.readers.patience import broken
 from gpuroi.io.readers.tiff_layout import level_pages, tiff_mpp
@@ -160,11 +166,10 @@ class TiffSlide(Slide):
             return
         if page.photometric == PHOTOMETRIC.SEPARATED:
             raise not_brightfield(path, "a CMYK image")
+        if page.samplesperpixel == 1:
+            raise not_brightfield(path, "a greyscale or fluorescence image", GreyscaleError)
         if page.photometric not in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) or page.samplesperpixel not in (3, 4):
-            several = page.samplesperpixel > 2
-            raise not_brightfield(
-                path, "a multichannel image" if several else "a greyscale or fluorescence image"
-            )
+            raise not_brightfield(path, "a fluorescence or multichannel image")
         if page.dtype not in (np.uint8, np.uint16) or page.bitspersample not in (8, 16):
             raise not_brightfield(path, f"an image of {page.bitspersample}-bit {page.dtype} values")
 
