@@ -73,6 +73,8 @@ def _are_labels(line: HostArray, body: HostArray) -> bool:
     """Whether a line that has no partner along the other side counts up, and no id could be part of that."""
     if not body.size or not _counts_up(line):
         return False
+    if all(cell[:3].lower() in ("", "row", "col") for cell in line):
+        return True
     kind, last = max(filter(None, map(_rank, line)))
     return not any(rank[0] == kind and rank[1] <= 3 * last for rank in filter(None, map(_rank, body.flat)))
 

@@ -19,13 +19,13 @@ THUMBNAIL_FILE = "thumbnail.jpg"
 
 Color = tuple[int, int, int]
 
-# Yellow and teal occur in neither H&E nor DAB.
-TUMOR_COLOR: Color = (255, 214, 0)
-TISSUE_COLOR: Color = (0, 150, 136)
+# Green occurs in neither H&E nor DAB.
+TUMOR_COLOR: Color = (0, 225, 90)
+TISSUE_COLOR: Color = (60, 64, 72)
 REGION_COLOR: Color = (30, 70, 160)
 _STATUS_COLORS: dict[str, Color] = {MISSING: (140, 140, 140), OFF_GRID: (210, 40, 30)}
 
-_TUMOR_OPACITY = 0.35
+_TUMOR_OPACITY = 0.3
 _FRACTION_BITS = 4
 _LEAST_SIDE_WITH_NAMES_PX = 1400
 
@@ -71,7 +71,7 @@ def draw_regions(rgb: HostArray, step: float, regions: Sequence[Region]) -> None
         left, top, right, _ = (edge / step for edge in region.outline.bounds)
         text = region.name[:40]
         size = float(
-            np.clip(0.8 * (right - left) / cv2.getTextSize(text + "00", font, 1, 1)[0][0], 0.36, 0.8)
+            np.clip(0.8 * (right - left) / cv2.getTextSize(text + "00", font, 1, 1)[0][0], 0.36, 1.2)
         )
         (width, height), _ = cv2.getTextSize(text, font, size, 1)
         x, y = round((left + right - width) / 2), max(round(top + height), height + 2)

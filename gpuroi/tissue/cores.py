@@ -79,7 +79,7 @@ def find_cores(rgb: HostArray, step: float = 1.0, mpp: float | None = None) -> l
     discs, whole = Discs(discs.radius, *(values[order] for values in discs[1:])), whole[order]
     grid = fit_grid(discs.centers[: max(1, regular.sum())], discs.radius)
     # Discs can be packed into any section. Cores stand free, or else fill an array.
-    fills_array = len(grid.cells) > max(5, 0.8 * whole.sum(), 0.6 * np.prod(grid.shape))
+    fills_array = len(grid.cells) > max(5, 0.8 * whole.sum(), 0.5 * np.prod(grid.shape))
     if not fills_array and not (whole.any() and np.median(discs.contrasts[whole]) > 0.55):
         raise no_array
     blocks = _block_of_each_cell(grid)

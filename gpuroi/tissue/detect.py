@@ -46,7 +46,10 @@ def detect_tissue(rgb: HostArray, pixel_um: float) -> HostArray:
     tissue = _morphology(tissue, cv2.MORPH_CLOSE, max(1, round(_GAP_UM / pixel_um)))
     # Lumens and fat cells belong to the tissue around them; the glass around a small image's tissue does not.
     holes = ~tissue & ~_without_specks(~tissue, min((_HOLE_UM / pixel_um) ** 2, tissue.size / 20))
-    return np.asarray((tissue | holes) & ~staining.artifact)
+    tissue |= holes
+    # A pixel on the rim that is mostly glass would add to every tissue area, and a core has much rim.
+    grazed = staining.darkness < cv2.dilate(staining.darkness, np.ones((3, 3), np.uint8)) // 3
+    return np.asarray(tissue & ~(grazed & dilated(~tissue, 1)) & ~staining.artifact)
 
 
 def measure_staining(rgb: HostArray, pixel_um: float, evenly_lit: bool = False) -> Staining:

@@ -37,7 +37,9 @@ def find_discs(tissue: HostArray, radius: float) -> Discs:
     large = _take_oversized(cover, radius * zoom)
     found = [*_take_cores(cover, radius * zoom), *large]
     x, y, fills, radii = np.array(found).reshape(-1, 4).T
-    contrasts = np.where(radii > radius * zoom, fills, fills - around[y.astype(int), x.astype(int)])
+    contrasts = np.where(
+        radii > radius * zoom, fills, fills - around[np.rint(y).astype(int), np.rint(x).astype(int)]
+    )
     return Discs(radius, (np.column_stack([x, y]) + 0.5) / zoom, fills, contrasts, radii / zoom)
 
 
@@ -50,10 +52,12 @@ def common_radius(tissue: HostArray) -> float | None:
         cover = _zoomed(tissue, zoom)
         for radius in octave_radius * 2 ** (np.arange(8) / 8):
             contrast = _disc_mean(cover, radius * zoom) - _ring_mean(cover, radius * zoom)
-            side = 2 * round(radius * zoom) + 1
-            peaks = (contrast > 0.45) & (contrast == cv2.dilate(contrast, np.ones((side, side), np.uint8)))
+            window = np.ones((2 * round(radius * zoom) + 1,) * 2, np.uint8)
+            peaks = (contrast > 0.45) & (contrast == cv2.dilate(contrast, window))
+            # A disc wider than its core fits equally well in many places, which must count as one.
+            ties = cv2.boxFilter(peaks.view(np.uint8), cv2.CV_32F, window.shape, normalize=False)[peaks]
             # Weighing by radius, not area, keeps one large control tissue from outvoting the cores.
-            score = radius**1.3 * np.sum(contrast[peaks] ** 4)
+            score = radius**1.3 * np.sum(contrast[peaks] ** 4 / ties)
             if score > best_score:
                 best_score, best_radius = score, float(radius)
         octave_radius *= 2
@@ -88,10 +92,18 @@ def _take_cores(cover: HostArray, radius: float) -> list[tuple[float, ...]]:
         for index in np.argsort(-score[rows, columns], kind="stable"):
             x, y = int(columns[index]), int(rows[index])
             if free[y, x]:
-                found.append((x, y, fill[y, x], radius))
+                found.append((x + _vertex(score[y], x), y + _vertex(score[:, x], y), fill[y, x], radius))
                 cv2.circle(free, (x, y), round(_LEAST_SPACING * radius), (0,), cv2.FILLED)
                 cv2.circle(cover, (x, y), round(1.2 * radius), (0,), cv2.FILLED)
     return found
+
+
+def _vertex(line: HostArray, peak: int) -> float:
+    """How far from a peak's pixel the parabola through it and its neighbors has its top."""
+    if not 0 < peak < len(line) - 1:
+        return 0.0
+    before, at, after = line[peak - 1 : peak + 2].tolist()
+    return float((after - before) / max(1e-6, 2 * (2 * at - before - after)))
 
 
 def _zoomed(mask: HostArray, zoom: float) -> HostArray:

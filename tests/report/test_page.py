@@ -23,7 +23,7 @@ def browser():
 
 @pytest.fixture
 def show(browser):
-    """Opens a folder's report, and checks afterwards that it ran cleanly and loaded only that folder's files."""
+    """Opens a folder's report, and checks afterwards that it ran cleanly and loaded only files."""
     page, faults = browser.new_page(viewport={"width": 1400, "height": 900}, offline=True), []
     page.requested = []
     page.on("pageerror", lambda error: faults.append(error))
