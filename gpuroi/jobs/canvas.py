@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,8 @@ from gpuroi.box import Box
 from gpuroi.io.inputs import SlideRef, pixel_size
 from gpuroi.io.slide import WHITE, Slide, SlideInfo, open_patiently, open_slide
 from gpuroi.io.view import SlideView
-from gpuroi.ops.arrays import HostArray
+from gpuroi.jobs.worker_side import kernel_lane
+from gpuroi.ops.arrays import Device, HostArray
 from gpuroi.ops.cpu.threads import compiled
 from gpuroi.ops.resample import resampled_extent
 from gpuroi.settings.run import RunOptions
@@ -98,3 +99,6 @@ class SlideCanvas:
 
     def tissue(self, box: Box, shrink: int = 1) -> HostArray:
         return self.mask.read(box, self.scale * shrink)
+
+    def kernel_lane(self, device: Device) -> AbstractContextManager[None]:
+        return kernel_lane(device)

@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,17 +21,19 @@ from gpuroi.jobs.progress import Advance
 from gpuroi.jobs.regions import RegionFiles, SlideRegions, load_regions
 from gpuroi.jobs.request import Request, SlideJob, Work
 from gpuroi.jobs.slide_outputs import write_outputs
-from gpuroi.jobs.tiles import Screen, TileSize, TileTask, predict_tiles, tile_cores
+from gpuroi.jobs.tiles import TileSize, TileTask, predict_tiles, tile_cores
 from gpuroi.jobs.unfamiliar import Familiarity
 from gpuroi.jobs.workers import ClusterLostError, WorkerPool
 from gpuroi.methods.base import Model
 from gpuroi.ops.arrays import Device
 from gpuroi.settings.run import RunOptions
+from gpuroi.tissue.mask import TissueMask
 
 RERUN_FLAG = "kept from an earlier run"
 
 _STORED_TILE_PX = 4096
-_SHARE_OF_A_PLANNING_ROUND = 0.25
+_SHARE_OF_SCREENING = 0.3
+_SHARE_OF_PLANNING = 0.9
 _SHARE_OF_THE_TILES = 0.97
 _log = logging.getLogger("gpuroi")
 
@@ -50,27 +53,36 @@ def _survey(
 
 
 class _Meter:
-    """One slide's share of the progress bar, and `Workers` that move it while a method plans."""
+    """One slide's share of the progress bar."""
 
-    def __init__(self, workers: WorkerPool, advance: Advance) -> None:
-        self._workers, self._advance, self.left = workers, advance, 1.0
+    def __init__(self, advance: Advance) -> None:
+        self._advance, self.left = advance, 1.0
 
     def spend(self, share: float) -> None:
         self.left -= share
         self._advance(share)
 
+
+@dataclass
+class _Metered:
+    """`Workers` for a method that plans. Each of its rounds takes `share` of what is left of the bar."""
+
+    workers: WorkerPool
+    meter: _Meter
+    share: float
+
     def map(self, task: Callable[[Any, Device], Any], items: Iterable[Any]) -> Iterator[Any]:
         items = list(items)
-        share = self.left * _SHARE_OF_A_PLANNING_ROUND
-        for result in self._workers.map(task, items):
-            self.spend(share / len(items))
+        share = self.meter.left * self.share
+        for result in self.workers.map(task, items):
+            self.meter.spend(share / len(items))
             yield result
 
 
 class SlideRun:
     def __init__(self, job: SlideJob, workers: WorkerPool, tile_size: TileSize, advance: Advance) -> None:
         self._job, self._request, self._workers, self._tile_size = job, job.request, workers, tile_size
-        self._meter = _Meter(workers, advance)
+        self._meter = _Meter(advance)
         self._result = new_result(job.ref.name, job.ref.path) | job.request.described() | {"keys": job.keys}
         self._started = time.monotonic()
 
@@ -137,7 +149,7 @@ class SlideRun:
                 tiles.append(trace(stored.read(core), self._request.level, core))
         return tiles
 
-    def _screened(self, canvas: SlideCanvas, survey: Survey, request: Request) -> Screen | None:
+    def _screened(self, canvas: SlideCanvas, survey: Survey, request: Request) -> TissueMask | None:
         if not request.screen:
             return None
         from gpuroi.methods.mroid.screen import screened_regions
@@ -146,7 +158,8 @@ class SlideRun:
             canvas.info, scale_of(request.screen, survey.mpp, survey.mpp_source), canvas.mask
         )
         threshold = request.screening.screen_threshold
-        return screened_regions(request.screen, coarse, self._meter, threshold, scale=coarse.scale)
+        workers = _Metered(self._workers, self._meter, _SHARE_OF_SCREENING)
+        return screened_regions(request.screen, coarse, workers, threshold, scale=coarse.scale)
 
     def _run_tiles(
         self, canvas: SlideCanvas, survey: Survey, regions: SlideRegions | None, path: Path
@@ -158,7 +171,7 @@ class SlideRun:
             writer = ProbabilityWriter(canvas.extent, spool)
             if not canvas.mask.is_empty:
                 screen = self._screened(canvas, survey, request)
-                plan = request.model.plan(canvas, self._meter)
+                plan = request.model.plan(canvas, _Metered(self._workers, self._meter, _SHARE_OF_PLANNING))
 
                 def task_for(core: Box) -> TileTask | None:
                     work = plan.tile(core)

@@ -4,7 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,19 +17,12 @@ from gpuroi.jobs.worker_side import download, kernel_lane
 from gpuroi.methods.base import UNFAMILIAR_STEP_PX, SlidePlan, TileWork, Workers
 from gpuroi.ops.arrays import Device, HostArray, to_device, to_host
 from gpuroi.settings.run import TILE_STEP_PX
+from gpuroi.tissue.mask import TissueMask
 
 _TASK_COST_PX = 200_000
 """What a task costs besides its pixels, in pixels."""
 
 _log = logging.getLogger("gpuroi")
-
-
-class Screen(Protocol):
-    """The parts of a slide that are worth a closer look."""
-
-    def touches(self, box: Box, scale: float) -> bool: ...
-
-    def read(self, box: Box, scale: float) -> HostArray: ...
 
 
 class TileOutput(NamedTuple):
@@ -73,7 +66,9 @@ def _fitted(box: Box, occupied: list[Box], cost: Callable[[Box], float]) -> tupl
     return split if split[0] < whole[0] else whole
 
 
-def tile_cores(canvas: SlideCanvas, plan: SlidePlan, tile_px: int, screen: Screen | None = None) -> list[Box]:
+def tile_cores(
+    canvas: SlideCanvas, plan: SlidePlan, tile_px: int, screen: TissueMask | None = None
+) -> list[Box]:
     """The cores to predict, the largest first. No two share a block of the probability file."""
 
     def cost(core: Box) -> float:
@@ -89,7 +84,7 @@ def tile_cores(canvas: SlideCanvas, plan: SlidePlan, tile_px: int, screen: Scree
             bounds.aligned(UNFAMILIAR_STEP_PX).clipped(block)
             for block in tile.tiles(TILE_STEP_PX)
             if (bounds := canvas.mask.bounds(block, canvas.scale))
-            and (not screen or screen.touches(bounds, canvas.scale))
+            and (not screen or (bounds := screen.bounds(bounds, canvas.scale)))
         ]
         cores += _fitted(tile, occupied, cost)[1]
     return sorted(cores, key=lambda core: -core.width * core.height)
@@ -98,7 +93,7 @@ def tile_cores(canvas: SlideCanvas, plan: SlidePlan, tile_px: int, screen: Scree
 @dataclass(frozen=True)
 class TileTask:
     canvas: SlideCanvas
-    screen: Screen | None
+    screen: TissueMask | None
     level: int
     """The stored probability from which a pixel is tumor."""
     core: Box

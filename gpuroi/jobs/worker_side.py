@@ -46,7 +46,7 @@ def _new_stream() -> Any:
 
 def run_task(setup: WorkerSetup, task: Callable[[_Item, Device], _Result], item: _Item) -> _Result:
     set_thread_count(setup.kernel_threads)
-    _thread.setup = setup
+    _thread.cpu_lanes = setup.cpu_lanes
     device, _ = chosen_device(setup.device)
     if device == "cpu":
         return task(item, device)
@@ -77,7 +77,7 @@ def kernel_lane(device: Device) -> Iterator[None]:
     """
     if device == "cpu":
         with _lock:
-            lanes = _cpu_lanes(_thread.setup.cpu_lanes)
+            lanes = _cpu_lanes(getattr(_thread, "cpu_lanes", 1))
         with lanes:
             yield
         return

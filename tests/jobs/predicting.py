@@ -33,7 +33,8 @@ class DarknessModel(Model):
     """Calls dark tissue tumor, and brown tissue unfamiliar.
 
     `training`, which is no part of a model's hash, plants faults: `most_pixels` that fit in memory,
-    and a `gate`, the path at which each tile but the first of a slide named `gated` waits.
+    and a `gate`. A slide named `gated` starts once `out/early` beside the gate is finished, and its tiles
+    but the first wait for the gate to exist.
     """
 
     method = "darkness"
@@ -47,6 +48,8 @@ class DarknessModel(Model):
         return (sums // side**2).astype(np.uint8)
 
     def plan(self, canvas, workers):
+        if canvas.info.path.stem == "gated" and "gate" in self.training:
+            wait_for(Path(self.training["gate"]).with_name("out").joinpath("early/result.json").exists)
         return Plan(self, canvas.extent, canvas.info.path.stem)
 
 
@@ -88,7 +91,7 @@ def wait_at(gate):
     wait_for(gate.exists)
 
 
-def wait_for(condition, seconds=180):
+def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
