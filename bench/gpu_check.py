@@ -23,7 +23,7 @@ from bench import gpu_timings  # noqa: E402
 from bench.common import print_table  # noqa: E402
 from gpuroi.errors import DeviceError  # noqa: E402
 from gpuroi.jobs import doctor  # noqa: E402
-from gpuroi.jobs.self_check import synthetic_model  # noqa: E402
+from gpuroi.jobs.self_check import disagreements, synthetic_model  # noqa: E402
 from gpuroi.methods.model_file import model_bytes  # noqa: E402
 from gpuroi.ops.device import choose_device  # noqa: E402
 from gpuroi.settings.training import METHODS  # noqa: E402
@@ -68,9 +68,10 @@ def sanitizer(tool, model_files, emulated):
     return run_check(program, "--tool", tool, "--error-exitcode", "1", *workload)
 
 
-def installed_parts(emulated):
+def installed_parts(models, emulated):
     if emulated:
-        return [doctor.attempt("kernels")]
+        wrong = disagreements(models.values())
+        return [("kernels", "fails" if wrong else "works", ", ".join(wrong) or "they agree with the CPU")]
     return list(doctor.examine())
 
 
@@ -83,7 +84,7 @@ def checks(models, emulated):
         running = {"parity tests": pool.submit(parity_tests, emulated)}
         for tool in ("memcheck", "racecheck"):
             running[tool] = pool.submit(sanitizer, tool, model_files, emulated)
-        parts = pool.submit(installed_parts, emulated)
+        parts = pool.submit(installed_parts, models, emulated)
         states = {"works": PASSED, "fails": FAILED}
         return [
             *((name, *future.result()) for name, future in running.items()),

@@ -1,9 +1,15 @@
 """Small labelled sets of drawn images."""
 
+from dataclasses import replace
+
 import numpy as np
 from PIL import Image
 
 from gpuroi.jobs.synthetic import stained_image
+from gpuroi.settings.risp import PRESETS
+
+QUICK = {"words": 8, "texture": "patterns", "windows_px": (40,), "hidden_units": 8, "restainings": 0}
+"""RISP settings that fit in a fraction of a second."""
 
 
 def write_labelled(folder, seeds, shape=(320, 384)):
@@ -21,3 +27,7 @@ def write_labelled(folder, seeds, shape=(320, 384)):
 def without_a_cluster(monkeypatch):
     """Work in this process however many images there are, which saves seconds in every test."""
     monkeypatch.setattr("gpuroi.jobs.workers.likely_tiles", lambda path: 0)
+
+
+def with_a_quick_default(monkeypatch):
+    monkeypatch.setitem(PRESETS, "default", replace(PRESETS["default"], **QUICK))

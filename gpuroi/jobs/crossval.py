@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,10 +12,8 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
-from gpuroi.io.labels import SlideLabels
 from gpuroi.io.probability import probability_level
 from gpuroi.io.results import OK
-from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.labelled_slides import (
     AnyPath,
     LabelledSlide,
@@ -24,7 +22,7 @@ from gpuroi.jobs.labelled_slides import (
     log_labels,
     open_labelled,
 )
-from gpuroi.jobs.observing import Recipe, fit_model, map_slides, observe_slides
+from gpuroi.jobs.observing import Recipe, WindowTask, fit_model, map_slides, observe_slides, observe_window
 from gpuroi.jobs.progress import track
 from gpuroi.jobs.score_files import ImageScore, check_folder, panel_name, write_scores
 from gpuroi.jobs.scores import BOUNDARY_REACH_PX
@@ -69,22 +67,21 @@ def _check_apart(slides: Sequence[LabelledSlide]) -> None:
 
 @dataclass(frozen=True)
 class _Replay:
-    trainer: Trainer[Any]
     model: Model
+    window: WindowTask
     observation: Any
-    """None for a window without labelled tissue, where nothing is called tumor."""
-    canvas: SlideCanvas
-    labels: SlideLabels
-    core: Box
+    """None for a window that no fold learns from, which is first read here."""
     step: int
 
 
 def _replay(task: _Replay, device: Device) -> WindowScore:
-    probability = np.zeros(task.core.shape, np.uint8)
-    if task.observation is not None:
-        probability = task.trainer.replay(task.model, task.observation) * task.canvas.tissue(task.core)
+    window = task.window
+    observation = observe_window(window, device) if task.observation is None else task.observation
+    probability = np.zeros(window.core.shape, np.uint8)
+    if observation is not None:
+        probability = window.trainer.replay(task.model, observation) * window.canvas.tissue(window.core)
     called = probability >= probability_level(task.model.threshold)
-    return score_window(task.canvas, task.labels, task.core, probability, called, task.step)
+    return score_window(window.canvas, window.labels, window.core, probability, called, task.step)
 
 
 def _score_held_out(
@@ -93,26 +90,21 @@ def _score_held_out(
     model: Model,
     spool: Spool,
     workers: WorkerPool,
-) -> Iterable[tuple[LabelledSlide, SlideScore]]:
+) -> Iterator[tuple[LabelledSlide, SlideScore]]:
     """Each slide comes with the place in `spool` of each of its observed windows."""
-    tasks = (
-        _Replay(
-            trainer,
-            model,
-            spool[places[core]] if core in places else None,
-            mapped.canvas,
-            slide.labels.within(core.grown(BOUNDARY_REACH_PX), mapped.canvas.scale),
-            core,
-            step,
-        )
-        for slide, mapped, places in held_out
-        for step in [preview_step(mapped)]
-        for core, *_ in mapped.windows
-    )
-    windows = workers.map(_replay, tasks)
+
+    def tasks() -> Iterator[_Replay]:
+        for slide, mapped, places in held_out:
+            step = preview_step(mapped)
+            for core, *_ in mapped.windows:
+                labels = slide.labels.within(core.grown(BOUNDARY_REACH_PX), mapped.canvas.scale)
+                window = WindowTask(trainer, mapped.canvas, labels, core, replayable=True)
+                yield _Replay(model, window, spool[places[core]] if core in places else None, step)
+
+    windows = workers.map(_replay, tasks())
     for slide, mapped, _ in held_out:
         score = SlideScore(mapped)
-        for _ in mapped.windows:
+        for _window in mapped.windows:
             score.add(next(windows))
         yield slide, score
 
@@ -168,9 +160,12 @@ def crossval(
         advance = stack.enter_context(track("Folds", folds))
         for fold in range(1, folds + 1):
             held = [fold_of[patient] == fold for patient in patients]
-            learned = [w._replace(for_fitting=w.for_fitting and not held[w.slide]) for w in observed]
+            learned = [place for place, window in enumerate(observed) if not held[window.slide]]
+            sources = [slides[observed[place].slide] for place in learned]
             try:
-                model = fit_model(slides, learned, spool, recipe, mpp, fitter)
+                if not learned:
+                    raise UsageError("no label lies on tissue")
+                model = fit_model(spool.subset(learned), sources, recipe, mpp, fitter)
             except UsageError as error:
                 raise UsageError(f"without fold {fold}, {error}") from error
             held_out = [(slides[index], mapped[index], places[index]) for index in np.flatnonzero(held)]

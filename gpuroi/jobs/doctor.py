@@ -16,6 +16,7 @@ import numpy as np
 
 from gpuroi.errors import DeviceError
 from gpuroi.ops.device import choose_device, first_line
+from gpuroi.settings.training import METHODS
 
 _TIMEOUT_SECONDS = 600
 
@@ -74,9 +75,9 @@ def _try_dask_cuda() -> str:
 
 
 def _try_kernels() -> str:
-    from gpuroi.jobs.self_check import disagreements
+    from gpuroi.jobs.self_check import disagreements, synthetic_model
 
-    if wrong := disagreements():
+    if wrong := disagreements(map(synthetic_model, METHODS)):
         raise DeviceError(f"the GPU and the CPU disagree on {', '.join(wrong)}")
     return "superpixels and both methods agree with the CPU"
 

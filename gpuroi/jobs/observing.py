@@ -85,22 +85,21 @@ class Observed(NamedTuple):
 
     slide: int
     core: Box
-    for_fitting: bool
 
 
 @dataclass(frozen=True)
-class _WindowTask:
+class WindowTask:
     trainer: Trainer[Any]
     canvas: SlideCanvas
     labels: SlideLabels
     core: Box
-    samples: int
-    weight: float
-    seed: int
     replayable: bool
+    samples: int = 1
+    weight: float = 1.0
+    seed: int = 0
 
 
-def _observe(task: _WindowTask, device: Device) -> Any:
+def observe_window(task: WindowTask, device: Device) -> Any:
     """None where no tissue turns out to be labelled."""
     canvas, core = task.canvas, task.core
     truth = task.labels.read(core, canvas.scale)
@@ -134,31 +133,24 @@ def observe_slides(
     spool: Spool,
     replayable: bool = False,
 ) -> list[Observed]:
-    """Fill `spool` from the chosen windows or, if `replayable`, from every window with labelled tissue."""
+    """Fill `spool` from the chosen windows."""
     limit, seed, trainer = window_limit(recipe.training, len(slides)), recipe.run.seed, recipe.trainer
     weights = [
         choose_windows(own.windows, slide.labels, own.canvas.scale, limit, seed)
         for slide, own in zip(slides, mapped, strict=True)
     ]
     samples = -(-recipe.training.samples // max(1, sum(map(len, weights))))
-    planned = [
-        Observed(index, window.core, window.core in weights[index])
-        for index, own in enumerate(mapped)
-        for window in own.windows
-        if window.core in weights[index] or (replayable and window.has_tissue)
-    ]
+    planned = [Observed(index, core) for index, own in enumerate(weights) for core in sorted(own)]
 
-    def task_for(planned: Observed) -> _WindowTask:
-        index, core, for_fitting = planned
-        labels, canvas = slides[index].labels, mapped[index].canvas
-        share = (samples, weights[index][core]) if for_fitting else (1, 1.0)
+    def task_for(planned: Observed) -> WindowTask:
+        index, core = planned
+        canvas = mapped[index].canvas
+        labels = slides[index].labels.within(core, canvas.scale)
         own_seed = seed_for(seed, labels.name, core.x0, core.y0)
-        return _WindowTask(
-            trainer, canvas, labels.within(core, canvas.scale), core, *share, own_seed, replayable
-        )
+        return WindowTask(trainer, canvas, labels, core, replayable, samples, weights[index][core], own_seed)
 
     observed = []
-    observations = workers.map(_observe, map(task_for, planned))
+    observations = workers.map(observe_window, map(task_for, planned))
     with track("Reading labelled tissue", len(planned)) as advance:
         for window in planned:
             try:
@@ -179,24 +171,21 @@ def observe_slides(
 
 
 def fit_model(
-    slides: Sequence[LabelledSlide],
-    observed: Sequence[Observed],
-    spool: Spool,
+    observations: Sequence[Any],
+    sources: Sequence[LabelledSlide],
     recipe: Recipe,
     mpp: float | None,
     fitter: Device,
 ) -> Model:
-    """Fit to the observations that are marked for it."""
-    indices = [index for index, window in enumerate(observed) if window.for_fitting]
-    sources = [slides[observed[index].slide] for index in indices]
+    """`sources` has the slide of each observation."""
     groups = [slide.group for slide in sources]
-    model = recipe.trainer.fit(spool.subset(indices), groups, mpp, fitter, recipe.run.seed)
+    model = recipe.trainer.fit(observations, groups, mpp, fitter, recipe.run.seed)
     # Models are passed around, so the summary names no slide and no patient.
     model.training.update(
         preset=recipe.training.preset,
         seed=recipe.run.seed,
         groups=len(set(groups)),
-        windows=len(indices),
+        windows=len(sources),
         fingerprints=sorted({slide.fingerprint for slide in sources}),
     )
     return model

@@ -1,5 +1,6 @@
 """Comparing the GPU's results with the CPU's, on a drawn image."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from gpuroi.methods.base import LabelledWindow, Model
 from gpuroi.ops.arrays import HostArray, to_device, to_host
 from gpuroi.ops.block_superpixels import block_superpixels
 from gpuroi.ops.slic import slic
-from gpuroi.settings.training import METHODS
 
 
 def synthetic_model(method: str, side_px: int = 512) -> Model:
@@ -22,9 +22,9 @@ def synthetic_model(method: str, side_px: int = 512) -> Model:
     return trainer.fit([trainer.observe(window, 1000, "cpu", False)], ["drawn"], MPP, "cpu", 0)
 
 
-def disagreements(shape: tuple[int, int] = (301, 423)) -> list[str]:
+def disagreements(models: Iterable[Model]) -> list[str]:
     """The names of the operations and methods whose results on the GPU break the promise of sameness."""
-    rgb, _ = stained_image(*shape, seed=1)
+    rgb, _ = stained_image(301, 423, seed=1)
 
     def on_both(function: Any, **options: int) -> tuple[HostArray, HostArray]:
         return function(rgb, **options), to_host(function(to_device(rgb, "cuda"), **options))
@@ -32,10 +32,10 @@ def disagreements(shape: tuple[int, int] = (301, 423)) -> list[str]:
     wrong = [
         function.__name__
         for function in (slic, block_superpixels)
-        if not np.array_equal(*on_both(function, n_segments=shape[0] * shape[1] // 256))
+        if not np.array_equal(*on_both(function, n_segments=500))
     ]
-    for method in METHODS:
-        on_cpu, on_gpu = on_both(synthetic_model(method).predict_working)
+    for model in models:
+        on_cpu, on_gpu = on_both(model.predict_working)
         if np.mean(on_cpu == on_gpu) < 0.999:
-            wrong.append(method.upper())
+            wrong.append(model.method.upper())
     return wrong

@@ -77,7 +77,7 @@ def train(
                 slides, map_slides(slides, mpp, recipe.run, workers), recipe, workers, spool
             )
         _log.info("Fitting to %d window(s) of %d image(s).", len(observed), len(slides))
-        model = fit_model(slides, observed, spool, recipe, mpp, fitter)
+        model = fit_model(spool, [slides[window.slide] for window in observed], recipe, mpp, fitter)
     if output is not None:
         write_atomically(Path(output), model_bytes(model))
         _log.info("Wrote %s.", output)

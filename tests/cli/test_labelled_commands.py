@@ -12,7 +12,7 @@ from gpuroi.cli.main import main
 from gpuroi.settings.fields import option_name
 from gpuroi.settings.mroid import MroidSettings
 from gpuroi.settings.risp import RispSettings
-from tests.labelled import without_a_cluster, write_labelled
+from tests.labelled import with_a_quick_default, without_a_cluster, write_labelled
 
 LABELLED = "images --labels masks --mpp 0.778"
 TRAIN = f"train {LABELLED} -o model.safetensors"
@@ -23,6 +23,7 @@ EVALUATE = f"evaluate {LABELLED} --model model.safetensors -o out"
 @pytest.fixture(autouse=True)
 def _two_images(tmp_path, monkeypatch):
     without_a_cluster(monkeypatch)
+    with_a_quick_default(monkeypatch)
     monkeypatch.chdir(tmp_path)
     write_labelled(tmp_path, [0, 1], (256, 320))
 

@@ -4,6 +4,7 @@ from gpuroi.cli.main import main
 from gpuroi.jobs import doctor
 from gpuroi.jobs.doctor import Finding
 from gpuroi.ops.cuda import launch
+from tests.labelled import with_a_quick_default
 
 
 @pytest.mark.parametrize(("driver", "extra"), [(None, "cu13"), ((12, 8), "cu12"), ((13, 0), "cu13")])
@@ -24,13 +25,16 @@ def test_a_package_that_crashes_is_reported(monkeypatch, tmp_path):
     assert finding.state == "fails" and "crashed" in finding.detail
 
 
-def test_the_self_check_passes(cupy):
+def test_the_self_check_passes(cupy, monkeypatch):
+    with_a_quick_default(monkeypatch)
     assert doctor.attempt("kernels") == Finding(
         "kernels", "works", "superpixels and both methods agree with the CPU"
     )
 
 
 def test_the_self_check_sees_a_kernel_that_does_nothing(emulated_cupy, monkeypatch):
+    with_a_quick_default(monkeypatch)
+    monkeypatch.setattr(doctor, "METHODS", ["risp"])
     compiled = launch._module
 
     def without_paint(cupy, operation, defines):

@@ -5,27 +5,28 @@ import shutil
 import numpy as np
 import pytest
 import tifffile
-from gpuroi.methods.risp.training import RispTrainer
 from PIL import Image
 
 import gpuroi
 from gpuroi.errors import UsageError
 from gpuroi.jobs.crossval import deal_folds
 from gpuroi.jobs.synthetic import GLASS, MPP, stained_image
-from tests.labelled import without_a_cluster, write_labelled
+from gpuroi.methods.risp.training import RispTrainer
+from tests.labelled import QUICK, with_a_quick_default, without_a_cluster, write_labelled
 
 COUNTS = ("tp", "fp", "fn", "tn")
 
 
 @pytest.fixture(autouse=True)
-def _in_this_process(monkeypatch):
+def _quickly(monkeypatch):
     without_a_cluster(monkeypatch)
+    with_a_quick_default(monkeypatch)
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     images, masks = write_labelled(tmp_path_factory.mktemp("training"), [0], (512, 512))
-    return gpuroi.train(images, labels=masks, mpp=MPP, working_mpp=MPP)
+    return gpuroi.train(images, labels=masks, mpp=MPP, working_mpp=MPP, **QUICK)
 
 
 def by_name(scores):
@@ -108,11 +109,7 @@ def test_a_fold_is_training_without_its_patient_and_then_evaluating(tmp_path, me
     [alone] = gpuroi.evaluate(images / "3.png", model, tmp_path / "alone", **options)["images"]
     fold = by_name(scores)["3"]
     assert scores["folds"][fold["fold"] - 1]["threshold"] == model.threshold
-    if method == "risp":
-        assert [fold[name] for name in COUNTS] == [alone[name] for name in COUNTS]
-    else:
-        # MROID's replay cannot refine only around its positives, as its prediction does.
-        assert fold["f1"] == pytest.approx(alone["f1"], abs=0.03)
+    assert [fold[name] for name in COUNTS] == [alone[name] for name in COUNTS]
 
 
 def test_crossval_reads_each_window_once_and_scores_those_beyond_the_cap(tmp_path, monkeypatch):

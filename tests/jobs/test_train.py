@@ -10,12 +10,14 @@ from gpuroi.io.annotations import qupath_properties, write_geojson
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.synthetic import MPP, stained_image, write_pyramid
 from gpuroi.methods.model_file import model_bytes
-from tests.labelled import without_a_cluster, write_labelled
+from tests.labelled import with_a_quick_default, without_a_cluster, write_labelled
 
 
 @pytest.fixture(autouse=True)
-def _in_this_process(monkeypatch):
+def _quickly(monkeypatch, request):
     without_a_cluster(monkeypatch)
+    if request.function is not test_a_small_correction_changes_the_result_there:
+        with_a_quick_default(monkeypatch)
 
 
 def f1_on_a_new_image(model, mpp=MPP):
@@ -53,7 +55,7 @@ def test_workers_tile_size_and_argument_order_change_nothing(tmp_path):
 def test_the_gpu_trains_the_same_model(tmp_path, cupy, monkeypatch):
     monkeypatch.setattr("gpuroi.jobs.observing.choose_fitter", lambda device: ("cpu", "scikit-learn"))
     monkeypatch.setattr("gpuroi.jobs.worker_side._choose_once", lambda device: (device, "as asked"))
-    images, masks = write_labelled(tmp_path, [0], (200, 260))
+    images, masks = write_labelled(tmp_path, [0], (150, 170))
     on_cpu, on_gpu = (gpuroi.train(images, labels=masks, mpp=MPP, device=name) for name in ("cpu", "cuda"))
     assert on_cpu.hash == on_gpu.hash
 
@@ -110,8 +112,7 @@ def test_a_small_correction_changes_the_result_there(tmp_path):
     row, column = np.unravel_index(depth.argmax(), depth.shape)
     spot = Box(column, row, column + 1, row + 1).scaled(64)
     write_outlines(tmp_path / "corrections/0.geojson", Stroma=[spot])
-    before, after = (
-        gpuroi.train(images, labels=labels, mpp=MPP, samples=900).predict(rgb, MPP)[spot.slices].mean()
-        for labels in ([masks], [masks, tmp_path / "corrections"])
-    )
-    assert before > 0.8 and after < before - 0.3
+    model = gpuroi.train(images, labels=[masks, tmp_path / "corrections"], mpp=MPP, samples=3000)
+    called = model.predict(rgb, MPP) >= model.threshold
+    assert tumor[spot.slices].all() and called[spot.slices].mean() < 0.3
+    assert called[tumor].mean() > 0.8
