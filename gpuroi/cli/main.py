@@ -4,7 +4,6 @@ import logging
 import signal
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, NoReturn
 
 import typer
@@ -46,8 +45,7 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     for name in COMMANDS:
-        if find_spec(f"gpuroi.cli.{name}"):
-            app.command(name)(getattr(import_module(f"gpuroi.cli.{name}"), name))
+        app.command(name)(getattr(import_module(f"gpuroi.cli.{name}"), name))
     return app
 
 

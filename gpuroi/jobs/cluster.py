@@ -55,7 +55,7 @@ def _visible_gpus() -> int:
         return 0
 
 
-def _local_layout(options: RunOptions, most_tasks: int) -> tuple[Any, int, int]:
+def local_layout(options: RunOptions, most_tasks: int) -> tuple[Any, int, int]:
     """The cluster's class, its workers, and the task threads of each."""
     gpus = 0 if options.device == "cpu" else _visible_gpus()
     cluster_class = distributed.LocalCluster
@@ -110,7 +110,7 @@ def _ctrl_c_held_back() -> Iterator[None]:
 
 @contextmanager
 def local_cluster(options: RunOptions, most_tasks: int) -> Iterator[tuple[Any, WorkerSetup]]:
-    cluster_class, workers, threads = _local_layout(options, most_tasks)
+    cluster_class, workers, threads = local_layout(options, most_tasks)
     with ExitStack() as stack:
         stack.enter_context(_caller_left_alone())
         stack.enter_context(dask.config.set(_LOCAL_CONFIG))

@@ -2,11 +2,11 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
+from time import monotonic
 
 Advance = Callable[[float], None]
 """Called, from any thread, with the amount of work just finished."""
@@ -19,7 +19,7 @@ _log = logging.getLogger("gpuroi")
 
 @contextmanager
 def plain_lines(title: str, total: float) -> Iterator[Advance]:
-    started = last_line = time.monotonic()
+    started = last_line = monotonic()
     done = 0.0
     lock = threading.Lock()
 
@@ -27,7 +27,7 @@ def plain_lines(title: str, total: float) -> Iterator[Advance]:
         nonlocal done, last_line
         with lock:
             done += amount
-            now = time.monotonic()
+            now = monotonic()
             if now - last_line >= _SECONDS_BETWEEN_LINES and 0 < done < total:
                 last_line = now
                 left = timedelta(seconds=round((now - started) * (total - done) / done))

@@ -1,0 +1,52 @@
+import io
+import logging
+import sys
+
+import pytest
+
+from gpuroi.cli.display import showing_messages
+from gpuroi.cli.main import COMMANDS, main
+from gpuroi.jobs import progress
+from tests.jobs.predicting import command_line, slide_at
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help(command, capsys):
+    assert main([command, "--help"]) == 0
+    assert f"Usage: gpuroi {command}" in capsys.readouterr().out
+
+
+def test_a_wrong_call_is_one_line_and_status_2(tmp_path, capsys):
+    slide = str(slide_at(tmp_path / "a.tif"))
+    assert main(["predict", slide, "--model", slide, "-o", str(tmp_path / "out")]) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert line.startswith(f"error: {slide}: damaged model file")
+    assert main(["predict", slide, "--no-such-option"]) == 2
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_file_that_is_no_image_is_one_error_line_and_status_1(tmp_path, capsys):
+    (tmp_path / "a.png").write_text("not an image")
+    assert command_line([tmp_path / "a.png", "--model", "any", "-o", tmp_path / "out"]) == 1
+    [error] = [line for line in capsys.readouterr().err.splitlines() if line.startswith("error")]
+    assert error.startswith(f"error: {tmp_path / 'a.png'}: ")
+
+
+def test_progress_is_plain_lines_with_the_time_left(monkeypatch, capsys):
+    clock = iter([0, 1, 30, 31])
+    monkeypatch.setattr(progress, "monotonic", lambda: next(clock))
+    with showing_messages(), progress.track("Predicting", 8) as advance:
+        for _ in range(3):
+            advance(1)
+    assert capsys.readouterr().err == "Predicting: 25%, about 0:01:30 left\n"
+
+
+def test_a_terminal_gets_a_bar_and_names_stay_text(monkeypatch):
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    with showing_messages(), progress.track("Predicting", 4) as advance:
+        advance(1)
+        logging.getLogger("gpuroi").info("[red]a[/b]: done")
+    assert all(text in terminal.getvalue() for text in ("25%", "left", "[red]a[/b]: done"))
