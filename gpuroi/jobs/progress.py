@@ -14,6 +14,8 @@ Advance = Callable[[float], None]
 Display = Callable[[str, float], AbstractContextManager[Advance]]
 
 _SECONDS_BETWEEN_LINES = 10
+_LEAST_SHARE_TO_ESTIMATE = 0.02
+"""Before this, the time so far is mostly that of starting up."""
 _log = logging.getLogger("gpuroi")
 
 
@@ -31,7 +33,8 @@ def plain_lines(title: str, total: float) -> Iterator[Advance]:
             if now - last_line >= _SECONDS_BETWEEN_LINES and 0 < done < total:
                 last_line = now
                 left = timedelta(seconds=round((now - started) * (total - done) / done))
-                _log.info("%s: %d%%, about %s left", title, 100 * done / total, left)
+                estimate = f", about {left} left" if done >= _LEAST_SHARE_TO_ESTIMATE * total else ""
+                _log.info("%s: %d%%%s", title, 100 * done / total, estimate)
 
     yield advance
 
