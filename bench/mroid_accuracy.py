@@ -1,4 +1,4 @@
-"""MROID trained on ocelot/train and scored on ocelot/test, and the paper's Table 1: python -m bench.mroid_accuracy"""
+"""MROID's F1 on ocelot/test, and the paper's Table 1: python -m bench.mroid_accuracy"""
 
 import tempfile
 import time

@@ -34,14 +34,14 @@ def _hue_and_saturation() -> HostArray:
     cx, cy = 3 * red - 1, np.sqrt(3) * (red + 2 * green - 1)
     # The circle of hues is cut at green, which no stain has.
     hue = (np.arctan2(cy, cx) / (2 * np.pi) + 0.25) % 1 * 256
-    return np.minimum(np.dstack([hue, 200 * np.hypot(cx, cy)]), 255).astype(np.uint8)
+    return np.asarray(np.minimum(np.dstack([hue, 200 * np.hypot(cx, cy)]), 255), np.uint8)
 
 
 HUE_AND_SATURATION = _hue_and_saturation()
 
 
 class Patches(NamedTuple):
-    """Squares of `size_px`, centered on the cells of a grid of `step_px` and clipped to the image."""
+    """Squares of up to 200 px, centered on the cells of a grid of `step_px` and clipped to the image."""
 
     size_px: int
     step_px: int

@@ -13,7 +13,7 @@ class MroidSettings:
     keep_coarser_mpp: bool = setting(False, "Work at the training slides' pixel size if that is coarser.")
     cell_px: int = setting(32, "The side of a superpixel's grid cell.", between=(8, 720))
     blocks_px: tuple[int, ...] = setting(
-        (16, 4, 2), "The side of a block on each level, coarsest first.", between=(1, 512)
+        (16, 4), "The side of a block on each level, coarsest first.", between=(1, 512)
     )
     compactness: float = setting(10.0, "The weight of distance against color.", between=(0.1, 100))
     smoothness: float = setting(6.0, "The weight of boundary length against color.", between=(0, 100))
@@ -27,11 +27,12 @@ class MroidSettings:
         choices=("inside", "overlap"),
     )
     context_px: int = setting(
-        88, "The radius of the surroundings that are described too; 0 for none.", between=(0, 400)
+        80, "The radius of the surroundings that are described too; 0 for none.", between=(0, 400)
     )
     positive: str = setting(
         "majority", "A training superpixel is tumor if most of it is, or any.", choices=("majority", "any")
     )
+    restainings: int = setting(1, "Restained and refocused copies of each training image.", between=(0, 16))
     classifier: str = setting("svm", "What classifies a superpixel.", choices=("svm", "forest"))
     stain_weight: float = setting(
         0.05, "The SVM's weight of stain color against texture; color varies between labs.", between=(0, 1)
@@ -62,6 +63,7 @@ PRESETS = {
         pooling="inside",
         context_px=0,
         positive="any",
+        restainings=0,
         stain_weight=1.0,
     ),
 }

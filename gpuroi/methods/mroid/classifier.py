@@ -39,7 +39,7 @@ def scores(arrays: Mapping[str, Array], descriptors: Array) -> Array:
 
 
 def probability_steps(slope: float, offset: float) -> HostArray:
-    """The 255 least integer scores at which `255 * logistic(slope * score + offset)` rounds to 1, 2 and so on."""
+    """The least integer scores at which `255 * logistic(slope * score + offset)` rounds to 1, 2, ... 255."""
     probability = (np.arange(255) + 0.5) / 255
     steps = np.ceil((np.log(probability / (1 - probability)) - offset) / slope)
     return np.asarray(steps.clip(-(2.0**62), 2.0**62), np.int64)

@@ -11,7 +11,7 @@ from gpuroi.ops.patch_features import COLOR_START, FEATURES, SIFT_START
 from gpuroi.settings.mroid import MroidSettings
 
 _TOTAL_COST = 25
-"""The SVM's cost times its number of samples. Held-out patients score the same from a tenth to ten times this."""
+"""The SVM's cost times its number of samples. Held-out patients score much the same at ten times this."""
 
 _TREES, _DEPTH, _LEAF_SAMPLES = 64, 14, 4
 

@@ -1,4 +1,4 @@
-"""Training MROID: a sample of fully refined superpixels, a classifier, and thresholds from held-out groups."""
+"""Training MROID: fully refined superpixels, a classifier, and thresholds from held-out groups."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,8 +16,9 @@ from gpuroi.methods.mroid.classifier import probability_steps
 from gpuroi.methods.mroid.fitting import Fitted, fit_classifier
 from gpuroi.methods.mroid.levels import WindowFeatures, labels_in, refine_all
 from gpuroi.methods.mroid.model import MroidModel, appearance
-from gpuroi.ops.arrays import Device, HostArray, to_device, to_host
+from gpuroi.ops.arrays import Array, Device, HostArray, to_device, to_host
 from gpuroi.ops.block_statistics import AREA, TWICE_X, TWICE_Y
+from gpuroi.ops.restain import Restaining, restain
 from gpuroi.ops.tally import tally
 from gpuroi.settings.mroid import MroidSettings
 
@@ -27,7 +28,8 @@ _MOST_FOLD_SAMPLES, _MOST_SAMPLES = 10_000, 30_000
 
 
 class Samples(NamedTuple):
-    descriptors: HostArray
+    views: HostArray
+    """(n, 1 + restainings, values): each one's descriptor, and those from restained copies of its window."""
     centers_px: HostArray
     areas_px: HostArray
     """(n, 2): the non-tumor and the tumor area that each sample stands for."""
@@ -64,15 +66,20 @@ class MroidTrainer:
         level = refine_all(rgb, self.settings)
         labels, totals = labels_in(level, window.core), to_host(level.totals)
         outlines = np.zeros(window.truth.shape, np.int32) if window.outlines is None else window.outlines
-        drawn = (to_device(np.ascontiguousarray(plane), device) for plane in (window.truth, outlines))
-        tallies = to_host(tally(labels, Box.of_shape(labels.shape), *drawn, len(totals)))
-        wanted, share, weight, emphasis = choose_samples(
-            tallies, totals[:, AREA], samples, np.random.default_rng(window.seed)
+        truth, outlines = (
+            to_device(np.ascontiguousarray(plane), device) for plane in (window.truth, outlines)
         )
+        tallies = to_host(tally(labels, Box.of_shape(labels.shape), truth, outlines, len(totals)))
+        rng = np.random.default_rng(window.seed)
+        wanted, share, weight, emphasis = choose_samples(tallies, totals[:, AREA], samples, rng)
+
+        def view(pixels: Array) -> HostArray:
+            features = WindowFeatures(pixels, self.settings)
+            return to_host(features.describe(level.labels, level.grid, level.totals, wanted))
+
+        restained = (restain(rgb, Restaining.drawn(rng)) for _ in range(self.settings.restainings))
         found = Samples(
-            to_host(
-                WindowFeatures(rgb, self.settings).describe(level.labels, level.grid, level.totals, wanted)
-            ),
+            np.stack([view(rgb), *map(view, restained)], axis=1),
             totals[wanted][:, [TWICE_X, TWICE_Y]] // (2 * totals[wanted, AREA, None]),
             np.column_stack([1 - share, share]) * (window.weight * weight[:, None]),
             np.maximum(np.round(emphasis), 1).astype(int),
@@ -88,16 +95,18 @@ class MroidTrainer:
         seed: int,
     ) -> MroidModel:
         parts = [observation.samples for observation in observations]
-        window = np.repeat(np.arange(len(parts)), [len(part.descriptors) for part in parts])
-        descriptors, centers_px, areas_px, draws = map(np.concatenate, zip(*parts, strict=True))
+        window = np.repeat(np.arange(len(parts)), [len(part.views) for part in parts])
+        views, centers_px, areas_px, draws = map(np.concatenate, zip(*parts, strict=True))
         del parts
+        descriptors = np.ascontiguousarray(views[:, 0])
         tumor = is_positive(areas_px, self.settings)
         folds = holdout.split_folds(groups, window, centers_px, tumor, _FOLDS, seed)
         rng = np.random.default_rng(seed)
 
         def fit_to(among: HostArray, limit: int) -> Fitted:
             chosen = holdout.balanced(tumor, np.repeat(np.arange(len(tumor)), draws * among), limit, rng)
-            return fit_classifier(descriptors[chosen], tumor[chosen], self.settings, device, seed)
+            seen = views[chosen, rng.integers(views.shape[1], size=len(chosen))]
+            return fit_classifier(seen, tumor[chosen], self.settings, device, seed)
 
         fitted = fit_to(np.ones(len(tumor), bool), _MOST_SAMPLES)
         decisions = fitted.decisions(descriptors)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
+from gpuroi.ops.cpu import simd
 from gpuroi.ops.cpu.patch_planes import color_codes, pattern_codes
 from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
 from gpuroi.ops.patch_features import (
@@ -17,6 +18,9 @@ from gpuroi.ops.patch_features import (
 )
 
 _PER_LEVEL = 6 * PATTERN_CODES
+_PATTERN, _CODE = np.divmod(np.arange(64) % _PER_LEVEL, PATTERN_CODES)
+_spread_bytes = simd.shuffle(_PATTERN // 2 + np.arange(64) // 16 * 16)
+_NIBBLES, _CODES = ((values << 4 * (_PATTERN % 2)).astype(np.uint8) for values in (15, _CODE))
 _STRIP_PX = 384
 _COARSEST_PX = 1 << (PYRAMID_LEVELS - 1)
 _REACH_PX = 2 * _COARSEST_PX
@@ -39,21 +43,22 @@ def _per_count(total: int) -> int:
 def _count_patterns(
     codes: HostArray, level: int, rows: HostArray, columns: HostArray, out: HostArray
 ) -> None:
-    counts = np.empty((6, PATTERN_CODES), np.int32)
+    """A lane for each bin compares its nibble of a pixel with its code. Four spare lanes spill over."""
+    nibbles, wanted = simd.load(_NIBBLES, 0, 64), simd.load(_CODES, 0, 64)
     for row in range(len(rows)):
         top, bottom = _span(rows, row, level)
         for column in range(len(columns)):
             left, right = _span(columns, column, level)
-            counts[:] = 0
+            counts = simd.splat(np.uint16(0), 64)
             for y in range(top, bottom):
+                in_line = simd.splat(np.uint8(0), 64)
                 for x in range(left, right):
-                    for pattern in range(6):
-                        counts[pattern, codes[np.uint64(y), pattern, np.uint64(x)]] += 1
-            per_count = _per_count((bottom - top) * (right - left))
-            shares = out[row, column, level * _PER_LEVEL :]
-            for pattern in range(6):
-                for code in range(PATTERN_CODES):
-                    shares[pattern * PATTERN_CODES + code] = counts[pattern, code] * per_count >> 32
+                    pixel = simd.bitcast(simd.splat(codes[np.uint64(y), np.uint64(x)], 16), np.uint8)
+                    in_line += simd.convert((_spread_bytes(pixel, pixel) & nibbles) == wanted, np.uint8)
+                counts += simd.convert(in_line, np.uint16)
+            shares = simd.convert(counts, np.uint64) * _per_count((bottom - top) * (right - left)) >> 32
+            at = (row * len(columns) + column) * FEATURES + level * _PER_LEVEL
+            simd.store(out, at, simd.convert(shares, np.uint16))
 
 
 @compiled

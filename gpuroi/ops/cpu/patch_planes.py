@@ -68,7 +68,8 @@ def _with_bit(pattern: HostArray, is_set: HostArray) -> HostArray:
 @inlined
 def _uniform_code(pattern: HostArray) -> HostArray:
     changes = simd.count_ones(pattern ^ (pattern << 1 | pattern >> 7))
-    return simd.select(changes <= 2, simd.count_ones(pattern), 9)  # type: ignore[no-any-return]
+    code = simd.select(changes <= 2, simd.count_ones(pattern), 9)
+    return simd.convert(code, np.uint32)  # type: ignore[no-any-return]
 
 
 @compiled
@@ -76,24 +77,25 @@ def _patterns(planes: HostArray, codes: HostArray) -> None:
     stride = planes.shape[2]
     ring = -stride, 1 - stride, 1, stride + 1, stride, stride - 1, -1, -stride - 1
     for y in range(len(codes)):
-        for plane in range(2):
-            values, margin = planes[plane], PATTERN_MARGINS[plane]
-            for x in range(0, codes.shape[2], _LANES):
-                at = (y + 1) * stride + x + 1
-                center = simd.load(values, at, _LANES)
+        for x in range(0, codes.shape[1], _LANES):
+            at = (y + 1) * stride + x + 1
+            packed = simd.splat(np.uint32(0), _LANES)
+            for plane in range(2):
+                first, margin = plane * planes.shape[1] * stride + at, PATTERN_MARGINS[plane]
+                center = simd.load(planes, first, _LANES)
                 over = far_over = far_under = simd.splat(np.uint8(0), _LANES)
                 for step in ring:
-                    difference = simd.load(values, at + step, _LANES) - center
+                    difference = simd.load(planes, first + step, _LANES) - center
                     over = _with_bit(over, difference > 0)
                     far_over = _with_bit(far_over, difference > margin)
                     far_under = _with_bit(far_under, difference < -margin)
-                simd.store(codes[y, 3 * plane], x, _uniform_code(over))
-                simd.store(codes[y, 3 * plane + 1], x, _uniform_code(far_over))
-                simd.store(codes[y, 3 * plane + 2], x, _uniform_code(far_under))
+                three = _uniform_code(over) | _uniform_code(far_over) << 4 | _uniform_code(far_under) << 8
+                packed |= three << 12 * plane
+            simd.store(codes, y * codes.shape[1] + x, packed)
 
 
 def pattern_codes(rgb: HostArray) -> tuple[HostArray, ...]:
-    """For each pyramid level, (height, 6, padded width) uint8: the uniform code of every pattern."""
+    """For each pyramid level, (height, padded width) uint32: the six uniform codes, four bits each."""
     height, width = rgb.shape[:2]
     planes = _rimmed(2, height, width)
     _stains(rgb, planes)
@@ -104,7 +106,7 @@ def pattern_codes(rgb: HostArray) -> tuple[HostArray, ...]:
             finer, planes = planes, _rimmed(2, height, width)
             _halve(finer, height, width, planes)
         _fill_rim(planes, height, width)
-        levels.append(np.empty((height, 6, -(-width // _LANES) * _LANES), np.uint8))
+        levels.append(np.empty((height, -(-width // _LANES) * _LANES), np.uint32))
         _patterns(planes, levels[-1])
     return tuple(levels)
 

@@ -1,4 +1,4 @@
-"""The launcher of kernels/boundary_sweeps.cu. It queues every sweep, as asking whether one is needed would wait."""
+"""The launcher of kernels/boundary_sweeps.cu. It queues every sweep, needed or not, so it never waits."""
 
 from collections.abc import Iterator
 

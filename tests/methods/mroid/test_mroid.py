@@ -99,7 +99,7 @@ def test_a_saved_model_finds_tumor_in_a_new_image(name, tmp_path):
 
 
 def test_only_positives_and_their_neighbors_are_refined_and_classified_again():
-    rgb, settings, asked = image(512, 512, 0)[0], MroidSettings(smoothness=100), []
+    rgb, settings, asked = image(512, 512, 0)[0], MroidSettings(blocks_px=(16, 4, 2), smoothness=100), []
 
     def classify(level, wanted):
         asked.append(set(wanted))
@@ -183,7 +183,7 @@ def test_samples_stand_for_the_labelled_area_and_a_small_outline_is_among_them()
     truth[64:128, 64:128], outlines[64:128, 64:128] = 1, 2
     window = window_of(0, truth=truth, outlines=outlines, weight=3.0)
     samples = MroidTrainer(SETTINGS["svm"]).observe(window, 40, "cpu", False).samples
-    assert len(samples.descriptors) < 60
+    assert len(samples.views) < 60
     assert samples.areas_px.sum(axis=0) == pytest.approx([3 * (512**2 - 64**2), 3 * 64**2], rel=0.15)
 
 
