@@ -47,7 +47,7 @@ def quick_model(preset: str) -> Model:
     image = min((data_folder() / "breast" / "images").glob("*.jpg"))
     rgb = np.asarray(Image.open(image))[::3, ::3].copy()
     tumor = np.asarray(Image.open(image.parents[1] / "masks" / image.name).convert("L"))[::3, ::3] > 127
-    trainer = trainer_for("risp", choose_settings("risp", preset, {}))
+    trainer = trainer_for("risp", choose_settings("risp", preset, {"restainings": 0}))
     window = LabelledWindow(rgb, Box.of_shape(rgb.shape), tumor.view(np.uint8), None, 0)
     return trainer.fit([trainer.observe(window, 2000, "cpu", False)], [image.stem], None, "cpu", 0)
 
@@ -247,8 +247,14 @@ def report_start_up(rgb: np.ndarray, folder: Path) -> None:
     program, image, outputs = Path(sys.executable).with_name("gpuroi"), folder / "small.png", count()
     Image.fromarray(rgb[:1024, :1024]).save(image)
 
+    # As after an ordinary install, Python may keep its bytecode.
+    environment = os.environ | {
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
+    }
+
     def run(*arguments: object) -> None:
-        subprocess.run([program, *map(str, arguments)], check=True, capture_output=True)
+        subprocess.run([program, *map(str, arguments)], check=True, capture_output=True, env=environment)
 
     def predict() -> None:
         model = folder / "default.safetensors"

@@ -43,6 +43,7 @@ def scikit_image_slic(rgb: np.ndarray, count: int, compactness: float = PAPER.co
 
 def opencv_slic(rgb: np.ndarray) -> Stopwatch:
     cv2.setNumThreads(1)
+    cv2.cvtColor(rgb[:1], cv2.COLOR_RGB2Lab)  # The first call builds its tables.
     timed = Stopwatch()
     with timed("lab"):
         lab = cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab)

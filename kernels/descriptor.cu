@@ -138,12 +138,15 @@ extern "C" __global__ void __launch_bounds__(WARPS * WARP) count_superpixels(
             int earlier = __shfl_up_sync(FULL_WARP, end, step);
             if (lane >= step) end += earlier;
         }
-        for (int at = queued + end - __popc(own); own; own &= own - 1) queues[warp][at++] = y << 8 | (x + __ffs(own) - 1);
+        for (int at = queued + end - __popc(own); own; own &= own - 1)
+            queues[warp][at++] = y << 8 | (x + __ffs(own) - 1);
         queued += __shfl_sync(FULL_WARP, end, WARP - 1);
         if (queued > QUEUE / 2 || first + WARP >= loads) {
             __syncwarp();
-            for (int i = lane; i < queued; i += WARP)
-                count_pixel(keys + corner, pitch, queues[warp][i] & 255, queues[warp][i] >> 8, counters, totals, widest);
+            for (int i = lane; i < queued; i += WARP) {
+                int place = queues[warp][i];
+                count_pixel(keys + corner, pitch, place & 255, place >> 8, counters, totals, widest);
+            }
             totals.area += queued, queued = 0;
             __syncwarp();
         }
@@ -186,7 +189,9 @@ __device__ __forceinline__ void write_texture(const Totals& totals, const int* l
         out[10] = 2 * (totals.grey * LEVELS >> 8);
         return;
     }
-    auto entropy_of = [&](i64 count, i64 count_logs) { return ratio(count * logs[count] - count_logs, count << LOG_BITS); };
+    auto entropy_of = [&](i64 count, i64 count_logs) {
+        return ratio(count * logs[count] - count_logs, count << LOG_BITS);
+    };
     double contrast = ratio(totals.difference_squared, pairs);
     double sum_variance = covariance(pairs, totals.sum, totals.sum, totals.sum_squared);
     double spread = sum_variance + contrast;

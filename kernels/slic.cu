@@ -109,7 +109,8 @@ struct Share {
         if (!count) return;
         int lane = threadIdx.x % WARP, part = lane % 3, down = lane / 9, across = lane / 3 % 3;
         u64* fields = &sums[(tile.row + down - 1) * grid.columns + tile.column + across - 1].lightness + 2 * part;
-        int corner = part == 0 ? 0 : part == 1 ? tile.top + (2 - down) * grid.cell : tile.left + (2 - across) * grid.cell;
+        int top = tile.top + (2 - down) * grid.cell, left = tile.left + (2 - across) * grid.cell;
+        int corner = part == 0 ? 0 : part == 1 ? top : left;
         atomicAdd(fields, (u64)(pair & 0xffff));
         atomicAdd(fields + 1, (pair >> 16) + (u64)count * corner);
     }
@@ -181,7 +182,8 @@ extern "C" __global__ void move_centers(
     // L is stored doubled.
     int lightness = mean(total.lightness, SUBDIVISIONS / 2);
     int a = mean(total.a, SUBDIVISIONS), b = mean(total.b, SUBDIVISIONS), factor = -2 * 16 * SUBDIVISIONS;
-    int4 color = make_int4(factor / 2 * lightness, factor * a, factor * b, 16 * (lightness * lightness + a * a + b * b));
+    int squared = lightness * lightness + a * a + b * b;
+    int4 color = make_int4(factor / 2 * lightness, factor * a, factor * b, 16 * squared);
     centers[index] = Center{color, mean(total.x, SUBDIVISIONS), mean(total.y, SUBDIVISIONS)};
     colors[index] = (lightness + 4) >> 3 | (a + 8) >> 4 << 8 | (b + 8) >> 4 << 16;
 }
