@@ -59,10 +59,16 @@ def found_and_false(regions, labels_path):
     return matches.any(axis=1).mean(), 1 - matches.any(axis=0).mean()
 
 
-def holed_grid(rng, missing=0.2):
-    """A grid with cores missing, a whole inner row among them, and at least one in each outer line."""
+def random_array(seed):
+    """A picture, its centers and its occupancy: turned up to 10°, a fifth and a whole inner row missing."""
+    rng = np.random.default_rng(seed)
     while True:
-        present = rng.random((rng.integers(5, 12), rng.integers(4, 14))) > missing
+        present = rng.random((rng.integers(5, 12), rng.integers(4, 14))) > 0.2
         present[rng.integers(1, len(present) - 1)] = False
         if all(line.any() for line in (present[0], present[-1], present[:, 0], present[:, -1])):
-            return present
+            break
+    radius = int(rng.integers(6, 16))
+    pitch = radius * rng.uniform(2.2, 4) * np.array([1, rng.choice([1, 1.25])])
+    return *draw(
+        lattice(present, pitch, rng.uniform(-10, 10), pitch[0] / 25, seed), radius, seed=seed
+    ), present

@@ -1,6 +1,7 @@
 """Reading a TMA map: a grid of case ids, laid out like the cores."""
 
 import re
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -14,25 +15,26 @@ MOST_LINES = 500
 
 _BLANK = re.compile(r"[\W_]*|x|empty|blank|none|null|nan|#?n/?a|gap|spacer?|no core", re.IGNORECASE)
 _LINE_LABEL = re.compile(r"(?:(?:row|col|column)\W*)?(?:(\d{1,3})(?:[.,]0+)?|([a-z]{1,2}))", re.IGNORECASE)
-_SPREADSHEET_DAMAGE = re.compile(r"\d([.,]\d+)?E\+\d+|#(REF!|VALUE!|NAME\?)|#{3,}")
+_SPREADSHEET_DAMAGE = re.compile(r"\d([.,]\d+)?E\+\d+|#(REF!|VALUE!|DIV/0!|NUM!|NAME\?)|#{3,}")
 
 
 def read_tma_map(path: Path) -> HostArray:
     """The ids as a 2-D array of strings, "" for a blank, without row and column labels or empty margins."""
     rows = read_grid(path)
+    rows = list(dropwhile(lambda row: row and row[0].startswith("# "), rows))
     while rows and not any(rows[-1]):
         rows.pop()
     width = max((index + 1 for row in rows for index, cell in enumerate(row) if cell), default=0)
     if max(len(rows), width) > MOST_LINES:
         raise UsageError(f"{path}: a TMA map may have {MOST_LINES} rows and columns at most")
     cells = np.array([(row + [""] * width)[:width] for row in rows], object).reshape(len(rows), width)
-    for (row, _), cell in np.ndenumerate(cells):
+    for cell in cells.flat:
         if _SPREADSHEET_DAMAGE.fullmatch(cell):
             raise UsageError(
-                f"{path}, line {row + 1}: the spreadsheet has mangled an id into {cell}; "
+                f"{path}: the spreadsheet has mangled an id into {cell}; "
                 "format the cells as text and enter it again"
             )
-    cells = _without_labels(_trimmed(cells))
+    cells = _without_labels(_without_notes(_trimmed(cells)))
     cases = np.array([["" if _BLANK.fullmatch(cell) else cell for cell in row] for row in cells], object)
     if not np.any(cases != ""):
         raise UsageError(f"{path}: it holds no case ids; a TMA map has one cell for each core")
@@ -42,6 +44,17 @@ def read_tma_map(path: Path) -> HostArray:
 def _trimmed(cells: HostArray) -> HostArray:
     rows, columns = np.nonzero(cells != "")
     return cells[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1] if len(rows) else cells
+
+
+def _without_notes(cells: HostArray) -> HostArray:
+    """Drop lone cells beyond an empty line: a title, a footnote, or a marker that is off the grid."""
+    for _ in range(4):
+        counts = np.count_nonzero(cells != "", axis=1)
+        lone = int(np.argmax(counts != 1)) if counts.size else 0
+        if lone and not counts[lone] and counts[lone:].sum() > 3 * np.count_nonzero(counts[lone:]):
+            cells = _trimmed(cells[lone:])
+        cells = np.rot90(cells)
+    return cells
 
 
 def _without_labels(cells: HostArray) -> HostArray:

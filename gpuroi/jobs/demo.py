@@ -51,7 +51,9 @@ def run_demo(folder: Path, **options: Any) -> Path:
     model, results = folder / "synthetic-model.safetensors", folder / "synthetic-results"
 
     _log.info("\n$ gpuroi train %s -o %s", inputs.training, model)
-    train([inputs.training], output=model, **options)
+    trained = train([inputs.training], output=model, **options)
+    assert trained is not None
+    _log.info("Held-out F1: %.3f", trained.training["held_out"]["f1"])
     _log.info("\n$ gpuroi predict %s --model %s -o %s", inputs.section, model, results)
     predict([inputs.section], model=model, output=results, **options)
     _log.info(
@@ -76,9 +78,9 @@ def write_demo_inputs(folder: Path) -> DemoInputs:
     inputs = DemoInputs(
         *(folder / f"synthetic-{name}" for name in ("training.tif", "section.tif", "tma.tif", "tma.csv"))
     )
-    _write_slide(inputs.training, *_section(seed=1))
-    _write_slide(inputs.section, *_section(seed=2))
-    _write_slide(inputs.tma, *_tma(seed=3))
+    write_labelled_slide(inputs.training, *_section(seed=1))
+    write_labelled_slide(inputs.section, *_section(seed=2))
+    write_labelled_slide(inputs.tma, *_tma(seed=3))
     write_atomically(inputs.tma_map, "".join(",".join(row) + "\n" for row in _TMA_MAP))
     return inputs
 
@@ -107,7 +109,7 @@ def _tma(seed: int) -> tuple[HostArray, HostArray]:
     return stained_image(height, width, seed, tissue.view(bool), tumor)
 
 
-def _write_slide(path: Path, rgb: HostArray, tumor: HostArray) -> None:
+def write_labelled_slide(path: Path, rgb: HostArray, tumor: HostArray) -> None:
     write_pyramid(path, rgb, MPP)
     pieces = trace(tumor.view(np.uint8), 1, Box.of_shape(tumor.shape))
     regions = join([pieces], np.arange(tumor.shape[1] + 1.0), np.arange(tumor.shape[0] + 1.0))

@@ -37,6 +37,12 @@ def test_cases_that_count_are_not_taken_for_labels(tmp_path, text):
     assert read(tmp_path, text) == [line.split(",") for line in text.split("\n")]
 
 
+@pytest.mark.parametrize("form", ["TMA 7\nMay\n\n{}", "{}\n\nCut at 4 µm", "# Exported today\n{}"])
+def test_titles_and_footnotes_are_not_cases(tmp_path, form):
+    grid = "P1,P2,P3,P4\nP5,P6,P7,P8"
+    assert read(tmp_path, form.format(grid)) == [line.split(",") for line in grid.split()]
+
+
 def test_an_empty_inner_row_and_a_short_row_keep_their_place(tmp_path):
     assert read(tmp_path, "P1,P2\n\nP3\n") == [["P1", "P2"], ["", ""], ["P3", ""]]
 
@@ -46,7 +52,7 @@ def test_an_empty_inner_row_and_a_short_row_keep_their_place(tmp_path):
     [
         ("", "no case ids"),
         ("-,-\n,\n", "no case ids"),
-        ("P1,1.23E+11\n", "line 1: .* mangled"),
+        ("P1,1.23E+11\n", "mangled an id into 1.23E"),
         ("Müller,P2".encode("cp1252"), "UTF-8"),
         ("P1\n" * 501, "500 rows"),
     ],

@@ -6,7 +6,7 @@ from PIL import Image
 from gpuroi.errors import InputError
 from gpuroi.tissue.cores import UNCERTAIN_POSITION, core_name, find_cores, parse_core_name
 from gpuroi.tissue.regions import MISSING, OFF_GRID, OK
-from tests.tmas import PINK, draw, found_and_false, holed_grid, lattice, named
+from tests.tmas import PINK, draw, found_and_false, lattice, named, random_array
 
 
 def with_status(regions, status):
@@ -31,10 +31,7 @@ def test_names_go_both_ways():
 
 @pytest.mark.parametrize("seed", range(30))
 def test_every_name_on_a_turned_grid_with_gaps(seed):
-    rng = np.random.default_rng(seed)
-    present, radius = holed_grid(rng), int(rng.integers(6, 16))
-    pitch = radius * rng.uniform(2.2, 4) * np.array([1, rng.choice([1, 1.25])])
-    rgb, centers = draw(lattice(present, pitch, rng.uniform(-10, 10), pitch[0] / 25, seed), radius, seed=seed)
+    rgb, centers, present = random_array(seed)
     regions = find_cores(rgb)
     assert named(regions, centers) == {name: name for name in centers}
     assert with_status(regions, OK) == set(centers)

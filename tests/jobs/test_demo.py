@@ -1,0 +1,31 @@
+import shapely
+
+from gpuroi.cli.main import main
+from gpuroi.io.annotations import read_annotations
+from tests.jobs.predicting import files_of, summary_of
+
+
+def outlined(path):
+    return shapely.union_all([outline.geometry for outline in read_annotations(path).outlines])
+
+
+def test_the_demo_finds_the_drawn_tumor_and_may_run_twice(tmp_path, capsys):
+    (tmp_path / "model.safetensors").write_text("the user's own")
+    assert main(["demo", "-o", str(tmp_path), "--device", "cpu"]) == 0
+    said, results = capsys.readouterr().err, tmp_path / "synthetic-results"
+    assert "synthetic: " in said
+    assert str(results / "report.html") in said
+    for name in ("synthetic-section", "synthetic-tma"):
+        assert str(results / name / "overlay.jpg") in said
+        true, found = (
+            outlined(tmp_path / f"synthetic-inputs/{name}.geojson"),
+            outlined(results / name / "tumor.geojson"),
+        )
+        assert (true & found).area / (true | found).area > 0.85
+    lost = summary_of(results, "cores.csv", "core")["B-3"]
+    assert (lost["case"], lost["status"], lost["flags"]) == ("P04", "missing", "")
+
+    first = files_of(results)
+    assert main(["demo", "-o", str(tmp_path), "--device", "cpu"]) == 0
+    assert files_of(results) == first
+    assert (tmp_path / "model.safetensors").read_text() == "the user's own"
