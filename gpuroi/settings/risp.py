@@ -17,7 +17,7 @@ class RispSettings:
     cell_px: int = setting(16, "The side of a superpixel's grid cell.", between=(4, 64))
     compactness: float = setting(20.0, "SLIC's weight of distance against color.", between=(0.1, 100))
     iterations: int = setting(5, "SLIC iterations.", between=(1, 20))
-    context: str = setting("risp", "How a superpixel's neighbors are described.", choices=CONTEXTS)
+    context: str = setting("sf", "How a superpixel's neighbors are described.", choices=CONTEXTS)
     radius_px: int = setting(100, "The radius of the context window.", between=(4, 400))
     words: int = setting(200, "The size of the codebook.", between=(2, 256))
     rings: int = setting(4, "The rings of the sbos and rgb-rings contexts.", between=(1, _MAX_RINGS))

@@ -1,29 +1,58 @@
-"""Whether a place looks like the training data: its distance to the nearest of a few typical places."""
+"""Whether a place looks like the training data: its distance to the nearest of a few typical places.
+
+Distances are taken along the main axes, whitened. Hue hardly varies in training next to brightness, and would count for
+nothing otherwise.
+"""
 
 import numpy as np
 
 from gpuroi.methods.fitting.backend import fit_kmeans
 from gpuroi.ops.arrays import Array, Device, HostArray, array_module
+from gpuroi.ops.dense import PRODUCT_SHIFT, dense
 from gpuroi.ops.words import nearest_words
 
 PROTOTYPES = 32
+_AXES = 32
 _FITTED_POINTS = 10_000
+_STEPS_PER_DEVIATION = 8
+_VARIANCE_FLOOR = 2.0
 _SHARE_WITHIN = 0.995
 _MARGIN = 1.5
 
 
-def fit_familiarity(points: HostArray, device: Device, seed: int) -> dict[str, HostArray]:
-    """The model's arrays `prototypes` and `familiar_distance`, from int8 (N, D) points. 4 divides D."""
-    chosen = np.random.default_rng(seed).permutation(len(points))[:_FITTED_POINTS]
-    prototypes = np.rint(fit_kmeans(points[chosen], PROTOTYPES, device, seed)).astype(np.int8)
-    limit = _MARGIN * np.quantile(nearest_words(points, prototypes)[1], _SHARE_WITHIN)
-    return {"prototypes": prototypes, "familiar_distance": np.array([limit], np.int32)}
-
-
 def familiarity_shapes(dimensions: int) -> dict[str, tuple[str, tuple[int, ...]]]:
-    return {"prototypes": ("int8", (PROTOTYPES, dimensions)), "familiar_distance": ("int32", (1,))}
+    return {
+        "whitening": ("int16", (_AXES, dimensions)),
+        "whitened_mean": ("int32", (_AXES,)),
+        "prototypes": ("int8", (PROTOTYPES, _AXES)),
+        "familiar_distance": ("int32", (1,)),
+    }
+
+
+def _whitened(points: Array, arrays: dict[str, HostArray]) -> Array:
+    xp = array_module(points)
+    centered = dense(points, xp.asarray(arrays["whitening"])) - xp.asarray(arrays["whitened_mean"])
+    return xp.clip(centered, -127, 127).astype(np.int8)
+
+
+def fit_familiarity(points: HostArray, device: Device, seed: int) -> dict[str, HostArray]:
+    """The arrays of `familiarity_shapes`, from int8 (N, D) points. 8 divides D."""
+    chosen = np.random.default_rng(seed).permutation(len(points))[:_FITTED_POINTS]
+    variances, axes = np.linalg.eigh(np.cov(points[chosen].T, bias=True))
+    scaled = axes * _STEPS_PER_DEVIATION * 2**PRODUCT_SHIFT / np.sqrt(variances + _VARIANCE_FLOOR)
+    whitening = np.pad(np.rint(scaled.T[::-1]), ((0, _AXES), (0, 0)))[:_AXES].astype(np.int16, order="C")
+    arrays = {
+        "whitening": whitening,
+        "whitened_mean": dense(points[chosen], whitening).mean(0).astype(np.int32),
+    }
+    whitened = _whitened(points, arrays)
+    prototypes = np.rint(fit_kmeans(whitened[chosen], PROTOTYPES, device, seed)).astype(np.int8)
+    limit = _MARGIN * np.quantile(nearest_words(whitened, prototypes)[1], _SHARE_WITHIN)
+    return arrays | {"prototypes": prototypes, "familiar_distance": np.array([limit], np.int32)}
 
 
 def is_unfamiliar(points: Array, arrays: dict[str, HostArray]) -> Array:
-    distances = nearest_words(points, array_module(points).asarray(arrays["prototypes"]))[1]
+    distances = nearest_words(_whitened(points, arrays), array_module(points).asarray(arrays["prototypes"]))[
+        1
+    ]
     return distances > int(arrays["familiar_distance"][0])

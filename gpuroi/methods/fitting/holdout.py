@@ -22,6 +22,14 @@ class Folds(NamedTuple):
         return int(self.of_sample.max()) + 1
 
 
+def require_both_classes(tumor: HostArray) -> None:
+    if tumor.all() or not tumor.any():
+        found = "no label" if not len(tumor) else "only tumor" if tumor.any() else "no tumor"
+        raise UsageError(
+            f"the training tissue holds {found}; it needs tumor and non-tumor, each at least a superpixel in size"
+        )
+
+
 def split_folds(
     groups: Sequence[str], window: HostArray, position_px: HostArray, tumor: HostArray, count: int, seed: int
 ) -> Folds:
@@ -35,12 +43,8 @@ def split_folds(
     window : each sample's window
     position_px : each sample's (x, y) in its window
     """
-    if tumor.all() or not tumor.any():
-        raise UsageError(
-            f"the labelled tissue holds {'only' if tumor.any() else 'no'} tumor; "
-            "training needs tumor and non-tumor, each at least a superpixel in size"
-        )
-    group = np.unique(np.asarray(groups), return_inverse=True)[1][window]
+    require_both_classes(tumor)
+    group = np.unique(list(groups), return_inverse=True)[1][window]
     block = np.column_stack([window, position_px // _BLOCK_PX])
     for split, keys in (("groups", group[:, None]), ("blocks within the images", block)):
         unit = np.unique(keys, axis=0, return_inverse=True)[1].ravel()

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuroi.methods.fitting.backend import fit_kmeans
 from gpuroi.methods.fitting.familiarity import fit_familiarity
+from gpuroi.methods.fitting.holdout import require_both_classes
 from gpuroi.methods.fitting.sampling import Samples
 from gpuroi.methods.risp.context import COLOR_STEPS, finest_rings, ring_merges
 from gpuroi.methods.risp.features import surroundings
@@ -31,8 +32,7 @@ class Inputs:
         self.settings, self.rings = settings, finest_rings(settings)
         rng = np.random.default_rng(seed)
         descriptor = self._read_samples(observations)
-        if not len(descriptor):
-            return
+        require_both_classes(self.samples.tumor_share >= 0.5)
         spread = descriptor.std(axis=0, dtype=np.float64)
         self.arrays = {
             "descriptor_mean": descriptor.mean(axis=0, dtype=np.float64).astype(np.float32),

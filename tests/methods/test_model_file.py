@@ -1,0 +1,63 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from gpuroi.errors import UsageError
+from gpuroi.methods.model_file import load_model, model_bytes
+from tests.methods.risp_models import SMALL_DEFAULT, SMALL_PAPER, trained
+
+
+@pytest.fixture
+def path(tmp_path):
+    path = tmp_path / "modèle.safetensors"
+    path.write_bytes(model_bytes(trained(SMALL_PAPER)))
+    return path
+
+
+@pytest.mark.parametrize("settings", [SMALL_DEFAULT, SMALL_PAPER])
+def test_a_model_comes_back_whole(path, settings):
+    model = trained(settings)
+    path.write_bytes(model_bytes(model))
+    loaded = load_model(path)
+    assert (loaded.hash, loaded.settings, loaded.training) == (model.hash, model.settings, model.training)
+    np.testing.assert_equal(loaded.arrays, model.arrays)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: b"", "damaged"),
+        (lambda data: data[: len(data) // 2], "damaged"),
+        (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
+        (lambda data: data.replace(rb"\"format\": 1", rb"\"format\": 2"), "newer"),
+        (lambda data: safetensors.numpy.save({"a": np.zeros(1)}), "not a gpuroi model"),
+        (lambda data: safetensors.numpy.save({}, {"gpuroi": json.dumps([1])}), "damaged"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_cause(path, damage, message):
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(UsageError, match=f"modèle.*{message}"):
+        load_model(path)
+
+
+def test_arrays_that_would_overrun_a_kernel_are_refused(path):
+    model = trained(SMALL_PAPER)
+    short = replace(model, arrays=model.arrays | {"ring_weights": model.arrays["ring_weights"][:3]})
+    path.write_bytes(model_bytes(short))
+    with pytest.raises(UsageError, match="do not fit"):
+        load_model(path)
+
+
+def test_prediction_needs_no_library_beyond_numpy_numba_and_safetensors(path):
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys(["sklearn", "cv2", "PIL", "shapely", "dask", "tifffile", "threadpoolctl"]))
+import gpuroi, numpy
+print(gpuroi.load_model({str(path)!r}).predict(numpy.zeros((40, 30, 3), "uint8"), 0.5).shape)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "(40, 30)\n"
