@@ -1,6 +1,6 @@
 """Whether a place looks like the training data: its distance to the nearest of a few typical places.
 
-Distances are taken along the main axes, whitened. Hue hardly varies in training next to brightness, and would count for
+Distances are taken after whitening. Hue hardly varies in training next to brightness, and would count for
 nothing otherwise.
 """
 
@@ -8,11 +8,11 @@ import numpy as np
 
 from gpuroi.methods.fitting.backend import fit_kmeans
 from gpuroi.ops.arrays import Array, Device, HostArray, array_module
-from gpuroi.ops.dense import PRODUCT_SHIFT, dense
+from gpuroi.ops.dense import PRODUCT_SHIFT, UNIT_GROUP, dense
 from gpuroi.ops.words import nearest_words
 
 PROTOTYPES = 32
-_AXES = 32
+_MAIN_AXES = 24
 _FITTED_POINTS = 10_000
 _STEPS_PER_DEVIATION = 8
 _VARIANCE_FLOOR = 2.0
@@ -21,10 +21,11 @@ _MARGIN = 1.5
 
 
 def familiarity_shapes(dimensions: int) -> dict[str, tuple[str, tuple[int, ...]]]:
+    axes = dimensions + -dimensions % UNIT_GROUP
     return {
-        "whitening": ("int16", (_AXES, dimensions)),
-        "whitened_mean": ("int32", (_AXES,)),
-        "prototypes": ("int8", (PROTOTYPES, _AXES)),
+        "whitening": ("int16", (axes, dimensions)),
+        "whitened_mean": ("int32", (axes,)),
+        "prototypes": ("int8", (PROTOTYPES, axes)),
         "familiar_distance": ("int32", (1,)),
     }
 
@@ -39,8 +40,10 @@ def fit_familiarity(points: HostArray, device: Device, seed: int) -> dict[str, H
     """The arrays of `familiarity_shapes`, from int8 (N, D) points. 8 divides D."""
     chosen = np.random.default_rng(seed).permutation(len(points))[:_FITTED_POINTS]
     variances, axes = np.linalg.eigh(np.cov(points[chosen].T, bias=True))
+    # Lesser axes are known too poorly from few images to be magnified any further.
+    variances = np.maximum(variances, variances[-_MAIN_AXES:][0])
     scaled = axes * _STEPS_PER_DEVIATION * 2**PRODUCT_SHIFT / np.sqrt(variances + _VARIANCE_FLOOR)
-    whitening = np.pad(np.rint(scaled.T[::-1]), ((0, _AXES), (0, 0)))[:_AXES].astype(np.int16, order="C")
+    whitening = np.pad(np.rint(scaled.T), ((0, -len(axes) % UNIT_GROUP), (0, 0))).astype(np.int16, order="C")
     arrays = {
         "whitening": whitening,
         "whitened_mean": dense(points[chosen], whitening).mean(0).astype(np.int32),
