@@ -43,7 +43,7 @@ class ValueRule:
         tumor = np.zeros(values.shape, bool) if self.tumor else values != 0
         for value in self.tumor:
             tumor |= values == value
-        truth: HostArray = tumor.view(np.uint8)
+        truth = tumor.view(np.uint8)
         for value in self.ignore:
             truth[values == value] = UNKNOWN
         return truth
@@ -57,7 +57,7 @@ def _opened(path: Path, modified_ns: int) -> Slide:
 def _overlaps(cells: int, cell: float, parts: int, part: float, size: int) -> HostArray:
     """The share of each cell that each part of a row of `size` pixels covers."""
     edges = np.minimum(np.arange(parts + 1) * part, size)
-    return np.diff(np.clip(edges / cell - np.arange(cells)[:, None], 0, 1))
+    return np.asarray(np.diff(np.clip(edges / cell - np.arange(cells)[:, None], 0, 1)))
 
 
 @dataclass(frozen=True, eq=False)
