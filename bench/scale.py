@@ -3,7 +3,7 @@
     python -m bench.scale [--model MODEL] [--gigapixels 1]
 
 Each run is `gpuroi predict` with default settings, from the command line to finished outputs. It needs two
-cores and GPUROI_DATA. Without --model, the default preset is trained on a quarter of ocelot/train.
+cores and GPUROI_DATA. Without --model, the default preset is trained quickly on part of ocelot/train.
 """
 
 import argparse
@@ -70,7 +70,9 @@ def floor_of(path, model) -> Floor:
 def train_small_model(path):
     train = data_folder() / "ocelot" / "train"
     images = sorted((train / "images").iterdir())[::4]
-    gpuroi.train(images, path, labels=train / "masks", tumor=2, ignore=255, mpp=FIELD_MPP, device="cpu")
+    gpuroi.train(
+        images, path, labels=train / "masks", tumor=2, ignore=255, mpp=FIELD_MPP, device="cpu", restainings=0
+    )
     return path
 
 

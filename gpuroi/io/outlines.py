@@ -5,18 +5,21 @@ is not zero. That sum is linear in m, so the corners of a region's pieces add up
 a cut cancel. Nothing of the tiling is left in the result.
 """
 
+import os
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
-import shapely
 
 from gpuroi.box import Box
+from gpuroi.io.rings import UNITS_PER_PX, Rings
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu.threads import compiled, inlined
 
 _LINE = np.int64(1 << 32)
 """A point is `y * _LINE + x`, and a place on a grid line is `line * _LINE + position`."""
+_WEIGHT_BITS = 3
+_WEIGHT_MASK = (1 << _WEIGHT_BITS) - 1
 
 
 class Pieces(NamedTuple):
@@ -27,15 +30,37 @@ class Pieces(NamedTuple):
     """Each piece's sum of probabilities."""
     offsets: HostArray
     """Piece i has `corners[offsets[i]:offsets[i + 1]]`, from the top left."""
-    corners: HostArray
-    weights: HostArray
+    corners: "HostArray | _Spooled"
+    """Each is `point << _WEIGHT_BITS | weight + 2`, where the weight is that sum of four pixels."""
+    top_lefts: HostArray
     rims: tuple[HostArray, ...]
     """Where pieces lie on the top, bottom, left and right edges: rows of (start, stop, piece)."""
 
 
 class Region(NamedTuple):
-    polygon: shapely.Polygon
+    rings: Rings
     mean_probability: float
+
+    @property
+    def polygon(self) -> Any:
+        return self.rings.polygon()
+
+
+class _Spooled:
+    """An int64 array in a file, of which slices are read."""
+
+    def __init__(self, array: HostArray, spool: IO[bytes]) -> None:
+        self._spool, self._offset = spool, spool.seek(0, os.SEEK_END)
+        spool.write(array.data)
+
+    def __getitem__(self, part: slice) -> HostArray:
+        self._spool.seek(self._offset + 8 * int(part.start))
+        return np.frombuffer(bytearray(self._spool.read(8 * int(part.stop - part.start))), np.int64)
+
+
+def spooled(pieces: Pieces, spool: IO[bytes]) -> Pieces:
+    """The same, with its corners in a file, so that memory does not grow with the slide."""
+    return pieces._replace(corners=_Spooled(np.asarray(pieces.corners), spool))
 
 
 @compiled
@@ -85,33 +110,87 @@ def _unite(parents: HostArray, first: HostArray, second: HostArray) -> None:
 
 
 @compiled
-def _walk(vertical_partner: HostArray, order: HostArray, rings: HostArray) -> None:
-    """List the corners ring by ring. Corners 2k and 2k + 1 are the ends of a horizontal edge."""
-    seen = np.zeros(len(order), np.bool_)
-    count = ring = 0
-    for first in range(0, len(order), 2):
-        if seen[first]:
-            continue
-        corner = first
-        while not seen[corner]:
-            for end in (corner, corner ^ 1):
-                seen[end] = True
-                order[count], rings[count] = end, ring
+def _cancel(corners: HostArray) -> int:
+    """Add up the weights of each point's corners, which are sorted, and keep those that are not zero."""
+    count = weight = 0
+    for index in range(len(corners)):
+        point = corners[index] >> _WEIGHT_BITS
+        weight += (corners[index] & _WEIGHT_MASK) - 2
+        if index == len(corners) - 1 or corners[index + 1] >> _WEIGHT_BITS != point:
+            if weight:
+                corners[count] = point << _WEIGHT_BITS | weight + 2
                 count += 1
-            corner = vertical_partner[corner ^ 1]
-        ring += 1
+            weight = 0
+    return count
 
 
-def _summed(groups: HostArray | None, points: HostArray, weights: HostArray) -> tuple[HostArray, HostArray]:
-    """Indices of the distinct (group, point) pairs whose weights do not cancel, sorted, and their sums."""
-    keys = (points,) if groups is None else (points, groups)
-    order = np.lexsort(keys)
-    is_first = np.zeros(len(order), bool)
-    for key in keys:
-        is_first |= np.diff(key[order], prepend=-1) != 0
-    firsts = np.flatnonzero(is_first)
-    sums = np.add.reduceat(weights[order], firsts, dtype=np.int8)
-    return order[firsts[sums != 0]], sums[sums != 0]
+def _summed(corners: HostArray) -> HostArray:
+    corners.sort()
+    return corners[: _cancel(corners)]
+
+
+@compiled
+def _pair(corners: HostArray, waiting: HostArray, points: HostArray, partners: HostArray) -> int:
+    """List the ends of edges, so that 2k and 2k + 1 share a row's edge and `partners` a column's.
+
+    `waiting` has, for each column, the end whose partner is still to come, or -1.
+    """
+    count = 0
+    for corner in corners:
+        point, weight = corner >> _WEIGHT_BITS, (corner & _WEIGHT_MASK) - 2
+        x, ends = point % _LINE, abs(weight)
+        for turn in range(ends):
+            # Where a region touches itself diagonally, four edges meet. Pairing them around the two
+            # outside pixels leaves every ring simple.
+            end = count + (1 - turn if weight == 2 else turn)
+            points[end] = point
+            if waiting[x] < 0:
+                waiting[x] = end
+            else:
+                partners[end], partners[waiting[x]] = waiting[x], end
+                waiting[x] = -1
+        count += ends
+    return count
+
+
+@compiled
+def _walk(
+    points: HostArray,
+    partners: HostArray,
+    x_edges: HostArray,
+    y_edges: HostArray,
+    xy: HostArray,
+    starts: HostArray,
+) -> tuple[int, int]:
+    """Fill `xy` and `starts` with the rings, each from its top left. Return their number and the area."""
+    count = rings = area = 0
+    for first in range(0, len(points), 2):
+        if points[first] < 0:
+            continue
+        starts[rings], end, enclosed = count, first, 0
+        while points[end] >= 0:
+            y = y_edges[points[end] // _LINE]
+            for along in (end, end ^ 1):
+                xy[count, 0], xy[count, 1] = x_edges[points[along] % _LINE], y
+                points[along] = -1
+                count += 1
+            enclosed += y * (xy[count - 2, 0] - xy[count - 1, 0])
+            end = partners[end ^ 1]
+        xy[count, 0], xy[count, 1] = xy[starts[rings], 0], xy[starts[rings], 1]
+        area += -enclosed if rings else enclosed
+        count, rings = count + 1, rings + 1
+    starts[rings] = count
+    return rings, area
+
+
+def _rings(corners: HostArray, x_edges: HostArray, y_edges: HostArray, waiting: HostArray) -> Rings:
+    points, partners = np.empty((2, 2 * len(corners)), np.int64)
+    ends = _pair(corners, waiting, points, partners)
+    xy, starts = np.empty((ends + ends // 4, 2), np.int32), np.empty(ends // 4 + 1, np.int64)
+    count, area = _walk(points[:ends], partners, x_edges, y_edges, xy, starts)
+    x, y = xy[: starts[1]].T
+    x0, y0, x1, y1 = (int(edge) / UNITS_PER_PX for edge in (x.min(), y[0], x.max(), y.max()))
+    return Rings(xy[: starts[count]], starts[: count + 1], area / UNITS_PER_PX**2, (x0, y0, x1, y1))
 
 
 def _side_rim(x: int, y: HostArray, pieces: HostArray) -> HostArray:
@@ -135,17 +214,23 @@ def trace(probability: HostArray, level: int, box: Box) -> Pieces:
     roots, pieces = np.unique(parents, return_inverse=True)
     runs[:, 2] = below[:, 2] = pieces
 
-    points = np.concatenate([runs[:, 0], below[:, 1], runs[:, 1], below[:, 0]])
-    owners = np.tile(pieces, 4)
-    kept, weights = _summed(owners, points, np.repeat(np.array([1, -1], np.int8), 2 * count))
-    y, x0 = np.divmod(runs[:, 0], _LINE)
-    left, right = x0 == box.x0, runs[:, 1] % _LINE == box.x1
+    # One sort of plain integers, by piece and then by place in the tile, brings equal corners together.
+    (y, x0), x1 = np.divmod(runs[:, 0], _LINE), runs[:, 1] % _LINE
+    columns, rows = box.width + 1, box.height + 1
+    line = (pieces * rows + y - box.y0) * columns - box.x0
+    ends = ((x0, 1), (x1, -1), (x0 + columns, -1), (x1 + columns, 1))
+    local = _summed(np.concatenate([(line + x) << _WEIGHT_BITS | weight + 2 for x, weight in ends]))
+    owner_and_y, x = np.divmod(local >> _WEIGHT_BITS, columns)
+    owners, corner_y = np.divmod(owner_and_y, rows)
+    corners = ((corner_y + box.y0) * _LINE + x + box.x0) << _WEIGHT_BITS | local & _WEIGHT_MASK
+    offsets = np.searchsorted(owners, np.arange(len(roots) + 1))
+    left, right = x0 == box.x0, x1 == box.x1
     return Pieces(
-        pixels=np.bincount(pieces, runs[:, 1] - runs[:, 0]).astype(np.int64),
+        pixels=np.bincount(pieces, x1 - x0).astype(np.int64),
         totals=np.bincount(pieces, run_totals).astype(np.int64),
-        offsets=np.searchsorted(owners[kept], np.arange(len(roots) + 1)),
-        corners=points[kept],
-        weights=weights,
+        offsets=offsets,
+        corners=corners,
+        top_lefts=corners[offsets[:-1]],
         rims=(
             runs[y == box.y0],
             below[y == box.y1 - 1],
@@ -153,22 +238,6 @@ def trace(probability: HostArray, level: int, box: Box) -> Pieces:
             _side_rim(box.x1, y[right], pieces[right]),
         ),
     )
-
-
-def _polygon(corners: HostArray, weights: HostArray, x_edges: HostArray, y_edges: HostArray) -> Any:
-    """The polygon with these sorted corners: the shell first, and each ring from its top left corner."""
-    copies = np.abs(weights)
-    y, x = np.divmod(np.repeat(corners, copies), _LINE)
-    # Where a region touches itself diagonally, two edges of each direction meet. Pairing them around
-    # the two outside pixels leaves every ring simple.
-    rank = np.arange(len(x))
-    by_column = np.lexsort((np.where(np.repeat(weights, copies) == 2, -rank, rank), y, x))
-    partner = np.empty_like(rank)
-    partner[by_column] = by_column[rank ^ 1]
-    order, rings = np.empty_like(rank), np.empty_like(rank)
-    _walk(partner, order, rings)
-    shell, *holes = shapely.linearrings(x_edges[x[order]], y_edges[y[order]], indices=rings)
-    return shapely.polygons(shell, holes or None)
 
 
 def pixel_edges(count: int, scale: float, size: int) -> HostArray:
@@ -193,18 +262,16 @@ def join(tiles: Sequence[Pieces], x_edges: HostArray, y_edges: HostArray) -> Ite
     _unite(parents, rims[0], rims[1])
     _unite(parents, rims[2], rims[3])
 
-    spans = [(tile, piece) for tile in tiles for piece in range(len(tile.pixels))]
-    top_lefts = np.concatenate([tile.corners[tile.offsets[:-1]] for tile in tiles])
+    owners = np.repeat(np.arange(len(tiles)), np.diff(first_piece))
     members: dict[int, list[tuple[Pieces, int]]] = {}
-    for index in np.argsort(top_lefts).tolist():
-        members.setdefault(parents[index], []).append(spans[index])
+    for index in np.argsort(np.concatenate([tile.top_lefts for tile in tiles])).tolist():
+        owner = owners[index]
+        members.setdefault(parents[index], []).append((tiles[owner], index - first_piece[owner]))
+    x_edges, y_edges = (np.rint(edges * UNITS_PER_PX).astype(np.int64) for edges in (x_edges, y_edges))
+    waiting = np.full(len(x_edges), -1)
     for pieces in members.values():
-        parts = [(tile, slice(tile.offsets[piece], tile.offsets[piece + 1])) for tile, piece in pieces]
-        corners = np.concatenate([tile.corners[part] for tile, part in parts])
-        weights = np.concatenate([tile.weights[part] for tile, part in parts])
-        if len(pieces) > 1:
-            kept, weights = _summed(None, corners, weights)
-            corners = corners[kept]
+        parts = [tile.corners[tile.offsets[piece] : tile.offsets[piece + 1]] for tile, piece in pieces]
+        corners = _summed(np.concatenate(parts)) if len(parts) > 1 else parts[0]
         total = sum(int(tile.totals[piece]) for tile, piece in pieces)
         pixels = sum(int(tile.pixels[piece]) for tile, piece in pieces)
-        yield Region(_polygon(corners, weights, x_edges, y_edges), total / (255 * pixels))
+        yield Region(_rings(corners, x_edges, y_edges, waiting), total / (255 * pixels))

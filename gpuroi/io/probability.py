@@ -19,6 +19,7 @@ _LEVEL_STEP = 4
 _REDUCED_PX = BLOCK_PX // _LEVEL_STEP
 _LARGEST_TOP_LEVEL_PX = 1024
 _CLASSIC_TIFF_BYTES = 1 << 31
+_BLANK_BYTES = 128
 _OME_XML = (
     '<?xml version="1.0" encoding="UTF-8"?>'
     '<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" Creator="gpuroi">'
@@ -123,8 +124,8 @@ class ProbabilityWriter:
         height, width = self._extents[0].shape
         pixel_size = f' PhysicalSizeX="{mpp:.12g}" PhysicalSizeY="{mpp:.12g}"' if mpp else ""
         description = _OME_XML.format(width=width, height=height, pixel_size=pixel_size)
-        is_big = self._spool.seek(0, os.SEEK_END) + 128 * self._places[0].size > _CLASSIC_TIFF_BYTES
-        with tifffile.TiffWriter(path, bigtiff=is_big, ome=False) as tiff:
+        is_big = np.maximum(self._places[0][..., 1], _BLANK_BYTES).sum() > _CLASSIC_TIFF_BYTES
+        with tifffile.TiffWriter(path, bigtiff=bool(is_big), ome=False) as tiff:
             for level, extent in enumerate(self._extents):
                 per_cm = 1e4 / (mpp * _LEVEL_STEP**level) if mpp else 1
                 tiff.write(

@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 
 from distributed import KilledWorker, get_worker
 from distributed.client import FutureCancelledError
+from distributed.protocol.pickle import dumps, loads
 
 from gpuroi import __version__
 from gpuroi.errors import DeviceError, UsageError
@@ -27,15 +28,11 @@ _SECONDS_WITHOUT_WORKERS = 1800
 _log = logging.getLogger("gpuroi")
 
 
-class _Call:
-    """One task. Dask searches plain tuples and lists for keys and futures, but not this."""
-
-    def __init__(self, setup: WorkerSetup, task: Callable[[Any, Device], Any], item: Any) -> None:
-        self.setup, self.task, self.item = setup, task, item
-
-    def __call__(self) -> list[Any]:
-        lanes = self.setup.cpu_lanes or get_worker().state.nthreads
-        return [run_task(self.setup._replace(cpu_lanes=lanes), self.task, self.item)]
+def _run_pickled(payload: bytes) -> bytes:
+    """Unpickled here, because a worker that cannot unpickle a task drops it without telling the client."""
+    setup, task, item = loads(payload)
+    lanes = setup.cpu_lanes or get_worker().state.nthreads
+    return dumps(run_task(setup._replace(cpu_lanes=lanes), task, item))
 
 
 class _OnDask(WorkerPool):
@@ -66,9 +63,9 @@ class _OnDask(WorkerPool):
             raise
 
     def _start(self, task: Callable[[Any, Device], Any], item: Any) -> Any:
-        key = f"gpuroi-{uuid.uuid4().hex}"
+        key, payload = f"gpuroi-{uuid.uuid4().hex}", dumps((self._setup, task, item))
         with self._naming_a_lost_cluster():
-            future = self._futures[key] = self._client.submit(_Call(self._setup, task, item), key=key)
+            future = self._futures[key] = self._client.submit(_run_pickled, payload, key=key)
         return future
 
     def _submit(self, task: Callable[[Any, Device], Any], item: Any) -> Any:
@@ -89,7 +86,7 @@ class _OnDask(WorkerPool):
             with suppress(TimeoutError, FutureCancelledError):
                 future.exception(timeout=_POLL_SECONDS)
         with self._naming_a_lost_cluster():
-            return future.result()[0]
+            return loads(future.result())
 
     def _result(self, future: Any, task: Callable[[Any, Device], Any], item: Any) -> Any:
         with suppress(KilledWorker):

@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from gpuroi.box import Box
 from gpuroi.errors import DeviceError, GpuroiError, InputError, OutputError, UsageError
 from gpuroi.io.inputs import SlideRef, pixel_size
-from gpuroi.io.outlines import Pieces, trace
+from gpuroi.io.outlines import Pieces, spooled, trace
 from gpuroi.io.probability import ProbabilityMap, ProbabilityWriter
 from gpuroi.io.results import FAILED, PROBABILITY_FILE, Result, new_result
 from gpuroi.jobs.canvas import SlideCanvas, Survey, opened, survey_slide
@@ -125,28 +125,28 @@ class SlideRun:
 
         stored_name = f"{job.ref.name}/{PROBABILITY_FILE}"
         unchanged = {}
-        with job.folder.staging() as root:
+        with job.folder.staging() as root, tempfile.TemporaryFile(dir=job.folder.path) as spool:
             if earlier and job.work_left(earlier) is Work.OUTLINES:
                 stored = ProbabilityMap(job.folder.root / stored_name)
-                tiles = self._trace_stored(canvas, stored)
+                tiles = self._trace_stored(canvas, stored, spool)
                 result.update(unfamiliar=earlier["unfamiliar"], device=earlier["device"])
                 unchanged = {stored_name: earlier["files"][stored_name]}
                 if job.has_same_outlines(earlier) and job.folder.has_files_of(earlier):
                     unchanged = earlier["files"]
                     result["keys"] = job.keys | {"exports": earlier["keys"]["exports"] | job.keys["exports"]}
             else:
-                tiles = self._run_tiles(canvas, survey, regions, root / stored_name)
+                tiles = self._run_tiles(canvas, survey, regions, root / stored_name, spool)
                 stored = ProbabilityMap(root / stored_name)
             write_outputs(root, result, request, survey, regions, tiles, stored)
             result["seconds"] = round(time.monotonic() - self._started, 2)
             job.folder.commit(result, unchanged)
 
-    def _trace_stored(self, canvas: SlideCanvas, stored: ProbabilityMap) -> list[Pieces]:
+    def _trace_stored(self, canvas: SlideCanvas, stored: ProbabilityMap, spool: IO[bytes]) -> list[Pieces]:
         tiles = []
         for tile in canvas.extent.tiles(_STORED_TILE_PX):
             self._workers.check_running()
             if core := canvas.mask.bounds(tile, canvas.scale):
-                tiles.append(trace(stored.read(core), self._request.level, core))
+                tiles.append(spooled(trace(stored.read(core), self._request.level, core), spool))
         return tiles
 
     def _screened(self, canvas: SlideCanvas, survey: Survey, request: Request) -> TissueMask | None:
@@ -162,31 +162,30 @@ class SlideRun:
         return screened_regions(request.screen, coarse, workers, threshold, scale=coarse.scale)
 
     def _run_tiles(
-        self, canvas: SlideCanvas, survey: Survey, regions: SlideRegions | None, path: Path
+        self, canvas: SlideCanvas, survey: Survey, regions: SlideRegions | None, path: Path, spool: IO[bytes]
     ) -> list[Pieces]:
         request, result = self._request, self._result
         familiarity = Familiarity(canvas.extent, canvas.scale)
         tiles, devices = [], set()
-        with tempfile.TemporaryFile(dir=path.parent) as spool:
-            writer = ProbabilityWriter(canvas.extent, spool)
-            if not canvas.mask.is_empty:
-                screen = self._screened(canvas, survey, request)
-                plan = request.model.plan(canvas, _Metered(self._workers, self._meter, _SHARE_OF_PLANNING))
+        writer = ProbabilityWriter(canvas.extent, spool)
+        if not canvas.mask.is_empty:
+            screen = self._screened(canvas, survey, request)
+            plan = request.model.plan(canvas, _Metered(self._workers, self._meter, _SHARE_OF_PLANNING))
 
-                def task_for(core: Box) -> TileTask | None:
-                    work = plan.tile(core)
-                    return TileTask(canvas, screen, request.level, core, work) if work else None
+            def task_for(core: Box) -> TileTask | None:
+                work = plan.tile(core)
+                return TileTask(canvas, screen, request.level, core, work) if work else None
 
-                cores = tile_cores(canvas, plan, self._tile_size.px, screen)
-                pixels = sum(core.width * core.height for core in cores)
-                share = self._meter.left * _SHARE_OF_THE_TILES
-                for output in predict_tiles(cores, task_for, self._tile_size, self._workers):
-                    writer.add(output.blocks)
-                    familiarity.add(output.core, output.judged, output.unfamiliar)
-                    tiles.append(output.pieces)
-                    devices.add(output.device)
-                    self._meter.spend(share * output.core.width * output.core.height / pixels)
-            writer.write(path, survey.mpp and survey.mpp * canvas.scale)
+            cores = tile_cores(canvas, plan, self._tile_size.px, screen)
+            pixels = sum(core.width * core.height for core in cores)
+            share = self._meter.left * _SHARE_OF_THE_TILES
+            for output in predict_tiles(cores, task_for, self._tile_size, self._workers):
+                writer.add(output.blocks)
+                familiarity.add(output.core, output.judged, output.unfamiliar)
+                tiles.append(spooled(output.pieces, spool))
+                devices.add(output.device)
+                self._meter.spend(share * output.core.width * output.core.height / pixels)
+        writer.write(path, survey.mpp and survey.mpp * canvas.scale)
         result["device"] = "+".join(sorted(devices)) or result["device"]
         result["unfamiliar"] = familiarity.summary(regions.present if regions else ())
         return tiles

@@ -9,7 +9,7 @@ import shapely
 
 from gpuroi.box import Box
 from gpuroi.io.annotations import qupath_properties, write_geojson
-from gpuroi.io.outlines import Pieces, join, pixel_edges
+from gpuroi.io.outlines import Pieces, Region, join, pixel_edges
 from gpuroi.io.probability import ProbabilityMap
 from gpuroi.io.raster import rasterize
 from gpuroi.io.results import NO_TISSUE, OK, TISSUE_FILE, TUMOR_FILE, Result
@@ -17,10 +17,11 @@ from gpuroi.jobs.canvas import Survey
 from gpuroi.jobs.regions import SlideRegions
 from gpuroi.jobs.request import Request
 from gpuroi.jobs.unfamiliar import flags_for
-from gpuroi.ops.arrays import HostArray
 from gpuroi.report.overlay import write_overlay
 
 _MEAN_WINDOW_PX = 2048
+_DRAWN_STEP = 1.5
+"""Pixels of the overlay between the vertices that are drawn."""
 
 
 def _mean_inside(polygon: Any, stored: ProbabilityMap, scale: float) -> float | None:
@@ -51,24 +52,41 @@ def _in_mm2(area_px: float, mpp: float | None) -> float | None:
     return round(area_px * mpp**2 / 1e6, 10) if mpp else None
 
 
-def _tumor(
-    tiles: Sequence[Pieces],
-    survey: Survey,
-    regions: SlideRegions | None,
-    stored: ProbabilityMap,
-    scale: float,
-) -> Iterator[tuple[Any, float | None, str | None]]:
-    """Each tumor polygon, with its mean probability and the name of the region that it was cut to."""
-    edges: tuple[HostArray, HostArray] = (
-        pixel_edges(stored.extent.width, scale, survey.info.width),
-        pixel_edges(stored.extent.height, scale, survey.info.height),
-    )
-    if regions:
-        for name, polygon in regions.cut(region.polygon for region in join(tiles, *edges)):
-            yield polygon, _mean_inside(polygon, stored, scale), name
-    else:
-        for polygon, mean in join(tiles, *edges):
-            yield polygon, mean, None
+class _Tumor:
+    """The tumor's features, one at a time. Whole polygons are kept only where something needs them."""
+
+    def __init__(self, request: Request, survey: Survey, stored: ProbabilityMap, scale: float) -> None:
+        self._survey, self._stored, self._scale = survey, stored, scale
+        self._least_area_px = request.outputs.min_area / (survey.mpp or 1) ** 2
+        self._is_exported = bool(request.exports.export)
+        self.area_px = 0.0
+        self.polygons: list[Any] = []
+        self.drawn: list[Any] = []
+
+    def _joined(self, tiles: Sequence[Pieces]) -> Iterator[Region]:
+        info, extent = self._survey.info, self._stored.extent
+        x_edges = pixel_edges(extent.width, self._scale, info.width)
+        regions = join(tiles, x_edges, pixel_edges(extent.height, self._scale, info.height))
+        return (region for region in regions if region.rings.area >= self._least_area_px)
+
+    def _counted(self, shape: Any, mean: float | None, name: str | None = None) -> dict[str, Any]:
+        self.area_px += shape.area
+        measured = _measurements(shape, mean, self._survey.mpp, self._survey.info.bounds_offset)
+        return qupath_properties("Tumor", name, measured, predicted=True)
+
+    def whole(self, tiles: Sequence[Pieces]) -> Iterator[tuple[Any, dict[str, Any]]]:
+        for rings, mean in self._joined(tiles):
+            self.drawn.append(rings.thinned(_DRAWN_STEP * self._survey.tissue.thumbnail_step).polygon())
+            if self._is_exported:
+                self.polygons.append(rings.polygon())
+            yield rings, self._counted(rings, mean)
+
+    def cut(self, tiles: Sequence[Pieces], regions: SlideRegions) -> Iterator[tuple[Any, dict[str, Any]]]:
+        self.drawn = self.polygons
+        for name, polygon in regions.cut(region.polygon for region in self._joined(tiles)):
+            if polygon.area >= self._least_area_px:
+                self.polygons.append(polygon)
+                yield polygon, self._counted(polygon, _mean_inside(polygon, self._stored, self._scale), name)
 
 
 def write_outputs(
@@ -82,17 +100,8 @@ def write_outputs(
 ) -> None:
     """Write all that follows from the probabilities under `root`, and put the areas and flags in `result`."""
     folder, mpp, offset = root / result["slide"], survey.mpp, survey.info.bounds_offset
-    least_area_px = request.outputs.min_area / (mpp or 1) ** 2
-    tumor: list[Any] = []
-
-    def features() -> Iterator[tuple[Any, dict[str, Any]]]:
-        for polygon, mean, name in _tumor(tiles, survey, regions, stored, result["scale"]):
-            if polygon.area >= least_area_px:
-                tumor.append(polygon)
-                measured = _measurements(polygon, mean, mpp, offset)
-                yield polygon, qupath_properties("Tumor", name, measured, predicted=True)
-
-    write_geojson(folder / TUMOR_FILE, features(), offset)
+    tumor = _Tumor(request, survey, stored, result["scale"])
+    write_geojson(folder / TUMOR_FILE, tumor.cut(tiles, regions) if regions else tumor.whole(tiles), offset)
     tissue = regions.clip(survey.tissue.outline()) if regions else survey.tissue.outline()
     write_geojson(
         folder / TISSUE_FILE,
@@ -102,9 +111,9 @@ def write_outputs(
         ),
         offset,
     )
-    write_overlay(folder, survey.tissue, tumor, regions.regions if regions else ())
+    write_overlay(folder, survey.tissue, tumor.drawn, regions.regions if regions else ())
 
-    tumor_px, unfamiliar = float(sum(polygon.area for polygon in tumor)), result["unfamiliar"]
+    tumor_px, unfamiliar = tumor.area_px, result["unfamiliar"]
     result.update(
         status=OK if tissue.area else NO_TISSUE,
         flags=flags_for(unfamiliar["share"], bool(unfamiliar["places"])),
@@ -113,10 +122,10 @@ def write_outputs(
         tissue_area_mm2=_in_mm2(tissue.area, mpp),
         tumor_area_mm2=_in_mm2(tumor_px, mpp),
         tumor_fraction=round(min(1.0, tumor_px / tissue.area), 6) if tissue.area else None,
-        tumor_regions=len(tumor),
+        tumor_regions=len(tumor.drawn),
     )
     if regions:
-        result["regions"] = regions.measure(tumor, tissue, mpp)
+        result["regions"] = regions.measure(tumor.polygons, tissue, mpp)
         result["flags"] += regions.flags
         for row in result["regions"]:
             row["flags"] += flags_for(unfamiliar["regions"].get(row["name"]))
@@ -124,4 +133,4 @@ def write_outputs(
     if request.exports.export:
         from gpuroi.io.exports import write_exports
 
-        write_exports(root, result["slide"], survey.info, mpp, tumor, request.exports)
+        write_exports(root, result["slide"], survey.info, mpp, tumor.polygons, request.exports)

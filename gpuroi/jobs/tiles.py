@@ -4,8 +4,10 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from gpuroi.box import Box
@@ -19,6 +21,9 @@ from gpuroi.ops.arrays import Device, HostArray, to_device, to_host
 from gpuroi.settings.run import TILE_STEP_PX
 from gpuroi.tissue.mask import TissueMask
 
+_CELL_PX = UNFAMILIAR_STEP_PX
+_CELLS_PER_STEP = TILE_STEP_PX // _CELL_PX
+_FULL_ENOUGH = 0.85
 _TASK_COST_PX = 200_000
 """What a task costs besides its pixels, in pixels."""
 
@@ -35,34 +40,45 @@ class TileOutput(NamedTuple):
     device: Device
 
 
-def _fitted(box: Box, occupied: list[Box], cost: Callable[[Box], float]) -> tuple[float, list[Box]]:
-    """Boxes around all that is `occupied` in `box`, and their cost. A cut is made only where it pays."""
-    inside = [part for part in occupied if not part.clipped(box).is_empty]
-    if not inside:
+def _touched_cells(mask: TissueMask, canvas: SlideCanvas) -> HostArray:
+    """Which of the canvas's cells overlap the mask at all."""
+    sums = cv2.integral(mask.pixels.view(np.uint8))
+    spans = []
+    for cells, count in zip(canvas.extent.in_cells(_CELL_PX).shape, mask.shape, strict=True):
+        edges = np.arange(cells + 1) * (_CELL_PX * canvas.scale / mask.step)
+        spans.append(
+            (
+                np.floor(edges[:-1]).clip(0, count - 1).astype(int),
+                np.ceil(edges[1:]).clip(1, count).astype(int),
+            )
+        )
+    (tops, bottoms), (lefts, rights) = spans
+    bands = sums[bottoms] - sums[tops]
+    return np.asarray(bands[:, rights] > bands[:, lefts])
+
+
+def _fitted(cells: Box, touched: HostArray, cost: Callable[[Box], float]) -> tuple[float, list[Box]]:
+    """Boxes around all the `cells` that are touched, and their cost. A cut is made only where it pays."""
+    rows, columns = (np.flatnonzero(touched[cells.slices].any(axis)).tolist() for axis in (1, 0))
+    if not rows:
         return 0, []
-    x0, y0, x1, y1 = zip(*inside, strict=True)
-    box = Box(min(x0), min(y0), max(x1), max(y1))
-    whole = cost(box), [box]
-    steps = box.in_cells(TILE_STEP_PX)
-    if len(inside) == steps.width * steps.height:
-        return whole
-    # The line that crosses the least tissue, and among equals the one nearest the middle of the longer side.
+    cells = Box(
+        cells.x0 + columns[0], cells.y0 + rows[0], cells.x0 + columns[-1] + 1, cells.y0 + rows[-1] + 1
+    )
+    inside, whole = touched[cells.slices], (cost(cells), [cells])
     cuts = [
-        (
-            sum(edge // TILE_STEP_PX in (line - 1, line) for edge in starts) / across,
-            -min(line - low, high - line),
-            axis,
-            line,
+        (shares[line - low - 1 : line - low + 1].sum(), -min(line - low, high - line), axis, line)
+        for axis, shares, low, high in (
+            ("x", inside.mean(0), cells.x0, cells.x1),
+            ("y", inside.mean(1), cells.y0, cells.y1),
         )
-        for axis, starts, low, high, across in (
-            ("x", x0, steps.x0, steps.x1, steps.height),
-            ("y", y0, steps.y0, steps.y1, steps.width),
-        )
-        for line in range(low + 1, high)
+        for line in range(low - low % _CELLS_PER_STEP + _CELLS_PER_STEP, high, _CELLS_PER_STEP)
     ]
-    *_, axis, line = min(cuts)
-    halves = [_fitted(box._replace(**{axis + end: line * TILE_STEP_PX}), inside, cost) for end in "10"]
-    split = halves[0][0] + halves[1][0], halves[0][1] + halves[1][1]
+    if not cuts or inside.mean() > _FULL_ENOUGH:
+        return whole
+    *_, axis, line = min(cuts)  # Across the least tissue, and then the nearest to a long side's middle.
+    first, second = (_fitted(cells._replace(**{axis + end: line}), touched, cost) for end in "10")
+    split = first[0] + second[0], first[1] + second[1]
     return split if split[0] < whole[0] else whole
 
 
@@ -70,24 +86,21 @@ def tile_cores(
     canvas: SlideCanvas, plan: SlidePlan, tile_px: int, screen: TissueMask | None = None
 ) -> list[Box]:
     """The cores to predict, the largest first. No two share a block of the probability file."""
+    extent, touched = canvas.extent, _touched_cells(canvas.mask, canvas)
+    if screen:
+        touched &= _touched_cells(screen, canvas)
 
-    def cost(core: Box) -> float:
+    def in_pixels(cells: Box) -> Box:
+        return cells.scaled(_CELL_PX).clipped(extent)
+
+    def cost(cells: Box) -> float:
         # Later stages work on less of the halo than decoding does, so it counts for half.
+        core = in_pixels(cells)
         window = work.window if (work := plan.tile(core)) and work.window else core
         return _TASK_COST_PX + (core.width * core.height + window.width * window.height) / 2
 
-    cores = []
-    for tile in canvas.extent.tiles(tile_px):
-        if not canvas.mask.touches(tile, canvas.scale) or (screen and not screen.touches(tile, canvas.scale)):
-            continue
-        occupied = [
-            bounds.aligned(UNFAMILIAR_STEP_PX).clipped(block)
-            for block in tile.tiles(TILE_STEP_PX)
-            if (bounds := canvas.mask.bounds(block, canvas.scale))
-            and (not screen or (bounds := screen.bounds(bounds, canvas.scale)))
-        ]
-        cores += _fitted(tile, occupied, cost)[1]
-    return sorted(cores, key=lambda core: -core.width * core.height)
+    fitted = (_fitted(tile.in_cells(_CELL_PX), touched, cost)[1] for tile in extent.tiles(tile_px))
+    return sorted(map(in_pixels, chain.from_iterable(fitted)), key=lambda core: -core.width * core.height)
 
 
 @dataclass(frozen=True)

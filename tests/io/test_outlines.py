@@ -1,3 +1,4 @@
+import io
 import math
 
 import numpy as np
@@ -6,12 +7,15 @@ import shapely
 from scipy import ndimage
 
 from gpuroi.box import Box
-from gpuroi.io.outlines import join, pixel_edges, trace
+from gpuroi.io.outlines import join, pixel_edges, spooled, trace
 
 
 def regions_of(probability, boxes=None, level=128, scale=1.0, size=None):
     height, width = probability.shape
     tiles = [trace(probability[box.slices], level, box) for box in boxes or [Box(0, 0, width, height)]]
+    if boxes:
+        spool = io.BytesIO()
+        tiles = [spooled(tile, spool) for tile in tiles]
     size = size or (math.ceil(width * scale), math.ceil(height * scale))
     return list(join(tiles, pixel_edges(width, scale, size[0]), pixel_edges(height, scale, size[1])))
 
@@ -80,4 +84,21 @@ def test_noise_gives_its_exact_components_under_any_tiling(seed):
         assert np.array_equal(shapely.contains_xy(region.polygon, x, y), labels == label)
         assert region.mean_probability == pytest.approx(probability[labels == label].mean() / 255)
     boxes = random_boxes(Box.of_shape(probability.shape), rng)
-    assert regions_of(probability, [boxes[i] for i in rng.permutation(len(boxes))], level) == regions
+    tiled = regions_of(probability, [boxes[i] for i in rng.permutation(len(boxes))], level)
+    assert [(r.polygon, r.mean_probability) for r in tiled] == [
+        (r.polygon, r.mean_probability) for r in regions
+    ]
+
+
+@pytest.mark.parametrize("scale", [1, 0.5037, 3.112, 50_000.01])
+def test_rings_agree_with_shapely(scale):
+    for rings, _ in regions_of(
+        np.random.default_rng(0).integers(0, 256, (30, 40), np.uint8), None, 90, scale
+    ):
+        polygon = rings.polygon()
+        assert (rings.area, rings.bounds) == (pytest.approx(polygon.area), polygon.bounds)
+        moved = shapely.transform(polygon, lambda xy: xy - (7, 2))
+        assert shapely.from_geojson(rings.geojson((7, 2))).equals_exact(moved, 1e-6)
+        thinned = rings.thinned(4 * scale)
+        assert len(thinned.xy) <= len(rings.xy)
+        assert thinned.polygon().hausdorff_distance(polygon) <= 4 * scale

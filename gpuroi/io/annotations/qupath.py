@@ -111,6 +111,13 @@ def _as_imported(geometry: Geometry, bounds_offset: tuple[int, int]) -> Geometry
     return shapely.set_precision(valid, 10**-_DECIMALS)
 
 
+def _geometry_text(geometry: Geometry, bounds_offset: tuple[int, int]) -> str | None:
+    if hasattr(geometry, "geojson"):  # Traced rings, which are valid on QuPath's grid already.
+        return str(geometry.geojson(bounds_offset))
+    shape = _as_imported(geometry, bounds_offset)
+    return None if shape.is_empty else str(shapely.to_geojson(shape))
+
+
 def write_geojson(
     path: Path,
     features: Iterable[tuple[Geometry, Mapping[str, Any]]],
@@ -121,11 +128,8 @@ def write_geojson(
         file.write('{"type":"FeatureCollection","features":[')
         separator = "\n"
         for geometry, properties in features:
-            shape = _as_imported(geometry, bounds_offset)
-            if not shape.is_empty:
+            if shape := _geometry_text(geometry, bounds_offset):
                 stated = json.dumps(properties, separators=(",", ":"), allow_nan=False)
-                file.write(
-                    f'{separator}{{"type":"Feature","geometry":{shapely.to_geojson(shape)},"properties":{stated}}}'
-                )
+                file.write(f'{separator}{{"type":"Feature","geometry":{shape},"properties":{stated}}}')
                 separator = ",\n"
         file.write("\n]}\n")
