@@ -13,7 +13,6 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
@@ -27,9 +26,8 @@ from gpuroi.jobs.self_check import disagreements, synthetic_model  # noqa: E402
 from gpuroi.methods.model_file import model_bytes  # noqa: E402
 from gpuroi.ops.device import choose_device  # noqa: E402
 from gpuroi.settings.training import METHODS  # noqa: E402
-from tests.emulator import nvrtc  # noqa: E402
 
-CHECK_SECONDS = 330
+CHECK_SECONDS = 280
 PASSED, FAILED, NOT_RUN = "passed", "FAILED", "not run"
 
 
@@ -43,25 +41,30 @@ def run_check(*command):
     return FAILED if done.returncode else PASSED, (done.stdout.strip().splitlines() or [""])[-1].strip("= ")
 
 
+def rehearse(*command):
+    state, detail = run_check(*command)
+    return NOT_RUN if state == PASSED else state, f"rehearsed without a GPU: {detail}"
+
+
 def parity_tests(emulated):
-    """Only files with GPU tests are collected, and of those only the ones whose packages are all here."""
-    whole_install = all(map(find_spec, ("shapely", "distributed", "typer")))
-    folders = ["tests"] if whole_install else ["tests/emulator", "tests/ops", "tests/methods"]
+    """A bare CUDA image has the packages for the tests of operations and methods only."""
+    folders = (
+        ["tests"] if gpu_timings.is_whole_install() else ["tests/emulator", "tests/ops", "tests/methods"]
+    )
     files = [
         path
-        for folder in (["tests/emulator"] if emulated else folders)
+        for folder in folders
         for path in sorted((CHECKOUT / folder).rglob("test_*.py"))
         if re.search(r"\bcupy\b|mark\.gpu", path.read_text("utf-8"))
     ]
-    selection = ("-k", "emulated") if emulated else ("-m", "gpu")
-    return run_check(sys.executable, "-m", "pytest", "-q", *selection, *files)
+    command = (sys.executable, "-m", "pytest", "-q", "-m", "gpu", *files)
+    return rehearse(*command, "--collect-only") if emulated else run_check(*command)
 
 
 def sanitizer(tool, model_files, emulated):
     workload = (sys.executable, "-m", "bench.gpu_timings", *model_files)
     if emulated:
-        state, detail = run_check(*workload, "--emulated")
-        return NOT_RUN if state == PASSED else state, f"only its workload, emulated: {detail}"
+        return rehearse(*workload, "--emulated")
     program = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
     if not program:
         return NOT_RUN, "compute-sanitizer is not on the PATH"
@@ -92,15 +95,6 @@ def checks(models, emulated):
         ]
 
 
-def print_resources():
-    if not (find_spec("cuda") and find_spec("cuda.bindings")):
-        print("\nRegisters and spills are not listed: that needs the package cuda-bindings.")
-        return
-    rows = [(name, *kernel) for name in nvrtc.OPERATIONS for kernel in nvrtc.compile_operation(name, "sm_90")]
-    header = ("file", "kernel", "registers", "shared bytes", "stack bytes", "spilled bytes")
-    print_table("ptxas -v for sm_90", header, rows)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--emulated", action="store_true", help="run on the emulator, without a GPU")
@@ -117,7 +111,6 @@ def main():
     models = {method: synthetic_model(method) for method in METHODS}
     results = checks(models, emulated)
     print_table("Checks", ("check", "result", "detail"), results)
-    print_resources()
     for table in gpu_timings.tables(models, emulated):
         print_table(*table)
     print(f"\nThe whole check took {time.monotonic() - started:.0f} s.")

@@ -4,13 +4,16 @@ Run as a program, with model files, it goes through the same work once, for comp
 """
 
 import argparse
-import math
 import os
 import statistics
 import sys
+import tempfile
 import time
 from collections import defaultdict
+from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -19,12 +22,18 @@ import numpy as np
 import gpuroi
 from bench.common import SIDE_PX, tiled_image, verdict
 from gpuroi.jobs.synthetic import stained_image
+from gpuroi.methods.model_file import model_bytes
 from gpuroi.ops.cuda import launch
+from tests.emulator import nvrtc
 
 SMALL_SIDE_PX = 288
-H100_BYTES_PER_SECOND = 3.35e12
+TARGET_MPX_PER_SECOND = 500
 REPEATS = 15
 NOT_MEASURED = "not measured"
+
+
+def is_whole_install():
+    return all(map(find_spec, ("shapely", "distributed", "typer")))
 
 
 def spot(side_px):
@@ -69,20 +78,19 @@ def median_ms(work):
 
 
 def launches_of(work):
-    """For each kernel, the (threads, bytes of its array arguments, ms) of every launch that `work` makes."""
+    """The ms of every launch that `work` makes, by file, defines and kernel."""
     cupy, compiled, records = import_module("cupy"), launch._module, []
 
-    def recording(*key):
+    def recording(_, operation, defines):
         def get_function(name):
-            function = compiled(*key).get_function(name)
+            function = compiled(cupy, operation, defines).get_function(name)
 
-            def call(grid, block, arguments):
+            def call(*arguments):
                 start, stop = cupy.cuda.Event(), cupy.cuda.Event()
                 start.record()
-                function(grid, block, arguments)
+                function(*arguments)
                 stop.record()
-                arrays = (argument for argument in arguments if isinstance(argument, cupy.ndarray))
-                records.append((name, math.prod(grid + block), sum(a.nbytes for a in arrays), start, stop))
+                records.append(((operation, defines, name), start, stop))
 
             return call
 
@@ -92,37 +100,68 @@ def launches_of(work):
         work()
     cupy.cuda.runtime.deviceSynchronize()
     by_kernel = defaultdict(list)
-    for name, threads, size, start, stop in records:
-        by_kernel[name].append((threads, size, cupy.cuda.get_elapsed_time(start, stop)))
+    for kernel, start, stop in records:
+        by_kernel[kernel].append(cupy.cuda.get_elapsed_time(start, stop))
     return by_kernel
+
+
+@cache
+def resources(operation, defines):
+    """What `ptxas -v` says of each kernel for sm_90, with the defines that it was launched with."""
+    kernels = nvrtc.compile_operation(operation, "sm_90", defines) if nvrtc.is_installed() else ()
+    return {kernel: figures for kernel, *figures in kernels}
+
+
+def whole_slides(model, emulated):
+    """The row for JPEG slides from file to outputs, the workers' start included."""
+    stage = "JPEG mosaics, from file to outputs"
+    target = f"{TARGET_MPX_PER_SECOND} Mpx/s with 16 cores"
+    if not (os.environ.get("GPUROI_DATA") and is_whole_install()):
+        return stage, f"{NOT_MEASURED}: it needs GPUROI_DATA and all of gpuroi's packages", target, ""
+    from bench.measured_run import measured_run
+    from bench.mosaic import mosaic
+
+    gigapixels, copies, device = (0.001, 1, "cpu") if emulated else (1, 12, "cuda")
+    source = mosaic(gigapixels)
+    with tempfile.TemporaryDirectory(dir=source.parent) as folder:
+        slides = [Path(folder, f"{number}.tif") for number in range(copies)]
+        for slide in slides:
+            slide.hardlink_to(source)
+        (model_file := Path(folder, "model.safetensors")).write_bytes(model_bytes(model))
+        run = measured_run(slides, model_file, "--device", device, "--workers", 1)
+    if emulated:
+        return stage, NOT_MEASURED, target, ""
+    speed = run.tissue_mpx / run.seconds
+    return (
+        stage,
+        f"{speed:.0f} Mpx/s with {os.cpu_count()} cores",
+        target,
+        verdict(speed >= TARGET_MPX_PER_SECOND),
+    )
 
 
 def tables(models, emulated):
     """Tables as (title, header, rows)."""
     rgb, image_name = spot(SMALL_SIDE_PX if emulated else SIDE_PX)
-    pixels = rgb.size // 3
     totals, kernels = [], []
     for stage, target_ms, work in stages(rgb, models):
+        target = f"{target_ms} ms" if target_ms else ""
         if emulated:
-            totals.append((stage, NOT_MEASURED, target_ms or "", NOT_MEASURED))
+            totals.append((stage, NOT_MEASURED, target, ""))
         else:
             work()
             ms = median_ms(work)
-            totals.append(
-                (stage, f"{ms:.2f}", target_ms or "", verdict(ms <= target_ms) if target_ms else "")
+            totals.append((stage, f"{ms:.2f} ms", target, target and verdict(ms <= target_ms)))
+        for (operation, defines, kernel), times in launches_of(work).items():
+            figures = resources(operation, defines).get(kernel, ["needs cuda-bindings", "", "", ""])
+            kernels.append(
+                (stage, kernel, len(times), NOT_MEASURED if emulated else f"{sum(times):.3f}", *figures)
             )
-        for kernel, launches in launches_of(work).items():
-            threads, size, ms = np.sum(launches, axis=0)
-            copy_ms = 1000 * size / pixels * SIDE_PX**2 / H100_BYTES_PER_SECOND
-            counts = (len(launches), f"{threads / pixels:.3f}", f"{size / pixels:.2f}", f"{copy_ms:.3f}")
-            kernels.append((stage, kernel, *counts, NOT_MEASURED if emulated else f"{ms:.3f}"))
-    yield f"Times ({image_name})", ("stage", "ms", "H100 target, ms", "result"), totals
-    columns = ("launches", "threads/px", "array bytes/px", f"ms to move those once on an H100 at {SIDE_PX}²")
-    yield (
-        "Kernels (the bytes are counted, and their time is calculated)",
-        ("stage", "kernel", *columns, "ms"),
-        kernels,
-    )
+    columns = ("launches", "ms", "registers", "shared bytes", "stack bytes", "spilled bytes")
+    yield "Kernels, with ptxas -v for sm_90", ("stage", "kernel", *columns), kernels
+    header = ("stage", "measured", "H100 target", "result")
+    yield f"Times ({image_name})", header, totals
+    yield "Whole slides", header, [whole_slides(models["risp"], emulated)]
 
 
 def main():

@@ -38,7 +38,7 @@ def repository(tmp_path_factory):
 
 def install(requirement, folder):
     """Install into a new environment that borrows this one's dependencies, but not its gpuroi."""
-    venv.create(folder)
+    venv.create(folder, clear=True)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
     pip = (sys.executable, "-m", "pip", "--python", folder / "bin/python")
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
@@ -51,6 +51,9 @@ def install(requirement, folder):
         "--no-build-isolation",
         requirement,
     )
+    # With the same path and date, the second install finds what Numba compiled for the first.
+    for path in packages.rglob("*.py"):
+        os.utime(path, (0, 0))
     return packages
 
 
@@ -60,13 +63,14 @@ def test_an_install_holds_the_kernels_and_runs_the_demo(source, repository, tmp_
     if source == "wheel":
         run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=repository)
         [requirement] = tmp_path.glob("*.whl")
-    packages = install(requirement, tmp_path / "environment")
+    packages = install(requirement, environment := repository.with_name("installed"))
 
     outside = {"cwd": tmp_path, "env": {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}}
+    outside["env"]["NUMBA_CACHE_DIR"] = str(repository.with_name("compiled"))
     script = "from gpuroi.ops.cuda.launch import KERNEL_FOLDER; print(KERNEL_FOLDER)"
-    kernels = Path(run(tmp_path / "environment/bin/python", "-c", script, **outside).strip())
+    kernels = Path(run(environment / "bin/python", "-c", script, **outside).strip())
     assert kernels == packages / "gpuroi/kernels"
     assert {path.name for path in kernels.iterdir()} == {path.name for path in CHECKOUT.glob("kernels/*")}
 
-    run(tmp_path / "environment/bin/gpuroi", "demo", "-o", "demo", **outside)
+    run(environment / "bin/gpuroi", "demo", "-o", "demo", **outside)
     assert list(tmp_path.glob("demo/**/overlay.jpg"))

@@ -97,5 +97,8 @@ def write_panel(
         left = place * (PANEL_SIDE_PX + _GAP_PX)
         ImageDraw.Draw(panel).text((left, 2), caption, "black", ImageFont.load_default(15))
         panel.paste(view.resize((width, height), Image.Resampling.BILINEAR), (left, _CAPTION_PX))
+        ImageDraw.Draw(panel).rectangle(
+            (left, _CAPTION_PX, left + width - 1, panel.height - 1), outline="grey"
+        )
     with atomic_path(path) as partial:
         panel.save(partial, quality=88)

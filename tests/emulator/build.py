@@ -8,6 +8,8 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
+from tests.emulator import nvrtc
+
 HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / ".emulator_cache"
 
@@ -69,6 +71,9 @@ def _exports(source, defines):
 
 def kernel_library(source, defines):
     def build(out):
+        # Some faults, such as too much shared memory, show only with the defines of a real launch.
+        if nvrtc.is_installed():
+            nvrtc.compile_source(source, "sm_90", defines)
         _gxx(source + _exports(source, defines), *_KERNEL, *defines, "-lm", "-lc", "-lgcc", "-o", out)
 
     runtime()

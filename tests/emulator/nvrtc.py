@@ -16,6 +16,16 @@ class Resources(NamedTuple):
     spill_bytes: int
 
 
+def is_installed():
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError):
+        return False
+    return True
+
+
 def compile_source(source, architecture, defines=()):
     """Compile to machine code as CuPy does, and return what `ptxas -v` says of each kernel."""
     from cuda.bindings import nvrtc
@@ -32,8 +42,10 @@ def compile_source(source, architecture, defines=()):
     return [_resources(part) for part in log.decode().split("Compiling entry function '")[1:]]
 
 
-def compile_operation(operation, architecture):
-    return compile_source(kernel_source(operation), architecture)
+def compile_operation(operation, architecture, defines=()):
+    return compile_source(
+        kernel_source(operation), architecture, [f"-D{name}={value}" for name, value in defines]
+    )
 
 
 def _resources(log):

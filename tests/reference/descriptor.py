@@ -1,6 +1,5 @@
 """The descriptor from mahotas and scikit-image."""
 
-import mahotas.features.texture as texture
 import numpy as np
 from skimage.measure import regionprops
 
@@ -8,6 +7,8 @@ from gpuroi.ops.descriptor import GREY_LEVELS, GREY_WEIGHTS
 
 
 def haralick(levels, inside):
+    from mahotas.features import texture  # here, so that the GPU tests run without mahotas
+
     marked = np.where(inside, levels + 1, 0).astype(np.int32)
     matrix = np.zeros((GREY_LEVELS + 1, GREY_LEVELS + 1), np.int32)
     pooled = sum(texture.cooccurence(marked, direction, matrix.copy()) for direction in range(4))[1:, 1:]
