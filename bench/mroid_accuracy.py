@@ -23,6 +23,7 @@ from gpuroi.ops.boundary_sweeps import first_level
 from gpuroi.settings.mroid import PRESETS
 
 TARGET_F1 = 0.68
+MODELS = {"default": {}, "default, forest": {"classifier": "forest"}, "paper": {"preset": "paper"}}
 
 
 def ocelot(split):
@@ -99,7 +100,7 @@ def main():
             "F1 interval",
             "result",
         ),
-        [f1_row("default"), f1_row("default, forest", classifier="forest"), f1_row("paper", preset="paper")],
+        [f1_row(name, **options) for name, options in MODELS.items()],
     )
     print_table(
         "The paper's Table 1 on ocelot/test, by superpixel (paper preset; positive if it touches any tumor)",

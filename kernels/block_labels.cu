@@ -23,7 +23,8 @@ extern "C" __global__ void with_neighbors(const i32* __restrict__ labels, int ro
     const int row = at / columns, column = at - row * columns;
     const int own = labels[at];
     if (!chosen[own]) return;
-    const int north = row > 0 ? labels[at - columns] : own, south = row < rows - 1 ? labels[at + columns] : own;
+    const int north = row > 0 ? labels[at - columns] : own,
+              south = row < rows - 1 ? labels[at + columns] : own;
     const int west = column > 0 ? labels[at - 1] : own, east = column < columns - 1 ? labels[at + 1] : own;
     if (north != own) reached[north] = 1;
     if (south != own) reached[south] = 1;

@@ -39,12 +39,14 @@ extern "C" __global__ void add_blocks(const Color* __restrict__ colors, const i3
     const int block = blockIdx.x * blockDim.x + threadIdx.x;
     if (block >= rows * columns) return;
     const int row = block / columns, column = block - row * columns;
-    const i64 top = y_edges[row], bottom = y_edges[row + 1], left = x_edges[column], right = x_edges[column + 1];
+    const i64 top = y_edges[row], bottom = y_edges[row + 1], left = x_edges[column],
+              right = x_edges[column + 1];
     const i64 area = (bottom - top) * (right - left);
     u64* total = (u64*)totals + 8 * (i64)labels[block];
     atomicAdd(total, (u64)area);
 #pragma unroll
-    for (int channel = 0; channel < 3; ++channel) atomicAdd(total + 1 + channel, (u64)colors[3 * (i64)block + channel]);
+    for (int channel = 0; channel < 3; ++channel)
+        atomicAdd(total + 1 + channel, (u64)colors[3 * (i64)block + channel]);
     atomicAdd(total + 4, (u64)(area * (left + right)));
     atomicAdd(total + 5, (u64)(area * (top + bottom)));
 }

@@ -34,27 +34,33 @@ __device__ __forceinline__ Axes on_axes(i64 red, i64 green, i64 blue) {
 }
 
 // Exact: the quotient of two integers below 2^53 never rounds to a whole number.
-__device__ __forceinline__ int mean(i64 sum, i64 area) { return (int)floor((double)(sum + area / 2) / (double)area); }
+__device__ __forceinline__ int mean(i64 sum, i64 area) {
+    return (int)floor((double)(sum + area / 2) / (double)area);
+}
 
 // The block's energy about a superpixel's means, less a part that is the same for every superpixel.
-__device__ __forceinline__ i64 cost(const i64* __restrict__ totals, int label, const Block& block, i64 position_weight) {
+__device__ __forceinline__ i64 cost(const i64* __restrict__ totals, int label, const Block& block,
+                                    i64 position_weight) {
     const longlong2* total = (const longlong2*)totals + 4 * (i64)label;
     const longlong2 area_red = total[0], green_blue = total[1], twice = total[2];
     const i64 area = area_red.x;
     const Axes sums = on_axes(area_red.y, green_blue.x, green_blue.y);
     const int a = mean(sums.a, area), b = mean(sums.b, area), c = mean(sums.c, area);
-    const i64 dx = mean(MEAN_STEPS / 2 * twice.x, area) - block.x, dy = mean(MEAN_STEPS / 2 * twice.y, area) - block.y;
+    const i64 dx = mean(MEAN_STEPS / 2 * twice.x, area) - block.x,
+              dy = mean(MEAN_STEPS / 2 * twice.y, area) - block.y;
     const i64 color = (i64)block.area * (a * a + b * b + c * c) -
                       2 * (a * block.color.a + b * block.color.b + c * block.color.c);
     return COLOR_WEIGHT * color + position_weight * block.area * (dx * dx + dy * dy);
 }
 
-extern "C" __global__ void propose(int phase, int is_first_sweep, int rows, int columns, int state_columns, int count,
-                                   const i32* __restrict__ y_edges, const i32* __restrict__ x_edges,
-                                   const Color* __restrict__ colors, const i32* __restrict__ labels,
-                                   const i64* __restrict__ totals, u8* __restrict__ state, int4* __restrict__ moves,
+extern "C" __global__ void propose(int phase, int is_first_sweep, int rows, int columns, int state_columns,
+                                   int count, const i32* __restrict__ y_edges,
+                                   const i32* __restrict__ x_edges, const Color* __restrict__ colors,
+                                   const i32* __restrict__ labels, const i64* __restrict__ totals,
+                                   u8* __restrict__ state, int4* __restrict__ moves,
                                    i32* __restrict__ leaving, const u8* __restrict__ movable,
-                                   const u8* __restrict__ may_leave, i64 position_weight, i64 boundary_weight) {
+                                   const u8* __restrict__ may_leave, i64 position_weight,
+                                   i64 boundary_weight) {
     const int column = 2 * (blockIdx.x * blockDim.x + threadIdx.x) + phase % 2;
     const int row = 2 * (blockIdx.y * blockDim.y + threadIdx.y) + phase / 2;
     if (row >= rows || column >= columns) return;
@@ -75,16 +81,19 @@ extern "C" __global__ void propose(int phase, int is_first_sweep, int rows, int 
     north = up ? north : -1, east = on ? east : -1, south = down ? south : -1, west = back ? west : -1;
     const int ring = (north == own) | (labels[at + up + on] == own) << 1 | (east == own) << 2 |
                      (labels[at + down + on] == own) << 3 | (south == own) << 4 |
-                     (labels[at + down + back] == own) << 5 | (west == own) << 6 | (labels[at + up + back] == own) << 7;
+                     (labels[at + down + back] == own) << 5 | (west == own) << 6 |
+                     (labels[at + up + back] == own) << 7;
     if (!may_leave[ring]) return;
 
-    const int top = y_edges[row], bottom = y_edges[row + 1], left = x_edges[column], right = x_edges[column + 1];
+    const int top = y_edges[row], bottom = y_edges[row + 1], left = x_edges[column],
+              right = x_edges[column + 1];
     const int width = right - left, height = bottom - top;
     const Color* color = colors + 3 * (i64)at;
     const Block block = {width * height, MEAN_STEPS / 2 * (left + right), MEAN_STEPS / 2 * (top + bottom),
                          on_axes(color[0], color[1], color[2])};
     const auto energy = [&](int label) {
-        const int shared = width * ((north == label) + (south == label)) + height * ((east == label) + (west == label));
+        const int shared =
+            width * ((north == label) + (south == label)) + height * ((east == label) + (west == label));
         return cost(totals, label, block, position_weight) - boundary_weight * shared;
     };
     i64 lowest = energy(own);
@@ -117,10 +126,12 @@ extern "C" __global__ void apply(int columns, int state_columns, int count, cons
         labels[at] = to;
 
         const int row = at / columns, column = at - row * columns;
-        const i64 top = y_edges[row], bottom = y_edges[row + 1], left = x_edges[column], right = x_edges[column + 1];
+        const i64 top = y_edges[row], bottom = y_edges[row + 1], left = x_edges[column],
+                  right = x_edges[column + 1];
         const i64 area = (bottom - top) * (right - left);
         const Color* color = colors + 3 * (i64)at;
-        const i64 sums[6] = {area, color[0], color[1], color[2], area * (left + right), area * (top + bottom)};
+        const i64 sums[6] = {
+            area, color[0], color[1], color[2], area * (left + right), area * (top + bottom)};
 #pragma unroll
         for (int value = 0; value < 6; ++value) {
             atomicAdd((u64*)totals + 8 * (i64)from + value, (u64)-sums[value]);

@@ -18,8 +18,8 @@ extern "C" __global__ void linear_scores(const u8* __restrict__ descriptors, int
 
 // A node is (feature, cut or vote, left, right).
 extern "C" __global__ void forest_scores(const u8* __restrict__ descriptors, int count, int values,
-                                         const int4* __restrict__ nodes, const i32* __restrict__ roots, int trees,
-                                         i64* __restrict__ scores) {
+                                         const int4* __restrict__ nodes, const i32* __restrict__ roots,
+                                         int trees, i64* __restrict__ scores) {
     const int index = blockIdx.x * blockDim.y + threadIdx.y;
     if (index >= count) return;
     const u8* descriptor = descriptors + (i64)index * values;

@@ -1,7 +1,7 @@
 // From the features of patches to a descriptor for each superpixel.
 //
-// One warp for each superpixel. A lane sums 12 of the 384 features, as three ushort4, so the warp reads a patch
-// in three full transactions. To find the superpixel's patches, each lane probes one of 32 candidates.
+// One warp for each superpixel. A lane sums 12 of the 384 features, as three ushort4, so the warp reads a
+// patch in three full transactions. To find the superpixel's patches, each lane probes one of 32 candidates.
 
 constexpr int FEATURES = 384, PROBES = 4, PARTS = 3;
 
@@ -19,12 +19,15 @@ struct Sums {
         weight += by;
     }
 
-    __device__ u8 root(int part, int index) const { return (int)sqrt((double)values[part][index] / (double)weight); }
+    __device__ u8 root(int part, int index) const {
+        return (int)sqrt((double)values[part][index] / (double)weight);
+    }
 
     __device__ void write(uchar4* __restrict__ descriptor) const {
 #pragma unroll
         for (int part = 0; part < PARTS; ++part) {
-            descriptor[WARP * part + threadIdx.x] = make_uchar4(root(part, 0), root(part, 1), root(part, 2), root(part, 3));
+            descriptor[WARP * part + threadIdx.x] =
+                make_uchar4(root(part, 0), root(part, 1), root(part, 2), root(part, 3));
         }
     }
 };
@@ -34,11 +37,12 @@ struct Near {
     int first, count;
 
     __device__ Near(int center, int radius_px, int step_px, int patches)
-        : first(max(center - radius_px, 0) / step_px), count(min((center + radius_px) / step_px + 1, patches) - first) {}
+        : first(max(center - radius_px, 0) / step_px),
+          count(min((center + radius_px) / step_px + 1, patches) - first) {}
 };
 
-__device__ __forceinline__ Sums tent_sums(const ushort4* __restrict__ features, int rows, int columns, int x, int y,
-                                          int radius_px, int step_px) {
+__device__ __forceinline__ Sums tent_sums(const ushort4* __restrict__ features, int rows, int columns, int x,
+                                          int y, int radius_px, int step_px) {
     Sums sums = {};
     const Near ys(y, radius_px, step_px, rows), xs(x, radius_px, step_px, columns);
     for (int row = ys.first; row < ys.first + ys.count; ++row) {
@@ -53,8 +57,9 @@ __device__ __forceinline__ Sums tent_sums(const ushort4* __restrict__ features, 
 
 extern "C" __global__ void pool_patches(const ushort4* __restrict__ features, int rows, int columns,
                                         const int4* __restrict__ probed, const i64* __restrict__ totals,
-                                        const i32* __restrict__ wanted, int count, int step_px, int least_probes,
-                                        int reach_px, int context_px, uchar4* __restrict__ descriptors) {
+                                        const i32* __restrict__ wanted, int count, int step_px,
+                                        int least_probes, int reach_px, int context_px,
+                                        uchar4* __restrict__ descriptors) {
     const int index = blockIdx.x * blockDim.y + threadIdx.y;
     if (index >= count) return;
     const int label = wanted[index];
@@ -84,5 +89,6 @@ extern "C" __global__ void pool_patches(const ushort4* __restrict__ features, in
 
     uchar4* descriptor = descriptors + (i64)index * (context_px ? 2 : 1) * (FEATURES / 4);
     sums.write(descriptor);
-    if (context_px) tent_sums(features, rows, columns, x, y, context_px, step_px).write(descriptor + FEATURES / 4);
+    if (context_px)
+        tent_sums(features, rows, columns, x, y, context_px, step_px).write(descriptor + FEATURES / 4);
 }

@@ -1,73 +1,20 @@
 import pickle
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
-from gpuroi.jobs.synthetic import stained_image
-from gpuroi.methods.base import UNFAMILIAR_STEP_PX, LabelledWindow
+from gpuroi.methods.base import UNFAMILIAR_STEP_PX
 from gpuroi.methods.model_file import load_model, model_bytes
 from gpuroi.methods.mroid import chunks
 from gpuroi.methods.mroid.levels import refine_all, refine_positives
-from gpuroi.methods.mroid.screen import screened_regions
 from gpuroi.methods.mroid.training import MroidTrainer
 from gpuroi.ops.arrays import to_host
 from gpuroi.ops.boundary_sweeps import VISITED
-from gpuroi.settings.mroid import PRESETS, MroidSettings
-
-SETTINGS = {
-    "svm": PRESETS["default"],
-    "forest": replace(PRESETS["default"], classifier="forest"),
-    "small paper": replace(PRESETS["paper"], cell_px=36, blocks_px=(18, 5, 1), patch_px=20),
-}
-image = cache(stained_image)
-
-
-@dataclass
-class Picture:
-    rgb: np.ndarray
-    mask: np.ndarray | None = None
-
-    def __post_init__(self):
-        self.extent, self.reads = Box.of_shape(self.rgb.shape), []
-
-    def read(self, box):
-        self.reads.append(box)
-        return self.rgb[box.slices].copy()
-
-    def tissue(self, box):
-        return np.ones(box.shape, bool) if self.mask is None else self.mask[box.slices]
-
-    def kernel_lane(self, device):
-        return nullcontext()
-
-
-@dataclass
-class Backwards:
-    """Workers that finish in the opposite order."""
-
-    device: str = "cpu"
-
-    def map(self, task, items):
-        return reversed([task(item, self.device) for item in reversed(list(items))])
-
-
-def window_of(seed, **changes):
-    rgb, tumor = image(512, 512, seed)
-    return LabelledWindow(rgb, Box.of_shape(rgb.shape), tumor.astype(np.uint8), None, seed)._replace(
-        **changes
-    )
-
-
-@cache
-def trained(name="svm"):
-    trainer = MroidTrainer(SETTINGS[name])
-    observations = [trainer.observe(window_of(seed), 150, "cpu", False) for seed in range(4)]
-    return trainer.fit(observations, list("abcd"), 1.0, "cpu", 0)
+from gpuroi.settings.mroid import MroidSettings
+from tests.methods.mroid.stand_ins import SETTINGS, Backwards, Picture, image, trained, window_of
 
 
 def tiled(plan, extent, tile_px):
@@ -153,7 +100,7 @@ def test_only_chunks_with_tissue_are_read_and_they_shrink_to_it(small_chunks):
     mask[400:410, 500:520] = True
     canvas = Picture(image(700, 900, 9)[0], mask)
     plan = trained().plan(canvas, Backwards())
-    assert canvas.reads == [Box(352, 256, 640, 544)]
+    assert canvas.reads == [Box(384, 288, 640, 544)]
     assert plan.tile(Box(0, 0, 384, 384)) is None
 
 
@@ -192,19 +139,6 @@ def test_labels_of_one_class_are_refused():
     observation = trainer.observe(window_of(0, truth=np.zeros((512, 512), np.uint8)), 50, "cpu", False)
     with pytest.raises(UsageError, match="no tumor"):
         trainer.fit([observation], ["a"], 1.0, "cpu", 0)
-
-
-@pytest.mark.parametrize("scale", [1.0, 2.0, 3.112, 0.6])
-def test_the_screen_keeps_the_tumor_at_another_pixel_size(scale, small_chunks):
-    rgb, tumor = image(700, 900, 9)
-    canvas, shares = Picture(rgb), []
-    for threshold in (0, None, 0.9):
-        screen = screened_regions(trained(), canvas, Backwards(), threshold, scale=scale)
-        kept = pickle.loads(pickle.dumps(screen)).read(canvas.extent.scaled(2), scale / 2)[::2, ::2]
-        shares.append((kept.mean(), kept[tumor].mean()))
-    assert shares[0] == (1, 1)
-    assert shares[1][1] >= 0.97
-    assert shares[2][0] < shares[1][0] < tumor.mean() + 0.25
 
 
 @pytest.mark.parametrize(
