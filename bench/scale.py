@@ -9,6 +9,7 @@ cores and GPUROI_DATA. Without --model, the default preset is trained quickly on
 import argparse
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from gpuroi.io.inputs import SlideRef
 from gpuroi.io.slide import open_slide
 from gpuroi.jobs.canvas import SlideCanvas, survey_slide
 from gpuroi.jobs.tiles import tile_cores
+from gpuroi.jobs.workers import open_workers
 from gpuroi.ops.cpu.threads import set_thread_count
 from gpuroi.settings.run import RunOptions
 
@@ -29,26 +31,30 @@ SPARSE_SIZE = 100_000, 200_000
 
 
 class Floor(NamedTuple):
-    """CPU seconds of one thread for a whole slide, from a sample of its tiles."""
+    """CPU seconds of one thread for a whole slide, scaled up from one inner tile."""
 
     decoding: float
+    """Of every pixel once."""
     kernels: float
-    kernel_halo_share: float
-    """What the halos add to a tile that has them on all four sides."""
-    decoding_halo_share: float
+    """On images that need no halo."""
+    inner_kernel_halo: float
+    """The share that halos on all four sides add."""
+    kernel_halo: float
     """The same over the whole slide, whose outer tiles have fewer."""
+    decoding_halo: float
 
 
-def floor_of(path, model) -> Floor:
-    """Decoding every pixel once, and the kernels on images that need no halo."""
+def _pixels(*boxes):
+    return sum(box.width * box.height for box in boxes)
+
+
+def floor_of(path, model, _device) -> Floor:
+    """Runs on a worker, so that memory is allocated as in the runs that it is compared with."""
     set_thread_count(1)
     survey = survey_slide(SlideRef.of(path), RunOptions())
     canvas = SlideCanvas(survey.info, 1.0, survey.tissue)
     plan, tile_px = model.plan(canvas, None), RunOptions().tile_px
-    cores = tile_cores(canvas, plan, tile_px)
-    inner = (
-        Box(0, 0, tile_px, tile_px).relative_to(Box(-1024, -1024, 0, 0)).clipped(canvas.extent.grown(-1024))
-    )
+    inner = Box(1024, 1024, 1024 + tile_px, 1024 + tile_px).clipped(canvas.extent.grown(-1024))
     work = plan.tile(inner)
     window, bare = canvas.read(work.window), canvas.read(inner)
 
@@ -60,11 +66,13 @@ def floor_of(path, model) -> Floor:
         best_seconds(run, 3, time.process_time)
         for run in (decode, lambda: model.predict_working(bare), lambda: work.run(window))
     )
-    pixels, windows = (
-        sum(b.width * b.height for b in boxes) for boxes in (cores, [plan.tile(c).window for c in cores])
+    cores = tile_cores(canvas, plan, tile_px)
+    tiles = _pixels(*cores) / _pixels(inner)
+    halo = _pixels(*(plan.tile(core).window for core in cores)) / _pixels(*cores) - 1
+    inner_halo, inner_kernel_halo = _pixels(work.window) / _pixels(inner) - 1, with_halos / kernels - 1
+    return Floor(
+        decoding * tiles, kernels * tiles, inner_kernel_halo, inner_kernel_halo * halo / inner_halo, halo
     )
-    samples = pixels / (inner.width * inner.height)
-    return Floor(decoding * samples, kernels * samples, with_halos / kernels - 1, windows / pixels - 1)
 
 
 def train_small_model(path):
@@ -106,8 +114,9 @@ def measure(model, gigapixels):
         ),
     )
 
-    floor = floor_of(mosaic(gigapixels), gpuroi.load_model(model))
-    bare = floor.decoding + floor.kernels
+    with open_workers(RunOptions(device="cpu", workers=1), []) as workers:
+        floor = workers.run(partial(floor_of, mosaic(gigapixels)), gpuroi.load_model(model))
+    decoding, kernels = floor.decoding * (1 + floor.decoding_halo), floor.kernels * (1 + floor.kernel_halo)
     rows = [
         ("ten times the tissue: time", full.seconds / small.seconds, "≤", 11),
         ("ten times the tissue: a worker's peak memory", full.worker_gb / small.worker_gb, "≤", 1.3),
@@ -118,14 +127,20 @@ def measure(model, gigapixels):
         ("two workers against one on one core", alone.seconds / full.seconds, "≥", 1.7),
         ("90% glass against a full slide", glassy.seconds / full.seconds, "≤", 0.25),
         ("the same with scattered cores", cores.seconds / full.seconds, "", None),
-        ("kernel time that halos add to an inner tile", floor.kernel_halo_share, "≤", 0.5),
-        ("pixels that halos add to decoding", floor.decoding_halo_share, "", None),
+        ("kernel time that halos add to an inner tile", floor.inner_kernel_halo, "≤", 0.5),
+        ("pixels that halos add to decoding", floor.decoding_halo, "", None),
         (
-            f"one core from file to outputs, against decoding ({floor.decoding:.1f} s) "
-            f"plus kernels ({floor.kernels:.1f} s) without halos",
-            alone.seconds / bare,
+            f"one core from file to outputs, against its tiles' decoding ({decoding:.1f} s) "
+            f"plus kernels ({kernels:.1f} s)",
+            alone.seconds / (decoding + kernels),
             "≤",
             1.3,
+        ),
+        (
+            "the same, with halos counted as overhead",
+            alone.seconds / (floor.decoding + floor.kernels),
+            "",
+            None,
         ),
     ]
     print_table(

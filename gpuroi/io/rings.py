@@ -1,4 +1,4 @@
-"""A traced polygon as plain arrays. A slide has millions of vertices, and Shapely takes 1 µs to write each."""
+"""A traced polygon as plain arrays. A slide has millions of vertices, which Shapely is slow to write."""
 
 from typing import Any, NamedTuple
 

@@ -28,7 +28,7 @@ _SECONDS_WITHOUT_WORKERS = 1800
 _log = logging.getLogger("gpuroi")
 
 
-def _run_pickled(payload: bytes) -> bytes:
+def _run_pickled(payload: bytes) -> Any:
     """Unpickled here, because a worker that cannot unpickle a task drops it without telling the client."""
     setup, task, item = loads(payload)
     lanes = setup.cpu_lanes or get_worker().state.nthreads

@@ -27,8 +27,6 @@ from gpuroi.settings.exports import ExportOptions
 from gpuroi.settings.regions import RegionOptions
 from gpuroi.settings.run import OutputOptions, RunOptions, ScreenOptions, split_options
 
-OPTION_CLASSES = (RunOptions, OutputOptions, ExportOptions, RegionOptions, ScreenOptions)
-
 _FINGERPRINT_THREADS = 8
 _log = logging.getLogger("gpuroi")
 
@@ -62,8 +60,8 @@ def predict(
     >>> results = gpuroi.predict("slides", "model.safetensors", "out", workers=4)  # doctest: +SKIP
     >>> failed = [result["slide"] for result in results if result["status"] == "failed"]  # doctest: +SKIP
     """
-    settings = split_options(options, *OPTION_CLASSES)
-    request = Request(_loaded(model), *settings, None if screen is None else _loaded(screen))
+    settings = split_options(options, RunOptions, OutputOptions, ExportOptions, RegionOptions, ScreenOptions)
+    request = Request(_loaded(model), None if screen is None else _loaded(screen), *settings)
     folder = Path(output).absolute()
     paths = [Path(slides)] if isinstance(slides, str | PathLike) else list(map(Path, slides))
     refs, skipped = find_slides(paths, exclude=[folder])
@@ -96,7 +94,7 @@ def predict_slides(
     workers: WorkerPool | None = None,
 ) -> list[Result]:
     """Each slide's files and result, without the folder's summary and report."""
-    return _predict(Request(model, run, outputs or OutputOptions()), refs, folder.absolute(), workers)
+    return _predict(Request(model, None, run, outputs or OutputOptions()), refs, folder.absolute(), workers)
 
 
 def _loaded(model: Model | str | PathLike[str]) -> Model:

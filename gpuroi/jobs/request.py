@@ -24,12 +24,12 @@ from gpuroi.settings.run import OutputOptions, RunOptions, ScreenOptions
 @dataclass(frozen=True)
 class Request:
     model: Model
+    screen: Model | None
     run: RunOptions = field(default_factory=RunOptions)
     outputs: OutputOptions = field(default_factory=OutputOptions)
     exports: ExportOptions = field(default_factory=ExportOptions)
     regions: RegionOptions = field(default_factory=RegionOptions)
     screening: ScreenOptions = field(default_factory=ScreenOptions)
-    screen: Model | None = None
 
     def __post_init__(self) -> None:
         if self.screen and self.screen.method != "mroid":
