@@ -31,7 +31,7 @@ from gpuroi.jobs.spool import Spool, open_spool
 from gpuroi.jobs.workers import WorkerPool, open_workers
 from gpuroi.methods.base import Model, Trainer
 from gpuroi.methods.fitting import cuml_process
-from gpuroi.ops.arrays import Device
+from gpuroi.ops.arrays import Device, HostArray
 
 _log = logging.getLogger("gpuroi")
 
@@ -66,21 +66,24 @@ def _check_apart(slides: Sequence[LabelledSlide]) -> None:
 
 
 @dataclass(frozen=True)
-class _Replay:
-    model: Model
+class _Scoring:
     window: WindowTask
-    observation: Any
-    """None for a window that no fold learns from, which is first read here."""
+    source: HostArray | Model
+    """The window's probabilities; or the model, for a window that no fold learns from and so is unread."""
+    threshold: float
     step: int
 
 
-def _replay(task: _Replay, device: Device) -> WindowScore:
+def _score(task: _Scoring, device: Device) -> WindowScore:
     window = task.window
-    observation = observe_window(window, device) if task.observation is None else task.observation
-    probability = np.zeros(window.core.shape, np.uint8)
-    if observation is not None:
-        probability = window.trainer.replay(task.model, observation) * window.canvas.tissue(window.core)
-    called = probability >= probability_level(task.model.threshold)
+    if not isinstance(task.source, Model):
+        probability = task.source
+    elif (observation := observe_window(window, device)) is not None:
+        probability = window.trainer.replay(task.source, observation)
+    else:
+        probability = np.zeros(window.core.shape, np.uint8)
+    probability = probability * window.canvas.tissue(window.core)
+    called = probability >= probability_level(task.threshold)
     return score_window(window.canvas, window.labels, window.core, probability, called, task.step)
 
 
@@ -93,15 +96,17 @@ def _score_held_out(
 ) -> Iterator[tuple[LabelledSlide, SlideScore]]:
     """Each slide comes with the place in `spool` of each of its observed windows."""
 
-    def tasks() -> Iterator[_Replay]:
+    def tasks() -> Iterator[_Scoring]:
         for slide, mapped, places in held_out:
             step = preview_step(mapped)
             for core, *_ in mapped.windows:
                 labels = slide.labels.within(core.grown(BOUNDARY_REACH_PX), mapped.canvas.scale)
                 window = WindowTask(trainer, mapped.canvas, labels, core, replayable=True)
-                yield _Replay(model, window, spool[places[core]] if core in places else None, step)
+                # Replaying here costs less than sending the observation to a worker.
+                source = trainer.replay(model, spool[places[core]]) if core in places else model
+                yield _Scoring(window, source, model.threshold, step)
 
-    windows = workers.map(_replay, tasks())
+    windows = workers.map(_score, tasks())
     for slide, mapped, _ in held_out:
         score = SlideScore(mapped)
         for _window in mapped.windows:

@@ -12,7 +12,7 @@ import shapely
 
 from gpuroi.errors import InputError
 from gpuroi.io.annotations import read_annotations
-from gpuroi.io.probability import ProbabilityMap
+from gpuroi.io.probability import ProbabilityMap, probability_level
 from gpuroi.io.raster import Edges
 from gpuroi.io.results import FAILED, OK, PROBABILITY_FILE, TUMOR_FILE, Result
 from gpuroi.jobs.labelled_slides import (
@@ -41,16 +41,30 @@ PREDICTIONS_FOLDER = "predictions"
 _log = logging.getLogger("gpuroi")
 
 
-def _score_slide(slide: LabelledSlide, scale: float, folder: Path, run: RunOptions, device: Device) -> Tally:
+def _score_slide(
+    slide: LabelledSlide, result: Result, folder: Path, run: RunOptions, device: Device
+) -> Tally:
     """Read back the files that a user gets, so that whatever they lack counts as missed."""
-    written = folder / PREDICTIONS_FOLDER / slide.ref.name
+    written, scale, settings = (
+        folder / PREDICTIONS_FOLDER / slide.ref.name,
+        result["scale"],
+        result["settings"],
+    )
     mapped = map_slide(slide, scale, run, device)
-    outlines = read_annotations(written / TUMOR_FILE, slide.info.bounds_offset).outlines
-    edges = Edges(np.array([outline.geometry for outline in outlines] or [shapely.Polygon()]), scale)
-    probability, score = ProbabilityMap(written / PROBABILITY_FILE), SlideScore(mapped)
+    # Outlines follow the edges of the map's pixels exactly, and a slide's may not fit in memory.
+    # So they are read only where some were dropped.
+    edges = None
+    if settings["min_area"]:
+        outlines = read_annotations(written / TUMOR_FILE, slide.info.bounds_offset).outlines
+        edges = Edges(np.array([outline.geometry for outline in outlines] or [shapely.Polygon()]), scale)
+    stored, score = ProbabilityMap(written / PROBABILITY_FILE), SlideScore(mapped)
     for core, *_ in mapped.windows:
-        called = edges.crossings(core.y0, core.y1).fill(core).view(bool)
-        score.add(score_window(mapped.canvas, slide.labels, core, probability.read(core), called, score.step))
+        probability = stored.read(core)
+        if edges:
+            called = edges.crossings(core.y0, core.y1).fill(core).view(bool)
+        else:
+            called = probability >= probability_level(settings["threshold"])
+        score.add(score_window(mapped.canvas, slide.labels, core, probability, called, score.step))
     score.write_panel(folder / panel_name(slide.ref.name))
     return score.tally
 
@@ -67,7 +81,7 @@ def _score_slides(
         if result["status"] == FAILED:
             yield ImageScore(slide.ref.name, slide.group, FAILED, error=result["error"])
         else:
-            finished.append((slide, partial(_score_slide, slide, result["scale"], folder, run)))
+            finished.append((slide, partial(_score_slide, slide, result, folder, run)))
     tallies = for_each_slide("Scoring", [(slide.ref.path, task) for slide, task in finished], workers)
     learned = set(model.training.get("fingerprints", ()))
     for (slide, _), tally in zip(finished, tallies, strict=True):

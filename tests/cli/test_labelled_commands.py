@@ -1,6 +1,7 @@
 """`train`, `evaluate` and `crossval` as a user calls them, rightly and wrongly."""
 
 import errno
+import sys
 from dataclasses import fields
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from PIL import Image
 
 import gpuroi
 from gpuroi.cli.main import main
+from gpuroi.ops.device import choose_device
 from gpuroi.settings.fields import option_name
 from gpuroi.settings.mroid import MroidSettings
 from gpuroi.settings.risp import RispSettings
@@ -88,6 +90,18 @@ def test_bad_input_gets_one_line_and_changes_no_file(capsys, command, fault):
 )
 def test_wrong_calls(capsys, command, word):
     assert_refused(capsys, command, 2, word)
+
+
+@pytest.mark.parametrize("command", [TRAIN, CROSSVAL])
+def test_cuda_without_a_gpu(capsys, monkeypatch, command):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.setattr("gpuroi.jobs.worker_side._choose_once", choose_device)
+    assert_refused(capsys, f"{command} --device cuda", 2, "CuPy is not installed", "--device cpu")
+
+
+def test_a_comma_in_the_labels_path():
+    Path("masks").rename("masks, checked")
+    assert main(["train", "images", "--labels", "masks, checked", "-o", "model", "--dry-run"]) == 0
 
 
 def test_a_users_table_is_not_replaced(capsys):

@@ -71,13 +71,17 @@ def test_outlines_that_are_dropped_count_as_missed(tmp_path, model):
     assert pooled["recall"] == 0 and pooled["average_precision"] > 0.9
 
 
-def test_areas_hold_at_another_pixel_size(tmp_path, model):
+def test_the_outlines_and_the_map_score_alike_at_another_pixel_size(tmp_path, model):
     images, masks = write_labelled(tmp_path, [1])
     for folder in (images, masks):
         Image.open(folder / "1.png").resize((960, 800), Image.Resampling.NEAREST).save(folder / "1.png")
     pooled = gpuroi.evaluate(images, model, tmp_path / "out", labels=masks, mpp=MPP / 2.5)["pooled"]
     assert pooled["true_area_mm2"] == pytest.approx(0.4 * 320 * 384 * MPP**2 / 1e6, rel=0.03)
     assert pooled["f1"] > 0.8
+    from_outlines = gpuroi.evaluate(
+        images, model, tmp_path / "out", labels=masks, mpp=MPP / 2.5, min_area=1e-3
+    )
+    assert from_outlines["pooled"] == pooled
 
 
 def test_training_failed_tumor_free_and_blank_slides(tmp_path, model):
