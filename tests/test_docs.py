@@ -19,6 +19,7 @@ from gpuroi.jobs.self_check import synthetic_model
 from gpuroi.jobs.synthetic import stained_image
 from gpuroi.jobs.workers import in_this_process
 from gpuroi.methods.model_file import model_bytes
+from tests.labelled import with_a_quick_default
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -61,7 +62,9 @@ def study(tmp_path_factory):
     ]:
         shutil.copytree(folder / slides, folder / labels, ignore=shutil.ignore_patterns("*.tif"))
     for method, names in {"risp": ("model", "risp"), "mroid": ("screen", "mroid")}.items():
-        contents = model_bytes(synthetic_model(method))
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            with_a_quick_default(monkeypatch)
+            contents = model_bytes(synthetic_model(method))
         for name in names:
             write_atomically(folder / f"{name}.safetensors", contents)
     return folder
@@ -72,6 +75,7 @@ def test_the_examples_run(page, study, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(study, tmp_path / "study"))
     # Starting a cluster for each command would take most of the time, and clusters have their own tests.
     monkeypatch.setattr(dask_workers, "on_dask", lambda options, _tiles: in_this_process(options.device))
+    with_a_quick_default(monkeypatch)
     program, names = typer.main.get_command(build_app()), {}
     for language, block in blocks(page):
         if language == "python":

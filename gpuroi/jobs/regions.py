@@ -234,10 +234,11 @@ def _read_regions(path: Path, slide: Slide) -> list[Region]:
             f"{path}: every outline lies outside {slide.info.path.name}; is it for another slide?"
         )
     regions = [Region(name, shapely.union_all(geometries)) for name, geometries in parts.items()]
-    places = [(place, name) for name in parts for _ in parts[name] if (place := parse_core_name(name))]
-    if len(places) * 2 <= len(outlines) or not all("-" in name or len(places) > 3 for _, name in places):
+    places = [place for name in parts for _ in parts[name] if (place := parse_core_name(name))]
+    # Names like T1 and T2 have the form of cores' names, but would leave a grid nearly empty.
+    if not places or len(places) < 0.15 * np.prod(np.max(places, axis=0) + 1):
         return regions
-    if repeated := [place for place, count in Counter(place for place, _ in places).items() if count > 1]:
+    if repeated := [place for place, count in Counter(places).items() if count > 1]:
         raise InputError(f"{path}: two outlines are named {core_name(*repeated[0])}; rename or merge them")
     return _as_grid(regions)
 

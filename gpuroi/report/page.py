@@ -23,11 +23,11 @@ _NOTHING = "\N{EN DASH}"
 
 
 def write_report(folder: Path) -> Path:
-    """Write the page from the scores in `folder`, or else from its slides' results."""
-    if (folder / SCORES_FILE).is_file():
-        page = _scores_page(folder)
-    elif results := read_results(folder):
+    """Write the page from the slides' results in `folder`, or else from its scores."""
+    if results := read_results(folder):
         page = _render("predictions.html", folder, **_prediction_facts(results))
+    elif (folder / SCORES_FILE).is_file():
+        page = _scores_page(folder)
     else:
         raise UsageError(f"{folder}: no results here; give a folder that predict, evaluate or crossval wrote")
     write_atomically(folder / REPORT_FILE, page.encode(errors="replace"))
@@ -65,6 +65,7 @@ def _prediction_facts(results: list[Result]) -> dict[str, Any]:
             results, key=lambda r: (r["status"] != FAILED, r["status"] == OK and not r["flags"])
         ),
         "statuses": Counter(result["status"] for result in results),
+        "has_cores": any(row["row"] is not None for result in results for row in result["regions"] or ()),
         "flagged": sum(bool(result["flags"]) for result in results),
         "totals": {
             area: sum(result[f"{area}_area_mm2"] for result in measured) if measured else None

@@ -202,7 +202,7 @@ def _outlines(tissue: HostArray, centers: HostArray, radii: HostArray, step: flo
         points = np.column_stack([columns + left, rows + top]) + 0.5
         distances = np.linalg.norm(points - center, axis=1)
         # Only pieces that lie mostly in the disc: the rest is dirt, or the rim of a neighbor.
-        piece = labels[rows, columns]
+        piece = labels[rows, columns].astype(np.intp)
         inside = np.bincount(piece, distances < radius, count) > 0.3 * np.bincount(piece, minlength=count)
         points = points[inside[piece] & (distances < _REACH * radius)]
         points = points[shapely.contains_xy(territory, points)]

@@ -18,10 +18,12 @@ GLASS = 245.0
 _LEAST_DARKNESS = 7
 _FAINT_CHROMA = 2
 _CLEAR_CHROMA = 7
-_FAINT_WIDTH_UM = 80
+_FAINT_RADIUS_PX = 3
 _GAP_UM = 24
+_WIDEST_GAP_PX = 4
 _HOLE_UM = 130
 _SPECK_UM = 30
+_LARGEST_SPECK_PX = 40
 _PEN_WIDTH_UM = 50
 _PEN_FRINGE_UM = 150
 
@@ -42,8 +44,8 @@ class Staining(NamedTuple):
 def detect_tissue(rgb: HostArray, pixel_um: float) -> HostArray:
     """The tissue in an overview whose pixels are `pixel_um` wide, as booleans."""
     staining = measure_staining(rgb, pixel_um)
-    tissue = _without_specks(staining.stained, (_SPECK_UM / pixel_um) ** 2)
-    tissue = _morphology(tissue, cv2.MORPH_CLOSE, max(1, round(_GAP_UM / pixel_um)))
+    tissue = _without_specks(staining.stained, min((_SPECK_UM / pixel_um) ** 2, _LARGEST_SPECK_PX))
+    tissue = _morphology(tissue, cv2.MORPH_CLOSE, min(max(1, round(_GAP_UM / pixel_um)), _WIDEST_GAP_PX))
     # Lumens and fat cells belong to the tissue around them; the glass around a small image's tissue does not.
     holes = ~tissue & ~_without_specks(~tissue, min((_HOLE_UM / pixel_um) ** 2, tissue.size / 20))
     tissue |= holes
@@ -71,13 +73,13 @@ def measure_staining(rgb: HostArray, pixel_um: float, evenly_lit: bool = False) 
 
     # Pale IHC is nearly as grey as a scratch or a bubble's rim, but it comes in solid patches.
     faint = _colored(dark & ~clear, chroma, np.maximum(darkness // 12, _FAINT_CHROMA), radius_px=5)
-    rough = roughness(darkest) > 6
-    faint &= rough | (chroma > 2 * _FAINT_CHROMA)
+    texture = roughness(darkest)
+    faint &= (texture > 3) | (chroma > 2 * _FAINT_CHROMA)
     if greyscale or evenly_lit:
-        faint |= dark & rough
+        faint |= dark & (texture > 6)
     faint = _morphology(faint | clear & dark, cv2.MORPH_CLOSE, 1)
-    faint = _morphology(faint, cv2.MORPH_OPEN, max(3, round(_FAINT_WIDTH_UM / 2 / pixel_um)))
-    stained = _spread((clear | faint) & dark, dark, max(4, round(_FAINT_WIDTH_UM / 2 / pixel_um)))
+    faint = _morphology(faint, cv2.MORPH_OPEN, _FAINT_RADIUS_PX)
+    stained = _spread((clear | faint) & dark, dark, _FAINT_RADIUS_PX + 1)
     return Staining(balanced, darkness, chroma, stained, ink | furniture)
 
 
@@ -123,7 +125,7 @@ def _ink(rgb: HostArray, pixel_um: float, greyscale: bool) -> HostArray:
         black |= flat & (lightest < 130) & (chroma < 10)
 
     green_pen, blue_pen, red_pen, black = (
-        _morphology(color, cv2.MORPH_OPEN, int(_PEN_WIDTH_UM / 2 / pixel_um))
+        _morphology(color, cv2.MORPH_OPEN, int(min(_PEN_WIDTH_UM / 2 / pixel_um, max(red.shape) / 60)))
         for color in (green_pen, blue_pen, red_pen, black)
     )
     fringe_px = max(2, round(_PEN_FRINGE_UM / pixel_um))
@@ -189,4 +191,4 @@ def _without_specks(mask: HostArray, least_area_px: float) -> HostArray:
     _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=8)
     keep = stats[:, cv2.CC_STAT_AREA] >= min(least_area_px, mask.size / 4)
     keep[0] = False
-    return np.asarray(keep[labels])
+    return np.asarray(keep.take(labels.astype(np.int32, copy=False)))

@@ -111,7 +111,7 @@ class TissueMask:
     def _sample(self, plane: HostArray, box: Box, scale: float) -> HostArray:
         rows, columns = self._indices(box, scale)
         distinct_rows, row_of = np.unique(rows, return_inverse=True)
-        return plane[distinct_rows].take(columns, axis=1).take(row_of, axis=0)
+        return np.asarray(plane[distinct_rows].take(columns, axis=1).take(row_of, axis=0))
 
     def _bounds(self, plane: HostArray, box: Box, scale: float) -> Box | None:
         rows, columns = self._indices(box, scale)

@@ -9,8 +9,8 @@ from gpuroi.io.slide import Slide
 from gpuroi.io.view import SlideView
 from gpuroi.ops.arrays import HostArray
 
-LEAST_SIDE_PX = 400
-"""An overview needs about this many pixels on its longer side to find tissue on."""
+LEAST_SIDE_PX = 512
+"""An overview needs over half this many pixels on its longer side to find tissue on."""
 
 _PIECE_LEVEL0_PX = 8192
 _LEAST_PIECE_PX = 256
@@ -24,7 +24,7 @@ def step_for_side(slide: Slide, side_px: int) -> int:
 def finest_pyramid_step(slide: Slide) -> int:
     """The least step that spares level 0, unless the next level is too small to find tissue on."""
     levels = slide.info.levels
-    if len(levels) < 2 or max(levels[1].width, levels[1].height) < LEAST_SIDE_PX:
+    if len(levels) < 2 or max(levels[1].width, levels[1].height) <= LEAST_SIDE_PX // 2:
         return 1
     return 1 << math.ceil(math.log2(slide.info.width / levels[1].width) - 0.05)
 

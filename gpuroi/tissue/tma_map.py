@@ -80,8 +80,8 @@ def _lay(cases: HostArray, present: HostArray, in_block: HostArray) -> _Fit | No
     """The map on the grid, if their shapes agree. Either may leave out the other's empty lines."""
     sources, targets = [], []
     for across in (1, 0):
-        filled, occupied = (cases != "").any(axis=across), present.any(axis=across)
-        aisles = ~in_block.any(axis=across)
+        filled, occupied = (cases != "").max(axis=across), present.max(axis=across)
+        aisles = ~in_block.max(axis=across)
         span = np.flatnonzero(filled)
         lines = np.arange(len(filled)) if len(filled) == len(occupied) else np.arange(span[0], span[-1] + 1)
         if len(lines) == len(occupied) and not np.any(filled[lines] & aisles):

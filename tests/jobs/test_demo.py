@@ -3,13 +3,15 @@ import shapely
 from gpuroi.cli.main import main
 from gpuroi.io.annotations import read_annotations
 from tests.jobs.predicting import files_of, summary_of
+from tests.labelled import with_a_quick_default
 
 
 def outlined(path):
     return shapely.union_all([outline.geometry for outline in read_annotations(path).outlines])
 
 
-def test_the_demo_finds_the_drawn_tumor_and_may_run_twice(tmp_path, capsys):
+def test_the_demo_finds_the_drawn_tumor_and_may_run_twice(tmp_path, capsys, monkeypatch):
+    with_a_quick_default(monkeypatch)
     (tmp_path / "model.safetensors").write_text("the user's own")
     assert main(["demo", "-o", str(tmp_path), "--device", "cpu"]) == 0
     said, results = capsys.readouterr().err, tmp_path / "synthetic-results"

@@ -132,8 +132,8 @@ def test_regions_limit_the_work_and_are_reported_by_name(tma, tmp_path):
     x, y = center_of("C-1")
     regions = outlined(
         tmp_path / "parts.geojson",
-        (shapely.box(x - 100, y - 100, x + 100, y + 100), None, "whole"),
-        (shapely.box(x, y - 100, x + 100, y + 100), None, "half"),
+        (shapely.box(x - 100, y - 100, x + 100, y + 100), None, "T1"),
+        (shapely.box(x, y - 100, x + 100, y + 100), None, "T2"),
         (shapely.box(0, 0, 50, 50), "Stroma", None),
     )
     (result,) = run(tma, regions=regions)

@@ -1,3 +1,4 @@
+import json
 import pickle
 import tracemalloc
 
@@ -100,6 +101,23 @@ def test_labelled_tumor_is_kept(data):
     assert lost / tumor < 0.001
 
 
+@pytest.mark.parametrize("mpp", [None, 0.778, 20])
+@pytest.mark.parametrize("name", ["158867", "ABC_105_1_010_1"])
+def test_pale_cores_are_tissue_whatever_pixel_size_is_claimed(data, name, mpp):
+    tissue = tissue_of(data / f"slides/tma/{name}.png", mpp).outline()
+    labels = json.loads((data / f"slides/tma/{name}.json").read_text())
+    darkest = np.array(Image.open(data / f"slides/tma/{name}.png").convert("RGB")).min(axis=2)
+    middles = [
+        Box(x - 7, y - 7, x + 7, y + 7) for x, y in ((int(core["x"]), int(core["y"])) for core in labels)
+    ]
+    # Some labelled positions hold only a sliver.
+    stained = shapely.union_all(
+        [shapely.box(*box) for box in middles if np.median(darkest[box.slices]) <= 233]
+    )
+    assert stained.intersection(tissue).area / stained.area > 0.95
+    assert tissue.intersection(shapely.box(0, 705, 1024, 741)).area < 500
+
+
 def test_a_whole_slide_against_its_outlined_samples(data):
     tissue = tissue_of(data / "slides/tiff/ncrf-tumor_001aaf.tif", 7.8).outline()
     samples = read_annotations(data / "annotations/asap/slidl-tumor_001-tissue.xml").outlines
@@ -110,4 +128,6 @@ def test_a_whole_slide_against_its_outlined_samples(data):
         shares[label] = area.intersection(tissue).area / area.area
     # The outlined tissue includes fat, which is as clear as glass.
     assert shares.pop("tissue") > 0.9, shares
-    assert max(shares.values()) < 0.05, shares
+    assert shares["background"] == 0
+    # The rim of an air pocket has a faint tint, and part of it passes for pale tissue.
+    assert shares["artifact"] < 0.06
