@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from gpuroi.box import Box
 from gpuroi.io.inputs import SlideRef, pixel_size
 from gpuroi.io.slide import WHITE, Slide, SlideInfo, open_patiently, open_slide
@@ -20,6 +22,7 @@ from gpuroi.settings.run import RunOptions
 from gpuroi.tissue.mask import TissueMask, find_tissue
 
 _SLIDES_KEPT_OPEN = 3
+_SPAN_PX = 256
 _open_slides: OrderedDict[tuple[Path, int, int], Slide] = OrderedDict()
 _lock = threading.Lock()
 
@@ -62,9 +65,14 @@ def survey_slide(ref: SlideRef, options: RunOptions) -> Survey:
 @compiled
 def _whiten_outside(rgb: HostArray, near: HostArray) -> None:
     for y in range(near.shape[0]):
-        for x in range(near.shape[1]):
-            if not near[y, x]:
-                rgb[y, x, 0] = rgb[y, x, 1] = rgb[y, x, 2] = WHITE
+        for start in range(0, near.shape[1], _SPAN_PX):
+            span = near[y, start : start + _SPAN_PX]
+            least = np.uint8(1)
+            for x in range(len(span)):  # Vectorized, and enough for most spans.
+                least = min(least, span[x])
+            for x in range(0 if least else len(span)):
+                if not span[x]:
+                    rgb[y, start + x, 0] = rgb[y, start + x, 1] = rgb[y, start + x, 2] = WHITE
 
 
 @dataclass(frozen=True)
@@ -94,7 +102,7 @@ class SlideCanvas:
         with opened(self.info.path) as slide:
             rgb = SlideView(slide, scale).read(box, None if is_all_near else is_near)
         if not is_all_near:
-            _whiten_outside(rgb, near)
+            _whiten_outside(rgb, near.view(np.uint8))
         return rgb
 
     def tissue(self, box: Box, shrink: int = 1) -> HostArray:

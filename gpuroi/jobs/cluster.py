@@ -17,8 +17,9 @@ import distributed
 from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 
-from gpuroi.errors import UsageError
+from gpuroi.errors import GpuroiError, UsageError
 from gpuroi.jobs.worker_side import GPU_LANES, WorkerSetup, chosen_device
+from gpuroi.ops.device import first_line
 from gpuroi.settings.run import RunOptions
 
 _MEMORY_PER_CPU_WORKER = 2_000_000_000
@@ -52,7 +53,7 @@ def _visible_gpus() -> int:
     """Counted without making a CUDA context, which would take a GPU in exclusive mode from its worker."""
     try:
         return int(import_module("cupy").cuda.runtime.getDeviceCount())
-    except (ImportError, OSError, RuntimeError):
+    except Exception:  # Each worker says what stands in its way.
         return 0
 
 
@@ -64,9 +65,9 @@ def local_layout(options: RunOptions, most_tasks: int) -> tuple[Any, int, int]:
         workers = options.workers or min(gpus, most_tasks)
         try:
             cluster_class = import_module("dask_cuda").LocalCUDACluster
-        except ImportError as error:
+        except Exception as error:
             workers = options.workers or 1
-            _log.info("dask-cuda cannot be imported (%s), so only the first GPU is used.", error)
+            _log.info("dask-cuda cannot be imported (%s), so only the first GPU is used.", first_line(error))
         else:
             if workers > gpus:
                 _log.info("One worker runs on each GPU, so %d start and not %d.", gpus, workers)
@@ -109,6 +110,18 @@ def _ctrl_c_held_back() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
+def _started(cluster_class: Any, workers: int, threads: int) -> Any:
+    try:
+        return cluster_class(n_workers=workers, threads_per_worker=threads, **LOCAL_ARGUMENTS)
+    except Exception as error:
+        if cluster_class is distributed.LocalCluster:
+            raise GpuroiError(
+                f"the workers did not start ({first_line(error)}); try fewer --workers"
+            ) from error
+        _log.warning("dask-cuda did not start (%s), so only the first GPU is used", first_line(error))
+    return _started(distributed.LocalCluster, 1, threads)
+
+
 @contextmanager
 def local_cluster(options: RunOptions, most_tasks: int) -> Iterator[tuple[Any, WorkerSetup]]:
     cluster_class, workers, threads = local_layout(options, most_tasks)
@@ -116,8 +129,7 @@ def local_cluster(options: RunOptions, most_tasks: int) -> Iterator[tuple[Any, W
         stack.enter_context(_caller_left_alone())
         stack.enter_context(dask.config.set(_LOCAL_CONFIG))
         with _ctrl_c_held_back():
-            cluster = cluster_class(n_workers=workers, threads_per_worker=threads, **LOCAL_ARGUMENTS)
-            stack.enter_context(cluster)
+            cluster = stack.enter_context(_started(cluster_class, workers, threads))
             client = stack.enter_context(distributed.Client(cluster, set_as_default=False))
         yield client, WorkerSetup(options.device, max(1, CPU_COUNT // workers), 1)
 

@@ -88,7 +88,7 @@ class SlideRun:
 
     def __call__(self) -> Result:
         """Do what is left of the slide. Whatever goes wrong with it becomes its result."""
-        job, earlier = self._job, None
+        job = self._job
         try:
             job.folder.recover()
             earlier = job.folder.read()
@@ -100,7 +100,7 @@ class SlideRun:
         except (ClusterLostError, DeviceError):
             raise
         except Exception as error:
-            return self._failed(error, earlier)
+            return self._failed(error, job.folder.read())
         finally:
             self._meter.spend(self._meter.left)
 

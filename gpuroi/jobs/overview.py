@@ -40,6 +40,8 @@ def _is_foreign(file: Path) -> bool:
 
 def write_overview(folder: Path) -> None:
     """Under a lock, so that of several runs the last to write has seen every result."""
+    if not folder.is_dir():
+        return
     with writing_in(folder), FileLock(folder / LOCK_FILE):
         results = read_results(folder)
         if not results:

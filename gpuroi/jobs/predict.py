@@ -19,7 +19,7 @@ from gpuroi.jobs.overview import check_writable, write_overview
 from gpuroi.jobs.regions import find_region_files
 from gpuroi.jobs.request import Request, SlideJob, Work
 from gpuroi.jobs.result_folder import ResultFolder
-from gpuroi.jobs.workers import WorkerPool, open_workers
+from gpuroi.jobs.workers import ClusterLostError, WorkerPool, open_workers
 from gpuroi.methods.base import Model
 from gpuroi.methods.model_file import load_model
 from gpuroi.ops.arrays import Device
@@ -71,7 +71,7 @@ def predict(
         _log.info("Passing over %d other files or folders; --dry-run lists them.", len(skipped))
     try:
         results = _predict(request, refs, folder)
-    except (KeyboardInterrupt, SystemExit):
+    except (KeyboardInterrupt, SystemExit, ClusterLostError):
         with suppress(GpuroiError):
             write_overview(folder)
         raise

@@ -21,7 +21,7 @@ _Result = TypeVar("_Result")
 
 _FILE_BYTES_PER_TILE = 16 << 20
 _SLIDES_IN_MANY_FILES = (".dcm", ".mrxs", ".vms", ".vmu")
-_MANY_TILES = 1 << 16
+_MANY_TILES = 64
 _log = logging.getLogger("gpuroi")
 
 
@@ -136,5 +136,6 @@ def open_workers(options: RunOptions, slides: Sequence[Path], isolate: bool = Fa
     else:
         from gpuroi.jobs.dask_workers import on_dask
 
-        with on_dask(options, tiles if tiles == len(slides) else _MANY_TILES) as pool:
+        # The guess is rough for a large slide, and too few workers would leave GPUs idle.
+        with on_dask(options, tiles if tiles == len(slides) else 4 * tiles) as pool:
             yield pool

@@ -24,7 +24,7 @@ cluster = pytest.importorskip("gpuroi.jobs.cluster")
 
 
 def test_the_real_cuda_cluster_takes_our_arguments_and_hands_on_the_loopback_ones(monkeypatch):
-    class HandedOn(Exception):
+    class HandedOn(BaseException):
         pass
 
     signature = inspect.signature(distributed.LocalCluster.__init__)

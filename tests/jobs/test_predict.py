@@ -1,5 +1,6 @@
 import json
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -10,11 +11,15 @@ from PIL import Image
 import gpuroi
 from gpuroi.box import Box
 from gpuroi.errors import DeviceError, UsageError
+from gpuroi.io import limits
 from gpuroi.io.annotations import qupath_properties, write_geojson
+from gpuroi.io.inputs import SlideRef
 from gpuroi.io.readers.tiff import TiffSlide
 from gpuroi.jobs import worker_side
+from gpuroi.jobs.canvas import SlideCanvas, survey_slide
 from gpuroi.jobs.synthetic import GLASS
 from gpuroi.ops.device import choose_device
+from gpuroi.settings.run import RunOptions
 from tests.jobs.predicting import (
     MPP,
     ODD,
@@ -169,6 +174,30 @@ def test_running_out_of_memory_goes_on_with_smaller_tiles(tmp_path, caplog):
     assert files_of(tmp_path / "tight") == files_of(tmp_path / "out")
     [result] = gpuroi.predict(slide, darkness_model(most_pixels=0), tmp_path / "none", device="cpu")
     assert "memory ran out even for the smallest tile" in result["error"]
+
+
+def test_a_read_that_hangs_fails_the_slide_and_is_tried_again(tmp_path, monkeypatch):
+    slide, answered = slide_at(tmp_path / "a.tif"), threading.Event()
+    with monkeypatch.context() as patch:
+        patch.setattr(limits, "READ_TIMEOUT_S", 1)
+        patch.setattr(TiffSlide, "_decode", lambda *_: answered.wait())
+        result = predicted(slide)
+    answered.set()
+    assert (result["status"], result["tissue_area_mm2"]) == ("failed", None)
+    assert "did not return" in result["error"]
+    assert predicted(slide)["status"] == "ok"
+
+
+def test_pixels_far_from_tissue_are_white_in_every_window(tmp_path):
+    tissue = np.zeros((600, 700), bool)
+    tissue[100:400, 200:650] = True
+    survey = survey_slide(
+        SlideRef.of(slide_at(tmp_path / "a.tif", rgb=blotched(tissue=tissue))), RunOptions()
+    )
+    canvas = SlideCanvas(survey.info, 1.0, survey.tissue)
+    whole, part = canvas.read(canvas.extent), Box(90, 333, 400, 590)
+    assert np.array_equal((whole == 255).all(axis=2), ~survey.tissue.near(canvas.extent, 1.0))
+    assert np.array_equal(canvas.read(part), whole[part.slices])
 
 
 def test_a_slide_named_like_a_formula_stays_text(tmp_path):

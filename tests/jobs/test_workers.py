@@ -3,6 +3,7 @@ import subprocess
 import sys
 from itertools import count, islice
 from types import SimpleNamespace
+from unittest import mock
 
 import distributed
 import pytest
@@ -69,6 +70,13 @@ def test_each_visible_gpu_gets_one_worker_with_its_share_of_the_cores(monkeypatc
     assert cluster.local_layout(RunOptions(workers=1), 99) == ("cuda cluster", 1, 16)
     monkeypatch.setitem(sys.modules, "dask_cuda", None)
     assert cluster.local_layout(RunOptions(), 99) == (distributed.LocalCluster, 1, 16)
+
+
+def test_a_cuda_cluster_that_does_not_start_gives_way_to_one_worker(monkeypatch, caplog):
+    monkeypatch.setattr(distributed, "LocalCluster", dict)
+    broken = mock.Mock(side_effect=RuntimeError("NVML Shared Library Not Found"))
+    assert cluster._started(broken, 4, 8)["n_workers"] == 1
+    assert "NVML Shared Library Not Found" in caplog.text
 
 
 @pytest.mark.parametrize("scheduler", ["missing.json", "nonsense://", "tcp://127.0.0.1:port"])
