@@ -150,5 +150,12 @@ def running_cluster(scheduler: str) -> Iterator[Any]:
         raise UsageError(
             f"{scheduler}: no Dask scheduler answers there ({error}); check --scheduler"
         ) from error
-    with client:
-        yield client
+    # Dask would add a traceback to our one line if the scheduler goes away.
+    dask_log = logging.getLogger("distributed.client")
+    level = dask_log.level
+    dask_log.setLevel(logging.CRITICAL)
+    try:
+        with client:
+            yield client
+    finally:
+        dask_log.setLevel(level)

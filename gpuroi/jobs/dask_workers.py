@@ -7,7 +7,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from distributed import KilledWorker, get_worker
@@ -15,7 +15,7 @@ from distributed.client import FutureCancelledError
 from distributed.protocol.pickle import dumps, loads
 
 from gpuroi import __version__
-from gpuroi.errors import DeviceError, UsageError
+from gpuroi.errors import DeviceError, GpuroiError, UsageError
 from gpuroi.jobs.cluster import local_cluster, running_cluster
 from gpuroi.jobs.worker_side import WorkerSetup, chosen_device, run_task
 from gpuroi.jobs.workers import ClusterLostError, WorkerCrashError, WorkerPool
@@ -28,11 +28,20 @@ _SECONDS_WITHOUT_WORKERS = 1800
 _log = logging.getLogger("gpuroi")
 
 
+class _Raised(NamedTuple):
+    kind: type[GpuroiError]
+    message: str
+
+
 def _run_pickled(payload: bytes) -> Any:
     """Unpickled here, because a worker that cannot unpickle a task drops it without telling the client."""
     setup, task, item = loads(payload)
     lanes = setup.cpu_lanes or get_worker().state.nthreads
-    return dumps(run_task(setup._replace(cpu_lanes=lanes), task, item))
+    try:
+        return dumps(run_task(setup._replace(cpu_lanes=lanes), task, item))
+    except GpuroiError as error:
+        # Its cause stays here: Dask turns an error whose cause does not pickle into a plain Exception.
+        return dumps(_Raised(type(error), str(error)))
 
 
 class _OnDask(WorkerPool):
@@ -86,7 +95,10 @@ class _OnDask(WorkerPool):
             with suppress(TimeoutError, FutureCancelledError):
                 future.exception(timeout=_POLL_SECONDS)
         with self._naming_a_lost_cluster():
-            return loads(future.result())
+            result = loads(future.result())
+        if isinstance(result, _Raised):
+            raise result.kind(result.message)
+        return result
 
     def _result(self, future: Any, task: Callable[[Any, Device], Any], item: Any) -> Any:
         with suppress(KilledWorker):
