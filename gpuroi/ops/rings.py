@@ -1,6 +1,7 @@
 """The words of the superpixels around a superpixel, by their distance from it."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,8 @@ class WordMap(NamedTuple):
     cell_px: int
 
 
-class Rings(NamedTuple):
+@dataclass(frozen=True)
+class Rings:
     """A circular window, and how its contents are sorted into `count * words` bins."""
 
     radius_px: int

@@ -1,7 +1,7 @@
 """Declaring a setting once, with its help text and the values that it may take."""
 
 from dataclasses import field, fields
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from gpuroi.errors import UsageError
 
@@ -15,9 +15,7 @@ def setting(
     between: tuple[float, float] | None = None,
     choices: tuple[str, ...] | None = None,
 ) -> _Value:
-    return cast(
-        _Value, field(default=default, metadata={"help": help, "between": between, "choices": choices})
-    )
+    return field(default=default, metadata={"help": help, "between": between, "choices": choices})
 
 
 def option_name(setting_name: str) -> str:

@@ -11,7 +11,7 @@ def test_no_group_is_split_between_folds():
     rng, groups = np.random.default_rng(0), [f"patient {index // 2}" for index in range(20)]
     window = rng.integers(20, size=900)
     folds = holdout.split_folds(groups, window, rng.integers(999, size=(900, 2)), rng.random(900) < 0.3, 4, 0)
-    assert (folds.split, folds.count) == ("groups", 4)
+    assert (folds.split, set(folds.of_sample)) == ("groups", {0, 1, 2, 3})
     assert all(len(set(folds.of_sample[window // 2 == patient])) == 1 for patient in range(10))
 
 

@@ -17,10 +17,6 @@ class Folds(NamedTuple):
     """The fold that holds out each sample; -1 for every sample where nothing can be held out."""
     split: str
 
-    @property
-    def count(self) -> int:
-        return int(self.of_sample.max()) + 1
-
 
 def require_both_classes(tumor: HostArray) -> None:
     if tumor.all() or not tumor.any():

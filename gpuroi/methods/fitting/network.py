@@ -45,7 +45,7 @@ def fit_network(
     `rows(indices)` gives standardized float32 inputs, so that all of them need never be in memory as floats.
     """
     rng = np.random.default_rng(seed)
-    steps = max(_EPOCHS * np.count_nonzero(chance) // _BATCH, _MIN_STEPS)
+    steps = max(_EPOCHS * int(np.count_nonzero(chance)) // _BATCH, _MIN_STEPS)
     batches = rng.choice(len(chance), (steps, _BATCH), p=chance / chance.sum())
     width = rows(batches[0]).shape[1]
     start = (

@@ -110,7 +110,7 @@ class MroidTrainer:
 
         fitted = fit_to(np.ones(len(tumor), bool), _MOST_SAMPLES)
         decisions = fitted.decisions(descriptors)
-        for fold in range(folds.count):
+        for fold in range(folds.of_sample.max() + 1):
             held_out = folds.of_sample == fold
             decisions[held_out] = fit_to(~held_out, _MOST_FOLD_SAMPLES).decisions(descriptors[held_out])
 

@@ -60,9 +60,9 @@ def observe(
     rgb = to_device(np.ascontiguousarray(window.rgb), device)
     original = extract(rgb, window.core, settings)
     outlines = np.zeros(window.truth.shape, np.int32) if window.outlines is None else window.outlines
-    drawn = (to_device(np.ascontiguousarray(plane), device) for plane in (window.truth, outlines))
+    truth, ids = (to_device(np.ascontiguousarray(plane), device) for plane in (window.truth, outlines))
     grid = original.label_grid
-    tallies = to_host(tally(original.labels, original.core_in_labels, *drawn, grid.width * grid.height))
+    tallies = to_host(tally(original.labels, original.core_in_labels, truth, ids, grid.width * grid.height))
     tallies = tallies.reshape(*grid.shape, -1)[original.described_labels].reshape(-1, tallies.shape[1])
 
     def view_of(features: Features) -> View:
