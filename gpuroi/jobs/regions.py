@@ -216,9 +216,11 @@ def is_listed(region: Region) -> bool:
 
 def _read_regions(path: Path, slide: Slide) -> list[Region]:
     outlines = read_annotations(path, slide.info.bounds_offset).outlines
-    outlines = [outline for outline in outlines if outline.kind != "line" and not outline.predicted]
+    areas = [outline for outline in outlines if outline.kind != "line"]
+    # An export from QuPath may still hold an earlier prediction beside the regions.
+    outlines = [outline for outline in areas if not outline.predicted] or areas
     if not outlines:
-        raise InputError(f"{path}: it holds no drawn area to work in")
+        raise InputError(f"{path}: it holds no area to work in")
     parts: dict[str, list[Any]] = {}
     unnamed: Counter[str] = Counter()
     for outline in outlines:

@@ -128,6 +128,20 @@ def test_cores_from_dearray_come_back_corrected(tma, tmp_path):
         assert after["tumor_area_mm2"] == (None if after["name"] == "C-2" else before["tumor_area_mm2"])
 
 
+def test_cores_that_qupath_marks_missing_have_no_areas(tma, tmp_path):
+    features = [
+        (
+            shapely.Point(center_of(name)).buffer(90),
+            {"objectType": "tmaCore", "name": name, "isMissing": name not in TUMOR_RADII},
+        )
+        for name in (f"{row}-{column}" for row in "ABC" for column in "123")
+    ]
+    features.append((shapely.box(300, 300, 330, 330), qupath_properties("Tumor", "B-2", predicted=True)))
+    write_geojson(tmp_path / "cores.geojson", features)
+    (result,) = run(tma, regions=tmp_path / "cores.geojson")
+    assert [row["name"] for row in result["regions"] if row["tissue_area_mm2"] is None] == ["A-1", "B-2"]
+
+
 def test_regions_limit_the_work_and_are_reported_by_name(tma, tmp_path):
     x, y = center_of("C-1")
     regions = outlined(
@@ -148,7 +162,7 @@ def test_regions_limit_the_work_and_are_reported_by_name(tma, tmp_path):
 @pytest.mark.parametrize(
     ("outlines", "cause"),
     [
-        ([], "no drawn area"),
+        ([], "no area"),
         ([(shapely.box(900, 900, 990, 990), None, "far")], "outside"),
         ([(shapely.box(0, 0, 9, 9), None, "A-1"), (shapely.box(20, 0, 29, 9), None, "a-01")], "two outlines"),
     ],
