@@ -70,6 +70,8 @@ def read_qupath(document: Any, found: Annotations, bounds_offset: tuple[int, int
     object_type = properties.get("objectType") or properties.get("object_type") or document.get("id")
     if object_type in _DETECTIONS:
         found.skipped["detections"] += 1
+    elif object_type in _CORES and properties.get("isMissing"):
+        found.skipped["missing TMA cores"] += 1
     elif not geometry:
         found.skipped["objects without a shape"] += object_type != "root"
     else:
