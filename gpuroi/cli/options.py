@@ -43,7 +43,9 @@ def _parameter(declared: Field[Any], show_default: bool) -> inspect.Parameter:
     if kind is bool and (declared.default or not show_default):
         name = f"{name}/--no-{name[2:]}"
     if show_default and kind is not bool and declared.default not in (None, ()):
-        default = ",".join(map(str, declared.default)) if _is_tuple(declared) else declared.default
+        default = (
+            ",".join(map(str, declared.default)) if isinstance(declared.default, tuple) else declared.default
+        )
         text = f"{text} Default: {default}."
     option = typer.Option(name, help=text, metavar=metavar, show_default=False)
     return inspect.Parameter(

@@ -83,7 +83,9 @@ class SlideRun:
     def __init__(self, job: SlideJob, workers: WorkerPool, tile_size: TileSize, advance: Advance) -> None:
         self._job, self._request, self._workers, self._tile_size = job, job.request, workers, tile_size
         self._meter = _Meter(advance)
-        self._result = new_result(job.ref.name, job.ref.path) | job.request.described() | {"keys": job.keys}
+        self._result: Result = (
+            new_result(job.ref.name, job.ref.path) | job.request.described() | {"keys": job.keys}
+        )
         self._started = time.monotonic()
 
     def __call__(self) -> Result:

@@ -56,7 +56,7 @@ class Request:
             **asdict(self.regions),
             **asdict(self.exports),
         }
-        about = {"method": model.method, "mpp": model.mpp, "threshold": model.threshold}
+        about: dict[str, Any] = {"method": model.method, "mpp": model.mpp, "threshold": model.threshold}
         about |= {"settings": asdict(model.settings), "held_out": model.training.get("held_out")}
         fields = {"model_hash": model.hash, "model": about, "settings": settings}
         return dict(json.loads(json.dumps(fields, default=str)))
