@@ -45,7 +45,7 @@ def probability_level(threshold: float) -> int:
 
 
 def _compressed(pixels: HostArray) -> bytes:
-    return bytes(imagecodecs.deflate_encode(pixels, level=1))
+    return bytes(imagecodecs.deflate_encode(pixels.tobytes(), level=1))
 
 
 @compiled
