@@ -13,6 +13,9 @@ from gpuroi.settings.mroid import MroidSettings
 _TOTAL_COST = 25
 """The SVM's cost times its number of samples. Held-out patients score much the same at ten times this."""
 
+_STAIN_FEATURES = np.r_[30:60, 90:120, COLOR_START:SIFT_START]
+"""Stain color, which differs between labs, and its two finest levels of patterns, which JPEG changes."""
+
 _TREES, _DEPTH, _LEAF_SAMPLES = 64, 14, 4
 
 
@@ -34,8 +37,7 @@ def fit_classifier(
         trees = fit_forest(descriptors, tumor, _TREES, _DEPTH, _LEAF_SAMPLES, device, seed)
         return Fitted(forest_arrays(trees), 1 / (_TREES * FULL_VOTE), -0.5)
     samples = descriptors.astype(np.float32)
-    feature = np.arange(samples.shape[1]) % FEATURES
-    is_stain = (feature >= COLOR_START) & (feature < SIFT_START)
+    is_stain = np.isin(np.arange(samples.shape[1]) % FEATURES, _STAIN_FEATURES)
     # The added 1 keeps a value that hardly varies from being blown up.
     mean, gain = (
         samples.mean(axis=0),
