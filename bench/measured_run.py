@@ -1,4 +1,4 @@
-"""One `gpuroi predict` from the command line to finished outputs, with its time and memory. Linux only."""
+"""One gpuroi command from start to finished outputs, with its time and memory. Linux only."""
 
 import os
 import re
@@ -40,21 +40,10 @@ def _children_cpu_seconds() -> float:
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
-def measured_run(slides, model, *options, cores=None) -> Run:
+def measured_command(arguments, cores=None) -> Run:
     """With `cores`, the client, the scheduler and the workers together get only that many."""
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as messages:
-        command = [
-            sys.executable,
-            "-m",
-            "gpuroi",
-            "predict",
-            *slides,
-            "--model",
-            model,
-            "-o",
-            folder,
-            *options,
-        ]
+    with tempfile.TemporaryFile("w+") as messages:
+        command = [sys.executable, "-m", "gpuroi", *arguments]
         allowed = sorted(os.sched_getaffinity(0))[:cores]
         started, cpu_before, peaks = time.perf_counter(), _children_cpu_seconds(), {}
         client = psutil.Popen(
@@ -71,9 +60,14 @@ def measured_run(slides, model, *options, cores=None) -> Run:
         seconds = time.perf_counter() - started
         if client.returncode:
             messages.seek(0)
-            raise subprocess.SubprocessError(f"gpuroi predict failed:\n{messages.read()}")
+            raise subprocess.SubprocessError(f"gpuroi {arguments[0]} failed:\n{messages.read()}")
         client_gb = peaks.pop(client.pid)
         worker_gb, total_gb = max(peaks.values(), default=client_gb), client_gb + sum(peaks.values())
-        return Run(
-            seconds, _children_cpu_seconds() - cpu_before, worker_gb, total_gb, read_results(Path(folder))
-        )
+        return Run(seconds, _children_cpu_seconds() - cpu_before, worker_gb, total_gb, [])
+
+
+def measured_run(slides, model, *options, cores=None) -> Run:
+    """A prediction into a fresh folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = measured_command(["predict", *slides, "--model", model, "-o", folder, *options], cores)
+        return run._replace(results=read_results(Path(folder)))

@@ -1,17 +1,16 @@
 """MROID's F1 on ocelot/test, and the paper's Table 1: python -m bench.mroid_accuracy"""
 
-import tempfile
 import time
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 import gpuroi
-from bench.common import data_folder, print_table, verdict
-from bench.mosaic import FIELD_MPP, OTHER, TUMOR, scratch_folder
+from bench.common import print_table, verdict
+from bench.mosaic import OTHER, TUMOR
+from bench.ocelot import evaluated, ocelot
 from gpuroi.box import Box
 from gpuroi.methods.fitting.holdout import balanced
 from gpuroi.methods.mroid.fitting import fit_classifier
@@ -26,20 +25,11 @@ TARGET_F1 = 0.68
 MODELS = {"default": {}, "default, forest": {"classifier": "forest"}, "paper": {"preset": "paper"}}
 
 
-def ocelot(split):
-    """The arguments that `train` and `evaluate` share."""
-    folder = data_folder() / "ocelot" / split
-    labels = {"labels": folder / "masks", "tumor": str(TUMOR), "ignore": "255"}
-    return {"images": folder / "images", "groups": folder / "index.csv", "mpp": FIELD_MPP, **labels}
-
-
 def f1_row(name, **options):
     started = time.perf_counter()
     model = gpuroi.train(**ocelot("train"), method="mroid", **options)
     seconds = time.perf_counter() - started
-    scratch_folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder:
-        pooled = gpuroi.evaluate(**ocelot("test"), model=model, output=Path(folder))["pooled"]
+    pooled = evaluated(model)["pooled"]
     scores = [f"{pooled[score]:.3f}" for score in ("f1", "precision", "recall", "baseline_f1")]
     interval = "{:.2f} to {:.2f}".format(*pooled["interval"]["f1"])
     result = "" if options else verdict(pooled["f1"] >= TARGET_F1)

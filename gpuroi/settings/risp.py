@@ -29,7 +29,9 @@ class RispSettings:
     )
     hidden_units: int = setting(64, "The classifier's hidden units; 0 for a linear SVM.", between=(0, 256))
     cost: float | None = setting(None, "The SVM's cost, instead of a search for it.", between=(1e-8, 1e4))
-    restainings: int = setting(4, "Restained and refocused copies of each training image.", between=(0, 16))
+    restainings: int = setting(
+        24, "The most restained copies of a training image; a large set gets fewer.", between=(0, 64)
+    )
 
     def __post_init__(self) -> None:
         check_fields(self)

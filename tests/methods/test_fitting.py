@@ -36,7 +36,7 @@ def test_the_threshold_lies_midway_between_separate_classes():
 def test_the_network_learns_what_no_line_can():
     points = np.random.default_rng(0).normal(size=(60_000, 2)).astype(np.float32)
     target = points[:, 0] * points[:, 1] > 0
-    network = fit_network(points.__getitem__, target, np.ones(len(points)), 32, 0)
+    network = fit_network(points.__getitem__, target, np.ones(len(points)), 32, 1.0, 0)
     assert ((network.score(points) > 0) == target).mean() > 0.95
 
 

@@ -10,10 +10,9 @@ from gpuroi.ops.arrays import HostArray
 
 _BATCH = 256
 _EPOCHS = 2
-_MIN_STEPS = 400
+_MIN_STEPS = 300
 _WARM_UP_STEPS = 20
 _RATE = 2e-3
-_DECAY = 1.0
 
 
 class Network(NamedTuple):
@@ -38,7 +37,12 @@ class Network(NamedTuple):
 
 
 def fit_network(
-    rows: Callable[[HostArray], HostArray], target: HostArray, chance: HostArray, units: int, seed: int
+    rows: Callable[[HostArray], HostArray],
+    target: HostArray,
+    chance: HostArray,
+    units: int,
+    decay: float,
+    seed: int,
 ) -> Network:
     """Fit the logit of `target`, from 0 to 1, on samples drawn in proportion to `chance`.
 
@@ -67,5 +71,5 @@ def fit_network(
         for part, gradient, mean, square in zip(network, gradients, means, squares, strict=True):
             mean += 0.1 * (gradient - mean)
             square += 0.01 * (gradient * gradient - square)
-            part -= rate * (_DECAY * part + mean / (np.sqrt(square) + 1e-8))
+            part -= rate * (decay * part + mean / (np.sqrt(square) + 1e-8))
     return network

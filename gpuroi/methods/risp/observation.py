@@ -16,6 +16,7 @@ from gpuroi.ops.tally import tally
 from gpuroi.ops.texture import BINS, PATTERN_BINS
 from gpuroi.settings.risp import RispSettings
 
+_SAMPLES_PER_VIEW = 250
 TEXTURE_STEPS = 2
 """Pooled texture is kept as uint8, at this many steps for each of a cell's."""
 
@@ -65,16 +66,17 @@ def observe(
     tallies = to_host(tally(original.labels, original.core_in_labels, truth, ids, grid.width * grid.height))
     tallies = tallies.reshape(*grid.shape, -1)[original.described_labels].reshape(-1, tallies.shape[1])
 
+    # The fewer the images, the larger their share of the samples, and the more they gain from copies.
+    copies = min(settings.restainings, max(count // _SAMPLES_PER_VIEW - 1, 2), count - 1)
+
     def view_of(features: Features) -> View:
         superpixels = Superpixels(*map(to_host, features.superpixels))
-        samples = choose_samples(
-            tallies, superpixels.area.ravel(), -(-count // (1 + settings.restainings)), rng
-        )
+        samples = choose_samples(tallies, superpixels.area.ravel(), -(-count // (1 + copies)), rng)
         samples = samples._replace(weight=samples.weight * window.weight)
         return View(samples, superpixels, pooled_texture(features, settings, samples.slots))
 
     views = [view_of(original)]
-    for _ in range(min(settings.restainings, count - 1)):
+    for _ in range(copies):
         views.append(
             view_of(extract(restain(rgb, Restaining.drawn(rng)), window.core, settings, original.labels))
         )

@@ -1,5 +1,6 @@
 """Fitting a RISP model."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,6 +23,8 @@ _FOLDS = 4
 _COSTS = (1e-5, 1e-4, 1e-3, 1e-2)
 _SVM_SAMPLES = 20_000
 _SCORED_AT_ONCE = 8192
+_DECAY_FOR_ONE_GROUP = 32.0
+_GROUPS_FOR_HALF_TRUST = 6
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ class RispTrainer:
         seed: int,
     ) -> RispModel:
         inputs = Inputs(observations, self.settings, device, seed)
-        fitter = _Fitter(inputs, device, seed)
+        group_count = len(set(groups))
+        fitter = _Fitter(inputs, _DECAY_FOR_ONE_GROUP / math.sqrt(group_count), device, seed)
         folds = holdout.split_folds(groups, inputs.window, inputs.position_px, fitter.tumor, _FOLDS, seed)
         # The held-out figures are about real images, so restained copies are only ever fitted on.
         scored = np.flatnonzero(inputs.original)
@@ -63,6 +67,8 @@ class RispTrainer:
 
         probability = holdout.logistic(logit)
         threshold = holdout.best_threshold(probability, tumor, weight)
+        if self.settings.hidden_units and folds.split == "groups":
+            threshold = _steadied(threshold, slope, offset, float(weight @ tumor / weight.sum()), group_count)
         training = {
             "samples": len(fitter.tumor),
             "cost": cost,
@@ -75,11 +81,19 @@ class RispTrainer:
         return np.asarray(observation.features.painted(model.probabilities(observation.features)))
 
 
+def _steadied(threshold: float, slope: float, offset: float, prevalence: float, group_count: int) -> float:
+    """A threshold chosen on two or three patients is mostly chance, and a fixed cut of the network does better."""
+    fixed = slope * (-1 - 0.5 * math.log(prevalence / (1 - prevalence))) + offset
+    trust = group_count**2 / (group_count**2 + _GROUPS_FOR_HALF_TRUST**2)
+    logit = trust * math.log(threshold / (1 - threshold)) + (1 - trust) * fixed
+    return float(np.clip(holdout.logistic(np.array(logit)), 0.02, 0.98))
+
+
 class _Fitter:
     """Fits the SVM, given a cost, or else the network, on as much tumor as non-tumor."""
 
-    def __init__(self, inputs: Inputs, device: Device, seed: int) -> None:
-        self.inputs, self.device, self.seed = inputs, device, seed
+    def __init__(self, inputs: Inputs, decay: float, device: Device, seed: int) -> None:
+        self.inputs, self.decay, self.device, self.seed = inputs, decay, device, seed
         self.tumor = inputs.samples.tumor_share >= 0.5
 
     def fit(self, among: HostArray, cost: float | None) -> Network:
@@ -88,7 +102,12 @@ class _Fitter:
         chance /= np.bincount(self.tumor, chance)[self.tumor.astype(int)]
         if cost is None:
             return fit_network(
-                inputs.rows, inputs.samples.tumor_share, chance, inputs.settings.hidden_units, self.seed
+                inputs.rows,
+                inputs.samples.tumor_share,
+                chance,
+                inputs.settings.hidden_units,
+                self.decay,
+                self.seed,
             )
         # Systematic draws: each sample comes up within one of the count that it is due.
         count = 2 * min(_SVM_SAMPLES // 2, int(np.count_nonzero(among)))

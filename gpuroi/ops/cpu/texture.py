@@ -217,9 +217,7 @@ def _count_by_comparing(codes: HostArray, level: int, lanes: int, counts: HostAr
         for code in range(_FIRST_BINS[kind], _FIRST_BINS[kind + 1]):
             hits = simd.splat(np.uint8(0), _TWO_ROWS)
             for pair in range(CELL_PX // 2 >> level):
-                hits = simd.select(
-                    simd.load(codes, at + pair * _TWO_ROWS, _TWO_ROWS) == code, hits + 1, hits
-                )
+                hits = simd.select(simd.load(codes, at + pair * _TWO_ROWS, _TWO_ROWS) == code, hits + 1, hits)
             # The product gathers the sum of eight bytes in the highest.
             eights = (
                 simd.bitcast(_first_row(hits, hits) + _second_row(hits, hits), np.uint64) * 0x0101010101010101
