@@ -11,7 +11,7 @@ import gpuroi
 from bench import accuracy_peers
 from bench.common import best_seconds, print_table, tiled_image, verdict
 from bench.measured_run import measured_command
-from bench.mosaic import FIELD_MPP, scratch_folder
+from bench.mosaic import FIELD_MPP, FIELD_PX, scratch_folder
 from bench.ocelot import counts_by_field, evaluated, evaluated_counts, fields, ocelot
 from gpuroi.jobs.scores import f1_of, paired_gain
 from gpuroi.ops.cpu.threads import set_thread_count
@@ -37,6 +37,19 @@ def train_by_command(name):
     return path, measured_command(["train", images, *flags, *MODELS[name], "-o", path], cores=2)
 
 
+def peer_result(fit):
+    """Counts by test field, and CPU seconds for a pixel. Kept on disk, as no change to gpuroi alters them."""
+    path, test = scratch_folder() / f"peer-{fit.__name__}.npz", fields("test")
+    if not path.exists():
+        cv2.setNumThreads(1)
+        call_tumor = fit((field.rgb, field.truth) for field in fields("train"))
+        started = time.process_time()
+        counts = counts_by_field(call_tumor, test)
+        np.savez(path, counts=counts, cost=(time.process_time() - started) / (len(test) * FIELD_PX**2))
+    with np.load(path) as stored:
+        return stored["counts"], float(stored["cost"])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--vit", action="store_true", help="add DINOv2-small; needs the bench-vit extra")
@@ -44,6 +57,7 @@ def main():
     if parser.parse_args().vit:
         peers["DINOv2-small, linear"] = accuracy_peers.dinov2
 
+    scratch_folder().mkdir(parents=True, exist_ok=True)
     test, image = fields("test"), tiled_image()
     results, cost, training, held_out = {}, {}, {}, {}
     for name in MODELS:
@@ -56,12 +70,8 @@ def main():
         set_thread_count(1)
         cost[name] = best_seconds(lambda model=model: model.predict(image, FIELD_MPP)) / image[..., 0].size
         set_thread_count(os.cpu_count())
-    cv2.setNumThreads(1)
     for name, fit in peers.items():
-        call_tumor = fit((field.rgb, field.truth) for field in fields("train"))
-        started = time.process_time()
-        results[name] = counts_by_field(call_tumor, test)
-        cost[name] = (time.process_time() - started) / sum(field.truth.size for field in test)
+        results[name], cost[name] = peer_result(fit)
     results["everything is tumor"] = counts_by_field(lambda rgb: np.ones(rgb.shape[:2], bool), test)
 
     patients = [field.patient for field in test]

@@ -1,4 +1,4 @@
-"""Other ways to find tumor. Each is fitted on (rgb, truth) pairs and gives a function from rgb to booleans."""
+"""Other ways to find tumor. Each is fitted on (rgb, truth) pairs, and gives a function of an image."""
 
 import cv2
 import numpy as np

@@ -14,7 +14,7 @@ from gpuroi.errors import UsageError
 from gpuroi.ops.arrays import Array, Device, HostArray, array_module
 
 UNFAMILIAR_STEP_PX = 64
-"""A tile says whether it looks unlike the training data at every pixel whose x and y are multiples of this."""
+"""A tile says whether it looks unlike the training data where x and y are multiples of this."""
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")

@@ -54,7 +54,7 @@ def ring_histograms(word_map: WordMap, rings: Rings, slots: Array) -> tuple[Arra
 
 
 def ring_sums(word_map: WordMap, rings: Rings, slots: Array, table: Array) -> Array:
-    """`counts @ table / members`, rounded towards zero, without the histograms. `table` is int32 (bins, units)."""
+    """`counts @ table / members`, rounded towards zero, for an int32 table of (bins, units)."""
     xp = array_module(slots)
     sums = xp.empty((len(slots), table.shape[1]), np.int32)
     twin("rings", slots).gather(word_map, rings, slots, table, sums, xp.empty(len(slots), np.int32))

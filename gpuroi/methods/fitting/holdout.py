@@ -22,7 +22,7 @@ def require_both_classes(tumor: HostArray) -> None:
     if tumor.all() or not tumor.any():
         found = "no label" if not len(tumor) else "only tumor" if tumor.any() else "no tumor"
         raise UsageError(
-            f"the training tissue holds {found}; it needs tumor and non-tumor, each at least a superpixel in size"
+            f"the training tissue holds {found}; it needs tumor and non-tumor, at least a superpixel of each"
         )
 
 

@@ -17,7 +17,7 @@ from gpuroi.settings.risp import RispSettings
 
 @dataclass(frozen=True)
 class Features:
-    """A window's superpixels and texture, on the device of its pixels. A slot is an index into `described`."""
+    """A window's superpixels and texture, on the device of its pixels. Slots index `described`."""
 
     cell_px: int
     core: Box

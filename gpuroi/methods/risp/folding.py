@@ -16,7 +16,7 @@ _MAX_UNIT_SCALE = 2**20
 
 
 def fold(network: Network, inputs: Inputs) -> dict[str, HostArray]:
-    """`network` gives the logit from `inputs.rows`. Each unit gets the finest scale at which no sum overflows."""
+    """`network` gives the logit from `inputs.rows`. Each unit gets the finest scale that fits its sums."""
     settings, context = inputs.settings, inputs.context_columns
     spare = (0, unit_count(settings) - len(network.biases))
     weights = np.pad(network.weights * inputs.scale[:, None].astype(np.float64), ((0, 0), spare))

@@ -24,7 +24,7 @@ _CONTEXT_SPREAD = 0.5
 
 
 class Inputs:
-    """The samples as small integers, and in `arrays` the scaling and the codebook that were fitted on them."""
+    """The samples as small integers, and in `arrays` the scaling and the codebook fitted on them."""
 
     def __init__(
         self, observations: Sequence[Observation], settings: RispSettings, device: Device, seed: int
