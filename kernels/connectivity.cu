@@ -9,6 +9,7 @@
 
 constexpr int JOINS_LEFT = 1, JOINS_UP = 2;
 constexpr int NO_LABEL = 15;
+constexpr int MOST_THREADS = 1024;  // For a large cell. As a bound, it leaves each thread its registers.
 
 // The lane at which this lane's run starts, given each lane's JOINS_LEFT.
 __device__ __forceinline__ int run_start(u32 joining) {
@@ -93,7 +94,7 @@ struct Cell {
 };
 
 // A label's winner is the greatest (area, inverted pixel index) in its home cell, or stays 0.
-extern "C" __global__ void choose_pieces(
+extern "C" __global__ void __launch_bounds__(MOST_THREADS) choose_pieces(
     const u8* __restrict__ choices, const int* __restrict__ roots, const int* __restrict__ areas, int height,
     int width, int cell_px, u64* __restrict__ winners) {
     u64 best = 0;
@@ -155,7 +156,7 @@ __device__ __forceinline__ void grow(
     });
 }
 
-extern "C" __global__ void grow_cells(
+extern "C" __global__ void __launch_bounds__(MOST_THREADS) grow_cells(
     const u8* __restrict__ choices, const int* __restrict__ roots, const u64* __restrict__ winners,
     const int* __restrict__ colors, int height, int width, int cell_px, int* __restrict__ pixels) {
     __shared__ u8 planes[2][PLANE_BYTES];
@@ -163,7 +164,7 @@ extern "C" __global__ void grow_cells(
 }
 
 // For cells too large for shared memory.
-extern "C" __global__ void grow_large_cells(
+extern "C" __global__ void __launch_bounds__(MOST_THREADS) grow_large_cells(
     const u8* __restrict__ choices, const int* __restrict__ roots, const u64* __restrict__ winners,
     const int* __restrict__ colors, int height, int width, int cell_px, int* __restrict__ pixels, u8* planes,
     i64 plane_bytes) {
@@ -172,7 +173,7 @@ extern "C" __global__ void grow_large_cells(
 }
 
 // A label that is in use has a pixel in its home cell.
-extern "C" __global__ void find_used(
+extern "C" __global__ void __launch_bounds__(MOST_THREADS) find_used(
     const int* __restrict__ labels, int height, int width, int cell_px, int* __restrict__ used) {
     bool found = false;
     Cell(height, width, cell_px).for_pixels([&](int, int, int pixel) { found |= labels[pixel] == blockIdx.x; });

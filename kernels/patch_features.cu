@@ -1,6 +1,6 @@
 // MROID's 384 values for every patch.
 //
-// stain_planes: one thread for each 2 × 2 pixels. halve: one thread for each pixel of the next pyramid level.
+// stain_planes: one thread for each 2 x 2 pixels. halve: one thread for each pixel of the next pyramid level.
 // A pixel of a level is a short2 of both stain planes, so one load serves two planes' patterns.
 // count_patches: one thread block for each patch. Its threads take the patch's pixels in turn and count into
 // shared memory; then each turns three counts into features.

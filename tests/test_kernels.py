@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpuroi.ops.cuda.launch import kernel_source
 from tests.emulator.nvrtc import OPERATIONS, compile_operation, compile_source
 
 pytest.importorskip("cuda.bindings.nvrtc")
@@ -18,6 +19,11 @@ def test_compiles_for_h100_without_spills_or_local_arrays(operation):
     kernels = compile_operation(operation, "sm_90")
     assert kernels
     assert [kernel for kernel in kernels if kernel.spill_bytes or kernel.stack_bytes] == []
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_is_ascii_because_cupy_writes_it_out_in_the_locale_s_encoding(operation):
+    assert kernel_source(operation).isascii()
 
 
 def test_a_planted_local_array_shows():

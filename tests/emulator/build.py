@@ -45,8 +45,8 @@ def _gxx(source, *options):
 
 
 def _cached(key, build):
-    headers = [path.read_bytes() for path in sorted(HERE.glob("*.h"))]
-    path = CACHE / f"{hashlib.sha256(repr((key, headers, _COMMON, _KERNEL)).encode()).hexdigest()[:24]}.so"
+    recipe = [path.read_bytes() for path in (Path(__file__), *sorted(HERE.glob("*.h")))]
+    path = CACHE / f"{hashlib.sha256(repr((key, recipe, _COMMON, _KERNEL)).encode()).hexdigest()[:24]}.so"
     if not path.exists():
         CACHE.mkdir(exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}")
@@ -62,10 +62,13 @@ def runtime():
 
 
 def _exports(source, defines):
-    """An EMULATOR_EXPORT line for each kernel that the preprocessor leaves, with its launch bounds."""
+    """An EMULATOR_EXPORT line for each kernel that the preprocessor leaves, with its launch bounds.
+
+    Without bounds a thread may take 255 registers, and then a block of more than 256 cannot start.
+    """
     text = _gxx(source, "-E", "-P", *defines, "-D__CUDA_ARCH__=900")
     head = r"__global__\s+(?:void\s+)?(?:__launch_bounds__\s*\((.*?)\)\s+)?(?:void\s+)?(\w+)\s*\("
-    kernels = {name: bounds or "1024" for bounds, name in re.findall(head, text, re.DOTALL)}
+    kernels = {name: bounds or "256" for bounds, name in re.findall(head, text, re.DOTALL)}
     return "".join(f"\nEMULATOR_EXPORT({name}, {bounds})" for name, bounds in kernels.items())
 
 

@@ -43,7 +43,7 @@ class _Parameter(ctypes.Structure):
         return argument.tobytes()
 
     def _address(self, argument):
-        if argument is None:
+        if type(argument) is int and argument == 0:
             return 0
         if not isinstance(argument, ndarray):
             raise TypeError(f"must be a device array, not {type(argument).__name__}")

@@ -133,10 +133,11 @@ def test_wrong_launches(emulated_cupy):
         ("argument 2 must be int32, not float32", "fill", (1,), (8,), out, np.float32(0), zero),
         ("array of int32, not float32", "fill", (1,), (8,), out.view(np.float32), zero, zero),
         ("must be a device array", "fill", (1,), (8,), out.get(), zero, zero),
+        ("not NoneType", "fill", (1,), (8,), None, zero, zero),
         ("not contiguous", "fill", (1,), (8,), out[::2], zero, zero),
         ("takes 3 arguments", "fill", (1,), (8,), out, zero),
         ("the grid", "fill", (1, 65536), (8,), out, zero, zero),
-        ("limit of 1024", "fill", (1,), (64, 32), out, zero, zero),
+        ("limit of 256", "fill", (1,), (32, 16), out, zero, zero),
         ("limit of 128", "reverse", (1,), (256,), out, out, zero),
         ("no extern", "absent", (1,), (1,)),
     ]:

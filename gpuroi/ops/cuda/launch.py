@@ -1,9 +1,10 @@
 """Compiling the files in kernels/ and launching their kernels."""
 
+import threading
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 # Fused multiply-add would round differently from the Numba twins.
@@ -11,6 +12,7 @@ COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 KERNEL_FOLDER = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"
+_compiling = threading.Lock()
 
 
 def kernel_source(operation: str) -> str:
@@ -22,7 +24,9 @@ def kernel_source(operation: str) -> str:
 @cache
 def _module(cupy: ModuleType, operation: str, defines: tuple[tuple[str, int], ...]) -> Any:
     options = COMPILE_OPTIONS + tuple(f"-D{name}={value}" for name, value in defines)
-    return cupy.RawModule(code=kernel_source(operation), options=options)
+    module = cupy.RawModule(code=kernel_source(operation), options=options)
+    # CuPy would build a new kernel object, and ask the driver for its function, on every launch.
+    return SimpleNamespace(get_function=cache(module.get_function))
 
 
 def launch(
@@ -36,10 +40,14 @@ def launch(
     """Queue `kernel` of kernels/<operation>.cu on the current stream.
 
     CuPy checks no argument: pass contiguous arrays, and NumPy scalars of the signature's exact types.
+    A null pointer is 0; older releases turn None into a stray address.
     """
     if all(grid):
-        module = _module(import_module("cupy"), operation, tuple(sorted(defines.items())))
-        module.get_function(kernel)(grid, block, arguments)
+        # A worker's threads all reach their first launch together, and each would compile the file.
+        with _compiling:
+            module = _module(import_module("cupy"), operation, tuple(sorted(defines.items())))
+            function = module.get_function(kernel)
+        function(grid, block, arguments)
 
 
 def blocks_for(count: int, per_block: int) -> int:

@@ -4,7 +4,7 @@ from gpuroi.box import Box
 from gpuroi.ops.arrays import Array
 from gpuroi.ops.cuda.launch import blocks_for, launch
 
-_BLOCK = (128, 2)
+_BLOCK = (32, 8)
 
 
 def paint(labels: Array, values: Array, box: Box, painted: Array) -> None:

@@ -19,7 +19,7 @@ def gather(
         "gather",
         (blocks_for(len(slots), _WARPS),),
         (32, _WARPS),
-        *(*word_map[:3], *geometry, edges, *sizes, slots, table, results, members),
+        *(*word_map[:3], *geometry, edges, *sizes, slots, 0 if table is None else table, results, members),
         REACH=rings.reach_cells(word_map.cell_px),
         PAIRS=int(rings.pairs),
     )
