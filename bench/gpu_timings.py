@@ -1,10 +1,11 @@
 """The GPU's times beside their targets, and each kernel's share. bench/gpu_check.py prints them.
 
-Run as a program, with model files, it goes through the same work once, for compute-sanitizer to watch.
+Run as a program, with model files, it runs every kernel once, for compute-sanitizer to watch.
 """
 
 import argparse
 import os
+import re
 import statistics
 import sys
 import tempfile
@@ -21,15 +22,22 @@ import numpy as np
 
 import gpuroi
 from bench.common import SIDE_PX, tiled_image, verdict
+from gpuroi.box import Box
+from gpuroi.jobs.method_choice import trainer_for
 from gpuroi.jobs.synthetic import stained_image
+from gpuroi.jobs.worker_side import download
+from gpuroi.methods.base import LabelledWindow
 from gpuroi.methods.model_file import model_bytes
+from gpuroi.ops.classifiers import forest_scores
 from gpuroi.ops.cuda import launch
+from gpuroi.ops.rings import Rings, WordMap, ring_histograms, ring_sums
 from tests.emulator import nvrtc
 
 SMALL_SIDE_PX = 288
 TARGET_MPX_PER_SECOND = 500
 REPEATS = 15
 NOT_MEASURED = "not measured"
+KERNEL_HEAD = r"__global__ void (?:__launch_bounds__\(.*?\)\s+)?(\w+)\("
 
 
 def is_whole_install():
@@ -47,11 +55,10 @@ def stages(rgb, models):
     """Each stage's name, its H100 target in ms, and its work."""
     cupy = import_module("cupy")
     on_device, count = cupy.asarray(rgb), rgb.size // 3 // 256
-    pinned = np.frombuffer(cupy.cuda.alloc_pinned_memory(rgb.nbytes), np.uint8, rgb.size).reshape(rgb.shape)
-    pinned[...] = rgb
 
     def predict(method):
-        return lambda: models[method].predict_working(cupy.asarray(pinned)).get()
+        """As a worker does it: up from ordinary memory, and down into pinned memory."""
+        return lambda: download(models[method].predict_working(cupy.asarray(rgb)))
 
     return [
         ("SLIC, on the device", 3, lambda: gpuroi.slic(on_device, n_segments=count, compactness=5)),
@@ -63,6 +70,23 @@ def stages(rgb, models):
         ("default prediction, with copies", 20, predict("risp")),
         ("MROID prediction, with copies", None, predict("mroid")),
     ]
+
+
+def untimed_work(rgb, tumor, models):
+    """What the stages leave out: resampling, training, very large cells, rings and the forest."""
+    cupy = import_module("cupy")
+    window = LabelledWindow(rgb, Box.of_shape(rgb.shape), tumor.view(np.uint8), None, 0)
+    for method, model in models.items():
+        model.predict(cupy.asarray(rgb), model.mpp / 1.5)
+        trainer_for(method, model.settings).observe(window, 2, "cuda", False)
+    gpuroi.slic(cupy.asarray(rgb), n_segments=2)
+    area = cupy.ones((9, 7), np.int32)
+    around = WordMap(cupy.ones((9, 7, 2), np.int16), area, area.astype(np.uint8), 16)
+    slots = cupy.arange(area.size, dtype=np.int32)
+    ring_sums(around, Rings(40, 3, 2), slots, cupy.ones((6, 16), np.int32))
+    ring_histograms(around, Rings(40, 3, 2, pairs=True), slots)
+    stump = np.int32([[0, 9, 1, 2], [0, 0, -1, -1], [0, 1, -1, -1]])
+    forest_scores(*map(cupy.asarray, (rgb[0], stump, np.int32([0]))))
 
 
 def median_ms(work):
@@ -175,9 +199,17 @@ def main():
         # The pool would hide an overrun inside one of its large blocks.
         import_module("cupy").cuda.set_allocator(None)
     models = {model.method: model for model in map(gpuroi.load_model, arguments.models)}
-    rgb = np.ascontiguousarray(stained_image(203, 157)[0])
-    kernels = {kernel for _, _, work in stages(rgb, models) for kernel in launches_of(work)}
-    print(f"{len(kernels)} kernels ran")
+    rgb, tumor = map(np.ascontiguousarray, stained_image(203, 157))
+    works = *(work for _, _, work in stages(rgb, models)), lambda: untimed_work(rgb, tumor, models)
+    ran = {(operation, kernel) for work in works for operation, _, kernel in launches_of(work)}
+    written = {
+        (operation, kernel)
+        for operation in nvrtc.OPERATIONS
+        for kernel in re.findall(KERNEL_HEAD, launch.kernel_source(operation))
+    }
+    if written - ran:
+        sys.exit(f"no work launches {sorted(written - ran)}; add some to untimed_work")
+    print(f"all {len(ran)} kernels ran")
 
 
 if __name__ == "__main__":
