@@ -21,6 +21,11 @@ _PER_LEVEL = 6 * PATTERN_CODES
 _PATTERN, _CODE = np.divmod(np.arange(64) % _PER_LEVEL, PATTERN_CODES)
 _spread_bytes = simd.shuffle(_PATTERN // 2 + np.arange(64) // 16 * 16)
 _NIBBLES, _CODES = ((values << 4 * (_PATTERN % 2)).astype(np.uint8) for values in (15, _CODE))
+_spread_channels = simd.shuffle(np.arange(64) // 16 * 17)
+_BIN_EDGES = -(-256 * np.arange(COLOR_VALUES + 1) // COLOR_BINS)
+_BIN_LOWS, _BIN_WIDTHS = (
+    np.tile(values, 4).astype(np.uint8) for values in (_BIN_EDGES[:-1], np.diff(_BIN_EDGES))
+)
 _STRIP_PX = 384
 _COARSEST_PX = 1 << (PYRAMID_LEVELS - 1)
 _REACH_PX = 2 * _COARSEST_PX
@@ -63,27 +68,31 @@ def _count_patterns(
 
 @compiled
 def _count_colors(hsd: HostArray, rows: HostArray, columns: HostArray, out: HostArray) -> None:
-    counts = np.empty(COLOR_BINS, np.int32)
+    """A lane for each bin tests its channel against its range. The moments then replace two spare lanes."""
+    lows, widths = simd.load(_BIN_LOWS, 0, 64), simd.load(_BIN_WIDTHS, 0, 64)
     for row in range(len(rows)):
         top, bottom = _span(rows, row, 1)
         for column in range(len(columns)):
             left, right = _span(columns, column, 1)
+            counts = simd.splat(np.uint16(0), 64)
+            sums = squares = simd.splat(np.uint32(0), 4)
+            for y in range(top, bottom):
+                in_line = simd.splat(np.uint8(0), 64)
+                for x in range(left, right):
+                    packed = hsd[np.uint64(y), np.uint64(x)]
+                    pixel = simd.bitcast(simd.splat(packed, 16), np.uint8)
+                    in_line += simd.convert(_spread_channels(pixel, pixel) - lows < widths, np.uint8)
+                    values = simd.convert(simd.bitcast(simd.splat(packed, 1), np.uint8), np.uint32)
+                    sums, squares = sums + values, squares + values * values
+                counts += simd.convert(in_line, np.uint16)
             area = (bottom - top) * (right - left)
-            per_count = _per_count(area)
+            shares = simd.convert(simd.convert(counts, np.uint64) * _per_count(area) >> 32, np.uint16)
+            simd.store(out[row, column], COLOR_START, shares)
             for channel in range(3):
-                counts[:] = 0
-                total = squares = 0
-                for y in range(top, bottom):
-                    for x in range(left, right):
-                        value = np.int64(hsd[np.uint64(y), np.uint64(x), channel])
-                        counts[value * COLOR_BINS >> 8] += 1
-                        total += value  # type: ignore[assignment]
-                        squares += value * value  # type: ignore[assignment]
-                values = out[row, column, COLOR_START + channel * COLOR_VALUES :]
-                for index in range(COLOR_BINS):
-                    values[index] = counts[index] * per_count >> 32
-                values[COLOR_BINS] = total * total // (area * area)
-                values[COLOR_BINS + 1] = 4 * (area * squares - total * total) // (area * area)
+                total, square = np.int64(simd.lane(sums, channel)), np.int64(simd.lane(squares, channel))
+                at = COLOR_START + channel * COLOR_VALUES + COLOR_BINS
+                out[row, column, at] = total * total // (area * area)
+                out[row, column, at + 1] = 4 * (area * square - total * total) // (area * area)
 
 
 @compiled

@@ -17,6 +17,10 @@ from gpuroi.ops.patch_features import (
 from gpuroi.ops.texture import DENSITY
 
 _LANES = 32
+_HUE_PAIRS = HUE_AND_SATURATION.view(np.uint16).ravel()
+_BY_CHANNEL = np.arange(3)[:, None] + 6 * np.arange(_LANES // 2)
+_left_pixels, _right_pixels = simd.shuffle(_BY_CHANNEL.flat), simd.shuffle((_BY_CHANNEL + 3).flat)
+_reds, _greens, _blues = map(simd.shuffle, np.arange(3 * _LANES // 2).reshape(3, -1))
 
 
 def _rimmed(count: int, height: int, width: int) -> HostArray:
@@ -112,30 +116,36 @@ def pattern_codes(rgb: HostArray) -> tuple[HostArray, ...]:
 
 
 @inlined
-def _quad_mean(above: HostArray, below: HostArray, left: int, right: int, channel: int) -> int:
-    total = above[left, channel] + above[right, channel] + below[left, channel] + below[right, channel]
-    return np.int64(total + 2) >> 2  # type: ignore[return-value]
+def _share(density: HostArray, of_all: HostArray) -> HostArray:
+    """In 128ths."""
+    part, total = 128 * (density + DENSITY_OFFSET), of_all + 3 * DENSITY_OFFSET
+    share = simd.convert(part, np.float32) / simd.convert(total, np.float32)
+    return simd.convert(share, np.int32)  # type: ignore[no-any-return]
 
 
 @compiled
 def _colors(rgb: HostArray, hsd: HostArray, opponent: HostArray) -> None:
     height, width = rgb.shape[:2]
+    down = np.zeros(3 * (width + _LANES), np.uint16)
     for y in range(len(hsd)):
-        above, below = rgb[2 * y], rgb[min(2 * y + 1, height - 1)]
-        for x in range(hsd.shape[1]):
-            left, right = 2 * x, min(2 * x + 1, width - 1)
-            red, green = _quad_mean(above, below, left, right, 0), _quad_mean(above, below, left, right, 1)
-            blue = _quad_mean(above, below, left, right, 2)
-            opponent[0, y + 1, x + 1] = red - green
-            opponent[1, y + 1, x + 1] = red + green - 2 * blue
-            opponent[2, y + 1, x + 1] = red + green + blue
-            density = DENSITY[red] + DENSITY[green] + DENSITY[blue]
-            total = np.float32(density + 3 * DENSITY_OFFSET)
-            red_share = np.uint8(np.float32(128 * (DENSITY[red] + DENSITY_OFFSET)) / total)
-            green_share = np.uint8(np.float32(128 * (DENSITY[green] + DENSITY_OFFSET)) / total)
-            hsd[y, x, 0] = HUE_AND_SATURATION[red_share, green_share, 0]
-            hsd[y, x, 1] = HUE_AND_SATURATION[red_share, green_share, 1]
-            hsd[y, x, 2] = min(density >> 5, 255)
+        above, below = rgb[2 * y].reshape(-1), rgb[min(2 * y + 1, height - 1)].reshape(-1)
+        for at in range(3 * width):
+            down[at] = above[at] + below[at]
+        for at in range(3 * width, 3 * width + 3):
+            down[at] = down[at - 3]
+        for x in range(0, hsd.shape[1], _LANES // 2):
+            first, second = (simd.load(down, 6 * x, 48), simd.load(down, 6 * x + 48, 48))
+            quads = (_left_pixels(first, second) + _right_pixels(first, second) + 2) >> 2
+            red, green, blue = _reds(quads, quads), _greens(quads, quads), _blues(quads, quads)
+            simd.store(opponent[0, y + 1], x + 1, red - green)
+            simd.store(opponent[1, y + 1], x + 1, red + green - 2 * blue)
+            simd.store(opponent[2, y + 1], x + 1, red + green + blue)
+            red_density, green_density = simd.gather(DENSITY, red), simd.gather(DENSITY, green)
+            density = red_density + green_density + simd.gather(DENSITY, blue)
+            shares = 128 * _share(red_density, density) + _share(green_density, density)
+            hue_and_saturation = simd.convert(simd.gather(_HUE_PAIRS, shares), np.int32)
+            packed = hue_and_saturation | simd.minimum(density >> 5, 255) << 16
+            simd.store_first(hsd[y], x, packed, hsd.shape[1] - x)
 
 
 @compiled
@@ -160,9 +170,9 @@ def _gradients(opponent: HostArray, gradients: HostArray) -> None:
 
 
 def color_codes(rgb: HostArray) -> tuple[HostArray, HostArray]:
-    """At half resolution: (h, w, 3) hue, saturation and density, and (h, 3, padded w) 8 × length + octant."""
+    """At half resolution: hue, saturation and density in one uint32, and (h, 3, w) 8 × length + octant."""
     height, width = (rgb.shape[0] + 1) // 2, (rgb.shape[1] + 1) // 2
-    hsd, opponent = np.empty((height, width, 3), np.uint8), _rimmed(3, height, width)
+    hsd, opponent = np.empty((height, width), np.uint32), _rimmed(3, height, width)
     _colors(rgb, hsd, opponent)
     _fill_rim(opponent, height, width)
     gradients = np.empty((height, 3, -(-width // _LANES) * _LANES), np.uint16)

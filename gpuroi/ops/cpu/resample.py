@@ -3,11 +3,13 @@
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
+from gpuroi.ops.cpu import simd
 from gpuroi.ops.cpu.threads import compiled, in_bands
 from gpuroi.ops.resample import WEIGHT_BITS, Taps
 
 _SHIFT = 2 * WEIGHT_BITS
 _HALF = 1 << _SHIFT - 1
+_LANES = 64
 
 
 @compiled
@@ -21,28 +23,22 @@ def _resample_rows(
     column_weights: HostArray,
     result: HostArray,
 ) -> None:
-    mixed = np.empty(source.shape[1], np.uint32)
+    length, (width, column_taps) = source.shape[1], column_weights.shape
+    mixed = np.zeros(length + _LANES, np.uint32)
     for y in range(start, stop):
-        for i in range(mixed.size):
-            mixed[i] = 0
-        for tap in range(row_weights.shape[1]):
-            weight = row_weights[y, tap]
-            if weight:
-                line = source[first_row[y] + tap]
-                for i in range(mixed.size):
-                    mixed[i] += np.uint32(weight) * np.uint32(line[i])
-        for x in range(first_column.size):
-            red = green = blue = np.uint64(_HALF)
-            at = np.uint64(3 * first_column[x])  # unsigned, so that no index is checked for wrapping
-            for tap in range(column_weights.shape[1]):
-                share = np.uint64(column_weights[x, tap])
-                red += share * mixed[at]
-                green += share * mixed[at + np.uint64(1)]
-                blue += share * mixed[at + np.uint64(2)]
-                at += np.uint64(3)
-            result[y, x, 0] = red >> np.uint64(_SHIFT)
-            result[y, x, 1] = green >> np.uint64(_SHIFT)
-            result[y, x, 2] = blue >> np.uint64(_SHIFT)
+        for at in range(0, length, _LANES):
+            down = simd.splat(np.uint32(0), _LANES)
+            for tap in range(row_weights.shape[1]):
+                values = simd.load_within(source, (first_row[y] + tap) * length + at, _LANES)
+                down += simd.convert(values, np.uint32) * row_weights[y, tap]
+            simd.store(mixed, at, down)
+        # A pixel is a vector of four, whose spare lane the next pixel overwrites.
+        line = result[y]
+        for x in range(width):
+            pixel = simd.splat(np.uint32(_HALF), 4)
+            for tap in range(column_taps):
+                pixel += simd.load(mixed, 3 * (first_column[x] + tap), 4) * column_weights[x, tap]
+            simd.store_first(line, 3 * x, simd.convert(pixel >> _SHIFT, np.uint8), 3 * (width - x))
 
 
 def resample(rgb: HostArray, rows: Taps, columns: Taps) -> HostArray:
