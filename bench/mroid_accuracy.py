@@ -14,9 +14,10 @@ from bench.ocelot import evaluated, ocelot
 from gpuroi.box import Box
 from gpuroi.methods.fitting.holdout import balanced
 from gpuroi.methods.mroid.fitting import fit_classifier
-from gpuroi.methods.mroid.levels import WindowFeatures, labels_in, refine_all
+from gpuroi.methods.mroid.levels import WindowFeatures, refine_all
 from gpuroi.methods.mroid.training import is_positive
 from gpuroi.ops.block_grid import BlockGrid
+from gpuroi.ops.block_labels import labels_in
 from gpuroi.ops.block_statistics import superpixel_totals
 from gpuroi.ops.boundary_sweeps import first_level
 from gpuroi.settings.mroid import PRESETS
@@ -38,9 +39,10 @@ def f1_row(name, **options):
 
 def superpixels(rgb, settings):
     cells = BlockGrid.of_cells(rgb.shape, settings.cell_px)
-    yield "MROID", labels_in(refine_all(rgb, settings), Box.of_shape(rgb.shape))
+    refined, squares = refine_all(rgb, settings), first_level(rgb, cells, settings.cell_px)
+    yield "MROID", labels_in(refined.labels, refined.grid, Box.of_shape(rgb.shape))
     yield "SLIC", gpuroi.slic(rgb, cells.areas_px.size)
-    yield "squares", labels_in(first_level(rgb, cells, settings.cell_px), Box.of_shape(rgb.shape))
+    yield "squares", labels_in(squares.labels, squares.grid, Box.of_shape(rgb.shape))
 
 
 def described(split, settings):

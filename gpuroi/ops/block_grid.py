@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
 
 
@@ -40,6 +41,15 @@ class BlockGrid(NamedTuple):
         rows = np.searchsorted(self.y_edges, y, "right") - 1
         columns = np.searchsorted(self.x_edges, x, "right") - 1
         return rows.astype(np.int32), columns.astype(np.int32)
+
+    def part(self, box: Box) -> tuple[Box, "BlockGrid"]:
+        """The blocks that `box` touches, and their grid, clipped to the box and from its corner."""
+        rows, columns = self.holding(np.array([box.y0, box.y1 - 1]), np.array([box.x0, box.x1 - 1]))
+        blocks = Box(int(columns[0]), int(rows[0]), int(columns[1]) + 1, int(rows[1]) + 1)
+        return blocks, BlockGrid(
+            (self.y_edges[blocks.y0 : blocks.y1 + 1] - box.y0).clip(0, box.height),
+            (self.x_edges[blocks.x0 : blocks.x1 + 1] - box.x0).clip(0, box.width),
+        )
 
 
 def _cut(edges: HostArray, block_px: int) -> HostArray:

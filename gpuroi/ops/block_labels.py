@@ -1,5 +1,8 @@
 """Reading a grid of superpixel labels: at finer places, and for which superpixels touch."""
 
+import numpy as np
+
+from gpuroi.box import Box
 from gpuroi.ops.arrays import Array, HostArray, array_module, twin
 from gpuroi.ops.block_grid import BlockGrid
 
@@ -8,6 +11,11 @@ def labels_at(labels: Array, grid: BlockGrid, y: HostArray, x: HostArray) -> Arr
     """The int32 or uint8 labels of the blocks of `grid` that hold the pixels (y[i], x[j])."""
     rows, columns = map(array_module(labels).asarray, grid.holding(y, x))
     return twin("block_labels", labels).take_labels(labels, rows, columns)
+
+
+def labels_in(labels: Array, grid: BlockGrid, box: Box, step: int = 1) -> Array:
+    """The labels of every `step`th pixel of `box`."""
+    return labels_at(labels, grid, np.arange(box.y0, box.y1, step), np.arange(box.x0, box.x1, step))
 
 
 def with_neighbors(labels: Array, chosen: Array) -> Array:

@@ -7,10 +7,11 @@ from numbers import Integral, Real
 
 import numpy as np
 
+from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.ops.arrays import Array, array_module
 from gpuroi.ops.block_grid import BlockGrid
-from gpuroi.ops.block_labels import labels_at
+from gpuroi.ops.block_labels import labels_in
 from gpuroi.ops.boundary_sweeps import MAX_BLOCK_PX, Energy, Level, first_level, next_level, settle
 from gpuroi.ops.slic import as_rgb_bytes
 
@@ -82,7 +83,7 @@ def block_superpixels(
     *_, level = settled_levels(array_module(rgb).ascontiguousarray(rgb), cells, blocks, energy, max_sweeps)
     if level.grid.shape == (height, width):
         return level.labels
-    return labels_at(level.labels, level.grid, np.arange(height), np.arange(width))
+    return labels_in(level.labels, level.grid, Box.of_shape(rgb.shape))
 
 
 def even_cells(height: int, width: int, n_segments: int) -> BlockGrid:

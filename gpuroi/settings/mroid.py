@@ -32,7 +32,7 @@ class MroidSettings:
     positive: str = setting(
         "majority", "A training superpixel is tumor if most of it is, or any.", choices=("majority", "any")
     )
-    restainings: int = setting(1, "Restained and refocused copies of each training image.", between=(0, 16))
+    restainings: int = setting(3, "Restained and refocused copies of each training image.", between=(0, 16))
     classifier: str = setting("svm", "What classifies a superpixel.", choices=("svm", "forest"))
     stain_weight: float = setting(
         0.05, "The SVM's weight of stain color against texture; color varies between labs.", between=(0, 1)

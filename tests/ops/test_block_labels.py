@@ -1,9 +1,10 @@
 import numpy as np
 from scipy import ndimage
 
+from gpuroi.box import Box
 from gpuroi.ops.arrays import to_host
 from gpuroi.ops.block_grid import BlockGrid
-from gpuroi.ops.block_labels import labels_at, with_neighbors
+from gpuroi.ops.block_labels import labels_at, labels_in, with_neighbors
 from gpuroi.ops.block_superpixels import settled_levels
 from tests.ops.block_cases import random_case
 from tests.reference.block_superpixels import per_pixel
@@ -17,6 +18,15 @@ def test_any_schedule_of_blocks_nests():
             assert set(edges) <= set(finer_edges)
             assert 1 <= np.diff(finer_edges).min() <= np.diff(finer_edges).max() <= block_px
         grid = finer
+
+
+def test_a_part_of_a_grid_holds_the_same_labels():
+    grid = BlockGrid.of_cells((50, 70), 20).cut(7)
+    labels = np.arange(grid.areas_px.size, dtype=np.int32).reshape(grid.shape)
+    for box in (Box(0, 0, 70, 50), Box(20, 6, 40, 13), Box(3, 49, 4, 50), Box(19, 5, 41, 14)):
+        blocks, part = grid.part(box)
+        assert part.areas_px.min() > 0
+        np.testing.assert_array_equal(per_pixel(labels[blocks.slices], part), labels_in(labels, grid, box))
 
 
 def check(place):

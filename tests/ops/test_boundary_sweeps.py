@@ -65,7 +65,6 @@ def test_phases_match_the_plain_reference(seed):
 
 
 def energy_against_the_queue(rgb, opponent):
-    """It takes hundreds of superpixels: on a few dozen, either method may be luckier by 5% or more."""
     energy = Energy.of(16, 10, 6, opponent)
     case = rgb, BlockGrid.of_cells(rgb.shape, 16), (8, 4, 2, 1), energy
     swept = list(settled_levels(*case, 8))[-1].labels
@@ -81,6 +80,13 @@ def test_final_energy_is_within_3_percent_of_the_sequential_queue(opponent):
 def test_final_energy_on_real_tissue_is_within_3_percent_of_the_sequential_queue(data):
     field = np.array(Image.open(min((data / "ocelot/train/images").iterdir())))
     assert energy_against_the_queue(field[:400, :400].copy(), opponent=True) <= 1.03
+
+
+def test_on_small_images_it_is_the_mean_energy_that_is_within_3_percent(data):
+    """With 36 superpixels chance decides: the queue differs by over 3% from itself on the turned image."""
+    paths = sorted((data / "ocelot/train/images").iterdir())[:16]
+    crops = [np.array(Image.open(path))[:96, :96] for path in paths]
+    assert np.mean([energy_against_the_queue(crop.copy(), opponent=True) for crop in crops]) <= 1.03
 
 
 def test_only_boundary_blocks_are_visited_and_sweeps_end_when_nothing_moves():

@@ -16,13 +16,24 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.methods.base import UNFAMILIAR_STEP_PX, Canvas, TileResult, TileWork, Workers
 from gpuroi.ops.arrays import Array, Device, HostArray, to_device, to_host
+from gpuroi.ops.block_grid import BlockGrid
+from gpuroi.ops.block_labels import labels_in
 from gpuroi.settings.mroid import MroidSettings
 
-CHUNK_PX = 3072
-_PIECE_PX = 512
+CHUNK_PX = 4096
+_PIECE_PX = 1024
 
-WindowPredictor = Callable[[Array, Box, Box], TileResult]
-"""`(pixels of the window, window, core)`; `unfamiliar` is on the host, and over `probes_in(core)`."""
+
+class WindowResult(NamedTuple):
+    by_block: Array
+    """The uint8 probability of each block of the window."""
+    grid: BlockGrid
+    unfamiliar: Array
+    """Over `probes_in(core)`."""
+
+
+WindowPredictor = Callable[[Array, Box, Box], WindowResult]
+"""`(pixels of the window, window, core)`."""
 
 
 def probes_in(box: Box) -> Box:
@@ -42,13 +53,15 @@ def window_around(core: Box, extent: Box, settings: MroidSettings) -> Box:
 
 class Piece(NamedTuple):
     box: Box
+    grid: BlockGrid
+    """From the corner of `box`."""
     packed: bytes
     unfamiliar: HostArray
     """Over `probes_in(box)`."""
 
     @property
-    def probability(self) -> HostArray:
-        return np.frombuffer(zlib.decompress(self.packed), np.uint8).reshape(self.box.shape)
+    def by_block(self) -> HostArray:
+        return np.frombuffer(bytearray(zlib.decompress(self.packed)), np.uint8).reshape(self.grid.shape)
 
 
 def _tissue_bounds(canvas: Canvas, chunk: Box) -> Box | None:
@@ -65,15 +78,15 @@ def _predict_chunk(
     window = window_around(core, canvas.extent, settings)
     rgb = canvas.read(window)
     with canvas.kernel_lane(device):
-        probability, unfamiliar = map(to_host, predict(to_device(rgb, device), window, core))
-    return [
-        Piece(
-            box,
-            zlib.compress(probability[box.relative_to(core).slices].tobytes(), 1),
-            unfamiliar[probes_in(box).relative_to(probes_in(core)).slices].copy(),
-        )
-        for box in core.tiles(_PIECE_PX)
-    ]
+        by_block, grid, unfamiliar = predict(to_device(rgb, device), window, core)
+        by_block, unfamiliar = to_host(by_block), to_host(unfamiliar)
+
+    def piece(box: Box) -> Piece:
+        blocks, part = grid.part(box.relative_to(window))
+        packed = zlib.compress(by_block[blocks.slices].tobytes(), 1)
+        return Piece(box, part, packed, unfamiliar[probes_in(box).relative_to(probes_in(core)).slices].copy())
+
+    return list(map(piece, core.tiles(_PIECE_PX)))
 
 
 def predict_chunks(
@@ -85,16 +98,14 @@ def predict_chunks(
         yield from pieces
 
 
-def _paste(source: HostArray, source_box: Box, target: HostArray, target_box: Box) -> None:
-    shared = source_box.clipped(target_box)
-    target[shared.relative_to(target_box).slices] = source[shared.relative_to(source_box).slices]
-
-
 def _assemble(core: Box, pieces: list[Piece], _: None) -> TileResult:
     probability, unfamiliar = np.zeros(core.shape, np.uint8), np.zeros(probes_in(core).shape, bool)
     for piece in pieces:
-        _paste(piece.probability, piece.box, probability, core)
-        _paste(piece.unfamiliar, probes_in(piece.box), unfamiliar, probes_in(core))
+        shared = piece.box.clipped(core)
+        painted = labels_in(piece.by_block, piece.grid, shared.relative_to(piece.box))
+        probability[shared.relative_to(core).slices] = painted
+        probed = piece.unfamiliar[probes_in(shared).relative_to(probes_in(piece.box)).slices]
+        unfamiliar[probes_in(shared).relative_to(probes_in(core)).slices] = probed
     return TileResult(probability, unfamiliar)
 
 

@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuroi.box import Box
 from gpuroi.ops.arrays import Array, HostArray, array_module, to_host
 from gpuroi.ops.block_grid import BlockGrid
-from gpuroi.ops.block_labels import labels_at, with_neighbors
+from gpuroi.ops.block_labels import with_neighbors
 from gpuroi.ops.block_statistics import AREA, BLUE, RED
 from gpuroi.ops.block_superpixels import settled_levels
 from gpuroi.ops.boundary_sweeps import Energy, Level, first_level, next_level, settle
@@ -38,8 +37,8 @@ class WindowFeatures:
         self.pooling = pooling_of(settings)
         self.features = patch_features(rgb, self.pooling.patches)
 
-    def describe(self, labels: Array, grid: BlockGrid, totals: Array, wanted: HostArray) -> Array:
-        wanted = array_module(labels).asarray(wanted.astype(np.int32))
+    def describe(self, labels: Array, grid: BlockGrid, totals: Array, wanted: Array) -> Array:
+        wanted = array_module(labels).asarray(wanted, np.int32)
         return pool_patches(self.features, labels, grid, totals, wanted, self.pooling)
 
 
@@ -74,9 +73,3 @@ def refine_positives(
         going_on = with_neighbors(level.labels, array_module(rgb).asarray(positive.view(np.uint8)))
         level = next_level(rgb, level, finer_px)
     return level, probability
-
-
-def labels_in(level: Level, box: Box, step: int = 1) -> Array:
-    """The labels of every `step`th pixel of `box`."""
-    y, x = np.arange(box.y0, box.y1, step), np.arange(box.x0, box.x1, step)
-    return labels_at(level.labels, level.grid, y, x)

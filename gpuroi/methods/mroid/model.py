@@ -7,12 +7,20 @@ from functools import partial
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.methods.base import UNFAMILIAR_STEP_PX, Canvas, Model, SlidePlan, TileResult, Workers
+from gpuroi.methods.base import UNFAMILIAR_STEP_PX, Canvas, Model, SlidePlan, Workers
 from gpuroi.methods.fitting.familiarity import familiarity_shapes, is_unfamiliar
 from gpuroi.methods.mroid import classifier
-from gpuroi.methods.mroid.chunks import StoredPlan, chunk_cores, predict_chunks, probes_in, window_around
-from gpuroi.methods.mroid.levels import WindowFeatures, labels_in, pooling_of, refine_positives
+from gpuroi.methods.mroid.chunks import (
+    StoredPlan,
+    WindowResult,
+    chunk_cores,
+    predict_chunks,
+    probes_in,
+    window_around,
+)
+from gpuroi.methods.mroid.levels import WindowFeatures, pooling_of, refine_positives
 from gpuroi.ops.arrays import Array, HostArray, array_module, to_host
+from gpuroi.ops.block_labels import labels_in
 from gpuroi.ops.boundary_sweeps import Level
 from gpuroi.ops.paint import paint
 from gpuroi.ops.patch_features import FEATURES
@@ -24,7 +32,7 @@ def least_probability(threshold: float) -> int:
     return math.ceil(255 * threshold - 1e-9)
 
 
-def appearance(descriptors: HostArray) -> HostArray:
+def appearance(descriptors: Array) -> Array:
     """What familiarity is judged by, as int8: the context, or the superpixel's own values without one."""
     return (descriptors[:, -FEATURES:] ^ np.uint8(128)).view(np.int8)
 
@@ -56,7 +64,7 @@ class MroidModel(Model):
             if (str(self.arrays[name].dtype), self.arrays[name].shape) != described:
                 raise ValueError(f"{name} has the wrong type or shape")
 
-    def predict_window(self, threshold: float, rgb: Array, window: Box, core: Box) -> TileResult:
+    def predict_window(self, threshold: float, rgb: Array, window: Box, core: Box) -> WindowResult:
         """A `chunks.WindowPredictor` that refines around the superpixels at `threshold` or above."""
         xp = array_module(rgb)
         features = WindowFeatures(rgb, self.settings)
@@ -69,12 +77,12 @@ class MroidModel(Model):
 
         level, probability = refine_positives(rgb, self.settings, classify, least_probability(threshold))
         by_block = paint(level.labels, xp.asarray(probability), Box.of_shape(level.labels.shape))
-        painted = labels_in(level._replace(labels=by_block), core.relative_to(window))
 
         probes = probes_in(core).scaled(UNFAMILIAR_STEP_PX).relative_to(window)
-        probed = to_host(labels_in(level, probes, UNFAMILIAR_STEP_PX))
-        descriptors = to_host(features.describe(level.labels, level.grid, level.totals, probed.ravel()))
-        return TileResult(painted, is_unfamiliar(appearance(descriptors), self.arrays).reshape(probed.shape))
+        probed = labels_in(level.labels, level.grid, probes, UNFAMILIAR_STEP_PX)
+        descriptors = features.describe(level.labels, level.grid, level.totals, probed.ravel())
+        unfamiliar = is_unfamiliar(appearance(descriptors), self.arrays).reshape(probed.shape)
+        return WindowResult(by_block, level.grid, unfamiliar)
 
     def plan(self, canvas: Canvas, workers: Workers) -> SlidePlan:
         predict = partial(self.predict_window, self.threshold)
@@ -86,5 +94,6 @@ class MroidModel(Model):
         for core in chunk_cores(extent, self.settings):
             window = window_around(core, extent, self.settings)
             pixels = xp.ascontiguousarray(rgb[window.slices])
-            probability[core.slices] = self.predict_window(self.threshold, pixels, window, core).probability
+            by_block, grid, _ = self.predict_window(self.threshold, pixels, window, core)
+            probability[core.slices] = labels_in(by_block, grid, core.relative_to(window))
         return probability

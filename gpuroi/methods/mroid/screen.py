@@ -16,10 +16,14 @@ _FINEST_STEP_PX = 8
 _MOST_PIXELS = 5_000_000
 
 
-def _cells(start: int, stop: int, per_pixel: float) -> tuple[slice, HostArray]:
-    """The mask's cells under a run of working pixels, and where in the run each of them starts."""
-    cells, starts = np.unique(((np.arange(start, stop) + 0.5) * per_pixel).astype(int), return_index=True)
-    return slice(cells[0], cells[-1] + 1), starts
+def _any_by_cell(called: HostArray, edges: HostArray, per_pixel: float) -> tuple[slice, HostArray]:
+    """The mask's cells under the rows of blocks between `edges`, and whether each holds a `called` block."""
+    pixels = np.arange(edges[0], edges[-1])
+    cells, starts = np.unique(((pixels + 0.5) * per_pixel).astype(int), return_index=True)
+    block = np.searchsorted(edges, pixels, "right") - 1
+    # A cell's last block may also be the next cell's first.
+    found = np.logical_or.reduceat(called, block[starts]) | called[block[np.roll(starts, -1) - 1]]
+    return slice(cells[0], cells[-1] + 1), found
 
 
 def screened_regions(
@@ -38,10 +42,8 @@ def screened_regions(
     kept = np.zeros((-(-height // step), -(-width // step)), bool)
     predict = partial(screen_model.predict_window, threshold)
     for piece in predict_chunks(predict, screen_model.settings, canvas, workers):
-        rows, row_starts = _cells(piece.box.y0, piece.box.y1, scale / step)
-        columns, column_starts = _cells(piece.box.x0, piece.box.x1, scale / step)
-        highest = np.maximum.reduceat(
-            np.maximum.reduceat(piece.probability, row_starts), column_starts, axis=1
-        )
-        kept[rows, columns] |= highest >= least_probability(threshold)
+        called = piece.by_block >= least_probability(threshold)
+        rows, called = _any_by_cell(called, piece.box.y0 + piece.grid.y_edges, scale / step)
+        columns, called = _any_by_cell(called.T, piece.box.x0 + piece.grid.x_edges, scale / step)
+        kept[rows, columns] |= called.T
     return TissueMask.of(kept, width, height, step, margin_px=0)

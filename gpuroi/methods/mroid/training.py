@@ -14,9 +14,10 @@ from gpuroi.methods.fitting.sampling import choose_samples
 from gpuroi.methods.mroid.chunks import window_around
 from gpuroi.methods.mroid.classifier import probability_steps
 from gpuroi.methods.mroid.fitting import Fitted, fit_classifier
-from gpuroi.methods.mroid.levels import WindowFeatures, labels_in, refine_all
+from gpuroi.methods.mroid.levels import WindowFeatures, refine_all
 from gpuroi.methods.mroid.model import MroidModel, appearance
 from gpuroi.ops.arrays import Array, Device, HostArray, to_device, to_host
+from gpuroi.ops.block_labels import labels_in
 from gpuroi.ops.block_statistics import AREA, TWICE_X, TWICE_Y
 from gpuroi.ops.restain import Restaining, restain
 from gpuroi.ops.tally import tally
@@ -64,7 +65,7 @@ class MroidTrainer:
     def observe(self, window: LabelledWindow, samples: int, device: Device, replayable: bool) -> Observation:
         rgb = to_device(np.ascontiguousarray(window.rgb), device)
         level = refine_all(rgb, self.settings)
-        labels, totals = labels_in(level, window.core), to_host(level.totals)
+        labels, totals = labels_in(level.labels, level.grid, window.core), to_host(level.totals)
         outlines = np.zeros(window.truth.shape, np.int32) if window.outlines is None else window.outlines
         truth, outlines = (
             to_device(np.ascontiguousarray(plane), device) for plane in (window.truth, outlines)

@@ -119,6 +119,14 @@ def test_cuda_predicts_and_observes_the_same(cupy, name):
     )
 
 
+def test_a_chunk_goes_up_once_and_only_its_blocks_come_back(emulated_cupy):
+    rgb = image(700, 900, 9)[0][:256, :256]
+    trained().plan(Picture(rgb), Backwards("cuda"))
+    tables = sum(array.nbytes for array in trained().arrays.values()) + 64_000
+    assert emulated_cupy.traffic["uploaded_bytes"] < rgb.nbytes + tables
+    assert emulated_cupy.traffic["downloaded_bytes"] < 256 * 256 / 4
+
+
 def test_a_replay_is_the_prediction():
     trainer, window = MroidTrainer(SETTINGS["svm"]), window_of(7)
     replayed = trainer.replay(trained(), pickle.loads(pickle.dumps(trainer.observe(window, 1, "cpu", True))))
