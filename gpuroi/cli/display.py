@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from gpuroi.jobs import progress
 
@@ -12,7 +12,8 @@ class _Lines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         # sys.stderr is looked up each time, because a running bar replaces it to keep lines above itself.
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        with suppress(OSError):  # A closed pipe or a full log is no reason to end a batch.
+            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
 
 @contextmanager

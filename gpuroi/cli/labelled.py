@@ -36,6 +36,7 @@ def print_scores(scores: dict[str, Any] | None, folder: Path) -> None:
         for name, title in (
             ("f1", "F1"),
             ("baseline_f1", "F1 if everything is tumor"),
+            ("tissue_baseline_f1", "F1 if all tissue is tumor"),
             ("iou", "IoU"),
             ("precision", "precision"),
             ("recall", "recall"),

@@ -11,6 +11,7 @@ import typer
 from gpuroi import __version__
 from gpuroi.cli.display import showing_messages
 from gpuroi.errors import GpuroiError
+from gpuroi.jobs.garbage import collect_rarely
 
 COMMANDS = ("demo", "train", "predict", "evaluate", "crossval", "report", "dearray", "inspect", "doctor")
 
@@ -57,6 +58,7 @@ def _stop(number: int, _frame: object) -> NoReturn:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
+    collect_rarely()
     handlers = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
     with showing_messages():
         try:
@@ -64,6 +66,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except GpuroiError as error:
             _log.error("%s", error)
             return error.exit_status
+        except OSError as error:
+            if error.filename is None:
+                raise
+            _log.error("%s: %s", error.filename, error.strerror)
+            return 2 if isinstance(error, PermissionError) else 1
+        except MemoryError:
+            _log.error("memory ran out; free some, or use fewer --workers or --samples")
+            return 1
         except SystemExit as stop:
             status = int(stop.code or 0)
             if status - 128 in handlers:

@@ -21,6 +21,9 @@ Slides = Annotated[
     typer.Argument(help="Files, folders, or a list: one path a line, or a CSV with a path column."),
 ]
 ModelFile = Annotated[Path, typer.Option("--model", help="A model that `gpuroi train` wrote.")]
+Screen = Annotated[
+    Path | None, typer.Option(help="An MROID model that picks the regions for --model to work in.")
+]
 OutputFolder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]
 
 

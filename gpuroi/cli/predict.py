@@ -1,11 +1,10 @@
 """`gpuroi predict`."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
-from gpuroi.cli.options import ModelFile, OutputFolder, Slides, with_options
+from gpuroi.cli.options import ModelFile, OutputFolder, Screen, Slides, with_options
 from gpuroi.settings.exports import ExportOptions
 from gpuroi.settings.regions import RegionOptions
 from gpuroi.settings.run import OutputOptions, RunOptions, ScreenOptions
@@ -16,9 +15,7 @@ def predict(
     slides: Slides,
     model: ModelFile,
     output: OutputFolder,
-    screen: Annotated[
-        Path | None, typer.Option(help="An MROID model that picks the regions for --model to work in.")
-    ] = None,
+    screen: Screen = None,
     **options: Any,
 ) -> None:
     """Outline the tumor in slides. Slides that are finished already are skipped."""

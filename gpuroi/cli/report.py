@@ -8,7 +8,7 @@ import typer
 def report(
     folder: Annotated[Path, typer.Argument(help="A folder that predict, evaluate or crossval wrote.")],
 ) -> None:
-    """Build report.html again from a folder's results."""
-    from gpuroi.report.page import write_report
+    """Build report.html and the tables over all slides again from a folder's results."""
+    from gpuroi.jobs.overview import rebuild_report
 
-    logging.getLogger("gpuroi").info("Wrote %s.", write_report(folder))
+    logging.getLogger("gpuroi").info("Wrote %s.", rebuild_report(folder))

@@ -11,6 +11,7 @@ import numpy as np
 import tifffile
 
 from gpuroi.box import Box
+from gpuroi.io.atomic import atomic_path
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu.threads import compiled
 from gpuroi.settings.run import TILE_STEP_PX as BLOCK_PX
@@ -117,7 +118,7 @@ class ProbabilityWriter:
             for offset, size in row.tolist():
                 yield self._spooled(offset, size) if size else blank
 
-    def write(self, path: Path, mpp: float | None) -> None:
+    def write(self, path: Path, mpp: float | None) -> "ProbabilityMap":
         """`mpp` is the size of the map's own pixels."""
         for level in range(1, len(self._extents)):
             self._build_level(level)
@@ -125,7 +126,10 @@ class ProbabilityWriter:
         pixel_size = f' PhysicalSizeX="{mpp:.12g}" PhysicalSizeY="{mpp:.12g}"' if mpp else ""
         description = _OME_XML.format(width=width, height=height, pixel_size=pixel_size)
         is_big = np.maximum(self._places[0][..., 1], _BLANK_BYTES).sum() > _CLASSIC_TIFF_BYTES
-        with tifffile.TiffWriter(path, bigtiff=bool(is_big), ome=False) as tiff:
+        with (
+            atomic_path(path) as partial,
+            tifffile.TiffWriter(partial, bigtiff=bool(is_big), ome=False) as tiff,
+        ):
             for level, extent in enumerate(self._extents):
                 per_cm = 1e4 / (mpp * _LEVEL_STEP**level) if mpp else 1
                 tiff.write(
@@ -143,6 +147,7 @@ class ProbabilityWriter:
                     software="gpuroi",
                     metadata=None,
                 )
+        return ProbabilityMap(path)
 
 
 class ProbabilityMap:

@@ -18,6 +18,7 @@ from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 
 from gpuroi.errors import GpuroiError, UsageError
+from gpuroi.jobs import garbage
 from gpuroi.jobs.worker_side import GPU_LANES, WorkerSetup, chosen_device
 from gpuroi.ops.device import first_line
 from gpuroi.settings.run import RunOptions
@@ -41,6 +42,7 @@ LOCAL_ARGUMENTS = {
 _LOCAL_CONFIG = {
     "distributed.scheduler.allowed-failures": 1,
     "distributed.worker.profile.enabled": False,
+    "distributed.worker.preload": [garbage.__name__],
     "distributed.admin.tick.interval": "500ms",
     # One heap that each tile reuses. Otherwise glibc gives a tile's arrays back, and faults them in again.
     "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 1,

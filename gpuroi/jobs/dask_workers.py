@@ -1,12 +1,14 @@
 """Tasks on a Dask cluster, and telling the task that crashed a worker from those that ran beside it."""
 
 import logging
+import pickle
 import threading
 import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -14,7 +16,7 @@ from distributed import KilledWorker, get_worker
 from distributed.client import FutureCancelledError
 from distributed.protocol.pickle import dumps, loads
 
-from gpuroi import __version__
+import gpuroi
 from gpuroi.errors import DeviceError, GpuroiError, UsageError
 from gpuroi.jobs.cluster import local_cluster, running_cluster
 from gpuroi.jobs.worker_side import WorkerSetup, chosen_device, run_task
@@ -33,8 +35,23 @@ class _Raised(NamedTuple):
     message: str
 
 
-def _run_pickled(payload: bytes) -> Any:
-    """Unpickled here, because a worker that cannot unpickle a task drops it without telling the client."""
+@dataclass(frozen=True)
+class _RunWhenUnpickled:
+    """Makes `pickle.loads` the task, so that the scheduler needs no gpuroi.
+
+    A worker that cannot unpickle a task drops it, and the client waits for ever. This way it is an error.
+    """
+
+    payload: bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _run_pickled, (gpuroi.__version__, self.payload)
+
+
+def _run_pickled(version: str, payload: bytes) -> Any:
+    if version != gpuroi.__version__:  # It has joined since the workers were checked.
+        found = f"worker {get_worker().address} runs gpuroi {gpuroi.__version__}"
+        return dumps(_Raised(ClusterLostError, f"{found}; install {version} there and run again to resume"))
     setup, task, item = loads(payload)
     lanes = setup.cpu_lanes or get_worker().state.nthreads
     try:
@@ -72,9 +89,9 @@ class _OnDask(WorkerPool):
             raise
 
     def _start(self, task: Callable[[Any, Device], Any], item: Any) -> Any:
-        key, payload = f"gpuroi-{uuid.uuid4().hex}", dumps((self._setup, task, item))
+        key, payload = f"gpuroi-{uuid.uuid4().hex}", _RunWhenUnpickled(dumps((self._setup, task, item)))
         with self._naming_a_lost_cluster():
-            future = self._futures[key] = self._client.submit(_run_pickled, payload, key=key)
+            future = self._futures[key] = self._client.submit(pickle.loads, dumps(payload), key=key)
         return future
 
     def _submit(self, task: Callable[[Any, Device], Any], item: Any) -> Any:
@@ -120,12 +137,10 @@ class _OnDask(WorkerPool):
 
 def _introduce_worker(device: str) -> tuple[str, str, str]:
     """An error is returned as text, which keeps its traceback out of the worker's log."""
-    from gpuroi import __version__ as version
-
     try:
-        return version, *chosen_device(device)
+        return gpuroi.__version__, *chosen_device(device)
     except DeviceError as error:
-        return version, "", str(error)
+        return gpuroi.__version__, "", str(error)
 
 
 def _report_devices(client: Any, device: str) -> None:
@@ -137,10 +152,10 @@ def _report_devices(client: Any, device: str) -> None:
             raise ClusterLostError("no worker joined the Dask cluster in half an hour") from None
     answers = client.run(_introduce_worker, device, on_error="return")
     for address, answer in answers.items():
-        if isinstance(answer, Exception) or answer[0] != __version__:
+        if isinstance(answer, Exception) or answer[0] != gpuroi.__version__:
             found = repr(answer) if isinstance(answer, Exception) else answer[0]
             raise UsageError(
-                f"worker {address} does not run gpuroi {__version__} ({found}); install it there"
+                f"worker {address} does not run gpuroi {gpuroi.__version__} ({found}); install it there"
             )
         if not answer[1]:
             raise DeviceError(f"worker {address}: {answer[2]}")
@@ -160,7 +175,7 @@ def on_dask(options: RunOptions, most_tasks: int) -> Iterator[WorkerPool]:
         if options.scheduler:
             # There `--nthreads` is a worker's share of its node: that many tiles, on one thread each.
             setup = WorkerSetup(options.device, kernel_threads=1, cpu_lanes=0)
-            client = stack.enter_context(running_cluster(options.scheduler))
+            client = stack.enter_context(running_cluster(str(options.scheduler)))
         else:
             client, setup = stack.enter_context(local_cluster(options, most_tasks))
         _report_devices(client, options.device)

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import shapely
 
-from gpuroi.errors import InputError
+from gpuroi.errors import InputError, UsageError
 from gpuroi.io.annotations import read_annotations
+from gpuroi.io.inputs import pixel_size
 from gpuroi.io.probability import ProbabilityMap, probability_level
 from gpuroi.io.raster import Edges
 from gpuroi.io.results import FAILED, OK, PROBABILITY_FILE, TUMOR_FILE, Result
@@ -24,17 +25,18 @@ from gpuroi.jobs.labelled_slides import (
     map_slide,
     open_labelled,
 )
+from gpuroi.jobs.one_slide import describe_failure, scale_of
 from gpuroi.jobs.overview import write_overview
-from gpuroi.jobs.predict import predict_slides
+from gpuroi.jobs.predict import loaded, predict_slides
+from gpuroi.jobs.request import Request
 from gpuroi.jobs.score_files import TRAINING, ImageScore, check_folder, panel_name, write_scores
 from gpuroi.jobs.scores import Tally
 from gpuroi.jobs.scoring import SlideScore, score_window
 from gpuroi.jobs.workers import WorkerPool, open_workers
 from gpuroi.methods.base import Model
-from gpuroi.methods.model_file import load_model
 from gpuroi.ops.arrays import Device
 from gpuroi.settings.labels import LabelRules
-from gpuroi.settings.run import OutputOptions, RunOptions, split_options
+from gpuroi.settings.run import OutputOptions, RunOptions, ScreenOptions, split_options
 
 PREDICTIONS_FOLDER = "predictions"
 
@@ -71,9 +73,8 @@ def _score_slide(
 
 def _score_slides(
     predicted: Sequence[tuple[LabelledSlide, Result]],
-    model: Model,
+    request: Request,
     folder: Path,
-    run: RunOptions,
     workers: WorkerPool,
 ) -> Iterator[ImageScore]:
     finished = []
@@ -81,9 +82,9 @@ def _score_slides(
         if result["status"] == FAILED:
             yield ImageScore(slide.ref.name, slide.group, FAILED, error=result["error"])
         else:
-            finished.append((slide, partial(_score_slide, slide, result, folder, run)))
+            finished.append((slide, partial(_score_slide, slide, result, folder, request.run)))
     tallies = for_each_slide("Scoring", [(slide.ref.path, task) for slide, task in finished], workers)
-    learned = set(model.training.get("fingerprints", ()))
+    learned = {content for model in request.models for content in model.training.get("fingerprints", ())}
     for (slide, _), tally in zip(finished, tallies, strict=True):
         if isinstance(tally, InputError):
             _log.error("%s", tally)
@@ -94,12 +95,27 @@ def _score_slides(
             )
 
 
+def _dry_run(request: Request, slides: Sequence[LabelledSlide], failures: int) -> None:
+    total = len(slides) + failures
+    for slide in slides:
+        try:
+            for model in request.models:
+                scale_of(model, slide.info, *pixel_size(slide.ref, slide.info, request.run.mpp))
+        except UsageError as error:
+            failures += 1
+            _log.error("%s", describe_failure(slide.ref, error))
+    if failures:
+        raise InputError(f"dry run: {failures} of {total} image(s) would fail")
+    _log.info("Dry run: %d image(s) would be scored.", total)
+
+
 def evaluate(
     images: AnyPath | Iterable[AnyPath],
     model: Model | AnyPath,
     output: AnyPath,
     *,
     groups: AnyPath | None = None,
+    screen: Model | AnyPath | None = None,
     **options: Any,
 ) -> dict[str, Any] | None:
     """Predict labelled slides and score the outlines, as `gpuroi evaluate` does.
@@ -110,14 +126,22 @@ def evaluate(
     model : a model, or its file
     output : the folder for the scores; the predictions go into its subfolder `predictions`
     groups : a CSV that names each slide's patient, which the interval resamples
+    screen : an MROID model, or its file, that picks the regions for `model` to work in
     **options : the command's other options, such as `labels`, `tumor`, `mpp` or `threshold`
 
     Returns
     -------
-    What scores.json holds; None for a dry run. A slide that fails is listed there, and raises nothing.
+    What scores.json holds; None for a dry run. A slide that fails is listed there.
+
+    Raises
+    ------
+    InputError : if a dry run finds a slide that would fail, or if all fail and `output` has earlier scores
     """
-    run, rules, outputs = split_options(options, RunOptions, LabelRules, OutputOptions)
-    model = model if isinstance(model, Model) else load_model(model)
+    run, rules, outputs, screening = split_options(
+        options, RunOptions, LabelRules, OutputOptions, ScreenOptions
+    )
+    model = loaded(model)
+    request = Request(model, None if screen is None else loaded(screen), run, outputs, screening=screening)
     folder = Path(output).absolute()
     check_folder(folder)
     refs = find_images(images, groups, [*rules.labels, folder, folder / "panels"], run.dry_run)
@@ -127,12 +151,12 @@ def evaluate(
             _log.error("%s", error)
         log_labels(slides)
         if run.dry_run:
-            _log.info("Dry run: %d image(s) would be scored.", len(slides))
+            _dry_run(request, slides, len(unopened))
             return None
         results = predict_slides(
-            [slide.ref for slide in slides], model, folder / PREDICTIONS_FOLDER, run, outputs, workers
+            request, [slide.ref for slide in slides], folder / PREDICTIONS_FOLDER, workers
         )
-        scored = list(_score_slides(list(zip(slides, results, strict=True)), model, folder, run, workers))
+        scored = list(_score_slides(list(zip(slides, results, strict=True)), request, folder, workers))
     if slides:
         write_overview(folder / PREDICTIONS_FOLDER)
     scored += [
@@ -140,6 +164,10 @@ def evaluate(
         for ref in refs
         if ref.name in unopened
     ]
-    about = {"method": model.method, "settings": asdict(model.settings), "mpp": model.mpp, "hash": model.hash}
-    about["threshold"] = outputs.threshold or model.threshold
+    about: dict[str, Any] = {"method": model.method, "settings": asdict(model.settings), "mpp": model.mpp}
+    about |= {
+        "hash": model.hash,
+        "threshold": request.threshold,
+        "screen": request.screen and request.screen.hash,
+    }
     return write_scores(folder, {"kind": "evaluate", "model": about}, scored, run.seed)

@@ -15,7 +15,7 @@ def choose_settings(method: str, preset: str, changes: dict[str, Any]) -> Any:
         raise UsageError(f"--method {method} has no setting {', '.join(map(option_name, sorted(foreign)))}")
     if "working_mpp" in changes:
         changes = {"keep_coarser_mpp": False, **changes}
-    return replace(settings, **{name: tuple(v) if isinstance(v, list) else v for name, v in changes.items()})
+    return replace(settings, **changes)
 
 
 def trainer_for(method: str, settings: Any) -> Trainer[Any]:

@@ -44,7 +44,9 @@ class Recipe:
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "Recipe":
-        changes = {name: options[name] for name in options.keys() & _METHOD_SETTINGS}
+        changes = {
+            name: options[name] for name in options.keys() & _METHOD_SETTINGS if options[name] is not None
+        }
         others = {name: options[name] for name in options.keys() - _METHOD_SETTINGS}
         run, rules, training = split_options(others, RunOptions, LabelRules, TrainingOptions)
         settings = choose_settings(training.method, training.preset, changes)

@@ -4,10 +4,10 @@ import logging
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import IO, Any
 
 from gpuroi.box import Box
@@ -16,6 +16,7 @@ from gpuroi.io.inputs import SlideRef, pixel_size
 from gpuroi.io.outlines import Pieces, spooled, trace
 from gpuroi.io.probability import ProbabilityMap, ProbabilityWriter
 from gpuroi.io.results import FAILED, PROBABILITY_FILE, Result, new_result
+from gpuroi.io.slide import SlideInfo
 from gpuroi.jobs.canvas import SlideCanvas, Survey, opened, survey_slide
 from gpuroi.jobs.progress import Advance
 from gpuroi.jobs.regions import RegionFiles, SlideRegions, load_regions
@@ -38,9 +39,11 @@ _SHARE_OF_THE_TILES = 0.97
 _log = logging.getLogger("gpuroi")
 
 
-def scale_of(model: Model, mpp: float | None, source: str | None) -> float:
-    if model.mpp is None and source == "file":
-        raise UsageError(f"it has {mpp:g} µm/px, but the model knows no pixel size; train again with --mpp")
+def scale_of(model: Model, info: SlideInfo, mpp: float | None, source: str | None) -> float:
+    """A model without a pixel size knows only plain images that state none either."""
+    if model.mpp is None and (source == "file" or len(info.levels) > 1):
+        found = f"it has {mpp:g} µm/px" if source == "file" else "it is a pyramidal slide"
+        raise UsageError(f"{found}, but the model knows no pixel size; train again with --mpp")
     return model.scale_for(mpp)
 
 
@@ -119,7 +122,7 @@ class SlideRun:
         mpp, source = pixel_size(job.ref, info, request.run.mpp)  # Again here, where its notice is seen.
         result.update(width=info.width, height=info.height, mpp=mpp, mpp_source=source, device=device)
         result.update(reader=info.reader, plane=info.plane, bounds_offset=list(info.bounds_offset))
-        result["scale"] = scale_of(request.model, mpp, source)
+        result["scale"] = scale_of(request.model, info, mpp, source)
         request.exports.check_pixel_size(mpp)
         canvas = SlideCanvas(
             info, result["scale"], regions.restrict(survey.tissue) if regions else survey.tissue
@@ -127,19 +130,27 @@ class SlideRun:
 
         stored_name = f"{job.ref.name}/{PROBABILITY_FILE}"
         unchanged = {}
-        with job.folder.staging() as root, tempfile.TemporaryFile(dir=job.folder.path) as spool:
+        with (
+            job.folder.staging() as root,
+            tempfile.TemporaryFile(dir=job.folder.path) as corners,
+            tempfile.TemporaryFile(dir=job.folder.path) as blocks,
+            ThreadPoolExecutor(1) as meanwhile,
+        ):
             if earlier and job.work_left(earlier) is Work.OUTLINES:
-                stored = ProbabilityMap(job.folder.root / stored_name)
-                tiles = self._trace_stored(canvas, stored, spool)
+                stored = meanwhile.submit(ProbabilityMap, job.folder.root / stored_name)
+                tiles = self._trace_stored(canvas, stored.result(), corners)
                 result.update(unfamiliar=earlier["unfamiliar"], device=earlier["device"])
-                unchanged = {stored_name: earlier["files"][stored_name]}
-                if job.has_same_outlines(earlier) and job.folder.has_files_of(earlier):
-                    unchanged = earlier["files"]
+                files = earlier["files"] if job.has_same_outlines(earlier) else [stored_name]
+                unchanged = {n: earlier["files"][n] for n in files if job.folder.is_as_written(n, earlier)}
+                if unchanged == earlier["files"]:
                     result["keys"] = job.keys | {"exports": earlier["keys"]["exports"] | job.keys["exports"]}
             else:
-                tiles = self._run_tiles(canvas, survey, regions, root / stored_name, spool)
-                stored = ProbabilityMap(root / stored_name)
+                writer = ProbabilityWriter(canvas.extent, blocks)
+                tiles = self._run_tiles(canvas, survey, regions, writer, corners)
+                # The workers may be idle from here on, so the map is written beside the outlines.
+                stored = meanwhile.submit(writer.write, root / stored_name, mpp and mpp * canvas.scale)
             write_outputs(root, result, request, survey, regions, tiles, stored)
+            stored.result()
             result["seconds"] = round(time.monotonic() - self._started, 2)
             job.folder.commit(result, unchanged)
 
@@ -157,19 +168,23 @@ class SlideRun:
         from gpuroi.methods.mroid.screen import screened_regions
 
         coarse = SlideCanvas(
-            canvas.info, scale_of(request.screen, survey.mpp, survey.mpp_source), canvas.mask
+            canvas.info, scale_of(request.screen, survey.info, survey.mpp, survey.mpp_source), canvas.mask
         )
         threshold = request.screening.screen_threshold
         workers = _Metered(self._workers, self._meter, _SHARE_OF_SCREENING)
         return screened_regions(request.screen, coarse, workers, threshold, scale=coarse.scale)
 
     def _run_tiles(
-        self, canvas: SlideCanvas, survey: Survey, regions: SlideRegions | None, path: Path, spool: IO[bytes]
+        self,
+        canvas: SlideCanvas,
+        survey: Survey,
+        regions: SlideRegions | None,
+        writer: ProbabilityWriter,
+        spool: IO[bytes],
     ) -> list[Pieces]:
         request, result = self._request, self._result
         familiarity = Familiarity(canvas.extent, canvas.scale)
         tiles, devices = [], set()
-        writer = ProbabilityWriter(canvas.extent, spool)
         if not canvas.mask.is_empty:
             screen = self._screened(canvas, survey, request)
             plan = request.model.plan(canvas, _Metered(self._workers, self._meter, _SHARE_OF_PLANNING))
@@ -187,7 +202,6 @@ class SlideRun:
                 tiles.append(spooled(output.pieces, spool))
                 devices.add(output.device)
                 self._meter.spend(share * output.core.width * output.core.height / pixels)
-        writer.write(path, survey.mpp and survey.mpp * canvas.scale)
         result["device"] = "+".join(sorted(devices)) or result["device"]
         result["unfamiliar"] = familiarity.summary(regions.present if regions else ())
         return tiles

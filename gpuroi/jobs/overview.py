@@ -1,5 +1,6 @@
 """The files that span every result in an output folder: its tables and its report."""
 
+import codecs
 import errno
 import logging
 import tempfile
@@ -9,15 +10,13 @@ from filelock import FileLock
 
 from gpuroi.errors import OutputError, UsageError
 from gpuroi.io.results import OTHER_MODEL_FLAG, SUMMARY_COLUMNS, SUMMARY_FILE, read_results, write_summary
-from gpuroi.jobs.regions import CORES_FILE, write_cores_csv
+from gpuroi.io.tables import csv_text
+from gpuroi.jobs.regions import CORE_COLUMNS, CORES_FILE, write_cores_csv
 from gpuroi.jobs.result_folder import LOCK_FILE, set_aside, writing_in
-from gpuroi.report.page import REPORT_FILE, write_report
+from gpuroi.report.page import REPORT_FILE, SCORES_FILE, write_report
 
-_OWN_MARKS = {
-    SUMMARY_FILE: ",".join(SUMMARY_COLUMNS).encode() + b"\r\n",
-    CORES_FILE: b"slide,block,core,case,status,",
-    REPORT_FILE: b'<meta name="generator" content="gpuroi">',
-}
+_COLUMNS = {SUMMARY_FILE: SUMMARY_COLUMNS, CORES_FILE: CORE_COLUMNS}
+_OWN_PAGE_MARK = b'<meta name="generator" content="gpuroi">'
 _log = logging.getLogger("gpuroi")
 
 
@@ -32,10 +31,14 @@ def check_writable(folder: Path) -> None:
 
 
 def _is_foreign(file: Path) -> bool:
+    """Also true of a table of ours to which someone has added a column."""
     if not file.exists():
         return False
     with file.open("rb") as opened:
-        return _OWN_MARKS[file.name] not in opened.read(1024)
+        start = opened.read(1024).removeprefix(codecs.BOM_UTF8)
+    if file.name == REPORT_FILE:
+        return _OWN_PAGE_MARK not in start
+    return not start.startswith(csv_text(_COLUMNS[file.name], ()).encode())
 
 
 def write_overview(folder: Path) -> None:
@@ -56,3 +59,14 @@ def write_overview(folder: Path) -> None:
         write_report(folder)
     if any(OTHER_MODEL_FLAG in result["flags"] for result in results):
         _log.warning("%s holds results from different models; its summary flags them", folder)
+
+
+def rebuild_report(folder: Path) -> Path:
+    """Write the page of a folder of predictions or scores again, and the tables over the predictions."""
+    if read_results(folder):
+        check_writable(folder)
+        write_overview(folder)
+        return folder / REPORT_FILE
+    if (folder / SCORES_FILE).exists() and _is_foreign(folder / REPORT_FILE):
+        raise UsageError(f"{folder / REPORT_FILE}: gpuroi did not write it; rename it first")
+    return write_report(folder)

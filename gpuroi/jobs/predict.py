@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,11 @@ from typing import Any
 from gpuroi.errors import GpuroiError, InputError, UsageError
 from gpuroi.io.inputs import Skipped, SlideRef, find_slides, pixel_size
 from gpuroi.io.results import Result, new_result
-from gpuroi.io.slide import SlideInfo, slide_info
+from gpuroi.io.slide import SlideInfo, open_slide, slide_info
 from gpuroi.jobs.batch import run_batch
 from gpuroi.jobs.one_slide import RERUN_FLAG, describe_failure, scale_of
 from gpuroi.jobs.overview import check_writable, write_overview
-from gpuroi.jobs.regions import find_region_files
+from gpuroi.jobs.regions import RegionFiles, find_region_files, load_regions
 from gpuroi.jobs.request import Request, SlideJob, Work
 from gpuroi.jobs.result_folder import ResultFolder
 from gpuroi.jobs.workers import ClusterLostError, WorkerPool, open_workers
@@ -61,7 +62,7 @@ def predict(
     >>> failed = [result["slide"] for result in results if result["status"] == "failed"]  # doctest: +SKIP
     """
     settings = split_options(options, RunOptions, OutputOptions, ExportOptions, RegionOptions, ScreenOptions)
-    request = Request(_loaded(model), None if screen is None else _loaded(screen), *settings)
+    request = Request(loaded(model), None if screen is None else loaded(screen), *settings)
     folder = Path(output).absolute()
     paths = [Path(slides)] if isinstance(slides, str | PathLike) else list(map(Path, slides))
     refs, skipped = find_slides(paths, exclude=[folder])
@@ -70,7 +71,7 @@ def predict(
     if skipped:
         _log.info("Passing over %d other files or folders; --dry-run lists them.", len(skipped))
     try:
-        results = _predict(request, refs, folder)
+        results = predict_slides(request, refs, folder)
     except (KeyboardInterrupt, SystemExit, ClusterLostError):
         with suppress(GpuroiError):
             write_overview(folder)
@@ -85,23 +86,23 @@ def predict(
     return results
 
 
-def predict_slides(
-    refs: Sequence[SlideRef],
-    model: Model,
-    folder: Path,
-    run: RunOptions,
-    outputs: OutputOptions | None = None,
-    workers: WorkerPool | None = None,
-) -> list[Result]:
-    """Each slide's files and result, without the folder's summary and report."""
-    return _predict(Request(model, None, run, outputs or OutputOptions()), refs, folder.absolute(), workers)
-
-
-def _loaded(model: Model | str | PathLike[str]) -> Model:
+def loaded(model: Model | str | PathLike[str]) -> Model:
     return model if isinstance(model, Model) else load_model(model)
 
 
+def _check_apart(refs: Sequence[SlideRef], folder: Path) -> None:
+    """A folder that holds a result is no longer searched for slides."""
+    taken = set()
+    for ref in refs:
+        path = ref.path.parent.resolve() / ref.path.name
+        taken |= {path.with_suffix("") if path.suffix.lower() == ".mrxs" else path, *path.parents}
+    for ref in refs:
+        if (own := folder.resolve() / ref.name) in taken:
+            raise UsageError(f"{own}: it holds a slide, so it cannot hold results too; choose another -o")
+
+
 def _jobs(request: Request, refs: Sequence[SlideRef], folder: Path) -> list[SlideJob]:
+    _check_apart(refs, folder)
     region_files = find_region_files(refs, request.regions)
 
     def job_for(ref: SlideRef) -> SlideJob:
@@ -114,9 +115,10 @@ def _jobs(request: Request, refs: Sequence[SlideRef], folder: Path) -> list[Slid
         threads.shutdown(cancel_futures=True)
 
 
-def _predict(
+def predict_slides(
     request: Request, refs: Sequence[SlideRef], folder: Path, workers: WorkerPool | None = None
 ) -> list[Result]:
+    """Each slide's files and result, without the folder's summary and report."""
     check_writable(folder)
     jobs = _jobs(request, refs, folder)
     results = {}
@@ -142,6 +144,11 @@ def _info(path: Path, _device: Device) -> SlideInfo:
     return slide_info(path)
 
 
+def _check_regions(files: RegionFiles, mpp: float | None, path: Path, _device: Device) -> None:
+    with open_slide(path) as slide:
+        load_regions(slide, mpp, files)
+
+
 def _dry_run(jobs: Sequence[SlideJob], skipped: Sequence[Skipped]) -> list[Result]:
     request, failures = jobs[0].request, []
     check_writable(jobs[0].folder.root)
@@ -153,9 +160,11 @@ def _dry_run(jobs: Sequence[SlideJob], skipped: Sequence[Skipped]) -> list[Resul
                 job.check_can_replace(earlier := job.folder.read())
                 info = workers.run(_info, job.ref.path)
                 mpp, source = pixel_size(job.ref, info, request.run.mpp)
-                for model in filter(None, (request.model, request.screen)):
-                    scale_of(model, mpp, source)
+                for model in request.models:
+                    scale_of(model, info, mpp, source)
                 request.exports.check_pixel_size(mpp)
+                if job.regions:
+                    workers.run(partial(_check_regions, job.regions, mpp), job.ref.path)
             except (InputError, UsageError) as error:
                 failures.append(
                     new_result(job.ref.name, job.ref.path) | {"error": describe_failure(job.ref, error)}

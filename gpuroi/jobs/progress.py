@@ -14,26 +14,29 @@ Advance = Callable[[float], None]
 Display = Callable[[str, float], AbstractContextManager[Advance]]
 
 _SECONDS_BETWEEN_LINES = 10
-_LEAST_SHARE_TO_ESTIMATE = 0.02
-"""Before this, the time so far is mostly that of starting up."""
 _log = logging.getLogger("gpuroi")
 
 
 @contextmanager
 def plain_lines(title: str, total: float) -> Iterator[Advance]:
-    started = last_line = monotonic()
-    done = 0.0
+    last_line, done = monotonic(), 0.0
+    first: tuple[float, float] | None = None
     lock = threading.Lock()
 
     def advance(amount: float) -> None:
-        nonlocal done, last_line
+        nonlocal done, first, last_line
         with lock:
             done += amount
             now = monotonic()
-            if now - last_line >= _SECONDS_BETWEEN_LINES and 0 < done < total:
-                last_line = now
-                left = timedelta(seconds=round((now - started) * (total - done) / done))
-                estimate = f", about {left} left" if done >= _LEAST_SHARE_TO_ESTIMATE * total else ""
+            if not 0 < done < total:
+                return
+            # The pace counts from the first work done, as the time before went on starting and compiling.
+            first_at, first_done = first = first or (now, done)
+            if now - last_line >= _SECONDS_BETWEEN_LINES:
+                last_line, estimate = now, ""
+                if now - first_at >= _SECONDS_BETWEEN_LINES and done > first_done:
+                    seconds = (now - first_at) * (total - done) / (done - first_done)
+                    estimate = f", about {timedelta(seconds=round(seconds))} left"
                 _log.info("%s: %d%%%s", title, 100 * done / total, estimate)
 
     yield advance

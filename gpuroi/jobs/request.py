@@ -38,6 +38,10 @@ class Request:
             raise UsageError("--screen-threshold needs --screen")
 
     @property
+    def models(self) -> list[Model]:
+        return list(filter(None, (self.model, self.screen)))
+
+    @property
     def threshold(self) -> float:
         return self.outputs.threshold or self.model.threshold
 

@@ -6,6 +6,7 @@ and whoever next holds the lock finishes moving it into place. result.json leave
 
 import hashlib
 import logging
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -71,7 +72,7 @@ class ResultFolder:
 
     @property
     def is_being_replaced(self) -> bool:
-        return self._complete.exists()
+        return os.access(self._complete, os.F_OK)  # False, and no error, in a folder closed to this user.
 
     def read(self) -> Result | None:
         return None if self.is_being_replaced else read_result(self.path)

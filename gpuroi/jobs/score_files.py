@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuroi.errors import UsageError
+from gpuroi.errors import InputError, UsageError
 from gpuroi.io.atomic import write_atomically
 from gpuroi.io.results import FAILED, OK, SUMMARY_FILE
 from gpuroi.io.tables import write_csv
@@ -20,9 +20,8 @@ from gpuroi.jobs.scores import (
     scores,
 )
 from gpuroi.report import plots
-from gpuroi.report.page import REPORT_FILE, write_report
+from gpuroi.report.page import REPORT_FILE, SCORES_FILE, write_report
 
-SCORES_FILE = "scores.json"
 TRAINING = "training"
 """The status of a slide that the model has learned from."""
 
@@ -78,6 +77,8 @@ def write_scores(
     folder: Path, about: dict[str, Any], images: Sequence[ImageScore], seed: int
 ) -> dict[str, Any]:
     """Write the scores as JSON, CSV, plots and a page, and return what the JSON holds."""
+    if all(image.status == FAILED for image in images) and (folder / SCORES_FILE).exists():
+        raise InputError(f"{folder}: no image could be scored, so the earlier scores stay")
     mpp = about["model"]["mpp"]
     images = sorted(images, key=lambda image: image.name)
     unseen = [image for image in images if image.status == OK]
@@ -104,7 +105,7 @@ def write_scores(
         "plots": list(_PLOTS) if pooled and pooled["f1"] is not None else [],
     }
     # First, because it marks the folder as ours should the run end here.
-    write_atomically(folder / SCORES_FILE, json.dumps(document, indent=1) + "\n")
+    write_atomically(folder / SCORES_FILE, text := json.dumps(document, indent=1) + "\n")
     _write_tables(folder, document)
     if pooled and document["plots"]:
         _draw(folder, sum(tallies, Tally()), pooled, mpp)
@@ -112,7 +113,7 @@ def write_scores(
         for name in _PLOTS:
             (folder / name).unlink(missing_ok=True)
     write_report(folder)
-    return document
+    return dict(json.loads(text))
 
 
 def _write_tables(folder: Path, document: dict[str, Any]) -> None:

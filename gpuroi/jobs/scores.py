@@ -31,12 +31,15 @@ class Tally:
     """Non-tumor, then tumor."""
     by_distance: HostArray = field(default_factory=lambda: np.zeros((2, _BOUNDARY_BINS), np.int64))
     """Right, then wrong, by distance to the annotation's boundary. The last bin is everything further."""
+    labelled: HostArray = field(default_factory=lambda: np.zeros((2, 2), np.int64))
+    """Non-tumor, then tumor, each on glass and then on tissue. No model has a part in these."""
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
             self.counts + other.counts,
             self.by_probability + other.by_probability,
             self.by_distance + other.by_distance,
+            self.labelled + other.labelled,
         )
 
 
@@ -50,14 +53,26 @@ def _boundary_bins(truth: HostArray, core: Box) -> HostArray:
     return np.asarray(np.minimum(distance, BOUNDARY_REACH_PX).astype(np.uint8) // BOUNDARY_BIN_PX)
 
 
-def tally(truth: HostArray, core: Box, tissue: HostArray, probability: HostArray, called: HostArray) -> Tally:
+def tally(
+    truth: HostArray,
+    core: Box,
+    tissue: HostArray,
+    probability: HostArray,
+    called: HostArray,
+    labels_glass: bool = True,
+) -> Tally:
     """Count the labelled pixels of `core`.
 
     `truth` reaches BOUNDARY_REACH_PX around `core` where the slide does; the other arrays cover `core`.
-    Glass counts only where it is labelled or called tumor: it would make the baseline look worse than it is.
+    Glass is scored only where it is labelled or called tumor. Without `labels_glass` its label is merely
+    implied, and it is left out of the baseline too.
     """
-    tumor = truth[core.slices] == 1
-    scored = tumor | (truth[core.slices] == 0) & (tissue | called)
+    other, tumor = (truth[core.slices] == label for label in (0, 1))
+    labelled = [
+        [np.count_nonzero(kind & place) for place in (~tissue, tissue)]
+        for kind in (other if labels_glass else other & tissue, tumor)
+    ]
+    scored = tumor | other & (tissue | called)
     bins = _boundary_bins(truth, core)[scored]
     tumor, called = tumor[scored], called[scored]
 
@@ -69,6 +84,7 @@ def tally(truth: HostArray, core: Box, tissue: HostArray, probability: HostArray
         np.array([np.count_nonzero(kind) for kind in kinds]),
         histograms(probability[scored], tumor, 256),
         histograms(bins, called != tumor, _BOUNDARY_BINS),
+        np.array(labelled),
     )
 
 
@@ -88,8 +104,9 @@ def precision_recall(by_probability: HostArray) -> tuple[HostArray, HostArray]:
     return _ratio(true, true + false), _ratio(true, np.broadcast_to(true[..., -1:], true.shape))
 
 
-def _measures(counts: HostArray, by_probability: HostArray) -> dict[str, HostArray]:
-    tp, fp, fn, tn = np.moveaxis(counts, -1, 0)
+def _measures(counts: HostArray, by_probability: HostArray, labelled: HostArray) -> dict[str, HostArray]:
+    tp, fp, fn, _ = np.moveaxis(counts, -1, 0)
+    other, tumor = np.moveaxis(labelled.sum(-1), -1, 0)
     precision, recall = precision_recall(by_probability)
     measures = {
         "f1": f1_of(counts),
@@ -98,7 +115,8 @@ def _measures(counts: HostArray, by_probability: HostArray) -> dict[str, HostArr
         "recall": _ratio(tp, tp + fn),
         "average_precision": (np.nan_to_num(precision) * np.diff(recall, prepend=0)).sum(-1),
         "tumor_area_error": _ratio(fp - fn, tp + fn),
-        "baseline_f1": _ratio(2 * (tp + fn), 2 * (tp + fn) + fp + tn),
+        "baseline_f1": _ratio(2 * tumor, 2 * tumor + other),
+        "tissue_baseline_f1": _ratio(2 * labelled[..., 1, 1], tumor + labelled[..., 1].sum(-1)),
     }
     # Without any tumor these say nothing; the false area does.
     return {name: np.where(tp + fn > 0, value, np.nan) for name, value in measures.items()}
@@ -106,7 +124,7 @@ def _measures(counts: HostArray, by_probability: HostArray) -> dict[str, HostArr
 
 def scores(total: Tally, mpp: float | None) -> dict[str, float | None]:
     """Every score of a tally at `mpp` µm per working pixel. What is undefined is None."""
-    measures = _measures(total.counts, total.by_probability)
+    measures = _measures(total.counts, total.by_probability, total.labelled)
     tp, fp, fn, _ = counts = total.counts.tolist()
     areas_px = {"true_area_mm2": tp + fn, "predicted_area_mm2": tp + fp, "false_area_mm2": fp}
     return {
@@ -137,6 +155,7 @@ def intervals(images: Sequence[Tally], groups: Sequence[str], seed: int = 0) -> 
     measures = _measures(
         draws @ np.array([image.counts for image in images]),
         np.tensordot(draws, np.array([image.by_probability for image in images]), 1),
+        np.tensordot(draws, np.array([image.labelled for image in images]), 1),
     )
     return {
         name: np.nanquantile(values, _INTERVAL).tolist()

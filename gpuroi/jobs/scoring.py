@@ -31,7 +31,7 @@ def score_window(
     truth, inside = labels.read(around, canvas.scale), core.relative_to(around)
     sampled = np.s_[-core.y0 % step :: step, -core.x0 % step :: step]
     return WindowScore(
-        tally(truth, inside, canvas.tissue(core), probability, called),
+        tally(truth, inside, canvas.tissue(core), probability, called, labels.rule != "negative"),
         Box(*(-(-edge // step) for edge in core)),
         np.array([plane[sampled] for plane in (truth[inside.slices], probability, called)], np.uint8),
     )

@@ -1,6 +1,7 @@
 """From a slide's traced tiles to its outlines, areas, pictures and exports."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from gpuroi.jobs.canvas import Survey
 from gpuroi.jobs.regions import SlideRegions
 from gpuroi.jobs.request import Request
 from gpuroi.jobs.unfamiliar import flags_for
+from gpuroi.ops.resample import resampled_extent
 from gpuroi.report.overlay import write_overlay
 
 _MEAN_WINDOW_PX = 2048
@@ -55,7 +57,9 @@ def _in_mm2(area_px: float, mpp: float | None) -> float | None:
 class _Tumor:
     """The tumor's features, one at a time. Whole polygons are kept only where something needs them."""
 
-    def __init__(self, request: Request, survey: Survey, stored: ProbabilityMap, scale: float) -> None:
+    def __init__(
+        self, request: Request, survey: Survey, stored: Future[ProbabilityMap], scale: float
+    ) -> None:
         self._survey, self._stored, self._scale = survey, stored, scale
         self._least_area_px = request.outputs.min_area / (survey.mpp or 1) ** 2
         self._is_exported = bool(request.exports.export)
@@ -64,7 +68,8 @@ class _Tumor:
         self.drawn: list[Any] = []
 
     def _joined(self, tiles: Sequence[Pieces]) -> Iterator[Region]:
-        info, extent = self._survey.info, self._stored.extent
+        info = self._survey.info
+        extent = resampled_extent(info.width, info.height, self._scale)
         x_edges = pixel_edges(extent.width, self._scale, info.width)
         regions = join(tiles, x_edges, pixel_edges(extent.height, self._scale, info.height))
         return (region for region in regions if region.rings.area >= self._least_area_px)
@@ -86,7 +91,8 @@ class _Tumor:
         for name, polygon in regions.cut(region.polygon for region in self._joined(tiles)):
             if polygon.area >= self._least_area_px:
                 self.polygons.append(polygon)
-                yield polygon, self._counted(polygon, _mean_inside(polygon, self._stored, self._scale), name)
+                mean = _mean_inside(polygon, self._stored.result(), self._scale)
+                yield polygon, self._counted(polygon, mean, name)
 
 
 def write_outputs(
@@ -96,7 +102,7 @@ def write_outputs(
     survey: Survey,
     regions: SlideRegions | None,
     tiles: Sequence[Pieces],
-    stored: ProbabilityMap,
+    stored: Future[ProbabilityMap],
 ) -> None:
     """Write all that follows from the probabilities under `root`, and put the areas and flags in `result`."""
     folder, mpp, offset = root / result["slide"], survey.mpp, survey.info.bounds_offset

@@ -30,7 +30,7 @@ class WorkerCrashError(InputError):
 
 
 class ClusterLostError(GpuroiError):
-    """The scheduler, or every worker, has gone. No slide is at fault."""
+    """The scheduler or every worker has gone, or a worker is unfit. No slide is at fault."""
 
 
 class Stopped(BaseException):

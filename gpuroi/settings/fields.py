@@ -1,7 +1,8 @@
 """Declaring a setting once, with its help text and the values that it may take."""
 
-from dataclasses import field, fields
-from typing import Any, TypeVar
+from dataclasses import Field, field, fields
+from numbers import Integral, Real
+from typing import Any, TypeVar, get_args, get_origin
 
 from gpuroi.errors import UsageError
 
@@ -22,14 +23,32 @@ def option_name(setting_name: str) -> str:
     return "--" + setting_name.replace("_", "-")
 
 
+def _checked(declared: Field[Any], value: Any) -> Any:
+    between, choices = declared.metadata.get("between"), declared.metadata.get("choices")
+    option = option_name(declared.name)
+    if choices and value not in choices:
+        raise UsageError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
+    if not between:
+        return value
+    is_whole = int in (declared.type, *get_args(declared.type))
+    if not isinstance(value, Integral if is_whole else Real):
+        raise UsageError(f"{option} must be a {'whole ' * is_whole}number, not {value!r}")
+    if not between[0] <= value <= between[1]:
+        raise UsageError(f"{option} must be from {between[0]:g} to {between[1]:g}, not {value}")
+    return int(value) if isinstance(value, Integral) else float(value)
+
+
 def check_fields(settings: Any) -> None:
-    """Raise UsageError for the first setting that is outside its declared values."""
+    """Raise UsageError for the first setting that is outside its declared values.
+
+    What Python callers give is made plain: NumPy's numbers, and a list or a single value for a tuple.
+    """
     for declared in fields(settings):
-        given = getattr(settings, declared.name)
-        between, choices = declared.metadata.get("between"), declared.metadata.get("choices")
-        option = option_name(declared.name)
-        for value in given if isinstance(given, tuple) else () if given is None else (given,):
-            if choices and value not in choices:
-                raise UsageError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
-            if between and not between[0] <= value <= between[1]:
-                raise UsageError(f"{option} must be from {between[0]:g} to {between[1]:g}, not {value}")
+        if (given := getattr(settings, declared.name)) is None:
+            continue
+        if get_origin(declared.type) is tuple:
+            values = given if isinstance(given, tuple | list) else (given,)
+            plain = tuple(_checked(declared, value) for value in values)
+        else:
+            plain = _checked(declared, given)
+        object.__setattr__(settings, declared.name, plain)

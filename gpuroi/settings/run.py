@@ -66,11 +66,14 @@ class ScreenOptions:
 
 
 def split_options(options: dict[str, Any], *classes: type[Any]) -> tuple[Any, ...]:
-    """One instance of each settings class, from keyword arguments that may belong to any of them."""
+    """One instance of each settings class, from keyword arguments that may belong to any of them.
+
+    None stands for the default.
+    """
     names = [{declared.name for declared in fields(settings)} for settings in classes]
     if unknown := options.keys() - set().union(*names):
         raise UsageError(f"unknown option: {', '.join(sorted(unknown))}")
     return tuple(
-        settings(**{name: value for name, value in options.items() if name in own})
+        settings(**{name: value for name, value in options.items() if name in own and value is not None})
         for settings, own in zip(classes, names, strict=True)
     )

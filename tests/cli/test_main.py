@@ -1,13 +1,16 @@
+import errno
 import io
 import logging
+import shutil
 import sys
+from unittest import mock
 
 import pytest
 
 from gpuroi.cli.display import showing_messages
 from gpuroi.cli.main import COMMANDS, main
 from gpuroi.jobs import progress
-from tests.jobs.predicting import command_line, slide_at
+from tests.jobs.predicting import command_line, slide_at, summary_of
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -32,13 +35,43 @@ def test_a_file_that_is_no_image_is_one_error_line_and_status_1(tmp_path, capsys
     assert error.startswith(f"error: {tmp_path / 'a.png'}: ")
 
 
-def test_progress_is_plain_lines_with_the_time_left(monkeypatch, capsys):
-    clock = iter([0, 1, 30, 31])
+def test_progress_is_plain_lines_whose_time_left_leaves_out_the_start(monkeypatch, capsys):
+    clock = iter([0, 600, 630, 631])
     monkeypatch.setattr(progress, "monotonic", lambda: next(clock))
     with showing_messages(), progress.track("Predicting", 8) as advance:
         for _ in range(3):
             advance(1)
-    assert capsys.readouterr().err == "Predicting: 25%, about 0:01:30 left\n"
+    assert capsys.readouterr().err == "Predicting: 12%\nPredicting: 25%, about 0:03:00 left\n"
+
+
+def test_a_closed_log_does_not_end_a_run(tmp_path, monkeypatch):
+    slide = slide_at(tmp_path / "a.tif")
+    monkeypatch.setattr(sys, "stderr", mock.Mock(**{"write.side_effect": BrokenPipeError, "isatty": bool}))
+    assert command_line([slide, "--model", "any", "-o", tmp_path / "out"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "line"),
+    [
+        (PermissionError(errno.EACCES, "Permission denied", "a.tif"), 2, "a.tif: Permission denied"),
+        (MemoryError(), 1, "memory ran out"),
+    ],
+)
+def test_what_the_system_refuses_is_one_line(monkeypatch, capsys, error, status, line):
+    monkeypatch.setattr("gpuroi.jobs.inspect.inspect_file", mock.Mock(side_effect=error))
+    assert main(["inspect", "a.tif"]) == status
+    assert capsys.readouterr().err.startswith(f"error: {line}")
+
+
+def test_report_drops_a_deleted_result_from_the_summary_and_keeps_a_users_page(tmp_path):
+    out = tmp_path / "out"
+    for seed, name in enumerate("ab"):
+        command_line([slide_at(tmp_path / f"{name}.tif", seed), "--model", "any", "-o", out])
+    shutil.rmtree(out / "a")
+    (out / "report.html").write_text("mine")
+    assert main(["report", str(out)]) == 0
+    assert list(summary_of(out)) == ["b"]
+    assert (out / "report.kept-1.html").read_text() == "mine"
 
 
 def test_a_terminal_gets_a_bar_and_names_stay_text(monkeypatch):

@@ -8,7 +8,7 @@ import tifffile
 from PIL import Image
 
 import gpuroi
-from gpuroi.errors import UsageError
+from gpuroi.errors import InputError, UsageError
 from gpuroi.jobs.crossval import deal_folds
 from gpuroi.jobs.synthetic import GLASS, MPP, stained_image
 from gpuroi.methods.risp.training import RispTrainer
@@ -69,6 +69,25 @@ def test_outlines_that_are_dropped_count_as_missed(tmp_path, model):
     images, masks = write_labelled(tmp_path, [1])
     pooled = gpuroi.evaluate(images, model, tmp_path / "out", labels=masks, mpp=MPP, min_area=1e9)["pooled"]
     assert pooled["recall"] == 0 and pooled["average_precision"] > 0.9
+
+
+def test_what_a_screen_drops_counts_as_missed(tmp_path, model, monkeypatch):
+    images, masks = write_labelled(tmp_path, [1, 2], (384, 512))
+    options = {"labels": masks, "mpp": MPP}
+    screen = gpuroi.train(images / "2.png", method="mroid", **options)
+    monkeypatch.setattr("gpuroi.methods.mroid.screen.predict_chunks", lambda *_: [])
+    scores = gpuroi.evaluate(images, model, tmp_path / "out", screen=screen, **options)
+    assert [image["status"] for image in scores["images"]] == ["ok", "training"]
+    assert (scores["pooled"]["recall"], scores["model"]["screen"]) == (0, screen.hash)
+
+
+def test_a_forgotten_pixel_size_fails_a_dry_run_and_leaves_earlier_scores(tmp_path, model):
+    images, masks = write_labelled(tmp_path, [1])
+    scores = gpuroi.evaluate(images, model, tmp_path / "out", labels=masks, mpp=MPP)
+    for dry_run, message in ((True, "1 of 1"), (False, "earlier scores stay")):
+        with pytest.raises(InputError, match=message):
+            gpuroi.evaluate(images, model, tmp_path / "out", labels=masks, dry_run=dry_run)
+    assert json.loads((tmp_path / "out/scores.json").read_text()) == scores
 
 
 def test_the_outlines_and_the_map_score_alike_at_another_pixel_size(tmp_path, model):

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
+from types import ModuleType
 
 import dask.config
 import psutil
@@ -17,6 +18,8 @@ from distributed import LocalCluster
 
 import gpuroi
 from gpuroi.jobs.cluster import LOCAL_ARGUMENTS
+from gpuroi.jobs.workers import ClusterLostError, open_workers
+from gpuroi.settings.run import RunOptions
 from tests.jobs.predicting import (
     blotched,
     command_line,
@@ -117,6 +120,22 @@ def test_a_worker_killed_mid_slide_changes_nothing(run, scheduler, clean):
     run.open_gate()
     assert process.wait(180) == 0
     assert files_of(run.out) == clean
+
+
+def test_a_worker_that_has_another_gpuroi_or_none_is_an_error_and_no_hang(scheduler, monkeypatch):
+    def only_here(*_):
+        pass
+
+    only_here.__module__, only_here.__qualname__ = "elsewhere", "only_here"
+    monkeypatch.setitem(sys.modules, "elsewhere", ModuleType("elsewhere"))
+    sys.modules["elsewhere"].only_here = only_here
+    with open_workers(RunOptions(scheduler=scheduler, device="cpu"), []) as workers:
+        monkeypatch.setattr(gpuroi, "__version__", "99")
+        with pytest.raises(ClusterLostError, match="install 99 there"):
+            workers.run(max, None)
+        monkeypatch.setattr("gpuroi.jobs.dask_workers._run_pickled", only_here)
+        with pytest.raises(ModuleNotFoundError, match="elsewhere"):
+            workers.run(max, None)
 
 
 def test_a_killed_run_listened_only_on_loopback_leaves_no_worker_and_resumes(run, scheduler, clean):

@@ -126,6 +126,28 @@ def test_a_model_without_a_pixel_size_works_in_pixels_but_not_on_slides(tmp_path
     )
 
 
+def test_a_model_without_a_pixel_size_guesses_none_for_a_pyramid(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        for level in (0, 1):
+            tiff.write(
+                with_square()[:: 4**level, :: 4**level], tile=(128, 128), subfiletype=level, metadata=None
+            )
+    assert "pyramidal" in predicted(tmp_path / "a.tif", darkness_model(mpp=None))["error"]
+
+
+def test_results_do_not_go_into_a_slides_own_folder(tmp_path):
+    slide = slide_at(tmp_path / "a/a.tif")
+    with pytest.raises(UsageError, match="holds a slide"):
+        gpuroi.predict(tmp_path, darkness_model(), tmp_path)
+    assert list(slide.parent.iterdir()) == [slide]
+
+
+def test_options_may_be_numpy_numbers_or_none(tmp_path):
+    options = {"mpp": np.float32(0.5), "threshold": np.float32(0.75), "tile_size": np.int64(256)}
+    result = predicted(png_at(tmp_path / "a.png", with_square()), min_area=None, export=None, **options)
+    assert (result["status"], result["mpp"], result["settings"]["threshold"]) == ("ok", 0.5, 0.75)
+
+
 def test_min_area_is_in_square_micrometers(tmp_path):
     slide, area_um2 = png_at(tmp_path / "a.png", with_square()), 130 * 120 * MPP**2
     for least, regions in ((area_um2 - 1, 1), (area_um2 + 1, 0)):
@@ -230,7 +252,15 @@ def test_cuda_without_a_gpu_is_refused_and_writes_nothing(tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    "options", [{"tile": 3}, {"threshold": 2}, {"screen_threshold": 0.2}, {"workers": 2, "scheduler": "a"}]
+    "options",
+    [
+        {"tile": 3},
+        {"mpp": "0.5"},
+        {"tile_size": 512.5},
+        {"threshold": 2},
+        {"screen_threshold": 0.2},
+        {"workers": 2, "scheduler": "a"},
+    ],
 )
 def test_wrong_options_are_refused(tmp_path, options):
     with pytest.raises(UsageError):

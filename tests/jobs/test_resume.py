@@ -85,6 +85,24 @@ def test_a_deleted_file_comes_back(slide, out, name):
     assert files_of(out) == before
 
 
+def test_a_deleted_file_takes_no_export_with_it_and_a_deleted_export_comes_back(slide, out):
+    predicted(slide, out, UNABLE, export="asap,mask")
+    before = files_of(out)
+    (out / "a/tumor.xml").unlink()
+    predicted(slide, out, UNABLE)
+    assert files_of(out)["a/tumor_mask.tif"] == before["a/tumor_mask.tif"]
+    predicted(slide, out, UNABLE, export="asap,mask")
+    assert files_of(out) == before
+
+
+@pytest.mark.parametrize("edited", ["note,{}", "{},note"])
+def test_a_summary_with_a_users_column_is_kept(slide, out, edited):
+    text = "".join(edited.format(line) + "\r\n" for line in (out / "summary.csv").read_text().splitlines())
+    (out / "summary.csv").write_bytes(text.encode())
+    predicted(slide, out, UNABLE)
+    assert (out / "summary.kept-1.csv").read_bytes() == text.encode()
+
+
 def test_files_that_gpuroi_did_not_write_are_kept(slide, out):
     names = ("a/notes.txt", "a/tumor.geojson", "summary.csv", "report.html", "cores.csv")
     for name in names:

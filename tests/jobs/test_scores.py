@@ -43,6 +43,14 @@ def test_tumor_outside_the_tissue_is_missed_and_glass_does_not_count():
     assert tally(truth, Box(0, 0, 5, 1), tissue, nothing.view("u1"), nothing).counts.tolist() == [0, 0, 2, 1]
 
 
+@pytest.mark.parametrize("called", [False, True])
+@pytest.mark.parametrize(("labels_glass", "baseline"), [(True, 4 / 7), (False, 4 / 5)])
+def test_the_baselines_do_not_depend_on_the_model(called, labels_glass, baseline):
+    truth, tissue = np.uint8([[1, 1, 0, 0, 0]]), np.array([[True, False, True, False, False]])
+    found = scores(tally(truth, Box(0, 0, 5, 1), tissue, truth, np.full((1, 5), called), labels_glass), None)
+    assert (found["baseline_f1"], found["tissue_baseline_f1"]) == pytest.approx((baseline, 0.5))
+
+
 def test_distances_to_the_boundary():
     truth = np.zeros((3, 400), np.uint8)
     truth[:, :50] = 1
