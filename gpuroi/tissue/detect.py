@@ -24,6 +24,7 @@ _WIDEST_GAP_PX = 4
 _HOLE_UM = 130
 _SPECK_UM = 30
 _LARGEST_SPECK_PX = 40
+_RIM_PX = 12
 _PEN_WIDTH_UM = 50
 _PEN_FRINGE_UM = 150
 
@@ -80,6 +81,8 @@ def measure_staining(rgb: HostArray, pixel_um: float, evenly_lit: bool = False) 
     faint = _morphology(faint | clear & dark, cv2.MORPH_CLOSE, 1)
     faint = _morphology(faint, cv2.MORPH_OPEN, _FAINT_RADIUS_PX)
     stained = _spread((clear | faint) & dark, dark, _FAINT_RADIUS_PX + 1)
+    if (rims := _rims(darkness, dark & ~stained)).any():
+        stained &= ~rims | _morphology(clear, cv2.MORPH_OPEN, _FAINT_RADIUS_PX)
     return Staining(balanced, darkness, chroma, stained, ink | furniture)
 
 
@@ -118,7 +121,11 @@ def _ink(rgb: HostArray, pixel_um: float, greyscale: bool) -> HostArray:
     flat = roughness(cv2.extractChannel(rgb, 1)) <= 14
 
     green_pen = (cyan > 12) & ((blue - green < cyan // 2) | ((red < 100) & (blue - green < cyan + 4)))
-    blue_pen = ((cyan > 38) & (blue - red > 80)) | ((red < 62) & (cyan > -3) & (blue - red > 55))
+    # A dense counterstain is as blue as a pen, but it is grainy and absorbs some blue too.
+    grain = roughness(cv2.extractChannel(rgb, 0))
+    vivid = 4 * (int(GLASS) - blue) < int(GLASS) - red
+    blue_pen = (cyan > 45) & (blue - red > 80) & (vivid | (grain <= 20))
+    blue_pen |= (red < 62) & (cyan > -3) & (blue - red > 55) & (grain <= 20)
     red_pen = flat & (red - green > 125) & (green < 90) & (blue - green < 30)
     black = (lightest < 45) & (chroma < 18)
     if not greyscale:
@@ -129,8 +136,9 @@ def _ink(rgb: HostArray, pixel_um: float, greyscale: bool) -> HostArray:
         for color in (green_pen, blue_pen, red_pen, black)
     )
     fringe_px = max(2, round(_PEN_FRINGE_UM / pixel_um))
-    # A stroke fades where the pen ran dry, to a blue that hematoxylin could have too.
-    blue_pen = _spread(blue_pen, (cyan > 18) & (blue - red > 35), 5 * fringe_px)
+    # A stroke fades where the pen ran dry.
+    faded = (cyan > 18) & (blue - red > 35) & (vivid | (grain <= 6))
+    blue_pen = _spread(blue_pen, faded, 5 * fringe_px)
     ink = _spread(
         green_pen | blue_pen, (cyan > -14) & (blue >= red) & (darkest < 235) | (cyan > 5), fringe_px
     )
@@ -154,6 +162,17 @@ def _furniture(darkness: HostArray, dull: HostArray) -> HostArray:
         if length > 4 * breadth and abs(np.sum(slopes**2)) > 0.75 * np.sum(abs(slopes) ** 2):
             furniture[window] |= piece
     return furniture
+
+
+def _rims(darkness: HostArray, grey: HostArray) -> HostArray:
+    """The tinted edge of an air pocket: what lies beside a broad grey sheet and is hardly darker than it."""
+    window = np.ones((2 * _RIM_PX + 1,) * 2, np.uint8)
+    sheets = cv2.morphologyEx(grey.view(np.uint8), cv2.MORPH_OPEN, window)
+    if not sheets.any():
+        return sheets.view(bool)
+    smooth = cv2.blur(darkness, (3, 3))
+    shade = cv2.dilate(smooth * sheets, window, iterations=2)
+    return np.asarray((shade > 0) & (cv2.subtract(smooth, shade) < _LEAST_DARKNESS))
 
 
 def _extremes(rgb: HostArray) -> tuple[HostArray, HostArray]:

@@ -60,6 +60,24 @@ def test_a_tilted_coverslip_edge_is_not_tissue(color):
     assert np.array_equal(detect_tissue(rgb, 8), only(BLOB))
 
 
+@pytest.mark.parametrize("hue", [(0.65, 0.70, 0.29), (0.82, 0.52, 0.22)], ids=["violet", "sky blue"])
+@pytest.mark.parametrize("density", [0.3, 1.5, 2.5])
+def test_a_hematoxylin_counterstain_is_not_pen(hue, density):
+    nuclei = np.random.default_rng(0).uniform(0.6, 1.4, (100, 120, 1))
+    rgb = glass()
+    rgb[BLOB], rgb[MARK] = 243 * np.exp(-density * nuclei * hue), (54, 110, 201)
+    assert np.array_equal(detect_tissue(rgb, 8), only(BLOB))
+
+
+@pytest.mark.parametrize("shade", [226, 150])
+def test_the_rim_of_an_air_pocket_is_not_tissue_but_pale_tissue_beside_it_is(shade):
+    rgb = glass()
+    rgb[:, 180:240], rgb[:, 240:250], rgb[BLOB] = shade, (shade + 2, shade - 3, shade + 1), PALE
+    tissue = detect_tissue(rgb, 8)
+    assert tissue[BLOB][:, :-1].all()  # The last column is taken for the edge of the darker thing.
+    assert not tissue[~only(BLOB)].any()
+
+
 def test_a_long_thin_biopsy_is_tissue():
     rgb = glass()
     rgb[140:150, 10:390] = PALE

@@ -129,5 +129,4 @@ def test_a_whole_slide_against_its_outlined_samples(data):
     # The outlined tissue includes fat, which is as clear as glass.
     assert shares.pop("tissue") > 0.9, shares
     assert shares["background"] == 0
-    # The rim of an air pocket has a faint tint, and part of it passes for pale tissue.
-    assert shares["artifact"] < 0.06
+    assert shares["artifact"] < 0.05
