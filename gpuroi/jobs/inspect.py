@@ -31,7 +31,7 @@ def _mask_facts(path: Path) -> dict[str, Any]:
     from gpuroi.io.readers.mask import open_mask
 
     info = open_mask(path).info
-    counts = mask_labels(path, info, LabelRules(trust_predicted=True)).counts
+    counts = mask_labels(path, info, LabelRules(tumor=("1",), trust_predicted=True)).counts
     values = {str(value): counts[value] for value in sorted(counts)}
     return {"kind": "mask", **_image_facts(info), "values": values}
 

@@ -147,6 +147,11 @@ def mask_labels(path: Path, slide: SlideInfo, rules: LabelRules) -> MaskLabels:
             raise UsageError(f"{path}: gpuroi predicted this mask; --trust-predicted takes it as labels")
         pixel_size, extent = _pixel_size(mask.info, slide), mask.info.extent
         rule = ValueRule.of(rules, mask.is_jpeg)
+        if mask.white_is_zero and not rule.tumor:
+            raise UsageError(
+                f"{path}: it stores white as 0; give --tumor 0 if the tumor is white, "
+                "or --tumor 1 if it is black"
+            )
         cell_px = max(_SMALLEST_CELL_PX, -(-max(extent.shape) // _SUMMARY_CELLS))
         sums = np.zeros((2, *extent.in_cells(cell_px).shape), np.int64)
         counts: Counter[int] = Counter()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from tifffile import COMPRESSION, TiffFile
+from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile
 
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
@@ -50,6 +50,14 @@ def _values(samples: HostArray) -> HostArray:
     return values * (samples[..., -1] > 0) if channels in (2, 4) else values
 
 
+def _background_is_not_first(image: Image.Image) -> bool:
+    """Programs that shrink a PNG number its colors in any order, so such indices are no classes."""
+    strip = image.resize((2, 1))
+    strip.putdata([0, 1])
+    first, second = np.asarray(strip.convert("RGBA"))[0]
+    return len(image.getpalette() or ()) == 6 and bool(first[3] and not (second[3] and second[:3].any()))
+
+
 def _cut_at_mid_grey(grey: HostArray) -> HostArray:
     return (grey >= 128) * np.uint8(255)
 
@@ -62,10 +70,10 @@ def _check_black_and_white(path: Path, grey: HostArray) -> None:
 class PlainMask(PlainImage):
     _dtype: type[np.integer[Any]] = np.uint8
     _painted_on_clear = False
-    predicted = False
+    predicted = white_is_zero = False
 
     def _check_mode(self, path: Path, mode: str) -> None:
-        self._dtype = np.uint8 if mode in ("1", "L", "LA", "P") or self.is_jpeg else np.uint32
+        self._dtype = np.uint8 if mode in ("1", "L", "LA") or self.is_jpeg else np.uint32
 
     def _blank(self, shape: tuple[int, int]) -> HostArray:
         return np.zeros(shape, self._dtype)
@@ -73,7 +81,9 @@ class PlainMask(PlainImage):
     def _convert(self, image: Image.Image) -> HostArray:
         palette = np.reshape(image.getpalette() or (), (-1, 3))
         if self.is_jpeg or image.mode == "1" or (image.mode == "P" and np.ptp(palette, axis=1).max() == 0):
-            image = image.convert("L")
+            image = image.convert("LA" if "transparency" in image.info else "L")
+        elif image.mode == "P" and _background_is_not_first(image):
+            image = image.convert("RGBA")
         samples = np.atleast_3d(np.asarray(image))
         if samples.shape[2] in (2, 4):
             self._painted_on_clear |= bool(samples[..., -1].any() and not samples[..., -1].all())
@@ -95,6 +105,9 @@ class TiffMask(TiffSlide):
             raise UsageError(f"{path}: a mask has one value or one 8-bit color for each pixel; save it so")
         self.predicted = page.description == PREDICTED_DESCRIPTION
         self.is_jpeg = page.compression == COMPRESSION.JPEG
+        # tifffile stores True as 1 under this tag, and other programs store white as 0.
+        self.white_is_zero = page.bitspersample == 1 and page.photometric == PHOTOMETRIC.MINISWHITE
+        self.white_is_zero &= not page.software.startswith("tifffile")
         self._dtype = np.uint8 if page.samplesperpixel == 1 and page.dtype in (bool, np.uint8) else np.int64
 
     def _blank(self, shape: tuple[int, int]) -> HostArray:

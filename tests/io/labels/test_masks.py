@@ -50,6 +50,7 @@ def test_a_palette_mask_holds_indices_unless_it_is_grey(tmp_path, load):
     for indices, palette in (
         (colored(1, 0), [255, 255, 255, 200, 0, 0]),
         (colored(0, 1), [255] * 3 + [0] * 3),
+        (colored(0, 1), [200, 0, 0, 0, 0, 0]),
     ):
         image = Image.fromarray(indices)
         image.putpalette(palette)
@@ -76,6 +77,21 @@ def test_a_mask_that_could_be_misread_is_refused(tmp_path, load, name, values, o
     save(tmp_path / name, values)
     with pytest.raises(UsageError, match=cause):
         load(**options)
+
+
+@pytest.mark.parametrize("palette", [[200, 0, 0, 9, 9, 200], [90] * 3 + [255] * 3])
+def test_the_transparent_color_of_a_palette_is_not_tumor(tmp_path, load, palette):
+    image = Image.fromarray(colored(0, 1))
+    image.putpalette(palette)
+    image.save(tmp_path / "a.png", transparency=1)
+    assert np.array_equal(load().read(ALL, 1), TUMOR)
+
+
+def test_a_one_bit_tiff_that_stores_white_as_0_is_not_guessed(tmp_path, load):
+    tifffile.imwrite(tmp_path / "a_mask.tif", ~TUMOR, photometric="miniswhite", software=False)
+    with pytest.raises(UsageError, match="--tumor 0 if the tumor is white"):
+        load()
+    assert np.array_equal(load(tumor=0).read(ALL, 1), TUMOR)
 
 
 def test_values_are_judged_over_the_whole_set(tmp_path, load):
