@@ -23,14 +23,11 @@ def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > limits.TABLE_BYTES:
             raise UsageError(f"{path}: a table may have {limits.TABLE_BYTES // 10**6} MB at most; split it")
-        text = path.read_text("utf-8-sig")
+        return path.read_text("utf-8-sig")
     except OSError as error:
         raise UsageError(f"{path}: cannot read it: {error.strerror}") from error
     except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise UsageError(f"{path}: it is not UTF-8 text; save it as CSV UTF-8")
-    return text
+        raise UsageError(f"{path}: it is not UTF-8 text; save it as CSV UTF-8") from None
 
 
 def _split(path: Path, text: str, delimiter: str) -> list[list[str]]:

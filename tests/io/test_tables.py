@@ -24,7 +24,7 @@ def test_the_header_may_lie_under_a_title(tmp_path):
         ("a.csv", b"path,mpp\na.svs,0,25\n", "line 2: more cells"),
         ("a.csv", b"path,Path\n", "twice"),
         ("a.csv", "path\né".encode("cp1252"), "UTF-8"),
-        ("a.csv", "path\na".encode("utf-16-le"), "UTF-8"),
+        ("a.csv", "path\na".encode("utf-16"), "UTF-8"),
         ("a.xlsx", b"PK", "workbook"),
         ("a.csv", b"path\n" * 100, "at most"),
     ],
