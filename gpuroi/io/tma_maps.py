@@ -18,8 +18,11 @@ _LINE_LABEL = re.compile(r"(?:(?:row|col|column)\W*)?(?:(\d{1,3})(?:[.,]0+)?|([a
 _SPREADSHEET_DAMAGE = re.compile(r"\d([.,]\d+)?E\+\d+|#(REF!|VALUE!|DIV/0!|NUM!|NAME\?)|#{3,}")
 
 
-def read_tma_map(path: Path) -> HostArray:
-    """The ids as a 2-D array of strings, "" for a blank, without row and column labels or empty margins."""
+def read_tma_map(path: Path, by_labels: bool = False) -> HostArray:
+    """The ids as a 2-D array of strings, "" for a blank, without row and column labels or empty margins.
+
+    With `by_labels`, a map that has letters and numbers is turned so that A-1, A-2, ... is its first row.
+    """
     rows = read_grid(path)
     rows = list(dropwhile(lambda row: row and row[0].startswith("# "), rows))
     while rows and not any(rows[-1]):
@@ -34,7 +37,7 @@ def read_tma_map(path: Path) -> HostArray:
                 f"{path}: the spreadsheet has mangled an id into {cell}; "
                 "format the cells as text and enter it again"
             )
-    cells = _without_labels(_without_notes(_trimmed(cells)))
+    cells = _without_labels(_without_notes(_trimmed(cells)), by_labels)
     cases = np.array([["" if _BLANK.fullmatch(cell) else cell for cell in row] for row in cells], object)
     if not np.any(cases != ""):
         raise UsageError(f"{path}: it holds no case ids; a TMA map has one cell for each core")
@@ -57,7 +60,7 @@ def _without_notes(cells: HostArray) -> HostArray:
     return cells
 
 
-def _without_labels(cells: HostArray) -> HostArray:
+def _without_labels(cells: HostArray, by_labels: bool) -> HostArray:
     """Drop the labels 1, 2, 3 or A, B, C above and beside the grid, and any title above them."""
     if not cells.size:
         return cells
@@ -67,12 +70,21 @@ def _without_labels(cells: HostArray) -> HostArray:
         header, body = cells[top, left:], cells[top + 1 :, left:]
         labelled = np.flatnonzero(body[:, 0] != "")
         if _counts_up(header[1:]) and _counts_up(body[:, 0]):
-            return body[labelled[0] : labelled[-1] + 1, 1 : np.flatnonzero(header != "")[-1] + 1]
+            cases = body[labelled[0] : labelled[-1] + 1, 1 : np.flatnonzero(header != "")[-1] + 1]
+            return _in_label_order(cases, body[:, 0], header[1:]) if by_labels else cases
         if _are_labels(header, body):
             return body
         if np.count_nonzero(header != "") > 2:
             break
     return cells[:, 1:] if _are_labels(cells[:, 0], cells[:, 1:]) else cells
+
+
+def _in_label_order(cases: HostArray, beside: HostArray, above: HostArray) -> HostArray:
+    rows, columns = (list(filter(None, map(_rank, labels))) for labels in (beside, above))
+    if rows[0][0] == columns[0][0]:
+        return cases
+    cases = cases[:: 1 if rows[0] < rows[-1] else -1, :: 1 if columns[0] < columns[-1] else -1]
+    return cases if rows[0][0] == "letter" else cases.T
 
 
 def _counts_up(line: HostArray) -> bool:

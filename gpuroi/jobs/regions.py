@@ -20,6 +20,7 @@ from gpuroi.io.results import FAILED, Result
 from gpuroi.io.slide import Slide
 from gpuroi.io.tables import write_csv
 from gpuroi.io.tma_maps import MAP_SUFFIXES, read_tma_map
+from gpuroi.ops.arrays import HostArray
 from gpuroi.settings.regions import RegionOptions
 from gpuroi.tissue.cores import core_name, find_slide_cores, parse_core_name
 from gpuroi.tissue.mask import TissueMask
@@ -33,7 +34,7 @@ REGION_FILES = (REGIONS_FILE, CORE_OUTLINES_FILE)
 
 _AREA_COLUMNS = ("tissue_area_mm2", "tumor_area_mm2", "tumor_fraction")
 _REGION_COLUMNS = ("name", "x", "y", "status", *_AREA_COLUMNS, "block", "case", "flags")
-_CORE_COLUMNS = ("slide", "block", "core", "case", "status", *_AREA_COLUMNS, "x", "y", "flags")
+CORE_COLUMNS = ("slide", "block", "core", "case", "status", *_AREA_COLUMNS, "x", "y", "flags")
 _OFF_GRID_NAME = re.compile(r"off-grid-\d+")
 
 
@@ -58,7 +59,7 @@ def find_region_files(refs: Sequence[SlideRef], options: RegionOptions) -> dict[
     maps = _file_for_each(refs, options.tma_map, MAP_SUFFIXES, "TMA map")
     files = {}
     for name in (ref.name for ref in refs):
-        cases = read_tma_map(maps[name]).tolist() if maps else None
+        cases = [read_tma_map(maps[name], way).tolist() for way in (False, True)] if maps else None
         try:
             key = _digest(outlines[name].read_bytes()) if outlines else "tma"
         except OSError as error:
@@ -189,7 +190,7 @@ def write_cores_csv(folder: Path, results: Sequence[Result]) -> None:
                     row = row | {"slide": result["slide"], "flags": row["flags"] + mixed}
                     yield _for_table(row, result["bounds_offset"])
 
-    write_csv(folder / CORES_FILE, _CORE_COLUMNS, rows())
+    write_csv(folder / CORES_FILE, CORE_COLUMNS, rows())
 
 
 def _has_cores(result: Result) -> bool:
@@ -202,11 +203,26 @@ def load_regions(slide: Slide, mpp: float | None, files: RegionFiles) -> SlideRe
     if files.tma_map and regions:
         if all(region.row is None for region in regions):
             raise InputError(f"{files.outlines}: a TMA map needs outlines that are named like A-1")
+        cases = read_tma_map(files.tma_map, by_labels=not _named_as_they_lie(regions))
         try:
-            regions = assign_cases(regions, read_tma_map(files.tma_map), files.orientation)
+            regions = assign_cases(regions, cases, files.orientation)
         except InputError as error:
             raise InputError(f"{files.tma_map}: {error}") from None
     return SlideRegions(tuple(filter(is_listed, regions)), found_here=files.outlines is None)
+
+
+def _named_as_they_lie(regions: Sequence[Region]) -> bool:
+    """Whether letters run down the image and numbers to its right. Other names are the lab's own."""
+    cores = [region for region in regions if region.row is not None]
+    places = np.array([(core.row, core.column) for core in cores])
+    centers = shapely.get_coordinates([core.outline.centroid for core in cores])
+    (row_x, row_y), (column_x, column_y) = _steps(places, centers)
+    return bool(row_y >= abs(row_x) and column_x >= abs(column_y))
+
+
+def _steps(places: HostArray, centers: HostArray) -> HostArray:
+    """The x and y from one row to the next, and from one column to the next."""
+    return np.linalg.lstsq(places - places.mean(axis=0), centers - centers.mean(axis=0))[0].round(6)
 
 
 def is_listed(region: Region) -> bool:
@@ -250,7 +266,7 @@ def _as_grid(regions: Sequence[Region]) -> list[Region]:
     cores = {place: region for region in regions if (place := parse_core_name(region.name))}
     places = np.array(list(cores))
     centers = shapely.get_coordinates([core.outline.centroid for core in cores.values()])
-    steps = np.linalg.lstsq(places - places.mean(axis=0), centers - centers.mean(axis=0))[0]
+    steps = _steps(places, centers)
     radius = np.sqrt(np.median([core.outline.area for core in cores.values()]) / np.pi)
     grid = []
     for row, column in product(*map(range, (places.max(axis=0) + 1).tolist())):

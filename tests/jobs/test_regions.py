@@ -128,6 +128,30 @@ def test_cores_from_dearray_come_back_corrected(tma, tmp_path):
         assert after["tumor_area_mm2"] == (None if after["name"] == "C-2" else before["tumor_area_mm2"])
 
 
+@pytest.mark.parametrize(
+    ("letters", "numbers", "across"), [("ABC", "123", True), ("CBA", "321", False), ("ABC", "321", True)]
+)
+def test_cores_that_the_lab_named_its_own_way_get_their_own_cases(tma, tmp_path, letters, numbers, across):
+    above, beside = (letters, numbers) if across else (numbers, letters)
+    names = [["-".join(sorted((side, top), reverse=True)) for top in above] for side in beside]
+    outlines = [
+        (shapely.Point(120 + 200 * column, 120 + 200 * row).buffer(90), None, name)
+        for (row, column), name in np.ndenumerate(names)
+    ]
+    lines = [["", *above]] + [
+        [side, *(f"case {n}" for n in row)] for side, row in zip(beside, names, strict=True)
+    ]
+    cases = saved(tmp_path / "tma.csv", "\n".join(map(",".join, lines)))
+    (result,) = run(tma, regions=outlined(tmp_path / "cores.geojson", *outlines), tma_map=cases)
+    assert [row["case"] for row in result["regions"]] == [f"case {name}" for name in sorted(np.ravel(names))]
+
+
+def test_a_dry_run_checks_the_map_against_the_cores(tma, tmp_path):
+    assert run(tma, tma=True, tma_map=saved(tmp_path / "tma.csv", MAP), dry_run=True) == []
+    (result,) = run(tma, tma=True, tma_map=saved(tmp_path / "tma.csv", "P1,P2\nP3,P4"), dry_run=True)
+    assert "the map has 2 rows × 2 columns" in result["error"]
+
+
 def test_cores_that_qupath_marks_missing_have_no_areas(tma, tmp_path):
     features = [
         (
