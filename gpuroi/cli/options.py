@@ -18,7 +18,10 @@ Command = Callable[..., Any]
 
 Slides = Annotated[
     list[Path],
-    typer.Argument(help="Files, folders, or a list: one path a line, or a CSV with a path column."),
+    # One slide that may not be read fails alone, so Typer must not refuse the whole call.
+    typer.Argument(
+        help="Files, folders, or a list: one path a line, or a CSV with a path column.", readable=False
+    ),
 ]
 ModelFile = Annotated[Path, typer.Option("--model", help="A model that `gpuroi train` wrote.")]
 Screen = Annotated[

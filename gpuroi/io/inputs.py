@@ -62,7 +62,8 @@ class SlideRef:
         path = Path(os.path.abspath(path))  # noqa: PTH100, a link keeps its own name
         if is_dicom_file(path):
             path = path.parent
-        return cls(path, path.name if path.is_dir() else without_slide_suffix(path.name), **columns)  # type: ignore[arg-type]
+        name = path.name if os.path.isdir(path) else without_slide_suffix(path.name)  # noqa: PTH112
+        return cls(path, name, **columns)  # type: ignore[arg-type]
 
 
 class Skipped(NamedTuple):
@@ -164,8 +165,8 @@ def _read_list(listing: Path, excluded: Collection[Path]) -> Iterator[SlideRef |
         where = f"{listing}, line {line}"
         if row["path"].startswith("#") and not _listed_path(listing, row["path"]).exists():
             continue
-        if not row["path"]:
-            raise UsageError(f"{where}: the path is empty; fill it in or delete the row")
+        if not row["path"] or "\0" in row["path"]:
+            raise UsageError(f"{where}: the path is empty or garbled; fill it in or delete the row")
         unlabeled = row.get("unlabeled", row.get("unlabelled", "")).lower()
         if unlabeled not in {"negative", "ignore", *_NO_VALUE}:
             raise UsageError(f"{where}: unlabeled must be negative or ignore, not {unlabeled!r}")

@@ -33,7 +33,7 @@ def name_key(name: str) -> str:
 
 
 def is_dicom_file(path: Path) -> bool:
-    if path.name.startswith(".") or not path.is_file():
+    if path.name.startswith(".") or not os.path.isfile(path):  # noqa: PTH113, which does not raise
         return False
     if path.suffix.lower() in (".dcm", ".dicom"):
         return True

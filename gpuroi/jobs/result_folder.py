@@ -45,9 +45,8 @@ def writing_in(folder: Path) -> Iterator[None]:
     except (OSError, OutputError) as error:
         cause = error.__cause__ if isinstance(error, OutputError) and error.__cause__ else error
         reason = getattr(cause, "strerror", None) or cause
-        raise OutputError(
-            f"{folder}: cannot write there ({reason}); make room or choose another -o"
-        ) from error
+        way_out = "" if isinstance(cause, PermissionError) else "make room or "
+        raise OutputError(f"{folder}: cannot write there ({reason}); {way_out}choose another -o") from error
 
 
 class ResultFolder:

@@ -115,9 +115,9 @@ def in_this_process(device: str = "auto") -> Iterator[WorkerPool]:
 
 def likely_tiles(path: Path) -> int:
     """A guess at a slide's work from its size on disk, as opening it is left to the workers."""
-    if path.is_dir() or path.suffix.lower() in _SLIDES_IN_MANY_FILES:
-        return _MANY_TILES
     try:
+        if path.is_dir() or path.suffix.lower() in _SLIDES_IN_MANY_FILES:
+            return _MANY_TILES
         return 1 + path.stat().st_size // _FILE_BYTES_PER_TILE
     except OSError:
         return 1

@@ -1,8 +1,10 @@
 import errno
 import io
 import logging
+import os
 import shutil
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -10,6 +12,7 @@ import pytest
 from gpuroi.cli.display import showing_messages
 from gpuroi.cli.main import COMMANDS, main
 from gpuroi.jobs import progress
+from gpuroi.jobs.workers import in_this_process
 from tests.jobs.predicting import command_line, slide_at, summary_of
 
 
@@ -61,6 +64,24 @@ def test_what_the_system_refuses_is_one_line(monkeypatch, capsys, error, status,
     monkeypatch.setattr("gpuroi.jobs.inspect.inspect_file", mock.Mock(side_effect=error))
     assert main(["inspect", "a.tif"]) == status
     assert capsys.readouterr().err.startswith(f"error: {line}")
+
+
+def test_slides_that_may_not_be_read_fail_alone(tmp_path, monkeypatch):
+    def unless_closed(real):
+        def call(path, *arguments, **options):
+            if "closed" in str(path):
+                raise PermissionError(errno.EACCES, "Permission denied", str(path))
+            return real(path, *arguments, **options)
+
+        return call
+
+    slide = slide_at(tmp_path / "a.tif")
+    (tmp_path / "list.csv").write_text("path\nclosed/b.tif\n")
+    monkeypatch.setattr(os, "stat", unless_closed(os.stat))
+    monkeypatch.setattr(os, "access", lambda path, mode: path != str(slide) and Path(path).exists())
+    monkeypatch.setattr("gpuroi.jobs.predict.open_workers", lambda *_, **__: in_this_process("cpu"))
+    assert command_line([slide, tmp_path / "list.csv", "--model", "any", "-o", tmp_path / "out"]) == 1
+    assert [row["status"] for row in summary_of(tmp_path / "out").values()] == ["ok", "failed"]
 
 
 def test_report_drops_a_deleted_result_from_the_summary_and_keeps_a_users_page(tmp_path):

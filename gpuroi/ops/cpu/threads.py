@@ -6,6 +6,7 @@ slowly, and its default threading layer aborts when two threads enter it at once
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 from typing import Any, TypeVar, cast
@@ -19,7 +20,12 @@ _thread_count: int = numba.config.NUMBA_NUM_THREADS
 
 def compiled(function: _Function) -> _Function:
     """Compile on first use and keep the result on disk."""
-    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    with suppress(
+        RuntimeError
+    ):  # In a read-only container without a home folder there is nowhere to keep it.
+        dispatcher.enable_caching()
+    return cast(_Function, dispatcher)
 
 
 def inlined(function: _Function) -> _Function:
