@@ -13,7 +13,8 @@ OTHER, TUMOR, UNKNOWN = 0, 1, 255
 _TUMOR_NAMES = {"tumor", "tumour"}
 _CAMELYON_TUMOR = {"_0", "_1", "metastases"}
 _CAMELYON_CUTS = {"_2", "normal", "negative"}
-_FIELD = re.compile(r"(region\*?|roi)([ _-]?\d+)?")
+_NUMBERED = re.compile(r"(tumou?r|region\*?|roi|tissue|core|tma core|annotation)[ _#-]*\d+")
+_CORE_NAME = re.compile(r"[a-z]{1,2}-\d+|off-grid-\d+")
 
 
 class Role(Enum):
@@ -48,20 +49,23 @@ def is_built_in(name: str) -> bool:
 
 def role_of(outline: Outline, file_format: str, rules: LabelRules) -> Role:
     keys, base = keys_of(outline), class_key(outline.label).split(": ")[0]
+    if numbered := _NUMBERED.fullmatch(base):
+        base = numbered[1]
     if outline.kind == "core":
         return Role.CONTAINER
     if keys & _keys(rules.ignore):
         return Role.IGNORE
     if keys & _keys(rules.tumor):
         return Role.TUMOR
-    if _FIELD.fullmatch(base):
+    if base in ("region*", "region", "roi"):
         return Role.FIELD if outline.kind == "area" else Role.CONTAINER
-    if base in ("tissue", "core", "tma core"):
+    only_named = outline.label == outline.name
+    if base in ("tissue", "core", "tma core") or (only_named and _CORE_NAME.fullmatch(base)):
         return Role.CONTAINER
     if base.startswith("ignore") or base.endswith("*"):
         return Role.IGNORE
     if base == "exclusion" or (file_format == "asap" and base in _CAMELYON_CUTS):
         return Role.EXCLUSION
-    if keys & _TUMOR_NAMES or (file_format == "asap" and base in _CAMELYON_TUMOR):
+    if {base, *keys} & _TUMOR_NAMES or (file_format == "asap" and base in _CAMELYON_TUMOR):
         return Role.TUMOR
-    return Role.UNCLASSIFIED if NO_CLASS in keys else Role.OTHER
+    return Role.UNCLASSIFIED if NO_CLASS in keys or (only_named and base == "annotation") else Role.OTHER

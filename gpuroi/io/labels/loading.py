@@ -53,7 +53,9 @@ def _read_files(paths: Sequence[Path], info: SlideInfo, rules: LabelRules) -> li
 def _check_usable(files: Sequence[_File]) -> None:
     """A file whose objects were all skipped must not pass for a tumor-free slide."""
     drawn = [file for file in files if isinstance(file, DrawnLabels)]
-    if len(drawn) < len(files) or any(file.areas_px or (file.fields and not file.doubts) for file in drawn):
+    if len(drawn) < len(files) or any(file.areas_px for file in drawn):
+        return
+    if any(file.fields and not file.doubts and not file.skipped["detections"] for file in drawn):
         return
     for file in drawn:
         if file.skipped.keys() - {"containers"}:

@@ -37,6 +37,10 @@ def counts(labels):
         ([rectangle("Region*", 0, 0, 60, 60)], {}, (1600, 2000, 6400)),
         ([rectangle("roi", 0, 0, 60, 60), STROMA], {}, (1600, 2100, 6300)),
         ([rectangle("Tissue", 0, 0, 60, 60)], {}, (1600, 8400, 0)),
+        ([rectangle(None, 0, 0, 60, 60, name="Tissue 1")], {}, (1600, 8400, 0)),
+        ([rectangle(None, 0, 0, 60, 60, name="A-1")], {}, (1600, 8400, 0)),
+        ([rectangle(None, 0, 0, 10, 10, name="Tumor 2")], {}, (1700, 8300, 0)),
+        ([rectangle(None, 0, 0, 10, 10, name="Annotation 1")], {}, (1600, 8300, 100)),
         ([rectangle("Tumor", 0, 0, 60, 60, objectType="tmaCore")], {}, (1600, 8400, 0)),
         ([rectangle(None, 0, 0, 60, 60)], {}, (1600, 8400, 0)),
         ([rectangle(None, 70, 70, 80, 80)], {}, (1600, 8300, 100)),
@@ -173,3 +177,10 @@ def test_the_description_has_the_rule_the_areas_and_what_was_skipped(tmp_path, l
     assert load().describe(10) == (
         "a: Tumor (tumor) 0.16 mm²; the rest is non-tumor (only tumor was drawn); skipped detections: 1"
     )
+
+
+def test_a_field_of_skipped_detections_is_not_tumor_free(tmp_path, load):
+    tile = rectangle("Tumor", 0, 0, 9, 9, objectType="tile")
+    write_features(tmp_path / "a.geojson", rectangle("Region*", 0, 0, 60, 60), tile)
+    with pytest.raises(UsageError, match="only detections"):
+        load(need_tumor=False)
