@@ -83,6 +83,7 @@ def test_a_plain_list_keeps_a_missing_slide_so_that_it_fails_alone(tmp_path):
     ("text", "cause"),
     [
         ("path,mpp\na.svs,40x", "line 2: the mpp"),
+        ("path\na.svs\0", "garbled"),
         ("path,unlabeled\na.svs,yes", "negative or ignore"),
         ("file,mpp\na.svs,1", "a column named path"),
         ("path,mpp\na.svs,1\na.svs,2", "twice"),
