@@ -222,7 +222,8 @@ def _named_as_they_lie(regions: Sequence[Region]) -> bool:
 
 def _steps(places: HostArray, centers: HostArray) -> HostArray:
     """The x and y from one row to the next, and from one column to the next."""
-    return np.linalg.lstsq(places - places.mean(axis=0), centers - centers.mean(axis=0))[0].round(6)
+    steps, *_ = np.linalg.lstsq(places - places.mean(axis=0), centers - centers.mean(axis=0))
+    return np.asarray(steps.round(6))
 
 
 def is_listed(region: Region) -> bool:
