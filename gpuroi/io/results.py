@@ -100,12 +100,9 @@ def read_results(folder: Path) -> list[Result]:
     return results
 
 
-def write_summary(folder: Path) -> list[Result]:
-    """Write summary.csv from every result in `folder`, and return those."""
-    results = read_results(folder)
+def write_summary(folder: Path, results: list[Result]) -> None:
     rows = (
         result | {"flags": "; ".join(result["flags"]), "threshold": result["settings"].get("threshold")}
         for result in results
     )
     write_csv(folder / SUMMARY_FILE, SUMMARY_COLUMNS, rows)
-    return results

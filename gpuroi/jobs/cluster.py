@@ -39,7 +39,10 @@ LOCAL_ARGUMENTS = {
     "silence_logs": logging.CRITICAL + 1,
 }
 
-_LOCAL_CONFIG = {
+# Dask keeps each connection's last 1000 messages, and ours each hold a model and a tissue mask.
+_CLIENT_CONFIG = {"distributed.admin.low-level-log-length": 1}
+
+_LOCAL_CONFIG = _CLIENT_CONFIG | {
     "distributed.scheduler.allowed-failures": 1,
     "distributed.worker.profile.enabled": False,
     "distributed.worker.preload": [garbage.__name__],
@@ -145,9 +148,10 @@ def running_cluster(scheduler: str) -> Iterator[Any]:
             f"{scheduler}: no such scheduler file; start `dask scheduler --scheduler-file` first"
         )
     try:
-        client = distributed.Client(
-            **{"scheduler_file" if is_file else "address": scheduler}, set_as_default=False
-        )
+        with dask.config.set(_CLIENT_CONFIG):
+            client = distributed.Client(
+                **{"scheduler_file" if is_file else "address": scheduler}, set_as_default=False
+            )
     except (OSError, TypeError, ValueError) as error:
         raise UsageError(
             f"{scheduler}: no Dask scheduler answers there ({error}); check --scheduler"

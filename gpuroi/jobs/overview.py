@@ -53,7 +53,7 @@ def write_overview(folder: Path) -> None:
         for name in (SUMMARY_FILE, REPORT_FILE, *[CORES_FILE] * has_regions):
             if _is_foreign(folder / name):
                 set_aside(folder / name)
-        write_summary(folder)
+        write_summary(folder, results)
         if not _is_foreign(folder / CORES_FILE):
             write_cores_csv(folder, results)
         write_report(folder)

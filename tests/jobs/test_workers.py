@@ -1,7 +1,8 @@
 import os
 import subprocess
 import sys
-from itertools import count, islice
+import tracemalloc
+from itertools import count, islice, repeat
 from types import SimpleNamespace
 from unittest import mock
 
@@ -30,6 +31,17 @@ def test_map_keeps_order_and_takes_few_items_ahead():
 def test_one_small_image_needs_no_cluster(tmp_path):
     with open_workers(RunOptions(device="cpu"), [slide_at(tmp_path / "a.tif")]) as workers:
         assert workers.run(process_id, None) == os.getpid()
+
+
+def test_the_client_keeps_no_finished_task():
+    with open_workers(RunOptions(device="cpu", workers=1), []) as workers:
+        workers.run(process_id, None)
+        tracemalloc.start()
+        try:
+            assert len(list(workers.map(process_id, repeat(bytes(1_000_000), 60)))) == 60
+            assert tracemalloc.get_traced_memory()[0] < 30_000_000
+        finally:
+            tracemalloc.stop()
 
 
 def test_a_script_needs_no_main_guard_and_keeps_its_environment(tmp_path):
