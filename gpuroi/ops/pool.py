@@ -24,6 +24,8 @@ def gaussian_taps(sigma_cells: float) -> HostArray:
 def pool(grid: Array, taps: Array, cells: Box) -> Array:
     """The grid, mirrored at its edges, filtered down and then across with `taps`, at `cells`."""
     xp = array_module(grid)
+    if len(taps) == 1:
+        return xp.ascontiguousarray(grid[cells.slices])
     down = xp.empty((cells.height, *grid.shape[1:]), np.int32)
     pooled = xp.empty((*cells.shape, grid.shape[2]), np.int32)
     filter_lines = twin("pool", grid).filter_lines

@@ -15,7 +15,7 @@ class RispSettings:
     working_mpp: float = setting(0.778, "The pixel size, in µm, that the model works at.", between=(0.05, 20))
     keep_coarser_mpp: bool = setting(False, "Work at the training slides' pixel size if that is coarser.")
     cell_px: int = setting(16, "The side of a superpixel's grid cell.", between=(4, 64))
-    compactness: float = setting(20.0, "SLIC's weight of distance against color.", between=(0.1, 100))
+    compactness: float = setting(50.0, "SLIC's weight of distance against color.", between=(0.1, 100))
     iterations: int = setting(5, "SLIC iterations.", between=(1, 20))
     context: str = setting("sf", "How a superpixel's neighbors are described.", choices=CONTEXTS)
     radius_px: int = setting(100, "The radius of the context window.", between=(4, 400))

@@ -11,7 +11,7 @@ def random_grid(shape):
     return np.random.default_rng(shape).integers(-(2**22), 2**22, (*shape, 48), np.int32)
 
 
-@pytest.mark.parametrize("sigma", [0.7, 2.5, 8])
+@pytest.mark.parametrize("sigma", [0.06, 0.7, 2.5, 8])
 @pytest.mark.parametrize(("shape", "cells"), [((1, 1), Box(0, 0, 1, 1)), ((7, 40), Box(3, 2, 39, 7))])
 def test_pool_is_a_mirrored_gaussian_filter(cupy, sigma, shape, cells):
     grid, taps = random_grid(shape), gaussian_taps(sigma)

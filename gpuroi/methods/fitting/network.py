@@ -9,7 +9,7 @@ from gpuroi.methods.fitting.holdout import logistic
 from gpuroi.ops.arrays import HostArray
 
 _BATCH = 256
-_EPOCHS = 2
+_EPOCHS = 3
 _MIN_STEPS = 300
 _WARM_UP_STEPS = 20
 _RATE = 2e-3

@@ -16,7 +16,7 @@ from gpuroi.ops.tally import tally
 from gpuroi.ops.texture import BINS, PATTERN_BINS
 from gpuroi.settings.risp import RispSettings
 
-_SAMPLES_PER_VIEW = 250
+_SAMPLES_PER_VIEW = 125
 TEXTURE_STEPS = 2
 """Pooled texture is kept as uint8, at this many steps for each of a cell's."""
 
