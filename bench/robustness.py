@@ -58,25 +58,29 @@ def changes(model):
     }
 
 
-def as_ihc(field, positive):
-    """The field with a hematoxylin counterstain, and with brown nuclei in its tumor if `positive`."""
+def as_ihc(field, positive, tumor_only):
+    """The field with a hematoxylin counterstain, and if `positive` with brown nuclei: all, or the tumor's."""
     hematoxylin, eosin, _ = np.moveaxis((density_of(field.rgb) @ np.linalg.inv(STAINS)).clip(0), -1, 0)
-    nuclear = (hematoxylin - np.median(hematoxylin)).clip(0) * (field.truth == 1) * positive
+    nuclear = (
+        (hematoxylin - np.median(hematoxylin)).clip(0) * positive * (field.truth == 1 if tumor_only else 1)
+    )
     counterstain = 0.6 * hematoxylin + 0.15 * eosin - 0.3 * nuclear
     return image_of(counterstain[..., None] * _HEMATOXYLIN + 1.5 * nuclear[..., None] * _DAB)
 
 
-def ihc_rows():
+def ihc_scores(tumor_only):
     """Half of the training patients are DAB-positive. Each test field is scored both ways."""
     patients = sorted({field.patient for field in fields("train")})
     with scratch() as folder:
         for field in fields("train"):
-            recolored = as_ihc(field, patients.index(field.patient) % 2)
+            recolored = as_ihc(field, patients.index(field.patient) % 2, tumor_only)
             Image.fromarray(recolored).save(Path(folder, field.path.name), quality=95, subsampling=0)
         model = gpuroi.train(**ocelot("train") | {"images": folder})
     for positive in (True, False):
         total = sum(
-            counts(model.predict(as_ihc(field, positive), FIELD_MPP) >= model.threshold, field.truth)
+            counts(
+                model.predict(as_ihc(field, positive, tumor_only), FIELD_MPP) >= model.threshold, field.truth
+            )
             for field in fields("test")
         )
         yield total[0] / (total[0] + total[2]), f1_of(total)
@@ -102,17 +106,19 @@ def main():
     rows[0][2:] = "", "", ""
     print_table("Changed test fields", ["change", "F1", "difference", "allowed", ""], rows)
 
-    positive, negative = ihc_rows()
-    gap = positive[0] - negative[0]
-    print_table(
-        "Fields recolored to hematoxylin and DAB",
-        ["tumor", "recall", "F1"],
-        [
-            ["DAB-positive", *(f"{score:.3f}" for score in positive)],
-            ["DAB-negative", *(f"{score:.3f}" for score in negative)],
-            ["difference (at most 0.05)", f"{gap:.3f}", verdict(abs(gap) <= 0.05)],
-        ],
-    )
+    rows = []
+    for name, tumor_only in (("all nuclei", False), ("the labelled tumor's nuclei", True)):
+        (positive, _), (negative, negative_f1) = ihc_scores(tumor_only)
+        scores = (f"{score:.3f}" for score in (positive, negative, negative_f1))
+        rows.append([name, *scores, verdict(abs(positive - negative) <= 0.05)])
+    header = [
+        "brown in a positive field",
+        "recall, positive",
+        "recall, negative",
+        "F1, negative",
+        "recall within 0.05",
+    ]
+    print_table("Fields recolored to hematoxylin and DAB", header, rows)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from gpuroi.methods.fitting.holdout import require_both_classes
 from gpuroi.methods.fitting.sampling import Samples
 from gpuroi.methods.risp.context import COLOR_STEPS, finest_rings, ring_merges
 from gpuroi.methods.risp.features import surroundings
+from gpuroi.methods.risp.layout import window_taps
 from gpuroi.methods.risp.model import quantized, word_map
 from gpuroi.methods.risp.observation import Observation
 from gpuroi.ops.arrays import Device, HostArray
@@ -21,6 +22,7 @@ from gpuroi.settings.risp import RispSettings
 
 _STATISTICS_SAMPLES = 20_000
 _CONTEXT_SPREAD = 0.5
+_TEXTURE_SPREAD = 1.5
 
 
 class Inputs:
@@ -102,6 +104,10 @@ class Inputs:
         self.mean = raw.mean(axis=0, dtype=np.float64).astype(np.float32)
         spread = raw.std(axis=0)
         self.scale = 1 / (spread + 0.5)
+        if windows := len(window_taps(self.settings)):
+            # A wide window varies little among few labels. Its own scale would magnify that chance.
+            by_window = self.scale[self.context_columns.stop :].reshape(windows, -1)
+            by_window[:] = _TEXTURE_SPREAD * by_window[0]
         if self.rings:
             # Histograms stay sparse for the SVM, and share one scale, so that a rare word is not magnified.
             self.mean[self.context_columns] = 0

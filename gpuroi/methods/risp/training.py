@@ -83,7 +83,7 @@ class RispTrainer:
 
 def _steadied(threshold: float, slope: float, offset: float, prevalence: float, group_count: int) -> float:
     """A threshold chosen on two or three patients is mostly chance; a fixed cut does better."""
-    fixed = slope * (-1 - 0.5 * math.log(prevalence / (1 - prevalence))) + offset
+    fixed = slope * (-1.5 - 0.5 * math.log(prevalence / (1 - prevalence))) + offset
     trust = group_count**2 / (group_count**2 + _GROUPS_FOR_HALF_TRUST**2)
     logit = trust * math.log(threshold / (1 - threshold)) + (1 - trust) * fixed
     return float(np.clip(holdout.logistic(np.array(logit)), 0.02, 0.98))
