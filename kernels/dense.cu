@@ -1,4 +1,4 @@
-constexpr int PRODUCT_SHIFT = 6, LOGIT_SHIFT = 24;
+constexpr int PRODUCT_SHIFT = 6, LOGIT_SHIFT = 22;
 constexpr int TILE = 64, SIDE = 16, DEPTH = 4;  // a step takes DEPTH octets of eight values
 
 // A block of 16 x 16 threads makes 64 rows by 64 units, each thread 4 x 4 of them, from tiles in shared memory.

@@ -11,8 +11,8 @@ PRODUCT_SHIFT = 6
 MAX_PRODUCT = 2**28
 """No product may pass this, so that it can still be pooled in 32 bits."""
 
-LOGIT_SHIFT = 24
-LOGIT_STEPS = 128
+LOGIT_SHIFT = 22
+LOGIT_STEPS = 512
 LOGIT_RANGE = 8
 """The readout's table has LOGIT_STEPS entries for each unit of logit from -LOGIT_RANGE to LOGIT_RANGE."""
 

@@ -15,7 +15,7 @@ def test_dense_is_a_matrix_product(cupy, rows, dimensions, units):
 
 def test_readout_looks_up_the_rectified_sum(cupy):
     rng = np.random.default_rng(0)
-    units, biases, weights = (rng.integers(-(2**16), 2**16, shape, np.int32) for shape in ((99, 48), 48, 48))
-    table, offset = rng.integers(0, 256, 2048, np.uint8), 3 << 30
-    entry = (np.maximum(units.astype(int) + biases, 0) @ weights + offset) // 2**24 + 1024
+    units, biases, weights = (rng.integers(-(2**15), 2**15, shape, np.int32) for shape in ((99, 48), 48, 48))
+    table, offset = rng.integers(0, 256, 2048, np.uint8), 3 << 28
+    entry = (np.maximum(units.astype(int) + biases, 0) @ weights + offset) // 2**22 + 1024
     assert_both_give(table[entry.clip(0, 2047)], cupy, readout, units, biases, weights, offset, table)
