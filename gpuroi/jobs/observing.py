@@ -110,7 +110,15 @@ def observe_window(task: WindowTask, device: Device) -> Any:
         return None
     box = task.trainer.window(core, canvas.extent)
     outlines = task.labels.outlines(core, canvas.scale)
-    window = LabelledWindow(canvas.read(box), core.relative_to(box), truth, outlines, task.seed, task.weight)
+    window = LabelledWindow(
+        canvas.read(box),
+        core.relative_to(box),
+        truth,
+        outlines,
+        task.seed,
+        task.weight,
+        task.labels.original_outlines,
+    )
     with kernel_lane(device):
         return task.trainer.observe(window, task.samples, device, task.replayable)
 

@@ -1,5 +1,6 @@
 """What the jobs need from a method. All coordinates are working pixels, from the slide's origin."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -150,6 +151,8 @@ class LabelledWindow(NamedTuple):
     """Fixed by the run's seed, the slide's name and the window's place."""
     weight: float = 1.0
     """How many of the slide's labelled windows this one stands for."""
+    original_outlines: float = math.inf
+    """Outlines with a higher id are corrections."""
 
 
 class Trainer(Protocol, Generic[_Observation]):

@@ -15,7 +15,7 @@ SLIDE = Box(0, 0, 40, 40).scaled(WINDOW_PX)
 
 
 def labels_of(*layers):
-    return SlideLabels("slide", SLIDE.width, SLIDE.height, "negative", "", layers, {}, Counter())
+    return SlideLabels("slide", SLIDE.width, SLIDE.height, "negative", "", layers, {}, Counter(), 0)
 
 
 def windows_with(tumor):

@@ -93,7 +93,10 @@ def _combined(
         for (label, role), area in file.areas_px.items():
             areas[label if file is files[0] else f"{label} in {file.path.parent.name}", role] = area
     skipped = sum((file.skipped for file in drawn), Counter[str]())
-    return SlideLabels(slide.name, info.width, info.height, rule, reason, (*ground, *layers), areas, skipped)
+    originals = layers[0].ids.size if isinstance(layers[0], Shapes) and how != "corrections" else 0
+    return SlideLabels(
+        slide.name, info.width, info.height, rule, reason, (*ground, *layers), areas, skipped, originals
+    )
 
 
 def _check_mask_values(masks: Sequence[MaskLabels]) -> None:

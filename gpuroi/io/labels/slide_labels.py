@@ -47,6 +47,8 @@ class SlideLabels:
     """Later ones win."""
     areas_px: dict[tuple[str, Role], float]
     skipped: Counter[str]
+    original_outlines: int
+    """Outlines with a higher id are corrections."""
 
     @property
     def has_tumor(self) -> bool:

@@ -8,6 +8,9 @@ from gpuroi.ops.arrays import HostArray
 
 _FLOOR = 16
 _MAX_EMPHASIS = 16
+_CORRECTION_EMPHASIS = 8
+_SMALL_CORRECTION = 256
+"""In superpixels. A larger outline has weight enough."""
 
 
 class Samples(NamedTuple):
@@ -19,7 +22,9 @@ class Samples(NamedTuple):
     """How often each is drawn in fitting, against 1 for an ordinary one."""
 
 
-def choose_samples(tallies: HostArray, area: HostArray, count: int, rng: np.random.Generator) -> Samples:
+def choose_samples(
+    tallies: HostArray, area: HostArray, count: int, original_outlines: float, rng: np.random.Generator
+) -> Samples:
     """About `count` superpixels, in proportion from each class of each outline, but with a floor for each.
 
     `tallies` are those of `ops.tally`, and `area` the superpixels' whole areas.
@@ -40,6 +45,9 @@ def choose_samples(tallies: HostArray, area: HostArray, count: int, rng: np.rand
     drawn = strata > 1
     # Half of a window's draws are shared equally by its outlines.
     draws = np.maximum(fair, drawn * count / (2 * max(drawn.sum(), 1)))
+    emphasis = np.minimum(draws / np.maximum(taken, 1), _MAX_EMPHASIS)
+    # A correction has to outweigh all the like tissue that taught the mistake.
+    emphasis[(strata // 2 > original_outlines) & (size <= _SMALL_CORRECTION)] *= _CORRECTION_EMPHASIS
 
     by_stratum = np.argsort(stratum, kind="stable")
     rank = np.arange(len(slots)) - (np.cumsum(size) - size)[stratum[by_stratum]]
@@ -48,5 +56,5 @@ def choose_samples(tallies: HostArray, area: HostArray, count: int, rng: np.rand
         slots[kept].astype(np.int32),
         share[kept],
         known[slots[kept]] * (size / taken)[stratum[kept]],
-        np.minimum(draws / taken, _MAX_EMPHASIS)[stratum[kept]],
+        emphasis[stratum[kept]],
     )

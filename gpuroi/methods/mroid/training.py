@@ -72,7 +72,9 @@ class MroidTrainer:
         )
         tallies = to_host(tally(labels, Box.of_shape(labels.shape), truth, outlines, len(totals)))
         rng = np.random.default_rng(window.seed)
-        wanted, share, weight, emphasis = choose_samples(tallies, totals[:, AREA], samples, rng)
+        wanted, share, weight, emphasis = choose_samples(
+            tallies, totals[:, AREA], samples, window.original_outlines, rng
+        )
 
         def view(pixels: Array) -> HostArray:
             features = WindowFeatures(pixels, self.settings)

@@ -71,7 +71,9 @@ def observe(
 
     def view_of(features: Features) -> View:
         superpixels = Superpixels(*map(to_host, features.superpixels))
-        samples = choose_samples(tallies, superpixels.area.ravel(), -(-count // (1 + copies)), rng)
+        samples = choose_samples(
+            tallies, superpixels.area.ravel(), -(-count // (1 + copies)), window.original_outlines, rng
+        )
         samples = samples._replace(weight=samples.weight * window.weight)
         return View(samples, superpixels, pooled_texture(features, settings, samples.slots))
 
