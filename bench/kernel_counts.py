@@ -66,7 +66,7 @@ class Counter:
         if (operation, defines) not in self._modules:
             source, options = launch.kernel_source(operation), tuple(f"-D{n}={value}" for n, value in defines)
             self._modules[operation, defines] = cupy.RawModule(
-                code=COUNTING_ATOMICS + source, options=options
+                code=f"#ifndef __CUDACC_RTC__\n{COUNTING_ATOMICS}#endif\n{source}", options=options
             )
             for kernel, size in instruction_counts(source, options, self._folder).items():
                 self.instructions[operation, kernel] = size
