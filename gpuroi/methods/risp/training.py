@@ -24,6 +24,7 @@ _COSTS = (1e-5, 1e-4, 1e-3, 1e-2)
 _SVM_SAMPLES = 20_000
 _SCORED_AT_ONCE = 8192
 _DECAY_FOR_ONE_GROUP = 32.0
+_LEAST_DECAY = 4.0
 _GROUPS_FOR_HALF_TRUST = 6
 
 
@@ -47,7 +48,9 @@ class RispTrainer:
     ) -> RispModel:
         inputs = Inputs(observations, self.settings, device, seed)
         group_count = len(set(groups))
-        fitter = _Fitter(inputs, _DECAY_FOR_ONE_GROUP / math.sqrt(group_count), device, seed)
+        fitter = _Fitter(
+            inputs, max(_DECAY_FOR_ONE_GROUP / math.sqrt(group_count), _LEAST_DECAY), device, seed
+        )
         folds = holdout.split_folds(groups, inputs.window, inputs.position_px, fitter.tumor, _FOLDS, seed)
         # The held-out figures are about real images, so restained copies are only ever fitted on.
         scored = np.flatnonzero(inputs.original)
@@ -82,9 +85,12 @@ class RispTrainer:
 
 
 def _steadied(threshold: float, slope: float, offset: float, prevalence: float, group_count: int) -> float:
-    """A threshold chosen on two or three patients is mostly chance; a fixed cut does better."""
+    """The held-out threshold, pulled towards a fixed, low cut.
+
+    On two or three patients it is mostly chance. On many it still suits only tissue like theirs.
+    """
     fixed = slope * (-1.5 - 0.5 * math.log(prevalence / (1 - prevalence))) + offset
-    trust = group_count**2 / (group_count**2 + _GROUPS_FOR_HALF_TRUST**2)
+    trust = min(group_count**2 / (group_count**2 + _GROUPS_FOR_HALF_TRUST**2), 0.5)
     logit = trust * math.log(threshold / (1 - threshold)) + (1 - trust) * fixed
     return float(np.clip(holdout.logistic(np.array(logit)), 0.02, 0.98))
 
