@@ -2,6 +2,7 @@ import numba
 import numpy as np
 
 from gpuroi.ops.cpu import simd
+from gpuroi.ops.cpu.dot_products import dot_pairs
 
 interleave = simd.shuffle([lane // 2 + 16 * (lane % 2) for lane in range(32)])
 RANDOM = np.random.default_rng(0)
@@ -43,7 +44,7 @@ def test_lanes_move_and_pair_up():
     def run(values, indices, out):
         x, at = simd.load(values, 0, 16), simd.load(indices, 0, 16)
         pairs = simd.bitcast(simd.splat(np.int32(3 - (2 << 16)), 16), np.int16)
-        simd.store(out, 0, simd.dot_pairs(interleave(x, simd.iota(np.int16, 16)), pairs))
+        simd.store(out, 0, dot_pairs(interleave(x, simd.iota(np.int16, 16)), pairs))
         simd.store(out, 16, simd.convert(simd.gather(values, at), np.int32))
         simd.store(out, 32, simd.permute(simd.convert(x, np.int32), at))
         simd.store(out, 48, simd.count_ones(at) + simd.convert(simd.from_bits(0b101, 16), np.int32))

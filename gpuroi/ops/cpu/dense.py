@@ -4,6 +4,7 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
+from gpuroi.ops.cpu.dot_products import dot_pairs
 from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
 from gpuroi.ops.dense import LOGIT_SHIFT, PRODUCT_SHIFT
 
@@ -11,7 +12,7 @@ _ROWS = 8
 
 
 def paired(matrix: HostArray) -> HostArray:
-    """A (D, N) matrix as int16 (N / 16, D / 2, 16, 2), the order in which `simd.dot_pairs` takes it."""
+    """A (D, N) matrix as int16 (N / 16, D / 2, 16, 2), the order in which `dot_pairs` takes it."""
     groups = matrix.reshape(len(matrix) // 2, 2, -1, 16).transpose(2, 0, 3, 1)
     return np.ascontiguousarray(groups, np.int16)
 
@@ -37,14 +38,14 @@ def _dense(start: int, stop: int, values: HostArray, weights: HostArray, units: 
             a = b = c = d = e = f = g = h = simd.splat(np.int32(0), 16)
             for pair in range(pairs.shape[1]):
                 column = simd.load(weights, (group * pairs.shape[1] + pair) * 32, 32)
-                a = a + simd.dot_pairs(column, splat_pair(pairs[0, pair]))
-                b = b + simd.dot_pairs(column, splat_pair(pairs[1, pair]))
-                c = c + simd.dot_pairs(column, splat_pair(pairs[2, pair]))
-                d = d + simd.dot_pairs(column, splat_pair(pairs[3, pair]))
-                e = e + simd.dot_pairs(column, splat_pair(pairs[4, pair]))
-                f = f + simd.dot_pairs(column, splat_pair(pairs[5, pair]))
-                g = g + simd.dot_pairs(column, splat_pair(pairs[6, pair]))
-                h = h + simd.dot_pairs(column, splat_pair(pairs[7, pair]))
+                a = a + dot_pairs(column, splat_pair(pairs[0, pair]))
+                b = b + dot_pairs(column, splat_pair(pairs[1, pair]))
+                c = c + dot_pairs(column, splat_pair(pairs[2, pair]))
+                d = d + dot_pairs(column, splat_pair(pairs[3, pair]))
+                e = e + dot_pairs(column, splat_pair(pairs[4, pair]))
+                f = f + dot_pairs(column, splat_pair(pairs[5, pair]))
+                g = g + dot_pairs(column, splat_pair(pairs[6, pair]))
+                h = h + dot_pairs(column, splat_pair(pairs[7, pair]))
             sums = (a, b, c, d, e, f, g, h)
             for row in range(rows):
                 simd.store(units, (first + row) * units.shape[1] + 16 * group, sums[row] >> PRODUCT_SHIFT)

@@ -12,6 +12,7 @@ from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import descriptor_formulas as total
 from gpuroi.ops.cpu import simd
+from gpuroi.ops.cpu.dot_products import dot_pairs
 from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
 from gpuroi.ops.descriptor import GREY_LEVELS, GREY_WEIGHTS, Superpixels, log_table
 
@@ -45,7 +46,7 @@ def _colors(rgb: HostArray, pixel: int) -> Any:
     pixels = simd.bitcast(_spread_pixels(loaded, loaded), np.int32)
     red_blue, green = pixels & 0x00FF00FF, pixels >> 8 & 0xFF
     outer = simd.bitcast(simd.splat(np.int32(GREY_WEIGHTS[0] | GREY_WEIGHTS[2] << 16), _TILE), np.int16)
-    grey = simd.dot_pairs(simd.bitcast(red_blue, np.int16), outer) + green * GREY_WEIGHTS[1] + 128
+    grey = dot_pairs(simd.bitcast(red_blue, np.int16), outer) + green * GREY_WEIGHTS[1] + 128
     return red_blue, green | grey >> 8 << 16
 
 
@@ -191,7 +192,7 @@ def _count_row(
                     simd.store(pixels, 4 * _TILE * y, simd.select(inside, key >> _RECORD_SHIFT, _UNWANTED))
                     simd.store(pixels, (4 * y + 1) * _TILE, red_blue)
                     simd.store(pixels, (4 * y + 2) * _TILE, green_grey)
-                    simd.store(pixels, (4 * y + 3) * _TILE, simd.dot_pairs(grey, grey) | y * y << 20)
+                    simd.store(pixels, (4 * y + 3) * _TILE, dot_pairs(grey, grey) | y * y << 20)
                     present |= 1 << (key >> _CODE_SHIFT + 1 & 12 | key >> _CODE_SHIFT & 3)
                 column = cell_left // cell
                 for home_row in range(max(row - 1, wanted.y0), min(row + 2, wanted.y1)):

@@ -2,6 +2,7 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
+from gpuroi.ops.cpu.dot_products import dot_pairs
 from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
 from gpuroi.ops.rings import Rings, WordMap
 
@@ -33,7 +34,7 @@ def _neighbor_bins(
             at = y * columns + x
             cells = simd.select(is_y, y - row, (lanes >> 1) + (x - column))
             offset = simd.load_within(centers, 2 * at, 32) + cells * cell - own
-            distance = simd.dot_pairs(offset, offset)
+            distance = dot_pairs(offset, offset)
             inside = (distance < radius * radius) & (simd.load_within(area, at, 16) > 0)
             found = simd.to_bits(inside & (simd.iota(np.int32, 16) <= last - x))
             if not found:

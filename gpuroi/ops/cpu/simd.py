@@ -6,26 +6,16 @@ work lane by lane, on two vectors of one type or on a vector and a scalar. Unlik
 keep their width and wrap around. Arrays are C-contiguous and indexed as if flat, with no bounds check.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.types.misc import unliteral
-from numba.extending import intrinsic
 
+from gpuroi.ops.cpu.intrinsics import call, operation, typed
 from gpuroi.ops.cpu.vector_type import Vector, as_vector, common_vector, compare, shuffled
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
-
-
-def _operation(define: Callable[..., Any]) -> Any:
-    return intrinsic(prefer_literal=True)(define)
-
-
-def _typed(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
-    """A signature and its code; `emit(context, builder, *values)`."""
-    return result(*arguments), lambda context, builder, _, values: emit(context, builder, *values)
 
 
 def _address(context: Any, builder: Any, array: Any, array_value: Any, index: Any, index_value: Any) -> Any:
@@ -34,20 +24,11 @@ def _address(context: Any, builder: Any, array: Any, array_value: Any, index: An
     return builder.gep(data, [context.cast(builder, index_value, index, types.intp)])
 
 
-def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
-    function_type = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), values)
-
-
 def _suffix(vector: Vector) -> str:
     return f"v{vector.lanes}{'f' if vector.is_float else 'i'}{vector.dtype.bitwidth}"
 
 
-def _has(context: Any, feature: str) -> bool:
-    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
-
-
-@_operation
+@operation
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """`array.flat[index : index + lanes]`, at any alignment."""
     if not isinstance(lanes, types.IntegerLiteral):
@@ -58,10 +39,10 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
         address = _address(context, builder, array, data, index, at)
         return builder.load(builder.bitcast(address, context.get_value_type(vector).as_pointer()), align=1)
 
-    return _typed(vector, (array, index, lanes), emit)
+    return typed(vector, (array, index, lanes), emit)
 
 
-@_operation
+@operation
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write the vector's bytes from `array.flat[index]` on."""
 
@@ -69,7 +50,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
         address = _address(context, builder, array, data, index, at)
         builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
 
-    return _typed(types.void, (array, index, vector), emit)
+    return typed(types.void, (array, index, vector), emit)
 
 
 def _masked_or_whole(builder: Any, lanes: int, count: Any, whole: Any, masked: Any) -> None:
@@ -85,7 +66,7 @@ def _masked_or_whole(builder: Any, lanes: int, count: Any, whole: Any, masked: A
             )
 
 
-@_operation
+@operation
 def load_within(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """`load` of up to 64 lanes that may pass the array's end, where it gives zeros."""
     if not isinstance(lanes, types.IntegerLiteral):
@@ -101,16 +82,14 @@ def load_within(_: Any, array: Any, index: Any, lanes: Any) -> Any:
             vector.lanes,
             builder.sub(context.make_array(array)(context, builder, data).nitems, at),
             lambda: builder.store(builder.load(address, align=1), result),
-            lambda mask: builder.store(
-                _call(builder, name, kind, address, _I32(1), mask, kind(None)), result
-            ),
+            lambda mask: builder.store(call(builder, name, kind, address, _I32(1), mask, kind(None)), result),
         )
         return builder.load(result)
 
-    return _typed(vector, (array, index, lanes), emit)
+    return typed(vector, (array, index, lanes), emit)
 
 
-@_operation
+@operation
 def store_first(_: Any, array: Any, index: Any, vector: Any, count: Any) -> Any:
     """`store` of no more than the first `count` of up to 64 lanes."""
 
@@ -122,24 +101,24 @@ def store_first(_: Any, array: Any, index: Any, vector: Any, count: Any) -> Any:
             vector.lanes,
             limit,
             lambda: builder.store(value, address, align=1),
-            lambda mask: _call(builder, name, ir.VoidType(), value, address, _I32(1), mask),
+            lambda mask: call(builder, name, ir.VoidType(), value, address, _I32(1), mask),
         )
 
-    return _typed(types.void, (array, index, vector, count), emit)
+    return typed(types.void, (array, index, vector, count), emit)
 
 
-@_operation
+@operation
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start fetching `array.flat[index]` into the cache. The index may lie outside the array."""
 
     def emit(context: Any, builder: Any, data: Any, at: Any) -> None:
         address = builder.bitcast(_address(context, builder, array, data, index, at), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
-    return _typed(types.void, (array, index), emit)
+    return typed(types.void, (array, index), emit)
 
 
-@_operation
+@operation
 def gather(_: Any, array: Any, indices: Any) -> Any:
     """`array.flat[indices]`."""
     vector = Vector(array.dtype, indices.lanes)
@@ -153,10 +132,10 @@ def gather(_: Any, array: Any, indices: Any) -> Any:
             result = builder.insert_element(result, builder.load(address), lane)
         return result
 
-    return _typed(vector, (array, indices), emit)
+    return typed(vector, (array, indices), emit)
 
 
-@_operation
+@operation
 def permute(_: Any, table: Any, indices: Any) -> Any:
     """The lanes `indices` of the vector `table`: one instruction where both have the same width."""
     vector = Vector(table.dtype, indices.lanes)
@@ -168,38 +147,38 @@ def permute(_: Any, table: Any, indices: Any) -> Any:
             result = builder.insert_element(result, value, lane)
         return result
 
-    return _typed(vector, (table, indices), emit)
+    return typed(vector, (table, indices), emit)
 
 
-@_operation
+@operation
 def splat(_: Any, value: Any, lanes: Any) -> Any:
     """`value` in every lane. Its type is the lanes' type: write `splat(np.int16(0), 32)`."""
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     vector = Vector(unliteral(value), lanes.literal_value)
-    return _typed(
+    return typed(
         vector, (value, lanes), lambda context, builder, x, _: as_vector(context, builder, x, value, vector)
     )
 
 
-@_operation
+@operation
 def iota(_: Any, dtype: Any, lanes: Any) -> Any:
     """0, 1, 2 and so on."""
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     vector = Vector(dtype.instance_type, lanes.literal_value)
-    return _typed(
+    return typed(
         vector, (dtype, lanes), lambda context, *_: context.get_value_type(vector)(list(range(vector.lanes)))
     )
 
 
-@_operation
+@operation
 def lane(_: Any, vector: Any, index: Any) -> Any:
     """One lane, as a scalar."""
-    return _typed(vector.dtype, (vector, index), lambda _, builder, x, at: builder.extract_element(x, at))
+    return typed(vector.dtype, (vector, index), lambda _, builder, x, at: builder.extract_element(x, at))
 
 
-@_operation
+@operation
 def select(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     """`np.where`. One of the two values may be a scalar."""
     vector = common_vector(chosen, otherwise)
@@ -212,7 +191,7 @@ def select(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
         )
         return builder.select(where, x, y)
 
-    return _typed(vector, (mask, chosen, otherwise), emit)
+    return typed(vector, (mask, chosen, otherwise), emit)
 
 
 def _extreme(symbol: str, left: Any, right: Any) -> Any:
@@ -223,30 +202,37 @@ def _extreme(symbol: str, left: Any, right: Any) -> Any:
         x, y = as_vector(context, builder, x, left, vector), as_vector(context, builder, y, right, vector)
         return builder.select(compare(builder, vector, symbol, x, y), x, y)
 
-    return _typed(vector, (left, right), emit)
+    return typed(vector, (left, right), emit)
 
 
-@_operation
+@operation
 def minimum(_: Any, left: Any, right: Any) -> Any:
     return _extreme("<", left, right)
 
 
-@_operation
+@operation
 def maximum(_: Any, left: Any, right: Any) -> Any:
     return _extreme(">", left, right)
 
 
-@_operation
+@operation
 def absolute(_: Any, vector: Any) -> Any:
     """Of signed integers."""
 
     def emit(_: Any, builder: Any, x: Any) -> Any:
-        return _call(builder, f"llvm.abs.{_suffix(vector)}", x.type, x, cgutils.false_bit)
+        return call(builder, f"llvm.abs.{_suffix(vector)}", x.type, x, cgutils.false_bit)
 
-    return _typed(vector, (vector,), emit)
+    return typed(vector, (vector,), emit)
 
 
-@_operation
+@operation
+def sqrt(_: Any, vector: Any) -> Any:
+    return typed(
+        vector, (vector,), lambda _, builder, x: call(builder, f"llvm.sqrt.{_suffix(vector)}", x.type, x)
+    )
+
+
+@operation
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
     """`astype`: widen, narrow by dropping high bits, or go between integers and floats. True becomes 1."""
     result = Vector(dtype.instance_type, vector.lanes)
@@ -263,14 +249,14 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
     def emit(context: Any, builder: Any, value: Any, _: Any) -> Any:
         return getattr(builder, instruction)(value, context.get_value_type(result))
 
-    return _typed(result, (vector, dtype), emit)
+    return typed(result, (vector, dtype), emit)
 
 
-@_operation
+@operation
 def bitcast(_: Any, vector: Any, dtype: Any) -> Any:
     """`view`: the same bits as lanes of another type."""
     result = Vector(dtype.instance_type, vector.lanes * vector.dtype.bitwidth // dtype.instance_type.bitwidth)
-    return _typed(
+    return typed(
         result,
         (vector, dtype),
         lambda context, builder, x, _: builder.bitcast(x, context.get_value_type(result)),
@@ -286,47 +272,47 @@ def shuffle(order: Any) -> Any:
 
     def define(_: Any, first: Any, second: Any) -> Any:
         result = Vector(first.dtype, len(order))
-        return _typed(result, (first, second), lambda _, builder, x, y: shuffled(builder, x, y, order))
+        return typed(result, (first, second), lambda _, builder, x, y: shuffled(builder, x, y, order))
 
-    return _operation(define)
+    return operation(define)
 
 
 def _reduction(name: str, vector: Any) -> Any:
     assert not vector.is_float, "a float reduction would depend on its order"
 
     def emit(_: Any, builder: Any, value: Any) -> Any:
-        return _call(builder, f"llvm.vector.reduce.{name}.{_suffix(vector)}", value.type.element, value)
+        return call(builder, f"llvm.vector.reduce.{name}.{_suffix(vector)}", value.type.element, value)
 
-    return _typed(vector.dtype, (vector,), emit)
+    return typed(vector.dtype, (vector,), emit)
 
 
-@_operation
+@operation
 def sum_lanes(_: Any, vector: Any) -> Any:
     """The sum of integer lanes, in their own width."""
     return _reduction("add", vector)
 
 
-@_operation
+@operation
 def min_lanes(_: Any, vector: Any) -> Any:
     return _reduction("smin" if vector.is_signed else "umin", vector)
 
 
-@_operation
+@operation
 def max_lanes(_: Any, vector: Any) -> Any:
     return _reduction("smax" if vector.is_signed else "umax", vector)
 
 
-@_operation
+@operation
 def to_bits(_: Any, mask: Any) -> Any:
     """A mask of up to 64 lanes as an int64, lane 0 in the lowest bit."""
-    return _typed(
+    return typed(
         types.int64,
         (mask,),
         lambda _, builder, x: builder.zext(builder.bitcast(x, ir.IntType(mask.lanes)), _I64),
     )
 
 
-@_operation
+@operation
 def from_bits(_: Any, bits: Any, lanes: Any) -> Any:
     """The mask that `to_bits` turns into `bits`."""
     if not isinstance(lanes, types.IntegerLiteral):
@@ -337,52 +323,21 @@ def from_bits(_: Any, bits: Any, lanes: Any) -> Any:
         value = builder.trunc(context.cast(builder, value, bits, types.int64), ir.IntType(mask.lanes))
         return builder.bitcast(value, context.get_value_type(mask))
 
-    return _typed(mask, (bits, lanes), emit)
+    return typed(mask, (bits, lanes), emit)
 
 
-@_operation
+@operation
 def count_ones(_: Any, value: Any) -> Any:
     """The set bits of an integer, or of each lane."""
 
     def emit(_: Any, builder: Any, x: Any) -> Any:
         suffix = _suffix(value) if isinstance(value, Vector) else f"i{value.bitwidth}"
-        return _call(builder, f"llvm.ctpop.{suffix}", x.type, x)
+        return call(builder, f"llvm.ctpop.{suffix}", x.type, x)
 
-    return _typed(unliteral(value), (value,), emit)
+    return typed(unliteral(value), (value,), emit)
 
 
-@_operation
+@operation
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The index of the lowest set bit of an integer that is not 0."""
-    return _typed(unliteral(bits), (bits,), lambda _, builder, x: builder.cttz(x, cgutils.true_bit))
-
-
-@_operation
-def dot_pairs(_: Any, left: Any, right: Any) -> Any:
-    """`left[0::2] * right[0::2] + left[1::2] * right[1::2]`, from int16 to int32: x86's pmaddwd."""
-    assert left == right and left.dtype == types.int16, "dot_pairs needs two equal vectors of int16"
-    result = Vector(types.int32, left.lanes // 2)
-
-    def emit(context: Any, builder: Any, x: Any, y: Any) -> Any:
-        # LLVM loses the generic pattern once an operand is a broadcast, so name the instruction.
-        def multiply(x: Any, y: Any) -> Any:
-            lanes = x.type.count
-            for feature, width, name in (
-                ("avx512bw", 32, "avx512.pmaddw.d.512"),
-                ("avx2", 16, "avx2.pmadd.wd"),
-            ):
-                if lanes == width and _has(context, feature):
-                    return _call(builder, f"llvm.x86.{name}", ir.VectorType(_I32, lanes // 2), x, y)
-            if lanes % 32 == 0 and _has(context, "avx2"):
-                halves = range(lanes // 2), range(lanes // 2, lanes)
-                low, high = (multiply(shuffled(builder, x, x, h), shuffled(builder, y, y, h)) for h in halves)
-                return shuffled(builder, low, high, range(lanes // 2))
-            wide = ir.VectorType(_I32, lanes)
-            products = builder.mul(builder.sext(x, wide), builder.sext(y, wide))
-            return builder.add(
-                *(shuffled(builder, products, products, range(odd, lanes, 2)) for odd in (0, 1))
-            )
-
-        return multiply(x, y)
-
-    return _typed(result, (left, right), emit)
+    return typed(unliteral(bits), (bits,), lambda _, builder, x: builder.cttz(x, cgutils.true_bit))

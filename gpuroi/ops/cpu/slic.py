@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
+from gpuroi.ops.cpu.dot_products import dot_pairs
 from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
 from gpuroi.ops.slic import SPATIAL_CAP, SUBDIVISIONS
 
@@ -93,7 +94,7 @@ def _three_candidates(tile: Any, down: int) -> Any:
 
 @inlined
 def _score(candidate: Any, lb: Any, a: Any, row_score: int) -> Any:
-    return candidate[2] + row_score + simd.dot_pairs(lb, candidate[0]) + simd.dot_pairs(a, candidate[1])
+    return candidate[2] + row_score + dot_pairs(lb, candidate[0]) + dot_pairs(a, candidate[1])
 
 
 @inlined

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
+from gpuroi.ops.cpu.dot_products import dot_pairs
 from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
 from gpuroi.ops.texture import BINS, CELL_PX, COHERENCE_BINS, COHERENCE_START, DENSITY, LEVELS, PLANE_BINS
 
@@ -101,7 +102,7 @@ def _smooth(start: int, stop: int, planes: HostArray, width: int, smooth: HostAr
             row = _at(smooth, channel, 2 * pair)
             for x in range(0, width, _LANES):
                 columns = simd.load(smooth, row + x, _LANES) + simd.load(smooth, row + stride + x, _LANES)
-                mean = simd.dot_pairs(columns, ones) + 2 >> 2
+                mean = dot_pairs(columns, ones) + 2 >> 2
                 simd.store(half, _at(half, channel, pair) + x // 2, simd.convert(mean, np.int16))
         _replicate_border(half, pair, width // 2)
 

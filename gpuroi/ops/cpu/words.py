@@ -3,6 +3,7 @@ import numpy as np
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
 from gpuroi.ops.cpu.dense import paired, splat_pair
+from gpuroi.ops.cpu.dot_products import dot_pairs
 from gpuroi.ops.cpu.threads import compiled, in_bands
 
 
@@ -32,7 +33,7 @@ def _nearest(
                 difference = simd.load(codebook, (group * len(pairs) + pair) * 32, 32) - splat_pair(
                     pairs[pair]
                 )
-                distance = distance + simd.dot_pairs(difference, difference)
+                distance = distance + dot_pairs(difference, difference)
             word = simd.select(distance < best, simd.iota(np.int32, 16) + 16 * group, word)
             best = simd.minimum(best, distance)
         distances[row] = simd.min_lanes(best)
