@@ -180,7 +180,7 @@ def crossval(
             own = sorted(group for group in fold_of if fold_of[group] == fold)
             summaries.append({"fold": fold, "threshold": model.threshold, "groups": own})
             advance(1)
-    about = {"method": recipe.training.method, "settings": asdict(recipe.settings), "mpp": mpp}
+    about = {"method": recipe.training.method, "settings": asdict(model.settings), "mpp": mpp}
     return write_scores(
         folder, {"kind": "crossval", "model": about, "folds": summaries}, scored, recipe.run.seed
     )

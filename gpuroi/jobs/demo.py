@@ -45,13 +45,14 @@ def run_demo(folder: Path, **options: Any) -> Path:
     """Draw slides, train on one, predict the others, and return the report's path.
 
     Everything is named synthetic, so that it can neither replace a user's files nor pass for them.
+    The model has no backbone, so that nothing is downloaded.
     """
     _log.info("These slides are synthetic: they show the workflow, and say nothing about accuracy.")
     inputs = write_demo_inputs(folder / "synthetic-inputs")
     model, results = folder / "synthetic-model.safetensors", folder / "synthetic-results"
 
-    _log.info("\n$ gpuroi train %s -o %s", inputs.training, model)
-    trained = train([inputs.training], output=model, **options)
+    _log.info("\n$ gpuroi train %s -o %s --backbone none", inputs.training, model)
+    trained = train([inputs.training], output=model, backbone="none", **options)
     assert trained is not None
     _log.info("Held-out F1: %.3f", trained.training["held_out"]["f1"])
     _log.info("\n$ gpuroi predict %s --model %s -o %s", inputs.section, model, results)

@@ -2,7 +2,8 @@
 
 from dataclasses import fields, replace
 from importlib import import_module
-from typing import Any, cast
+from pathlib import Path
+from typing import Any
 
 from gpuroi.errors import UsageError
 from gpuroi.methods.base import Trainer
@@ -18,6 +19,13 @@ def choose_settings(method: str, preset: str, changes: dict[str, Any]) -> Any:
     return replace(settings, **changes)
 
 
-def trainer_for(method: str, settings: Any) -> Trainer[Any]:
-    trainer_class = getattr(import_module(f"gpuroi.methods.{method}.training"), f"{method.title()}Trainer")
-    return cast(Trainer[Any], trainer_class(settings))
+def trainer_for(method: str, settings: Any, backbone_file: Path | None = None) -> Trainer[Any]:
+    if method == "risp":
+        from gpuroi.methods.risp.training import RispTrainer
+
+        return RispTrainer.loaded(settings, backbone_file)
+    from gpuroi.methods.mroid.training import MroidTrainer
+
+    if backbone_file:
+        raise UsageError(f"--method {method} has no setting --backbone-file")
+    return MroidTrainer(settings)

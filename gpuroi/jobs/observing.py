@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from gpuroi.box import Box
@@ -52,9 +52,9 @@ class Recipe:
         settings = choose_settings(training.method, training.preset, changes)
         return cls(run, rules, training, settings, "working_mpp" in changes)
 
-    @property
+    @cached_property
     def trainer(self) -> Trainer[Any]:
-        return trainer_for(self.training.method, self.settings)
+        return trainer_for(self.training.method, self.settings, self.training.backbone_file)
 
     def fitter(self) -> Device:
         # The machine that submits to a cluster of GPUs need not have one.

@@ -156,7 +156,7 @@ class LabelledWindow(NamedTuple):
 
 
 class Trainer(Protocol, Generic[_Observation]):
-    """Turns labelled windows into a model. It pickles, and holds only settings."""
+    """Turns labelled windows into a model. It pickles, and holds nothing that was fitted to them."""
 
     def window(self, core: Box, extent: Box) -> Box:
         """The pixels that `observe` needs around `core`."""

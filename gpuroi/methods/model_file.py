@@ -16,7 +16,7 @@ from gpuroi import __version__
 from gpuroi.errors import UsageError
 from gpuroi.methods.base import Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _METADATA_KEY = "gpuroi"
 _CLASSES = {"risp": ("RispModel", "RispSettings"), "mroid": ("MroidModel", "MroidSettings")}
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gpuroi.ops.arrays import Array, array_module
 from gpuroi.ops.convolve import Filters, convolve, root_means, stem
 
+_CELL_PX = 16
 HALO_CELLS = 6
 """Cells further than this from a cut edge are exact: a filter sees 73 px each way, and smoothing 16."""
 
@@ -71,3 +72,12 @@ def resnet(rgb: Array, arrays: Mapping[str, Array]) -> Array:
         if block.cell:
             features.append(root_means(values, block.cell))
     return xp.concatenate(features, axis=2)
+
+
+def turned_resnet(rgb: Array, arrays: Mapping[str, Array], quarter_turns: int) -> Array:
+    """The features that each cell would have if the slide had been laid down turned."""
+    if not quarter_turns:
+        return resnet(rgb, arrays)
+    xp = array_module(rgb)
+    whole_cells = xp.pad(rgb, [*((0, -side % _CELL_PX) for side in rgb.shape[:2]), (0, 0)], "edge")
+    return xp.rot90(resnet(xp.rot90(whole_cells, quarter_turns), arrays), -quarter_turns)

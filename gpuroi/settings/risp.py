@@ -12,7 +12,7 @@ _MAX_RINGS = 16
 
 @dataclass(frozen=True)
 class RispSettings:
-    working_mpp: float = setting(0.778, "The pixel size, in µm, that the model works at.", between=(0.05, 20))
+    working_mpp: float = setting(1.1, "The pixel size, in µm, that the model works at.", between=(0.05, 20))
     keep_coarser_mpp: bool = setting(False, "Work at the training slides' pixel size if that is coarser.")
     cell_px: int = setting(16, "The side of a superpixel's grid cell.", between=(4, 64))
     compactness: float = setting(50.0, "SLIC's weight of distance against color.", between=(0.1, 100))
@@ -24,14 +24,24 @@ class RispSettings:
     levels: int = setting(3, "The levels of the risp context's pyramid.", between=(1, 5))
     ring_growth: int = setting(2, "How many rings each ring becomes on the next level.", between=(2, 4))
     texture: str = setting("full", "The texture histograms to use.", choices=("none", "patterns", "full"))
+    backbone: str = setting(
+        "none",
+        "A pretrained network, for more features. With auto, it is left out if its download fails.",
+        choices=("auto", "resnet18", "none"),
+    )
     windows_px: tuple[int, ...] = setting(
-        (40, 128), "The standard deviations of the windows that pool texture.", between=(8, 256)
+        (28, 90), "The standard deviations of the windows that pool texture.", between=(8, 256)
     )
     hidden_units: int = setting(64, "The classifier's hidden units; 0 for a linear SVM.", between=(0, 256))
     cost: float | None = setting(None, "The SVM's cost, instead of a search for it.", between=(1e-8, 1e4))
     restainings: int = setting(
         24, "The most restained copies of a training image; a large set gets fewer.", between=(0, 64)
     )
+    learn_dab: bool = setting(False, "Let brown count as evidence, for a marker that all tumor has.")
+
+    @property
+    def uses_texture(self) -> bool:
+        return self.texture != "none" or self.backbone != "none"
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -48,7 +58,7 @@ class RispSettings:
 
 
 PRESETS = {
-    "default": RispSettings(),
+    "default": RispSettings(backbone="auto"),
     "paper": RispSettings(
         working_mpp=0.2,
         keep_coarser_mpp=True,

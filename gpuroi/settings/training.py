@@ -1,6 +1,7 @@
 """Options of training that are no part of a method."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from gpuroi.settings.fields import check_fields, setting
 
@@ -21,6 +22,7 @@ class TrainingOptions:
         "The most squares of 1024 working pixels to sample from a slide, besides one for each outline.",
         between=(2, 100_000),
     )
+    backbone_file: Path | None = setting(None, "ResNet-18's weights as safetensors, instead of a download.")
 
     def __post_init__(self) -> None:
         check_fields(self)

@@ -1,17 +1,19 @@
 """The pixel work of RISP, which no fitted value enters."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.methods.risp.layout import SURROUNDINGS_TAPS, Layout, layout_for
-from gpuroi.ops.arrays import Array, array_module, to_host
+from gpuroi.ops.arrays import Array, HostArray, array_module, to_host
 from gpuroi.ops.descriptor import Superpixels, describe
 from gpuroi.ops.paint import paint
 from gpuroi.ops.pool import CELL_STEPS, pool
+from gpuroi.ops.resnet import CHANNELS, turned_resnet
 from gpuroi.ops.slic import grid_superpixels
-from gpuroi.ops.texture import CELL_PX, texture
+from gpuroi.ops.texture import BINS, CELL_PX, texture
 from gpuroi.settings.risp import RispSettings
 
 
@@ -27,7 +29,7 @@ class Features:
     superpixels: Superpixels
     """Over `layout.described`."""
     texture: Array | None
-    """Over `layout.pooled`."""
+    """Over `layout.pooled`: the histograms, then the backbone's channels."""
 
     @property
     def label_grid(self) -> Box:
@@ -74,21 +76,37 @@ class Features:
         )
 
 
-def extract(rgb: Array, core: Box, settings: RispSettings, labels: Array | None = None) -> Features:
+def texture_widths(settings: RispSettings) -> tuple[int, int]:
+    """The histogram bins and the backbone's channels in a cell of `Features.texture`."""
+    return BINS * (settings.texture != "none"), CHANNELS * (settings.backbone != "none")
+
+
+def extract(
+    rgb: Array,
+    core: Box,
+    settings: RispSettings,
+    backbone: Mapping[str, HostArray],
+    labels: Array | None = None,
+    quarter_turns: int = 0,
+) -> Features:
     """`rgb` holds the core's `Layout.window`. A restained image can reuse its original's `labels`."""
-    contiguous, cell = array_module(rgb).ascontiguousarray, settings.cell_px
+    xp, cell = array_module(rgb), settings.cell_px
     layout = layout_for(settings, core, Box.of_shape(rgb.shape))
-    segmented = contiguous(rgb[layout.segmented.slices])
+    segmented = xp.ascontiguousarray(rgb[layout.segmented.slices])
     if labels is None:
         labels = grid_superpixels(segmented, cell, settings.compactness, settings.iterations)
     superpixels = describe(
         segmented, labels, cell, layout.described.relative_to(layout.segmented.in_cells(cell))
     )
-    histograms = None
-    if settings.texture != "none":
-        pooled = layout.pooled.relative_to(layout.textured.in_cells(CELL_PX))
-        histograms = contiguous(texture(rgb[layout.textured.slices])[pooled.slices])
-    return Features(cell, core, layout, labels, superpixels, histograms)
+    if not settings.uses_texture:
+        return Features(cell, core, layout, labels, superpixels, None)
+    textured = xp.ascontiguousarray(rgb[layout.textured.slices])
+    grids = [] if settings.texture == "none" else [texture(textured)]
+    if settings.backbone != "none":
+        grids.append(turned_resnet(textured, backbone, quarter_turns))
+    pooled = layout.pooled.relative_to(layout.textured.in_cells(CELL_PX))
+    cells = xp.ascontiguousarray(xp.concatenate([grid[pooled.slices] for grid in grids], axis=2))
+    return Features(cell, core, layout, labels, superpixels, cells)
 
 
 def surroundings(quantized: Array) -> Array:

@@ -4,13 +4,13 @@ import numpy as np
 
 from gpuroi.methods.fitting.holdout import logistic
 from gpuroi.methods.fitting.network import Network
+from gpuroi.methods.risp.features import texture_widths
 from gpuroi.methods.risp.inputs import Inputs
 from gpuroi.methods.risp.layout import window_taps
 from gpuroi.methods.risp.model import unit_count
 from gpuroi.methods.risp.observation import TEXTURE_STEPS, texture_bins
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.dense import LOGIT_RANGE, LOGIT_SHIFT, LOGIT_STEPS, MAX_PRODUCT, PRODUCT_SHIFT
-from gpuroi.ops.texture import BINS
 
 _MAX_UNIT_SCALE = 2**20
 
@@ -25,7 +25,7 @@ def fold(network: Network, inputs: Inputs) -> dict[str, HostArray]:
     matrices = {"descriptor_weights": weights[: context.start].T * 2**PRODUCT_SHIFT}
     if windows := len(window_taps(settings)):
         by_window = weights[context.stop :].reshape(windows, -1, len(biases)).transpose(0, 2, 1)
-        matrices["texture_weights"] = np.zeros((windows, len(biases), BINS))
+        matrices["texture_weights"] = np.zeros((windows, len(biases), sum(texture_widths(settings))))
         matrices["texture_weights"][..., texture_bins(settings)] = (
             by_window * TEXTURE_STEPS * 2**PRODUCT_SHIFT
         )

@@ -59,6 +59,7 @@ class Inputs:
                 *view.samples,
                 np.full(len(slots := view.samples.slots), window),
                 np.full(len(slots), index == 0),
+                np.full(len(slots), len(slots) * view.twin),
                 np.column_stack(np.unravel_index(slots, view.superpixels.area.shape)[::-1])
                 * self.settings.cell_px,
                 view.texture,
@@ -67,10 +68,12 @@ class Inputs:
             for window, observation in enumerate(observations)
             for index, view in enumerate(observation.views)
         ]
-        *samples, self.window, self.original, self.position_px, self.texture, descriptor = map(
+        *samples, self.window, self.original, twin_distance, self.position_px, self.texture, descriptor = map(
             np.concatenate, zip(*parts, strict=True)
         )
         self.samples = Samples(*samples)
+        self.twin = np.arange(len(descriptor)) - twin_distance
+        self.twin[self.twin[twin_distance > 0]] = np.flatnonzero(twin_distance)
         return np.asarray(descriptor)
 
     def _use_color_words(self) -> None:
@@ -85,7 +88,7 @@ class Inputs:
         """Count each sample's context, and return its mean surroundings."""
         around, counts, members = [], [], []
         for observation in observations:
-            for samples, superpixels, _ in observation.views:
+            for samples, superpixels, *_ in observation.views:
                 mean = surroundings(quantized(superpixels.descriptor, self.arrays))
                 around.append(mean.reshape(-1, len(FEATURES))[samples.slots])
                 if self.rings:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuroi.box import Box
 from gpuroi.methods.risp.context import finest_rings
-from gpuroi.ops import texture
+from gpuroi.ops import resnet, texture
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.pool import gaussian_taps
 from gpuroi.ops.slic import REACH_CELLS, halo_cells
@@ -34,7 +34,7 @@ class Layout(NamedTuple):
 
 def window_taps(settings: RispSettings) -> list[HostArray]:
     """One set of taps for each texture window. The first takes each cell as it is."""
-    sigmas_px = () if settings.texture == "none" else (1, *settings.windows_px)
+    sigmas_px = (1, *settings.windows_px) if settings.uses_texture else ()
     return [gaussian_taps(sigma / texture.CELL_PX) for sigma in sigmas_px]
 
 
@@ -48,9 +48,8 @@ def layout_for(settings: RispSettings, core: Box, extent: Box) -> Layout:
 
     sampled = painted.grown(REACH_CELLS).scaled(cell).in_cells(texture.CELL_PX).grown(1)
     pooled = sampled.grown(max((len(taps) // 2 for taps in window_taps(settings)), default=0))
-    textured = (
-        core if settings.texture == "none" else pooled.grown(texture.HALO_CELLS).scaled(texture.CELL_PX)
-    )
+    halo = max(texture.HALO_CELLS, resnet.HALO_CELLS)
+    textured = pooled.grown(halo).scaled(texture.CELL_PX) if settings.uses_texture else core
 
     corners = *map(min, segmented[:2], textured[:2]), *map(max, segmented[2:], textured[2:])
     texture_cells = extent.in_cells(texture.CELL_PX)

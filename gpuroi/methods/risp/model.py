@@ -14,14 +14,14 @@ from gpuroi.box import Box
 from gpuroi.methods.base import UNFAMILIAR_STEP_PX, Canvas, Model, TileResult, TileWork, Workers
 from gpuroi.methods.fitting.familiarity import familiarity_shapes, is_unfamiliar
 from gpuroi.methods.risp.context import finest_rings
-from gpuroi.methods.risp.features import Features, extract, surroundings
+from gpuroi.methods.risp.features import Features, extract, surroundings, texture_widths
 from gpuroi.methods.risp.layout import layout_for, window_taps
+from gpuroi.ops import resnet
 from gpuroi.ops.arrays import Array, HostArray, array_module
 from gpuroi.ops.dense import LOGIT_RANGE, LOGIT_STEPS, UNIT_GROUP, dense, readout
 from gpuroi.ops.descriptor import FEATURES, Superpixels
 from gpuroi.ops.pool import interpolate, pool
 from gpuroi.ops.rings import WordMap, ring_sums
-from gpuroi.ops.texture import BINS
 from gpuroi.ops.words import nearest_words, quantize
 from gpuroi.settings.risp import RispSettings
 
@@ -62,7 +62,9 @@ class RispModel(Model):
             expected["codebook"] = "int8", (rings.words, width)
             expected["ring_weights"] = "int32", (rings.count * rings.words, units)
         if windows := window_taps(self.settings):
-            expected["texture_weights"] = "int16", (len(windows), units, BINS)
+            expected["texture_weights"] = "int16", (len(windows), units, sum(texture_widths(self.settings)))
+        if self.settings.backbone != "none":
+            expected |= resnet.array_shapes()
         if expected != {name: (str(array.dtype), array.shape) for name, array in self.arrays.items()}:
             raise ValueError("its arrays do not fit its settings")
 
@@ -70,12 +72,12 @@ class RispModel(Model):
         return _Plan(self, canvas.extent)
 
     def predict_working(self, rgb: Array) -> Array:
-        features = extract(rgb, Box.of_shape(rgb.shape), self.settings)
+        features = extract(rgb, Box.of_shape(rgb.shape), self.settings, self.arrays)
         return features.painted(self.probabilities(features))
 
     def predict_tile(self, core: Box, rgb: Array) -> TileResult:
         """`core` is in the coordinates of `rgb`, which holds its window."""
-        features = extract(rgb, core, self.settings)
+        features = extract(rgb, core, self.settings, self.arrays)
         return TileResult(features.painted(self.probabilities(features)), self._unfamiliar(features))
 
     def probabilities(self, features: Features) -> Array:

@@ -1,19 +1,21 @@
 """What a worker keeps of one labelled window."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuroi.methods.base import LabelledWindow
 from gpuroi.methods.fitting.sampling import Samples, choose_samples
-from gpuroi.methods.risp.features import Features, extract
+from gpuroi.methods.risp.features import Features, extract, texture_widths
 from gpuroi.methods.risp.layout import window_taps
+from gpuroi.methods.risp.variants import draw_variants, has_dab
 from gpuroi.ops.arrays import Device, HostArray, array_module, to_device, to_host
 from gpuroi.ops.descriptor import Superpixels
 from gpuroi.ops.pool import interpolate, pool
-from gpuroi.ops.restain import Restaining, restain
+from gpuroi.ops.restain import restain
 from gpuroi.ops.tally import tally
-from gpuroi.ops.texture import BINS, PATTERN_BINS
+from gpuroi.ops.texture import PATTERN_BINS
 from gpuroi.settings.risp import RispSettings
 
 _SAMPLES_PER_VIEW = 125
@@ -22,12 +24,14 @@ TEXTURE_STEPS = 2
 
 
 class View(NamedTuple):
-    """The window as it is, or restained. Each has samples of its own."""
+    """The window as it is, or restained."""
 
     samples: Samples
     superpixels: Superpixels
     texture: HostArray
     """uint8 (samples, windows * bins)."""
+    twin: bool
+    """It has the samples of the view before it, without their DAB. Other views have samples of their own."""
 
 
 class Observation(NamedTuple):
@@ -37,7 +41,10 @@ class Observation(NamedTuple):
 
 
 def texture_bins(settings: RispSettings) -> HostArray:
-    return PATTERN_BINS if settings.texture == "patterns" else np.arange(BINS)
+    """The values of a cell that the classifier sees."""
+    bins, channels = texture_widths(settings)
+    seen = PATTERN_BINS if settings.texture == "patterns" else np.arange(bins)
+    return np.concatenate([seen, bins + np.arange(channels)])
 
 
 def pooled_texture(features: Features, settings: RispSettings, slots: HostArray) -> HostArray:
@@ -55,11 +62,16 @@ def pooled_texture(features: Features, settings: RispSettings, slots: HostArray)
 
 
 def observe(
-    window: LabelledWindow, settings: RispSettings, count: int, device: Device, replayable: bool
+    window: LabelledWindow,
+    settings: RispSettings,
+    backbone: Mapping[str, HostArray],
+    count: int,
+    device: Device,
+    replayable: bool,
 ) -> Observation:
     rng = np.random.default_rng(window.seed)
     rgb = to_device(np.ascontiguousarray(window.rgb), device)
-    original = extract(rgb, window.core, settings)
+    original = extract(rgb, window.core, settings, backbone)
     outlines = np.zeros(window.truth.shape, np.int32) if window.outlines is None else window.outlines
     truth, ids = (to_device(np.ascontiguousarray(plane), device) for plane in (window.truth, outlines))
     grid = original.label_grid
@@ -68,18 +80,18 @@ def observe(
 
     # The fewer the images, the larger their share of the samples, and the more they gain from copies.
     copies = min(settings.restainings, max(count // _SAMPLES_PER_VIEW - 1, 2), count - 1)
-
-    def view_of(features: Features) -> View:
+    with_twins = copies > 0 and not settings.learn_dab and has_dab(window.rgb)
+    variants = draw_variants(copies, with_twins, rng)
+    views: list[View] = []
+    for restaining, quarter_turns, twin in variants:
+        features = original
+        if restaining is not None:
+            changed = restain(rgb, restaining)
+            features = extract(changed, window.core, settings, backbone, original.labels, quarter_turns)
         superpixels = Superpixels(*map(to_host, features.superpixels))
-        samples = choose_samples(
-            tallies, superpixels.area.ravel(), -(-count // (1 + copies)), window.original_outlines, rng
-        )
-        samples = samples._replace(weight=samples.weight * window.weight)
-        return View(samples, superpixels, pooled_texture(features, settings, samples.slots))
-
-    views = [view_of(original)]
-    for _ in range(copies):
-        views.append(
-            view_of(extract(restain(rgb, Restaining.drawn(rng)), window.core, settings, original.labels))
-        )
+        if not twin:
+            share = -(-count // len(variants))
+            samples = choose_samples(tallies, superpixels.area.ravel(), share, window.original_outlines, rng)
+            samples = samples._replace(weight=samples.weight * window.weight)
+        views.append(View(samples, superpixels, pooled_texture(features, settings, samples.slots), twin))
     return Observation(views, original.on_host() if replayable else None)

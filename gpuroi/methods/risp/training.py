@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from gpuroi.methods.base import LabelledWindow
 from gpuroi.methods.fitting import holdout
 from gpuroi.methods.fitting.backend import fit_linear_svm
 from gpuroi.methods.fitting.network import Network, fit_network
+from gpuroi.methods.risp.backbone import load_backbone
 from gpuroi.methods.risp.folding import fold
 from gpuroi.methods.risp.inputs import Inputs
 from gpuroi.methods.risp.layout import layout_for
@@ -31,12 +33,19 @@ _GROUPS_FOR_HALF_TRUST = 6
 @dataclass(frozen=True)
 class RispTrainer:
     settings: RispSettings
+    backbone: dict[str, HostArray] = field(default_factory=dict)
+
+    @classmethod
+    def loaded(cls, settings: RispSettings, backbone_file: Path | None = None) -> "RispTrainer":
+        """With the backbone that `settings` ask for, and settings that name the one it got."""
+        backbone = load_backbone(settings.backbone, backbone_file)
+        return cls(replace(settings, backbone="resnet18" if backbone else "none"), backbone)
 
     def window(self, core: Box, extent: Box) -> Box:
         return layout_for(self.settings, core, extent).window
 
     def observe(self, window: LabelledWindow, samples: int, device: Device, replayable: bool) -> Observation:
-        return observe(window, self.settings, samples, device, replayable)
+        return observe(window, self.settings, self.backbone, samples, device, replayable)
 
     def fit(
         self,
@@ -77,7 +86,8 @@ class RispTrainer:
             "cost": cost,
             "held_out": holdout.held_out_scores(probability, tumor, weight, threshold, folds.split),
         }
-        return RispModel(self.settings, inputs.arrays | fold(network, inputs), mpp, threshold, training)
+        arrays = self.backbone | inputs.arrays | fold(network, inputs)
+        return RispModel(self.settings, arrays, mpp, threshold, training)
 
     def replay(self, model: RispModel, observation: Observation) -> HostArray:
         assert observation.features is not None
@@ -111,6 +121,7 @@ class _Fitter:
                 inputs.rows,
                 inputs.samples.tumor_share,
                 chance,
+                inputs.twin,
                 inputs.settings.hidden_units,
                 self.decay,
                 self.seed,
