@@ -18,7 +18,9 @@ from gpuroi.ops.cpu.threads import set_thread_count
 
 MODELS = {
     "default": (),
+    "without the backbone": ("--backbone", "none"),
     "patterns and rings, linear SVM": (
+        *("--backbone", "none", "--working-mpp", FIELD_MPP, "--windows-px", 40, "--windows-px", 128),
         *("--texture", "patterns", "--context", "risp"),
         *("--hidden-units", "0", "--restainings", "0"),
     ),

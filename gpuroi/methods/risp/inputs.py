@@ -10,8 +10,8 @@ from gpuroi.methods.fitting.familiarity import fit_familiarity
 from gpuroi.methods.fitting.holdout import require_both_classes
 from gpuroi.methods.fitting.sampling import Samples
 from gpuroi.methods.risp.context import COLOR_STEPS, finest_rings, ring_merges
-from gpuroi.methods.risp.features import surroundings
-from gpuroi.methods.risp.layout import window_taps
+from gpuroi.methods.risp.features import surroundings, texture_widths
+from gpuroi.methods.risp.layout import window_sigmas_px
 from gpuroi.methods.risp.model import quantized, word_map
 from gpuroi.methods.risp.observation import Observation
 from gpuroi.ops.arrays import Device, HostArray
@@ -22,7 +22,11 @@ from gpuroi.settings.risp import RispSettings
 
 _STATISTICS_SAMPLES = 20_000
 _CONTEXT_SPREAD = 0.5
+_DESCRIPTOR_SPREAD = 3.0
+"""Beside thousands of texture values, two dozen would hardly be heard."""
 _TEXTURE_SPREAD = 1.5
+_HISTOGRAMS_BESIDE_BACKBONE = 0.5
+_WINDOWS_FOR_HALF_TRUST = 3
 
 
 class Inputs:
@@ -107,16 +111,27 @@ class Inputs:
         self.mean = raw.mean(axis=0, dtype=np.float64).astype(np.float32)
         spread = raw.std(axis=0)
         self.scale = 1 / (spread + 0.5)
-        if windows := len(window_taps(self.settings)):
-            # A wide window varies little among few labels. Its own scale would magnify that chance.
-            by_window = self.scale[self.context_columns.stop :].reshape(windows, -1)
-            by_window[:] = _TEXTURE_SPREAD * by_window[0]
+        if self.settings.uses_texture:
+            self.scale[: len(FEATURES)] *= _DESCRIPTOR_SPREAD
+            self._scale_texture(self.scale[self.context_columns.stop :])
         if self.rings:
             # Histograms stay sparse for the SVM, and share one scale, so that a rare word is not magnified.
             self.mean[self.context_columns] = 0
             self.scale[self.context_columns] = _CONTEXT_SPREAD / (
                 np.sqrt(np.mean(spread[self.context_columns] ** 2)) + 1e-4
             )
+
+    def _scale_texture(self, scale: HostArray) -> None:
+        """A wide window varies little among few labels, and mostly by chance.
+
+        So all windows take the first one's scale, less of it the fewer of them the labelled area would fill.
+        """
+        sides_px = 4.0 * np.array(window_sigmas_px(self.settings))
+        filled = self.samples.weight[self.original].sum() / sides_px**2
+        own = _TEXTURE_SPREAD * scale[: len(scale) // len(sides_px)]
+        if channels := texture_widths(self.settings)[1]:
+            own[:-channels] *= _HISTOGRAMS_BESIDE_BACKBONE
+        scale[:] = np.outer(filled / (filled + _WINDOWS_FOR_HALF_TRUST), own).ravel()
 
     def raw_rows(self, indices: HostArray) -> HostArray:
         blocks = [self.descriptor[indices], self.texture[indices]]

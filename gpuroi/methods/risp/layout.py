@@ -32,10 +32,13 @@ class Layout(NamedTuple):
     """All the pixels, from a corner where both grids of cells meet."""
 
 
+def window_sigmas_px(settings: RispSettings) -> tuple[int, ...]:
+    """The texture windows. The first takes each cell as it is."""
+    return (1, *settings.windows_px) if settings.uses_texture else ()
+
+
 def window_taps(settings: RispSettings) -> list[HostArray]:
-    """One set of taps for each texture window. The first takes each cell as it is."""
-    sigmas_px = (1, *settings.windows_px) if settings.uses_texture else ()
-    return [gaussian_taps(sigma / texture.CELL_PX) for sigma in sigmas_px]
+    return [gaussian_taps(sigma / texture.CELL_PX) for sigma in window_sigmas_px(settings)]
 
 
 def layout_for(settings: RispSettings, core: Box, extent: Box) -> Layout:

@@ -28,6 +28,8 @@ _SCORED_AT_ONCE = 8192
 _DECAY_FOR_ONE_GROUP = 32.0
 _LEAST_DECAY = 4.0
 _GROUPS_FOR_HALF_TRUST = 6
+_FIXED_CUT = {"resnet18": -1.0, "none": -1.5}
+"""The network's score, at even odds, that suits organs it has not seen. By backbone."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,8 @@ class RispTrainer:
         probability = holdout.logistic(logit)
         threshold = holdout.best_threshold(probability, tumor, weight)
         if self.settings.hidden_units and folds.split == "groups":
-            threshold = _steadied(threshold, slope, offset, float(weight @ tumor / weight.sum()), group_count)
+            cut = _FIXED_CUT[self.settings.backbone] - 0.5 * math.log((weight @ tumor) / (weight @ ~tumor))
+            threshold = _steadied(threshold, slope * cut + offset, group_count)
         training = {
             "samples": len(fitter.tumor),
             "cost": cost,
@@ -94,14 +97,13 @@ class RispTrainer:
         return np.asarray(observation.features.painted(model.probabilities(observation.features)))
 
 
-def _steadied(threshold: float, slope: float, offset: float, prevalence: float, group_count: int) -> float:
+def _steadied(threshold: float, fixed_logit: float, group_count: int) -> float:
     """The held-out threshold, pulled towards a fixed, low cut.
 
     On two or three patients it is mostly chance. On many it still suits only tissue like theirs.
     """
-    fixed = slope * (-1.5 - 0.5 * math.log(prevalence / (1 - prevalence))) + offset
     trust = min(group_count**2 / (group_count**2 + _GROUPS_FOR_HALF_TRUST**2), 0.5)
-    logit = trust * math.log(threshold / (1 - threshold)) + (1 - trust) * fixed
+    logit = trust * math.log(threshold / (1 - threshold)) + (1 - trust) * fixed_logit
     return float(np.clip(holdout.logistic(np.array(logit)), 0.02, 0.98))
 
 
