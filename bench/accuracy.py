@@ -20,7 +20,7 @@ MODELS = {
     "default": (),
     "without the backbone": ("--backbone", "none"),
     "patterns and rings, linear SVM": (
-        *("--backbone", "none", "--working-mpp", FIELD_MPP, "--windows-px", 40, "--windows-px", 128),
+        *("--backbone", "none", "--working-mpp", FIELD_MPP, "--windows-px", "40,128"),
         *("--texture", "patterns", "--context", "risp"),
         *("--hidden-units", "0", "--restainings", "0"),
     ),

@@ -27,7 +27,7 @@ class Restaining(NamedTuple):
     @classmethod
     def drawn(cls, rng: np.random.Generator) -> "Restaining":
         """Each stain gets a new strength and hue, the lamp a new tint, and the lens a new focus."""
-        stains = np.exp(rng.normal(0, [[0.3], [0.35], [0.3]])) * (STAINS + rng.normal(0, 0.07, (3, 3)))
+        stains = np.exp(rng.normal(0, 0.55, (3, 1))) * (STAINS + rng.normal(0, 0.07, (3, 3)))
         mixing = np.column_stack([(np.linalg.inv(STAINS) @ stains).T, rng.normal(0, 0.015, 3)])
         luma_blur = int(rng.integers(-224, 320))
         return cls(
