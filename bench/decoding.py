@@ -13,7 +13,7 @@ from gpuroi.io.slide import Slide
 from gpuroi.io.view import SlideView
 from gpuroi.ops.cpu.threads import set_thread_count
 
-_SCALES = (1.0, 0.778 / 0.5, 0.778 / 0.25)
+_SCALES = (1.0, 1.1 / 0.5, 1.1 / 0.25)
 
 
 def _open(path: Path, reader: str) -> Slide:
@@ -47,7 +47,7 @@ def main() -> None:
             [reader, *(_megapixels_per_second(path, reader, scale) for scale in _SCALES)]
             for reader in ("tifffile", "cucim", "openslide")
         ]
-    header = ["reader", "decoding", "from 0.5 to 0.778 µm/px", "from 0.25 to 0.778 µm/px"]
+    header = ["reader", "decoding", "from 0.5 to 1.1 µm/px", "from 0.25 to 1.1 µm/px"]
     print_table("Reading a JPEG slide, tiles checked: stored Mpx a second, one thread", header, rows)
 
 

@@ -23,7 +23,7 @@ import numpy as np
 import gpuroi
 from bench.common import SIDE_PX, tiled_image, verdict
 from gpuroi.box import Box
-from gpuroi.jobs.method_choice import trainer_for
+from gpuroi.jobs.self_check import synthetic_trainer
 from gpuroi.jobs.synthetic import stained_image
 from gpuroi.jobs.worker_side import download
 from gpuroi.methods.base import LabelledWindow
@@ -78,7 +78,7 @@ def untimed_work(rgb, tumor, models):
     window = LabelledWindow(rgb, Box.of_shape(rgb.shape), tumor.view(np.uint8), None, 0)
     for method, model in models.items():
         model.predict(cupy.asarray(rgb), model.mpp / 1.5)
-        trainer_for(method, model.settings).observe(window, 2, "cuda", False)
+        synthetic_trainer(method).observe(window, 2, "cuda", False)
     gpuroi.slic(cupy.asarray(rgb), n_segments=2)
     area = cupy.ones((9, 7), np.int32)
     around = WordMap(cupy.ones((9, 7, 2), np.int16), area, area.astype(np.uint8), 16)

@@ -52,7 +52,7 @@ def floor_of(path, model, _device) -> Floor:
     """Runs on a worker, so that memory is allocated as in the runs that it is compared with."""
     set_thread_count(1)
     survey = survey_slide(SlideRef.of(path), RunOptions())
-    canvas = SlideCanvas(survey.info, 1.0, survey.tissue)
+    canvas = SlideCanvas(survey.info, model.scale_for(FIELD_MPP), survey.tissue)
     plan, tile_px = model.plan(canvas, None), RunOptions().tile_px
     inner = Box(1024, 1024, 1024 + tile_px, 1024 + tile_px).clipped(canvas.extent.grown(-1024))
     work = plan.tile(inner)
@@ -60,7 +60,7 @@ def floor_of(path, model, _device) -> Floor:
 
     def decode():
         with open_slide(path) as slide:
-            slide.read(0, inner)
+            slide.read(0, Box(*(round(edge * canvas.scale) for edge in inner)))
 
     decoding, kernels, with_halos = (
         best_seconds(run, 3, time.process_time)
@@ -157,7 +157,7 @@ def measure(model, gigapixels):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--model", help="a RISP model that works at 0.778 µm/px")
+    parser.add_argument("--model", help="a RISP model that works at 0.778 to 1.5 µm/px")
     parser.add_argument("--gigapixels", type=float, default=1.0, help="the large mosaic's size")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

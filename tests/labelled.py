@@ -8,7 +8,15 @@ from PIL import Image
 from gpuroi.jobs.synthetic import stained_image
 from gpuroi.settings.risp import PRESETS
 
-QUICK = {"words": 8, "texture": "patterns", "windows_px": (40,), "hidden_units": 8, "restainings": 0}
+QUICK = {
+    "backbone": "none",
+    "working_mpp": 0.778,
+    "words": 8,
+    "texture": "patterns",
+    "windows_px": (40,),
+    "hidden_units": 8,
+    "restainings": 0,
+}
 """RISP settings that fit in a fraction of a second."""
 
 

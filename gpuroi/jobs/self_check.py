@@ -1,6 +1,7 @@
 """Comparing the GPU's results with the CPU's, on a drawn image."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,41 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.jobs.method_choice import choose_settings, trainer_for
 from gpuroi.jobs.synthetic import MPP, stained_image
-from gpuroi.methods.base import LabelledWindow, Model
+from gpuroi.methods.base import LabelledWindow, Model, Trainer
+from gpuroi.methods.risp.quantization import quantize_resnet
+from gpuroi.methods.risp.training import RispTrainer
 from gpuroi.ops.arrays import HostArray, to_device, to_host
 from gpuroi.ops.block_superpixels import block_superpixels
+from gpuroi.ops.resnet import BLOCKS
 from gpuroi.ops.slic import slic
+
+
+def drawn_resnet_weights() -> dict[str, HostArray]:
+    """Random weights under ResNet-18's names. They do the same work, and need no download."""
+    rng, weights = np.random.default_rng(0), {}
+    layers = [("conv1", "bn1", (BLOCKS[0].channels_in, 3, 7, 7))]
+    for name, channels_in, channels, *_ in BLOCKS:
+        layers.append((f"{name}.conv1", f"{name}.bn1", (channels, channels_in, 3, 3)))
+        layers.append((f"{name}.conv2", f"{name}.bn2", (channels, channels, 3, 3)))
+        if channels != channels_in:
+            layers.append((f"{name}.downsample.0", f"{name}.downsample.1", (channels, channels_in, 1, 1)))
+    for conv, norm, shape in layers:
+        weights[f"{conv}.weight"] = rng.normal(0, np.prod(shape[1:]) ** -0.5, shape)
+        for part, middle in (("weight", 1), ("bias", 0), ("running_var", 1), ("running_mean", 0)):
+            weights[f"{norm}.{part}"] = middle + rng.uniform(-0.3, 0.3, shape[0])
+    return weights
+
+
+def synthetic_trainer(method: str) -> Trainer[Any]:
+    settings = choose_settings(method, "default", {})
+    if method == "risp":
+        return RispTrainer(replace(settings, backbone="resnet18"), quantize_resnet(drawn_resnet_weights()))
+    return trainer_for(method, settings)
 
 
 def synthetic_model(method: str, side_px: int = 512) -> Model:
     """The method's default preset, fitted on the CPU to one drawn image."""
-    trainer = trainer_for(method, choose_settings(method, "default", {}))
+    trainer = synthetic_trainer(method)
     rgb, tumor = stained_image(side_px, side_px)
     window = LabelledWindow(rgb, Box.of_shape(rgb.shape), tumor.view(np.uint8), None, 0)
     return trainer.fit([trainer.observe(window, 1000, "cpu", False)], ["drawn"], MPP, "cpu", 0)

@@ -6,13 +6,21 @@ from functools import cache
 import numpy as np
 
 from gpuroi.box import Box
+from gpuroi.jobs.self_check import synthetic_trainer
 from gpuroi.jobs.synthetic import stained_image
 from gpuroi.methods.base import LabelledWindow
 from gpuroi.methods.risp.training import RispTrainer
 from gpuroi.settings.risp import PRESETS
 
-SMALL_DEFAULT = replace(PRESETS["default"], hidden_units=16, restainings=1)
+SMALL_DEFAULT = replace(PRESETS["default"], backbone="resnet18", hidden_units=16, restainings=1)
 SMALL_PAPER = replace(PRESETS["paper"], words=20)
+
+
+drawn_backbone = cache(lambda: synthetic_trainer("risp").backbone)
+
+
+def trainer_of(settings):
+    return RispTrainer(settings, {} if settings.backbone == "none" else drawn_backbone())
 
 
 def labelled(seed, size=384):
@@ -21,10 +29,10 @@ def labelled(seed, size=384):
 
 
 def observed(settings, windows, samples=800):
-    return [RispTrainer(settings).observe(window, samples, "cpu", True) for window in windows]
+    return [trainer_of(settings).observe(window, samples, "cpu", True) for window in windows]
 
 
 @cache
 def trained(settings):
     observations = observed(settings, map(labelled, range(3)))
-    return RispTrainer(settings).fit(observations, "abc", 0.778, "cpu", 0)
+    return trainer_of(settings).fit(observations, "abc", 0.778, "cpu", 0)

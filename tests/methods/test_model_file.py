@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,7 +35,7 @@ def test_a_model_comes_back_whole(path, settings):
         (lambda data: b"", "damaged"),
         (lambda data: data[: len(data) // 2], "damaged"),
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
-        (lambda data: data.replace(rb"\"format\": 1", rb"\"format\": 2"), "newer"),
+        (lambda data: data.replace(rb"\"format\": 2", rb"\"format\": 3"), "newer"),
         (lambda data: safetensors.numpy.save({"a": np.zeros(1)}), "not a gpuroi model"),
         (lambda data: safetensors.numpy.save({}, {"gpuroi": json.dumps([1])}), "damaged"),
     ],
@@ -43,6 +44,15 @@ def test_a_bad_file_is_named_with_its_cause(path, damage, message):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(UsageError, match=f"modèle.*{message}"):
         load_model(path)
+
+
+def test_a_model_of_format_1_predicts_what_it_did():
+    """It was trained on drawn images, and stored with an image and the probabilities that it gave."""
+    stored = Path(__file__).with_name("stored")
+    model, sample = load_model(stored / "format-1.safetensors"), np.load(stored / "format-1.npz")
+    assert (model.settings.backbone, model.settings.windows_px, model.mpp) == ("none", (40, 128), 0.778)
+    assert np.ptp(sample["probability"]) > 0.5
+    np.testing.assert_array_equal(model.predict(sample["rgb"], 0.778), sample["probability"])
 
 
 def test_arrays_that_would_overrun_a_kernel_are_refused(path):

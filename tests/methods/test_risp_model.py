@@ -29,7 +29,8 @@ def test_the_gpu_gives_the_cpu_s_labels_and_probabilities(cupy, settings, shape)
     rgb, model = stained_image(128, 128, seed=5)[0][: shape[0], : shape[1]].copy(), trained(settings)
     core, on_gpu = Box.of_shape(shape), cupy.asarray(rgb)
     np.testing.assert_array_equal(
-        to_host(extract(on_gpu, core, settings).labels), extract(rgb, core, settings).labels
+        to_host(extract(on_gpu, core, settings, model.arrays).labels),
+        extract(rgb, core, settings, model.arrays).labels,
     )
     np.testing.assert_equal([*map(to_host, model.predict_tile(core, on_gpu))], model.predict_tile(core, rgb))
 

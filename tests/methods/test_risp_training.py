@@ -12,9 +12,8 @@ from gpuroi.methods.risp.inputs import Inputs
 from gpuroi.methods.risp.layout import window_taps
 from gpuroi.methods.risp.model import RispModel
 from gpuroi.methods.risp.observation import texture_bins
-from gpuroi.methods.risp.training import RispTrainer
 from gpuroi.settings.risp import CONTEXTS, PRESETS
-from tests.methods.risp_models import SMALL_DEFAULT, SMALL_PAPER, labelled, observed, trained
+from tests.methods.risp_models import SMALL_DEFAULT, SMALL_PAPER, labelled, observed, trained, trainer_of
 
 
 def unrounded_texture(features, settings):
@@ -32,20 +31,21 @@ def unrounded_texture(features, settings):
 
 
 def fitted(settings, windows):
-    return RispTrainer(settings).fit(observed(settings, windows), "a" * len(windows), 0.778, "cpu", 0)
+    return trainer_of(settings).fit(observed(settings, windows), "a" * len(windows), 0.778, "cpu", 0)
 
 
 @pytest.mark.parametrize(
     "settings",
     [replace(SMALL_PAPER, context=context) for context in CONTEXTS]
+    + [replace(SMALL_DEFAULT, backbone="none"), replace(SMALL_DEFAULT, texture="none")]
     + [SMALL_DEFAULT, replace(SMALL_DEFAULT, texture="patterns", context="risp", words=20)],
-    ids=lambda settings: f"{settings.context}-{settings.texture}",
+    ids=lambda settings: f"{settings.context}-{settings.texture}-{settings.backbone}",
 )
 def test_folded_scoring_agrees_with_explicit_histograms(settings):
     (observation,) = observed(settings, [labelled(0)])
     inputs, rng = Inputs([observation], settings, "cpu", 0), np.random.default_rng(0)
     features, slots = observation.features, observation.views[0].samples.slots
-    if settings.texture != "none":
+    if settings.uses_texture:
         inputs.texture = unrounded_texture(features, settings)[slots]
     rows = inputs.rows(np.arange(len(slots)))
     units, width = settings.hidden_units, rows.shape[1]
@@ -53,7 +53,9 @@ def test_folded_scoring_agrees_with_explicit_histograms(settings):
     if units:
         weights = rng.normal(0, width**-0.5, (width, units))
         network = Network(weights, rng.normal(size=units), rng.normal(0, units**-0.5, units), np.array([0.2]))
-    model = RispModel(settings, inputs.arrays | fold(network, inputs), None, 0.5)
+    model = RispModel(
+        settings, trainer_of(settings).backbone | inputs.arrays | fold(network, inputs), None, 0.5
+    )
     model.check_arrays()
     folded = model.probabilities(features)[slots]
     explicit = 255 * logistic(network.score(rows))
@@ -90,10 +92,10 @@ def test_probabilities_are_calibrated_at_the_natural_prevalence():
 
 def test_a_replay_equals_a_prediction():
     window, model = labelled(4), trained(SMALL_DEFAULT)
-    replayed = RispTrainer(SMALL_DEFAULT).replay(model, *observed(SMALL_DEFAULT, [window]))
+    replayed = trainer_of(SMALL_DEFAULT).replay(model, *observed(SMALL_DEFAULT, [window]))
     np.testing.assert_array_equal(replayed, model.predict_working(window.rgb))
 
 
 def test_the_gpu_observes_what_the_cpu_does(cupy):
-    trainer, window = RispTrainer(SMALL_DEFAULT), labelled(1, 80)
+    trainer, window = trainer_of(SMALL_DEFAULT), labelled(1, 80)
     np.testing.assert_equal(*(trainer.observe(window, 30, device, False).views for device in ("cuda", "cpu")))

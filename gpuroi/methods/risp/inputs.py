@@ -58,23 +58,22 @@ class Inputs:
         self._standardize(typical)
 
     def _read_samples(self, observations: Sequence[Observation]) -> HostArray:
-        parts = [
-            (
-                *view.samples,
-                np.full(len(slots := view.samples.slots), window),
-                np.full(len(slots), index == 0),
-                np.full(len(slots), len(slots) * view.twin),
-                np.column_stack(np.unravel_index(slots, view.superpixels.area.shape)[::-1])
-                * self.settings.cell_px,
-                view.texture,
-                view.superpixels.descriptor.reshape(-1, len(FEATURES))[slots],
-            )
-            for window, observation in enumerate(observations)
-            for index, view in enumerate(observation.views)
-        ]
-        *samples, self.window, self.original, twin_distance, self.position_px, self.texture, descriptor = map(
+        # The texture is most of training's memory, and a bytearray grows without a second copy.
+        parts, texture = [], bytearray()
+        for window, observation in enumerate(observations):
+            for index, view in enumerate(observation.views):
+                slots = view.samples.slots
+                constants = (
+                    np.full(len(slots), value) for value in (window, index == 0, len(slots) * view.twin)
+                )
+                cells = np.column_stack(np.unravel_index(slots, view.superpixels.area.shape)[::-1])
+                descriptors = view.superpixels.descriptor.reshape(-1, len(FEATURES))[slots]
+                parts.append((*view.samples, *constants, cells * self.settings.cell_px, descriptors))
+                texture += view.texture.tobytes()
+        *samples, self.window, self.original, twin_distance, self.position_px, descriptor = map(
             np.concatenate, zip(*parts, strict=True)
         )
+        self.texture = np.frombuffer(texture, np.uint8).reshape(len(descriptor), view.texture.shape[1])
         self.samples = Samples(*samples)
         self.twin = np.arange(len(descriptor)) - twin_distance
         self.twin[self.twin[twin_distance > 0]] = np.flatnonzero(twin_distance)

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from gpuroi.box import Box
 from gpuroi.methods.base import LabelledWindow
@@ -19,12 +21,13 @@ from gpuroi.methods.risp.layout import layout_for
 from gpuroi.methods.risp.model import RispModel
 from gpuroi.methods.risp.observation import Observation, observe
 from gpuroi.ops.arrays import Device, HostArray
+from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.settings.risp import RispSettings
 
 _FOLDS = 4
 _COSTS = (1e-5, 1e-4, 1e-3, 1e-2)
 _SVM_SAMPLES = 20_000
-_SCORED_AT_ONCE = 8192
+_SCORED_AT_ONCE = 2048
 _DECAY_FOR_ONE_GROUP = 32.0
 _LEAST_DECAY = 4.0
 _GROUPS_FOR_HALF_TRUST = 6
@@ -136,10 +139,16 @@ class _Fitter:
 
     def held_out_scores(self, folds: holdout.Folds, scored: HostArray, cost: float | None) -> HostArray:
         score = np.empty(len(self.tumor))
-        for held in np.unique(folds.of_sample):
+
+        def score_fold(held: int) -> None:
             network = self.fit((folds.of_sample != held) | (held < 0), cost)
             indices = scored[folds.of_sample[scored] == held]
             for start in range(0, len(indices), _SCORED_AT_ONCE):
                 part = indices[start : start + _SCORED_AT_ONCE]
                 score[part] = network.score(self.inputs.rows(part))
+
+        # The network's products are too small to share among threads, so each fold gets one instead.
+        threads = thread_count() if cost is None else 1
+        with threadpool_limits(1 if threads > 1 else None), ThreadPoolExecutor(threads) as pool:
+            list(pool.map(score_fold, np.unique(folds.of_sample)))
         return np.asarray(score[scored])
