@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from gpuroi.jobs.synthetic import stained_image
+from gpuroi.jobs.synthetic import MPP, stained_image
 from gpuroi.settings.risp import PRESETS
 
 QUICK = {
     "backbone": "none",
-    "working_mpp": 0.778,
+    "working_mpp": MPP,
     "words": 8,
     "texture": "patterns",
     "windows_px": (40,),

@@ -26,7 +26,7 @@ def _quickly(monkeypatch):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     images, masks = write_labelled(tmp_path_factory.mktemp("training"), [0], (512, 512))
-    return gpuroi.train(images, labels=masks, mpp=MPP, working_mpp=MPP, **QUICK)
+    return gpuroi.train(images, labels=masks, mpp=MPP, **QUICK)
 
 
 def by_name(scores):

@@ -1,4 +1,4 @@
-"""Planes are int16 and carry a replicated border, so that 32 pixels at a time need no edge cases."""
+"""Counting the bins of `ops.texture` over the planes of `texture_pyramid`."""
 
 from typing import Any
 
@@ -6,105 +6,18 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
-from gpuroi.ops.cpu.dot_products import dot_pairs
+from gpuroi.ops.cpu.texture_pyramid import LANES, pyramid, row_start
 from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
-from gpuroi.ops.texture import BINS, CELL_PX, COHERENCE_BINS, COHERENCE_START, DENSITY, LEVELS, PLANE_BINS
+from gpuroi.ops.texture import BINS, CELL_PX, COHERENCE_BINS, COHERENCE_START, LEVELS, PLANE_BINS
 
-_LANES = 32
 _TWO_ROWS = 64
-_BORDER = 2
 _PATTERN_STEP = (61, 49)
 _SPREAD_FLOOR = (26, 15)
 _FIRST_BINS = (0, 10, 20, 30, 48, PLANE_BINS)
 _COHERENCE_EDGES = np.array([[9, 19, 32, 51, 99], [6, 13, 22, 35, 99], [4, 9, 13, 20, 28]])
 _WINDOW_TAPS = np.array([[0, 0, 0, 16, 0, 0, 0], [0, 0, 4, 8, 4, 0, 0], [1, 2, 3, 4, 3, 2, 1]])
 
-_first_row, _second_row = simd.shuffle(range(_LANES)), simd.shuffle(range(_LANES, 2 * _LANES))
-_red, _green, _blue = (simd.shuffle(range(channel, 48, 3)) for channel in range(3))
-
-
-def _new_planes(height: int, width: int) -> HostArray:
-    return np.empty((2, height + 2 * _BORDER, width + 2 * _BORDER + 2 * _LANES), np.int16)
-
-
-@inlined
-def _at(planes: HostArray, channel: int, y: int) -> int:
-    return int((channel * planes.shape[1] + y + _BORDER) * planes.shape[2] + _BORDER)
-
-
-@compiled
-def _replicate_border(planes: HostArray, y: int, width: int) -> None:
-    """Fill the border beside row `y`, and above or below it if it is the first or the last."""
-    last = planes.shape[1] - 1 - _BORDER
-    y += _BORDER
-    for channel in range(2):
-        row = planes[channel, y]
-        row[0] = row[1] = row[_BORDER]
-        row[_BORDER + width] = row[_BORDER + width + 1] = row[_BORDER + width - 1]
-        for target in range(0 if y == _BORDER else y, last + _BORDER + 1 if y == last else y):
-            for x in range(len(row)):
-                planes[channel, target, x] = row[x]
-
-
-@compiled
-def _channels(
-    start: int, stop: int, rgb: HostArray, width: int, density: HostArray, planes: HostArray
-) -> None:
-    for y in range(start, stop):
-        source = rgb[max(min(y, 2 * rgb.shape[0] - 1 - y), 0)]
-        for x in range(0, width, 16):
-            if x + 16 <= len(source):
-                low, high = simd.load(source, 3 * x, 32), simd.load_within(source, 3 * x + 32, 32)
-                red = simd.convert(_red(low, high), np.int32)
-                green = simd.convert(_green(low, high), np.int32)
-                blue = simd.convert(_blue(low, high), np.int32)
-            else:
-                at = simd.iota(np.int32, 16) + x
-                at = 3 * simd.maximum(simd.minimum(at, 2 * len(source) - 1 - at), 0)
-                red = simd.convert(simd.gather(source, at), np.int32)
-                green = simd.convert(simd.gather(source, at + 1), np.int32)
-                blue = simd.convert(simd.gather(source, at + 2), np.int32)
-            red = simd.gather(density, red)
-            total = red + simd.gather(density, green) + simd.gather(density, blue) + 154
-            share = simd.convert(red + 51 << 12, np.float32) / simd.convert(total, np.float32)
-            simd.store(planes, _at(planes, 0, y) + x, simd.convert(red, np.int16))
-            simd.store(planes, _at(planes, 1, y) + x, simd.convert(simd.convert(share, np.int32), np.int16))
-        _replicate_border(planes, y, width)
-
-
-@inlined
-def _binomial(values: HostArray, at: int, step: int) -> Any:
-    outer = simd.load(values, at - 2 * step, _LANES) + simd.load(values, at + 2 * step, _LANES)
-    inner = simd.load(values, at - step, _LANES) + simd.load(values, at + step, _LANES)
-    return outer + 4 * inner + 6 * simd.load(values, at, _LANES)
-
-
-@compiled
-def _smooth(start: int, stop: int, planes: HostArray, width: int, smooth: HostArray, half: HostArray) -> None:
-    """Two rows of `smooth`, and from them one row of the next level."""
-    stride = planes.shape[2]
-    line = np.zeros(stride, np.int32)
-    ones = simd.splat(np.int16(1), _LANES)
-    for pair in range(start, stop):
-        for y in range(2 * pair, 2 * pair + 2):
-            for channel in range(2):
-                row = _at(planes, channel, y)
-                for x in range(0, width + 2 * _BORDER, _LANES):
-                    down = simd.bitcast(_binomial(planes, row - _BORDER + x, stride), np.uint16)
-                    simd.store(line, x, simd.convert(down, np.int32))
-                for x in range(0, width, _LANES):
-                    # One rounding for both passes: a quarter turn of the image then changes no value.
-                    simd.store(
-                        smooth, row + x, simd.convert(_binomial(line, _BORDER + x, 1) + 128 >> 8, np.int16)
-                    )
-            _replicate_border(smooth, y, width)
-        for channel in range(2):
-            row = _at(smooth, channel, 2 * pair)
-            for x in range(0, width, _LANES):
-                columns = simd.load(smooth, row + x, _LANES) + simd.load(smooth, row + stride + x, _LANES)
-                mean = dot_pairs(columns, ones) + 2 >> 2
-                simd.store(half, _at(half, channel, pair) + x // 2, simd.convert(mean, np.int16))
-        _replicate_border(half, pair, width // 2)
+_first_row, _second_row = simd.shuffle(range(LANES)), simd.shuffle(range(LANES, 2 * LANES))
 
 
 @compiled
@@ -115,7 +28,7 @@ def _moments(start: int, stop: int, level_1: HostArray, moments: HostArray) -> N
                 total = squares = simd.splat(np.int32(0), 8)
                 for y in range(8 * row, 8 * row + 8):
                     value = simd.convert(
-                        simd.load(level_1, _at(level_1, channel, y) + 8 * column, 8), np.int32
+                        simd.load(level_1, row_start(level_1, channel, y) + 8 * column, 8), np.int32
                     )
                     total, squares = total + value, squares + value * value
                 moments[channel, row, column, 0] = simd.sum_lanes(total)
@@ -175,10 +88,10 @@ def _uniform(bits: Any) -> Any:
 @inlined
 def _pattern_codes(planes: HostArray, at: int, step: int) -> Any:
     stride = planes.shape[2]
-    center = simd.load(planes, at, _LANES)
-    above = well_above = well_below = simd.splat(np.int16(0), _LANES)
+    center = simd.load(planes, at, LANES)
+    above = well_above = well_below = simd.splat(np.int16(0), LANES)
     for offset in (-stride - 1, -stride, 1 - stride, 1, stride + 1, stride, stride - 1, -1):
-        difference = simd.load(planes, at + offset, _LANES) - center
+        difference = simd.load(planes, at + offset, LANES) - center
         above = above + above + _bit(difference > 0)
         well_above = well_above + well_above + _bit(difference > step)
         well_below = well_below + well_below + _bit(difference < -step)
@@ -189,11 +102,11 @@ def _pattern_codes(planes: HostArray, at: int, step: int) -> Any:
 def _shape_codes(smooth: HostArray, at: int, mean: Any, unit: Any) -> Any:
     """The blob code, the edge code and the gradient."""
     stride = smooth.shape[2]
-    center = simd.load(smooth, at, _LANES)
-    left, right = simd.load(smooth, at - 1, _LANES), simd.load(smooth, at + 1, _LANES)
-    up, down = simd.load(smooth, at - stride, _LANES), simd.load(smooth, at + stride, _LANES)
-    falling = simd.load(smooth, at - stride - 1, _LANES) + simd.load(smooth, at + stride + 1, _LANES)
-    rising = simd.load(smooth, at - stride + 1, _LANES) + simd.load(smooth, at + stride - 1, _LANES)
+    center = simd.load(smooth, at, LANES)
+    left, right = simd.load(smooth, at - 1, LANES), simd.load(smooth, at + 1, LANES)
+    up, down = simd.load(smooth, at - stride, LANES), simd.load(smooth, at + stride, LANES)
+    falling = simd.load(smooth, at - stride - 1, LANES) + simd.load(smooth, at + stride + 1, LANES)
+    rising = simd.load(smooth, at - stride + 1, LANES) + simd.load(smooth, at + stride - 1, LANES)
     trace = 4 * (left + right + up + down - 4 * center)
     anisotropy = _length(4 * (left + right - up - down), 2 * (falling - rising))
     blob = _bit(trace > -6 * unit) + _bit(trace > -3 * unit) + _bit(trace > -unit)
@@ -207,14 +120,14 @@ def _shape_codes(smooth: HostArray, at: int, mean: Any, unit: Any) -> Any:
 
 @inlined
 def _add_widened(sums: HostArray, at: int, values: Any) -> None:
-    simd.store(sums, at, simd.load(sums, at, _LANES) + simd.convert(values, np.int32))
+    simd.store(sums, at, simd.load(sums, at, LANES) + simd.convert(values, np.int32))
 
 
 @inlined
 def _count_by_comparing(codes: HostArray, level: int, lanes: int, counts: HostArray, first: int) -> None:
     """For cells of 16 or 8 px: compare 64 codes at a time with each bin, and count the hits."""
     for kind in range(len(codes)):
-        at = kind * CELL_PX * _LANES
+        at = kind * CELL_PX * LANES
         for code in range(_FIRST_BINS[kind], _FIRST_BINS[kind + 1]):
             hits = simd.splat(np.uint8(0), _TWO_ROWS)
             for pair in range(CELL_PX // 2 >> level):
@@ -259,32 +172,32 @@ def _count(
     shift = 4 - level
     side, columns = 1 << shift, counts.shape[1]
     width = columns * side
-    local = np.zeros((2, width + _LANES), np.int16)
-    column_sums = np.zeros((3, width + _LANES), np.int32)
-    codes = np.empty((len(_FIRST_BINS) - 1, CELL_PX, _LANES), np.uint8)
+    local = np.zeros((2, width + LANES), np.int16)
+    column_sums = np.zeros((3, width + LANES), np.int32)
+    codes = np.empty((len(_FIRST_BINS) - 1, CELL_PX, LANES), np.uint8)
     flat_counts, sums_stride = counts.reshape(-1), column_sums.shape[1]
     for row in range(start, stop):
         for channel in range(2):
             for x in range(width):
                 local[0, x] = contrast[channel, row, x >> shift, 0]
                 local[1, x] = contrast[channel, row, x >> shift, 1]
-            for x in range(0, width, _LANES):
-                mean, unit = simd.load(local, x, _LANES), simd.load(local, sums_stride + x, _LANES)
+            for x in range(0, width, LANES):
+                mean, unit = simd.load(local, x, LANES), simd.load(local, sums_stride + x, LANES)
                 for y in range(side):
-                    at = _at(planes, channel, row * side + y) + x
+                    at = row_start(planes, channel, row * side + y) + x
                     above, well_above, well_below = _pattern_codes(planes, at, _PATTERN_STEP[channel])
                     blob, edge, gx, gy = _shape_codes(smooth, at, mean, unit)
                     for kind, code in enumerate((above, well_above, well_below, blob, edge)):
-                        simd.store(codes, (kind * CELL_PX + y) * _LANES, simd.convert(code, np.uint8))
+                        simd.store(codes, (kind * CELL_PX + y) * LANES, simd.convert(code, np.uint8))
                     if channel == 0:
                         _add_widened(column_sums, x, _absolute(gx) - _absolute(gy))
                         _add_widened(column_sums, sums_stride + x, _absolute(gx + gy) - _absolute(gx - gy))
                         _add_widened(column_sums, 2 * sums_stride + x, _length(gx, gy))
                 first = (row * columns + (x >> shift)) * BINS + (channel * LEVELS + level) * PLANE_BINS
                 if level <= 1:
-                    _count_by_comparing(codes, level, min(_LANES, width - x), flat_counts, first)
+                    _count_by_comparing(codes, level, min(LANES, width - x), flat_counts, first)
                 else:
-                    _count_one_by_one(codes, level, min(_LANES, width - x), flat_counts, first)
+                    _count_one_by_one(codes, level, min(LANES, width - x), flat_counts, first)
         for part in range(3):
             for x in range(width):
                 directions[level, row, x >> shift, part] += column_sums[part, x]
@@ -313,14 +226,14 @@ def _finish(start: int, stop: int, counts: HostArray, histograms: HostArray) -> 
     shares = np.empty(BINS, np.uint16)
     for row in range(start, stop):
         for column in range(columns):
-            for first in range(0, BINS, _LANES):
-                total = simd.splat(np.uint16(0), _LANES)
+            for first in range(0, BINS, LANES):
+                total = simd.splat(np.uint16(0), LANES)
                 for dy in range(-1, 2):
                     line = min(max(row + dy, 0), rows - 1) * columns
                     for dx in range(-1, 2):
                         cell = line + min(max(column + dx, 0), columns - 1)
                         total = total + (
-                            simd.load(counts, cell * BINS + first, _LANES) << 2 - dy * dy - dx * dx
+                            simd.load(counts, cell * BINS + first, LANES) << 2 - dy * dy - dx * dx
                         )
                 simd.store(shares, first, total)
             roots = histograms[row, column]
@@ -332,14 +245,7 @@ def _finish(start: int, stop: int, counts: HostArray, histograms: HostArray) -> 
 
 def texture(rgb: HostArray, histograms: HostArray) -> None:
     rows, columns = histograms.shape[:2]
-    height, width = rows * CELL_PX, columns * CELL_PX
-    planes = [_new_planes(height >> level, width >> level) for level in range(LEVELS + 1)]
-    smooth = [np.empty_like(level) for level in planes[:LEVELS]]
-    in_bands(_channels, height, rgb, width, DENSITY, planes[0])
-    for level in range(LEVELS):
-        in_bands(
-            _smooth, height >> level + 1, planes[level], width >> level, smooth[level], planes[level + 1]
-        )
+    planes, smooth = pyramid(rgb, rows * CELL_PX, columns * CELL_PX)
     moments = np.zeros((2, rows, columns, 4), np.int32)
     contrast = np.empty((2, rows, columns, 2), np.int16)
     in_bands(_moments, rows, planes[1], moments)
