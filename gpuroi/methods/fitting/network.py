@@ -13,7 +13,7 @@ _EPOCHS = 3
 _MIN_STEPS = 300
 _WARM_UP_STEPS = 20
 _RATE = 2e-3
-_TWIN_PULL = 2.0
+_TWIN_PULL = 4.0
 
 
 class Network(NamedTuple):
