@@ -148,6 +148,7 @@ def crossval(
         mpp = recipe.working_mpp(slides)
         _check_apart(slides)
         log_labels(slides)
+        recipe.prepare()
         patients = [slide.group for slide in slides]
         fold_of = deal_folds(patients, [slide.labels.has_tumor for slide in slides], folds, recipe.run.seed)
         folds = max(fold_of.values())

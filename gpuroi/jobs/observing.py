@@ -56,6 +56,11 @@ class Recipe:
     def trainer(self) -> Trainer[Any]:
         return trainer_for(self.training.method, self.settings, self.training.backbone_file)
 
+    def prepare(self) -> None:
+        """Get what the trainer needs before the long work starts. A dry run downloads nothing."""
+        if self.training.backbone_file or not self.run.dry_run:
+            _ = self.trainer
+
     def fitter(self) -> Device:
         # The machine that submits to a cluster of GPUs need not have one.
         device, reason = choose_fitter(

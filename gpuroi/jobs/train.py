@@ -69,6 +69,7 @@ def train(
             slides, _ = open_labelled(refs, recipe.rules, recipe.run, workers, training=True)
             mpp = recipe.working_mpp(slides)
             log_labels(slides)
+            recipe.prepare()
             if recipe.run.dry_run:
                 _log.info("Dry run: %d image(s) would train %s.", len(slides), recipe.settings)
                 return None

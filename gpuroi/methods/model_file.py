@@ -47,7 +47,7 @@ def model_bytes(model: Model) -> bytes:
     metadata = {
         "format": FORMAT_VERSION,
         "written_by": __version__,
-        "hash": model.hash,
+        "hash": model_hash(model),
         "model": _described(model),
         "training": model.training,
     }
@@ -84,8 +84,10 @@ def load_model(path: str | PathLike[str]) -> Model:
             settings, arrays, described["mpp"], described["threshold"], metadata["training"]
         )
         model.check_arrays()
+        # Results name their model by this, and settings that the file predates would change it.
+        vars(model)["hash"] = metadata["hash"]
     except UsageError:
         raise
-    except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+    except (SafetensorError, OSError, AttributeError, ValueError, KeyError, TypeError) as error:
         raise UsageError(f"{path}: damaged model file ({error}); copy it again or train again") from error
     return model

@@ -50,6 +50,13 @@ def array_shapes() -> dict[str, tuple[str, tuple[int, ...]]]:
     return shapes
 
 
+def check_shifts(arrays: Mapping[str, Array]) -> None:
+    """Processors differ in what a shift beyond 32 bits gives."""
+    for name in array_shapes():
+        if name.endswith("shifts") and not 0 <= arrays[name].min() <= arrays[name].max() < 32:
+            raise ValueError(f"{name} is out of range")
+
+
 def array_names(layer: str) -> list[str]:
     return [f"resnet.{layer}.{part}" for part in Filters._fields]
 

@@ -37,7 +37,7 @@ class RispSettings:
     restainings: int = setting(
         24, "The most restained copies of a training image; a large set gets fewer.", between=(0, 64)
     )
-    learn_dab: bool = setting(False, "Let brown count as evidence, for a marker that all tumor has.")
+    learn_dab: bool = setting(False, "Let brown count as evidence, as it does with --restainings 0.")
 
     @property
     def uses_texture(self) -> bool:

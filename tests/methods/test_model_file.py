@@ -51,6 +51,7 @@ def test_a_model_of_format_1_predicts_what_it_did():
     stored = Path(__file__).with_name("stored")
     model, sample = load_model(stored / "format-1.safetensors"), np.load(stored / "format-1.npz")
     assert (model.settings.backbone, model.settings.windows_px, model.mpp) == ("none", (40, 128), 0.778)
+    assert model.hash == "ad8e3b97ea64f88b"
     assert np.ptp(sample["probability"]) > 0.5
     np.testing.assert_array_equal(model.predict(sample["rgb"], 0.778), sample["probability"])
 
@@ -60,6 +61,14 @@ def test_arrays_that_would_overrun_a_kernel_are_refused(path):
     short = replace(model, arrays=model.arrays | {"ring_weights": model.arrays["ring_weights"][:3]})
     path.write_bytes(model_bytes(short))
     with pytest.raises(UsageError, match="do not fit"):
+        load_model(path)
+
+
+def test_a_shift_that_processors_would_disagree_on_is_refused(path):
+    model = trained(SMALL_DEFAULT)
+    shifts = {"resnet.stem.shifts": np.full(64, 32, np.int32)}
+    path.write_bytes(model_bytes(replace(model, arrays=model.arrays | shifts)))
+    with pytest.raises(UsageError, match="out of range"):
         load_model(path)
 
 

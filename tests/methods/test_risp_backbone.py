@@ -75,7 +75,14 @@ def test_a_backbone_that_was_asked_for_is_not_left_out(train_offline):
         train_offline(backbone="resnet18")
 
 
-@pytest.mark.parametrize("options", [{"backbone": "none"}, {"preset": "paper"}])
+def test_a_dry_run_finds_a_missing_file(train_offline, tmp_path):
+    with pytest.raises(UsageError, match="mistyped: no such file"):
+        train_offline(backbone_file=tmp_path / "mistyped", dry_run=True)
+
+
+@pytest.mark.parametrize(
+    "options", [{"backbone": "none"}, {"preset": "paper"}, {"method": "mroid", "hidden_units": None}]
+)
 def test_a_file_that_would_go_unused_is_refused(train_offline, weights_file, options):
     with pytest.raises(UsageError, match="--backbone-file"):
         train_offline(backbone_file=weights_file, **options)
@@ -84,15 +91,16 @@ def test_a_file_that_would_go_unused_is_refused(train_offline, weights_file, opt
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda path: path.unlink(),
         lambda path: path.write_text("<html>Sign in</html>"),
         lambda path: path.write_bytes(path.read_bytes()[:-9]),
         lambda path: save_file({"a": np.zeros(1)}, path),
         lambda path: save_file(
             drawn_resnet_weights() | {"layer1.0.conv1.weight": np.ones((64, 64, 1, 1))}, path
         ),
+        lambda path: save_file(drawn_resnet_weights() | {"layer1.2.conv1.weight": np.ones(1)}, path),
+        lambda path: save_file(drawn_resnet_weights() | {"bn1.bias": np.full(64, np.nan)}, path),
     ],
-    ids=["missing", "a web page", "cut short", "another network", "a deeper ResNet"],
+    ids=["a web page", "cut short", "another network", "ResNet-50", "ResNet-34", "not a number"],
 )
 def test_another_file_is_named(weights_file, damage):
     damage(weights_file)

@@ -26,6 +26,7 @@ def test_only_ihc_with_brown_has_dab():
     assert has_dab(as_ihc(labelled(0), True).rgb)
     assert not has_dab(as_ihc(labelled(0), False).rgb)
     assert not has_dab(stained_image(200, 200)[0])
+    assert not has_dab(stained_image(200, 200)[0][..., [1, 1, 1]])
     assert not has_dab(np.full((9, 9, 3), 255, np.uint8))
 
 

@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
@@ -13,9 +14,8 @@ from gpuroi.ops.resnet import array_shapes
 
 _REPOSITORY, _FILE = "timm/resnet18.a1_in1k", "model.safetensors"
 _REVISION = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
-_BY_HAND = (
-    f"copy https://huggingface.co/{_REPOSITORY}/resolve/main/{_FILE} here and give it with --backbone-file"
-)
+_ADDRESS = f"https://huggingface.co/{_REPOSITORY}/resolve/{_REVISION}/{_FILE}"
+_BY_HAND = f"fetch {_ADDRESS} and give it with --backbone-file"
 _log = logging.getLogger("gpuroi")
 
 
@@ -42,11 +42,18 @@ def load_backbone(choice: str, path: Path | None = None) -> dict[str, HostArray]
 
 
 def _read(path: Path) -> dict[str, HostArray]:
+    if not path.is_file():
+        raise UsageError(f"{path}: no such file; {_BY_HAND}")
     try:
-        arrays = quantize_resnet(load_file(path))
+        weights = load_file(path)
+        if "layer1.2.conv1.weight" in weights:
+            raise ValueError("it is deeper")
+        if not all(np.isfinite(array).all() for array in weights.values()):
+            raise ValueError("some of its numbers are not finite")
+        arrays = quantize_resnet(weights)
         if {name: (str(array.dtype), array.shape) for name, array in arrays.items()} != array_shapes():
             raise ValueError("its layers have other shapes")
-    except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+    except (SafetensorError, OSError, AttributeError, KeyError, TypeError, ValueError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise UsageError(f"{path}: not a ResNet-18 in safetensors format ({cause}); {_BY_HAND}") from error
+        raise UsageError(f"{path}: not a ResNet-18 as float32 safetensors ({cause}); {_BY_HAND}") from error
     return arrays

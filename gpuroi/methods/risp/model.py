@@ -67,6 +67,8 @@ class RispModel(Model):
             expected |= resnet.array_shapes()
         if expected != {name: (str(array.dtype), array.shape) for name, array in self.arrays.items()}:
             raise ValueError("its arrays do not fit its settings")
+        if self.settings.backbone != "none":
+            resnet.check_shifts(self.arrays)
 
     def plan(self, canvas: Canvas, workers: Workers) -> "_Plan":
         return _Plan(self, canvas.extent)

@@ -1,5 +1,6 @@
 """Fitting a RISP model."""
 
+import logging
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -33,6 +34,7 @@ _LEAST_DECAY = 4.0
 _GROUPS_FOR_HALF_TRUST = 6
 _FIXED_CUT = {"resnet18": -1.0, "none": -1.5}
 """The network's score, at even odds, that suits organs it has not seen. By backbone."""
+_log = logging.getLogger("gpuroi")
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,10 @@ class RispTrainer:
         seed: int,
     ) -> RispModel:
         inputs = Inputs(observations, self.settings, device, seed)
+        if with_dab := len(np.unique(inputs.window[inputs.twin != np.arange(len(inputs.twin))])):
+            _log.info(
+                "%d window(s) look like IHC; brown is disregarded unless --learn-dab is given.", with_dab
+            )
         group_count = len(set(groups))
         fitter = _Fitter(
             inputs, max(_DECAY_FOR_ONE_GROUP / math.sqrt(group_count), _LEAST_DECAY), device, seed

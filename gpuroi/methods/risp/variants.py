@@ -8,8 +8,10 @@ from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.restain import STAINS, Restaining
 from gpuroi.ops.texture import DENSITY
 
-_MOST_EOSIN_IN_IHC = 0.02
-"""As a share of the tissue's density. H&E mostly has over 0.07, and IHC none."""
+_PINK = 1.25
+"""A pixel is pink where its green density is this many times both others."""
+_MOST_PINK_IN_IHC = 0.3
+"""As a share of the tissue. H&E mostly has over 0.75, and IHC under 0.1."""
 _LEAST_DAB = 0.15
 _COUNTERSTAIN_FOR_DAB = (0.0, 0.8)
 """How much hematoxylin would have shown in the place of a unit of DAB is unknown, so it is drawn."""
@@ -23,14 +25,15 @@ class Variant(NamedTuple):
 
 
 def has_dab(rgb: HostArray) -> bool:
-    """Whether this is IHC with some brown. In H&E, blood and dark eosin would pass for DAB."""
+    """Whether this is IHC with some DAB. Blood, dull eosin and plain grey unmix into DAB too."""
     density = DENSITY[rgb[::4, ::4]].reshape(-1, 3) / 1024
-    glass = np.quantile(density, 0.01, axis=0).clip(max=0.15)
-    tissue = (density - glass)[(density - glass).sum(axis=1) > 0.2]
-    if not len(tissue):
+    density -= np.quantile(density, 0.01, axis=0).clip(max=0.15)
+    tissue = density[density.sum(axis=1) > 0.2]
+    if not np.ptp(tissue, axis=1).any():
         return False
-    _, eosin, dab = (tissue @ np.linalg.inv(STAINS)).T
-    return bool(eosin.sum() < _MOST_EOSIN_IN_IHC * tissue.sum() and np.quantile(dab, 0.99) > _LEAST_DAB)
+    red, green, blue = tissue.T
+    pink, dab = green > _PINK * np.maximum(red, blue), tissue @ np.linalg.inv(STAINS)[:, 2]
+    return bool(pink.mean() < _MOST_PINK_IN_IHC and np.quantile(dab, 0.99) > _LEAST_DAB)
 
 
 def draw_variants(copies: int, with_twins: bool, rng: np.random.Generator) -> list[Variant]:
