@@ -15,28 +15,32 @@ from bench.mosaic import FIELD_MPP, FIELD_PX, scratch_folder
 from bench.ocelot import counts_by_field, evaluated, evaluated_counts, fields, ocelot
 from gpuroi.jobs.scores import f1_of, paired_gain
 from gpuroi.ops.cpu.threads import set_thread_count
+from gpuroi.settings.fields import option_name
 
 MODELS = {
-    "default": (),
-    "without the backbone": ("--backbone", "none"),
-    "patterns and rings, linear SVM": (
-        *("--backbone", "none", "--working-mpp", FIELD_MPP, "--windows-px", "40,128"),
-        *("--texture", "patterns", "--context", "risp"),
-        *("--hidden-units", "0", "--restainings", "0"),
-    ),
-    "paper preset": ("--preset", "paper"),
+    "default": {},
+    "without the backbone": {"backbone": "none"},
+    "patterns and rings, linear SVM": {
+        "backbone": "none",
+        "working_mpp": FIELD_MPP,
+        "texture": "patterns",
+        "windows_px": (40, 128),
+        "context": "risp",
+        "hidden_units": 0,
+        "restainings": 0,
+    },
+    "paper preset": {"preset": "paper"},
 }
 
 
 def train_by_command(name):
     """The model's path, and what its training took on two cores."""
     path = scratch_folder() / f"ocelot-{name.split()[0]}.safetensors"
-    options = ocelot("train")
-    images, flags = (
-        options.pop("images"),
-        [part for key, value in options.items() for part in (f"--{key}", value)],
-    )
-    return path, measured_command(["train", images, *flags, *MODELS[name], "-o", path], cores=2)
+    options = ocelot("train") | MODELS[name]
+    arguments = ["train", options.pop("images"), "-o", path]
+    for key, value in options.items():
+        arguments += option_name(key), ",".join(map(str, value)) if isinstance(value, tuple) else value
+    return path, measured_command(arguments, cores=2)
 
 
 def peer_result(fit):
