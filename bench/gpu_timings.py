@@ -30,6 +30,7 @@ from gpuroi.methods.base import LabelledWindow
 from gpuroi.methods.model_file import model_bytes
 from gpuroi.ops.classifiers import forest_scores
 from gpuroi.ops.cuda import launch
+from gpuroi.ops.fade_dab import fade_dab
 from gpuroi.ops.rings import Rings, WordMap, ring_histograms, ring_sums
 from tests.emulator import nvrtc
 
@@ -73,13 +74,14 @@ def stages(rgb, models):
 
 
 def untimed_work(rgb, tumor, models):
-    """What the stages leave out: resampling, training, very large cells, rings and the forest."""
+    """What the stages leave out: resampling, training, very large cells, IHC, rings and the forest."""
     cupy = import_module("cupy")
     window = LabelledWindow(rgb, Box.of_shape(rgb.shape), tumor.view(np.uint8), None, 0)
     for method, model in models.items():
         model.predict(cupy.asarray(rgb), model.mpp / 1.5)
         synthetic_trainer(method).observe(window, 2, "cuda", False)
     gpuroi.slic(cupy.asarray(rgb), n_segments=2)
+    fade_dab(cupy.asarray(rgb))
     area = cupy.ones((9, 7), np.int32)
     around = WordMap(cupy.ones((9, 7, 2), np.int16), area, area.astype(np.uint8), 16)
     slots = cupy.arange(area.size, dtype=np.int32)

@@ -157,7 +157,8 @@ def crossval(
             return None
         fitter, spool = recipe.fitter(), stack.enter_context(open_spool())
         mapped = map_slides(slides, mpp, recipe.run, workers)
-        observed = observe_slides(slides, mapped, recipe, workers, spool, replayable=True)
+        trainer = recipe.trainer_for(mapped)
+        observed = observe_slides(slides, mapped, recipe, trainer, workers, spool, replayable=True)
         places: list[dict[Box, int]] = [{} for _ in slides]
         for place, window in enumerate(observed):
             places[window.slide][window.core] = place
@@ -171,11 +172,11 @@ def crossval(
             try:
                 if not learned:
                     raise UsageError("no label lies on tissue")
-                model = fit_model(spool.subset(learned), sources, recipe, mpp, fitter)
+                model = fit_model(spool.subset(learned), sources, recipe, trainer, mpp, fitter)
             except UsageError as error:
                 raise UsageError(f"without fold {fold}, {error}") from error
             held_out = [(slides[index], mapped[index], places[index]) for index in np.flatnonzero(held)]
-            for slide, score in _score_held_out(held_out, recipe.trainer, model, spool, workers):
+            for slide, score in _score_held_out(held_out, trainer, model, spool, workers):
                 score.write_panel(folder / panel_name(slide.ref.name))
                 scored.append(ImageScore(slide.ref.name, slide.group, OK, score.tally, fold=fold))
             own = sorted(group for group in fold_of if fold_of[group] == fold)

@@ -22,6 +22,7 @@ from gpuroi.jobs.workers import WorkerCrashError, WorkerPool
 from gpuroi.ops.arrays import Device
 from gpuroi.settings.labels import LabelRules
 from gpuroi.settings.run import RunOptions
+from gpuroi.tissue.stain import is_ihc
 
 WINDOW_PX = 1024
 """Training and scoring go by squares of this many working pixels, from the slide's origin."""
@@ -57,6 +58,7 @@ class MappedSlide(NamedTuple):
     thumbnail_step: int
     windows: list[Window]
     """Those with labelled tissue, or with tumor that the tissue mask missed."""
+    is_ihc: bool
 
 
 def find_images(
@@ -153,4 +155,4 @@ def map_slide(slide: LabelledSlide, scale: float, run: RunOptions, device: Devic
         window = Window(core, bool(tumor[row, column]), tissue.touches(core, scale))
         if window.has_tumor or window.has_tissue:
             windows.append(window)
-    return MappedSlide(canvas, tissue.thumbnail, tissue.thumbnail_step, windows)
+    return MappedSlide(canvas, tissue.thumbnail, tissue.thumbnail_step, windows, is_ihc(tissue))

@@ -53,13 +53,16 @@ class Recipe:
         return cls(run, rules, training, settings, "working_mpp" in changes)
 
     @cached_property
-    def trainer(self) -> Trainer[Any]:
+    def _trainer(self) -> Trainer[Any]:
         return trainer_for(self.training.method, self.settings, self.training.backbone_file)
+
+    def trainer_for(self, mapped: Sequence[MappedSlide]) -> Trainer[Any]:
+        return self._trainer.suited_to(sum(slide.is_ihc for slide in mapped) / len(mapped))
 
     def prepare(self) -> None:
         """Get what the trainer needs before the long work starts. A dry run downloads nothing."""
         if self.training.backbone_file or not self.run.dry_run:
-            _ = self.trainer
+            _ = self._trainer
 
     def fitter(self) -> Device:
         # The machine that submits to a cluster of GPUs need not have one.
@@ -144,12 +147,13 @@ def observe_slides(
     slides: Sequence[LabelledSlide],
     mapped: Sequence[MappedSlide],
     recipe: Recipe,
+    trainer: Trainer[Any],
     workers: WorkerPool,
     spool: Spool,
     replayable: bool = False,
 ) -> list[Observed]:
     """Fill `spool` from the chosen windows."""
-    limit, seed, trainer = window_limit(recipe.training, len(slides)), recipe.run.seed, recipe.trainer
+    limit, seed = window_limit(recipe.training, len(slides)), recipe.run.seed
     weights = [
         choose_windows(own.windows, slide.labels, own.canvas.scale, limit, seed)
         for slide, own in zip(slides, mapped, strict=True)
@@ -189,12 +193,13 @@ def fit_model(
     observations: Sequence[Any],
     sources: Sequence[LabelledSlide],
     recipe: Recipe,
+    trainer: Trainer[Any],
     mpp: float | None,
     fitter: Device,
 ) -> Model:
     """`sources` has the slide of each observation."""
     groups = [slide.group for slide in sources]
-    model = recipe.trainer.fit(observations, groups, mpp, fitter, recipe.run.seed)
+    model = trainer.fit(observations, groups, mpp, fitter, recipe.run.seed)
     # Models are passed around, so the summary names no slide and no patient.
     model.training.update(
         preset=recipe.training.preset,

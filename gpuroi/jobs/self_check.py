@@ -37,7 +37,9 @@ def drawn_resnet_weights() -> dict[str, HostArray]:
 def synthetic_trainer(method: str) -> Trainer[Any]:
     settings = choose_settings(method, "default", {})
     if method == "risp":
-        return RispTrainer(replace(settings, backbone="resnet18"), quantize_resnet(drawn_resnet_weights()))
+        return RispTrainer(
+            replace(settings, backbone="resnet18", dab="keep"), quantize_resnet(drawn_resnet_weights())
+        )
     return trainer_for(method, settings)
 
 

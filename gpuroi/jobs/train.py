@@ -74,11 +74,11 @@ def train(
                 _log.info("Dry run: %d image(s) would train %s.", len(slides), recipe.settings)
                 return None
             fitter = recipe.fitter()
-            observed = observe_slides(
-                slides, map_slides(slides, mpp, recipe.run, workers), recipe, workers, spool
-            )
+            mapped = map_slides(slides, mpp, recipe.run, workers)
+            trainer = recipe.trainer_for(mapped)
+            observed = observe_slides(slides, mapped, recipe, trainer, workers, spool)
         _log.info("Fitting to %d window(s) of %d image(s).", len(observed), len(slides))
-        model = fit_model(spool, [slides[window.slide] for window in observed], recipe, mpp, fitter)
+        model = fit_model(spool, [slides[window.slide] for window in observed], recipe, trainer, mpp, fitter)
     if output is not None:
         write_atomically(Path(output), model_bytes(model))
         _log.info("Wrote %s.", output)

@@ -158,6 +158,9 @@ class LabelledWindow(NamedTuple):
 class Trainer(Protocol, Generic[_Observation]):
     """Turns labelled windows into a model. It pickles, and holds nothing that was fitted to them."""
 
+    def suited_to(self, ihc_share: float) -> "Trainer[_Observation]":
+        """The trainer for a set in which this share of the slides is IHC."""
+
     def window(self, core: Box, extent: Box) -> Box:
         """The pixels that `observe` needs around `core`."""
 

@@ -21,10 +21,6 @@ class Restaining(NamedTuple):
     chroma_blur: int
 
     @classmethod
-    def unchanged(cls) -> "Restaining":
-        return cls(1024 * np.eye(3, 4, dtype=np.int32), 0, 0)
-
-    @classmethod
     def drawn(cls, rng: np.random.Generator) -> "Restaining":
         """Each stain gets a new strength and hue, the lamp a new tint, and the lens a new focus."""
         stains = np.exp(rng.normal(0, 0.55, (3, 1))) * (STAINS + rng.normal(0, 0.07, (3, 3)))
@@ -33,12 +29,6 @@ class Restaining(NamedTuple):
         return cls(
             np.rint(1024 * mixing).astype(np.int32, order="C"), luma_blur, int(rng.integers(luma_blur, 340))
         )
-
-    def without_dab(self, counterstain: float) -> "Restaining":
-        """The same change, after each unit of DAB has become `counterstain` units of hematoxylin."""
-        fading = np.eye(4)
-        fading[:3, :3] = (np.linalg.inv(STAINS) @ [*STAINS[:2], counterstain * STAINS[0]]).T
-        return self._replace(mixing=np.rint(self.mixing @ fading).astype(np.int32))
 
 
 def restain(rgb: Array, change: Restaining) -> Array:

@@ -37,7 +37,11 @@ class RispSettings:
     restainings: int = setting(
         24, "The most restained copies of a training image; a large set gets fewer.", between=(0, 64)
     )
-    learn_dab: bool = setting(False, "Let brown count as evidence, as it does with --restainings 0.")
+    dab: str = setting(
+        "keep",
+        "Whether brown is faded to blue, so that negative tumor is found as well. With auto, it is for IHC.",
+        choices=("auto", "fade", "keep"),
+    )
 
     @property
     def uses_texture(self) -> bool:
@@ -58,7 +62,7 @@ class RispSettings:
 
 
 PRESETS = {
-    "default": RispSettings(backbone="auto"),
+    "default": RispSettings(backbone="auto", dab="auto"),
     "paper": RispSettings(
         working_mpp=0.2,
         keep_coarser_mpp=True,

@@ -12,7 +12,8 @@ from gpuroi.methods.base import LabelledWindow
 from gpuroi.methods.risp.training import RispTrainer
 from gpuroi.settings.risp import PRESETS
 
-SMALL_DEFAULT = replace(PRESETS["default"], backbone="resnet18", hidden_units=16, restainings=1)
+SMALL_DEFAULT = replace(PRESETS["default"], backbone="resnet18", dab="keep", hidden_units=16, restainings=1)
+SMALL_IHC = replace(SMALL_DEFAULT, dab="fade")
 SMALL_PAPER = replace(PRESETS["paper"], words=20)
 
 

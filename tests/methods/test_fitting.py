@@ -36,24 +36,8 @@ def test_the_threshold_lies_midway_between_separate_classes():
 def test_the_network_learns_what_no_line_can():
     points = np.random.default_rng(0).normal(size=(60_000, 2)).astype(np.float32)
     target = points[:, 0] * points[:, 1] > 0
-    network = fit_network(
-        points.__getitem__, target, np.ones(len(points)), np.arange(len(points)), 32, 1.0, 0
-    )
+    network = fit_network(points.__getitem__, target, np.ones(len(points)), 32, 1.0, 0)
     assert ((network.score(points) > 0) == target).mean() > 0.95
-
-
-def test_twins_keep_the_network_from_a_shortcut():
-    rng = np.random.default_rng(0)
-    target = rng.random(10_000) < 0.5
-    # The second value gives the class away, and is 0 in each sample's twin.
-    shown = np.column_stack([target + rng.normal(0, 0.5, len(target)), 2 * target])
-    points, own = np.vstack([shown, shown * (1, 0)]).astype(np.float32), np.arange(2 * len(target))
-
-    def lead(twin):
-        network = fit_network(points.__getitem__, np.tile(target, 2), np.ones(len(own)), twin, 32, 1.0, 0)
-        return np.subtract(*network.score(points).reshape(2, -1))[target].mean()
-
-    assert abs(lead(np.roll(own, len(target)))) < 0.25 * lead(own)
 
 
 def test_a_small_outline_is_sampled_whole_and_the_weights_keep_the_prevalence():

@@ -9,9 +9,11 @@ from gpuroi.errors import UsageError
 from gpuroi.jobs.synthetic import stained_image
 from gpuroi.methods.risp.features import extract
 from gpuroi.ops.arrays import to_host
-from tests.methods.risp_models import SMALL_DEFAULT, SMALL_PAPER, trained
+from tests.methods.risp_models import SMALL_DEFAULT, SMALL_IHC, SMALL_PAPER, trained
 
-PRESETS = pytest.mark.parametrize("settings", [SMALL_DEFAULT, SMALL_PAPER], ids=["default", "paper"])
+PRESETS = pytest.mark.parametrize(
+    "settings", [SMALL_DEFAULT, SMALL_IHC, SMALL_PAPER], ids=["default", "IHC", "paper"]
+)
 
 
 @PRESETS

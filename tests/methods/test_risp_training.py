@@ -13,7 +13,15 @@ from gpuroi.methods.risp.layout import window_taps
 from gpuroi.methods.risp.model import RispModel
 from gpuroi.methods.risp.observation import texture_bins
 from gpuroi.settings.risp import CONTEXTS, PRESETS
-from tests.methods.risp_models import SMALL_DEFAULT, SMALL_PAPER, labelled, observed, trained, trainer_of
+from tests.methods.risp_models import (
+    SMALL_DEFAULT,
+    SMALL_IHC,
+    SMALL_PAPER,
+    labelled,
+    observed,
+    trained,
+    trainer_of,
+)
 
 
 def unrounded_texture(features, settings):
@@ -90,9 +98,10 @@ def test_probabilities_are_calibrated_at_the_natural_prevalence():
     assert predicted == pytest.approx(np.mean([window.truth for window in windows]), abs=0.05)
 
 
-def test_a_replay_equals_a_prediction():
-    window, model = labelled(4), trained(SMALL_DEFAULT)
-    replayed = trainer_of(SMALL_DEFAULT).replay(model, *observed(SMALL_DEFAULT, [window]))
+@pytest.mark.parametrize("settings", [SMALL_DEFAULT, SMALL_IHC])
+def test_a_replay_equals_a_prediction(settings):
+    window, model = labelled(4), trained(settings)
+    replayed = trainer_of(settings).replay(model, *observed(settings, [window]))
     np.testing.assert_array_equal(replayed, model.predict_working(window.rgb))
 
 

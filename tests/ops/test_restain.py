@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import correlate
 
-from gpuroi.ops.restain import INTENSITY, STAINS, Restaining, restain
+from gpuroi.ops.restain import INTENSITY, Restaining, restain
 from gpuroi.ops.texture import DENSITY
 from tests.parity import assert_both_give
 
@@ -24,13 +24,4 @@ def test_matches_the_reference(cupy, shape):
 
 def test_no_change_gives_the_same_image():
     rgb = np.arange(768).astype(np.uint8).reshape(16, 16, 3)
-    np.testing.assert_array_equal(restain(rgb, Restaining.unchanged()), rgb)
-
-
-def test_dab_fades_into_hematoxylin_and_the_other_stains_stay():
-    def image(amounts):
-        return INTENSITY[np.rint(1024 * np.array([amounts]) @ STAINS).astype(int)]
-
-    before, after = [[0, 0, 1], [0.5, 0, 0.5], [0.4, 0.6, 0]], [[0.4, 0, 0], [0.7, 0, 0], [0.4, 0.6, 0]]
-    faded = restain(image(before), Restaining.unchanged().without_dab(0.4))
-    np.testing.assert_allclose(faded, image(after), atol=2)
+    np.testing.assert_array_equal(restain(rgb, Restaining(1024 * np.eye(3, 4, dtype=np.int32), 0, 0)), rgb)

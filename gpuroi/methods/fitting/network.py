@@ -13,7 +13,6 @@ _EPOCHS = 3
 _MIN_STEPS = 300
 _WARM_UP_STEPS = 20
 _RATE = 2e-3
-_TWIN_PULL = 4.0
 
 
 class Network(NamedTuple):
@@ -41,7 +40,6 @@ def fit_network(
     rows: Callable[[HostArray], HostArray],
     target: HostArray,
     chance: HostArray,
-    twin: HostArray,
     units: int,
     decay: float,
     seed: int,
@@ -49,7 +47,6 @@ def fit_network(
     """Fit the logit of `target`, from 0 to 1, on samples drawn in proportion to `chance`.
 
     `rows(indices)` gives standardized float32 inputs, so that all of them need never be in memory as floats.
-    `twin` has for each sample another that should get the same score, or itself.
     """
     rng = np.random.default_rng(seed)
     steps = max(_EPOCHS * int(np.count_nonzero(chance)) // _BATCH, _MIN_STEPS)
@@ -65,14 +62,9 @@ def fit_network(
     means, squares = ([np.zeros_like(part) for part in network] for _ in range(2))
     target = target.astype(np.float32)
     for step, batch in enumerate(batches):
-        paired = np.flatnonzero(twin[batch] != batch)
-        inputs = rows(np.append(batch, twin[batch[paired]]))
+        inputs = rows(batch)
         hidden = network.hidden(inputs)
-        score = hidden @ network.outputs + network.offset
-        pull = _TWIN_PULL * (score[paired] - score[_BATCH:]).clip(-1, 1)
-        error = np.append(logistic(score[:_BATCH]) - target[batch], -pull)
-        error[paired] += pull
-        error /= _BATCH
+        error = (logistic(hidden @ network.outputs + network.offset) - target[batch]) / _BATCH
         hidden_error = np.outer(error, network.outputs) * (hidden > 0)
         gradients = inputs.T @ hidden_error, hidden_error.sum(0), error @ hidden, error.sum(keepdims=True)
         rate = _RATE * min((step + 1) / _WARM_UP_STEPS, 1 - step / steps)

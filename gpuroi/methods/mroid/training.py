@@ -59,6 +59,9 @@ def _recall_threshold(probability: HostArray, tumor_px: HostArray) -> float:
 class MroidTrainer:
     settings: MroidSettings
 
+    def suited_to(self, ihc_share: float) -> "MroidTrainer":
+        return self
+
     def window(self, core: Box, extent: Box) -> Box:
         return window_around(core, extent, self.settings)
 

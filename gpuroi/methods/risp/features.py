@@ -9,6 +9,7 @@ from gpuroi.box import Box
 from gpuroi.methods.risp.layout import SURROUNDINGS_TAPS, Layout, layout_for
 from gpuroi.ops.arrays import Array, HostArray, array_module, to_host
 from gpuroi.ops.descriptor import Superpixels, describe
+from gpuroi.ops.fade_dab import fade_dab
 from gpuroi.ops.paint import paint
 from gpuroi.ops.pool import CELL_STEPS, pool
 from gpuroi.ops.resnet import CHANNELS, turned_resnet
@@ -79,6 +80,10 @@ class Features:
 def texture_widths(settings: RispSettings) -> tuple[int, int]:
     """The histogram bins and the backbone's channels in a cell of `Features.texture`."""
     return BINS * (settings.texture != "none"), CHANNELS * (settings.backbone != "none")
+
+
+def as_seen(rgb: Array, settings: RispSettings) -> Array:
+    return fade_dab(rgb) if settings.dab == "fade" else rgb
 
 
 def extract(

@@ -63,20 +63,16 @@ class Inputs:
         for window, observation in enumerate(observations):
             for index, view in enumerate(observation.views):
                 slots = view.samples.slots
-                constants = (
-                    np.full(len(slots), value) for value in (window, index == 0, len(slots) * view.twin)
-                )
+                constants = np.full(len(slots), window), np.full(len(slots), index == 0)
                 cells = np.column_stack(np.unravel_index(slots, view.superpixels.area.shape)[::-1])
                 descriptors = view.superpixels.descriptor.reshape(-1, len(FEATURES))[slots]
                 parts.append((*view.samples, *constants, cells * self.settings.cell_px, descriptors))
                 texture += view.texture.tobytes()
-        *samples, self.window, self.original, twin_distance, self.position_px, descriptor = map(
+        *samples, self.window, self.original, self.position_px, descriptor = map(
             np.concatenate, zip(*parts, strict=True)
         )
         self.texture = np.frombuffer(texture, np.uint8).reshape(len(descriptor), view.texture.shape[1])
         self.samples = Samples(*samples)
-        self.twin = np.arange(len(descriptor)) - twin_distance
-        self.twin[self.twin[twin_distance > 0]] = np.flatnonzero(twin_distance)
         return np.asarray(descriptor)
 
     def _use_color_words(self) -> None:
@@ -91,7 +87,7 @@ class Inputs:
         """Count each sample's context, and return its mean surroundings."""
         around, counts, members = [], [], []
         for observation in observations:
-            for samples, superpixels, *_ in observation.views:
+            for samples, superpixels, _ in observation.views:
                 mean = surroundings(quantized(superpixels.descriptor, self.arrays))
                 around.append(mean.reshape(-1, len(FEATURES))[samples.slots])
                 if self.rings:

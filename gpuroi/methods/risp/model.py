@@ -14,7 +14,7 @@ from gpuroi.box import Box
 from gpuroi.methods.base import UNFAMILIAR_STEP_PX, Canvas, Model, TileResult, TileWork, Workers
 from gpuroi.methods.fitting.familiarity import familiarity_shapes, is_unfamiliar
 from gpuroi.methods.risp.context import finest_rings
-from gpuroi.methods.risp.features import Features, extract, surroundings, texture_widths
+from gpuroi.methods.risp.features import Features, as_seen, extract, surroundings, texture_widths
 from gpuroi.methods.risp.layout import layout_for, window_taps
 from gpuroi.ops import resnet
 from gpuroi.ops.arrays import Array, HostArray, array_module
@@ -74,12 +74,12 @@ class RispModel(Model):
         return _Plan(self, canvas.extent)
 
     def predict_working(self, rgb: Array) -> Array:
-        features = extract(rgb, Box.of_shape(rgb.shape), self.settings, self.arrays)
+        features = extract(as_seen(rgb, self.settings), Box.of_shape(rgb.shape), self.settings, self.arrays)
         return features.painted(self.probabilities(features))
 
     def predict_tile(self, core: Box, rgb: Array) -> TileResult:
         """`core` is in the coordinates of `rgb`, which holds its window."""
-        features = extract(rgb, core, self.settings, self.arrays)
+        features = extract(as_seen(rgb, self.settings), core, self.settings, self.arrays)
         return TileResult(features.painted(self.probabilities(features)), self._unfamiliar(features))
 
     def probabilities(self, features: Features) -> Array:

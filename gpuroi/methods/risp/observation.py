@@ -7,31 +7,31 @@ import numpy as np
 
 from gpuroi.methods.base import LabelledWindow
 from gpuroi.methods.fitting.sampling import Samples, choose_samples
-from gpuroi.methods.risp.features import Features, extract, texture_widths
+from gpuroi.methods.risp.features import Features, as_seen, extract, texture_widths
 from gpuroi.methods.risp.layout import window_taps
-from gpuroi.methods.risp.variants import draw_variants, has_dab
 from gpuroi.ops.arrays import Device, HostArray, array_module, to_device, to_host
 from gpuroi.ops.descriptor import Superpixels
+from gpuroi.ops.fade_dab import fade_dab
 from gpuroi.ops.pool import interpolate, pool
-from gpuroi.ops.restain import restain
+from gpuroi.ops.restain import Restaining, restain
 from gpuroi.ops.tally import tally
 from gpuroi.ops.texture import PATTERN_BINS
 from gpuroi.settings.risp import RispSettings
 
 _SAMPLES_PER_VIEW = 125
+_COUNTERSTAINS = (77, 282)
+"""How much hematoxylin DAB hides differs between labs, so each copy draws it from these 256ths."""
 TEXTURE_STEPS = 2
 """Pooled texture is kept as uint8, at this many steps for each of a cell's."""
 
 
 class View(NamedTuple):
-    """The window as it is, or restained."""
+    """The window as it is, or restained. Each has samples of its own."""
 
     samples: Samples
     superpixels: Superpixels
     texture: HostArray
     """uint8 (samples, windows * bins)."""
-    twin: bool
-    """It has the samples of the view before it, without their DAB. Other views have samples of their own."""
 
 
 class Observation(NamedTuple):
@@ -71,7 +71,7 @@ def observe(
 ) -> Observation:
     rng = np.random.default_rng(window.seed)
     rgb = to_device(np.ascontiguousarray(window.rgb), device)
-    original = extract(rgb, window.core, settings, backbone)
+    original = extract(as_seen(rgb, settings), window.core, settings, backbone)
     outlines = np.zeros(window.truth.shape, np.int32) if window.outlines is None else window.outlines
     truth, ids = (to_device(np.ascontiguousarray(plane), device) for plane in (window.truth, outlines))
     grid = original.label_grid
@@ -80,18 +80,17 @@ def observe(
 
     # The fewer the images, the larger their share of the samples, and the more they gain from copies.
     copies = min(settings.restainings, max(count // _SAMPLES_PER_VIEW - 1, 2), count - 1)
-    with_twins = copies > 0 and not settings.learn_dab and has_dab(window.rgb)
-    variants = draw_variants(copies, with_twins, rng)
-    views: list[View] = []
-    for restaining, quarter_turns, twin in variants:
-        features = original
-        if restaining is not None:
-            changed = restain(rgb, restaining)
-            features = extract(changed, window.core, settings, backbone, original.labels, quarter_turns)
+
+    def view_of(features: Features) -> View:
         superpixels = Superpixels(*map(to_host, features.superpixels))
-        if not twin:
-            share = -(-count // len(variants))
-            samples = choose_samples(tallies, superpixels.area.ravel(), share, window.original_outlines, rng)
-            samples = samples._replace(weight=samples.weight * window.weight)
-        views.append(View(samples, superpixels, pooled_texture(features, settings, samples.slots), twin))
+        share = -(-count // (1 + copies))
+        samples = choose_samples(tallies, superpixels.area.ravel(), share, window.original_outlines, rng)
+        samples = samples._replace(weight=samples.weight * window.weight)
+        return View(samples, superpixels, pooled_texture(features, settings, samples.slots))
+
+    views = [view_of(original)]
+    for copy in range(1, copies + 1):
+        faded = fade_dab(rgb, int(rng.integers(*_COUNTERSTAINS))) if settings.dab == "fade" else rgb
+        changed = restain(faded, Restaining.drawn(rng))
+        views.append(view_of(extract(changed, window.core, settings, backbone, original.labels, copy % 4)))
     return Observation(views, original.on_host() if replayable else None)

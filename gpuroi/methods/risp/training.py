@@ -25,6 +25,7 @@ from gpuroi.ops.arrays import Device, HostArray
 from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.settings.risp import RispSettings
 
+_LEAST_IHC_SHARE = 0.25
 _FOLDS = 4
 _COSTS = (1e-5, 1e-4, 1e-3, 1e-2)
 _SVM_SAMPLES = 20_000
@@ -48,6 +49,14 @@ class RispTrainer:
         backbone = load_backbone(settings.backbone, backbone_file)
         return cls(replace(settings, backbone="resnet18" if backbone else "none"), backbone)
 
+    def suited_to(self, ihc_share: float) -> "RispTrainer":
+        if self.settings.dab != "auto":
+            return self
+        fading = ihc_share >= _LEAST_IHC_SHARE
+        if fading:
+            _log.info("The slides look like IHC, so brown is faded to blue; --dab keep lets it count.")
+        return replace(self, settings=replace(self.settings, dab="fade" if fading else "keep"))
+
     def window(self, core: Box, extent: Box) -> Box:
         return layout_for(self.settings, core, extent).window
 
@@ -63,10 +72,6 @@ class RispTrainer:
         seed: int,
     ) -> RispModel:
         inputs = Inputs(observations, self.settings, device, seed)
-        if with_dab := len(np.unique(inputs.window[inputs.twin != np.arange(len(inputs.twin))])):
-            _log.info(
-                "%d window(s) look like IHC; brown is disregarded unless --learn-dab is given.", with_dab
-            )
         group_count = len(set(groups))
         fitter = _Fitter(
             inputs, max(_DECAY_FOR_ONE_GROUP / math.sqrt(group_count), _LEAST_DECAY), device, seed
@@ -132,7 +137,6 @@ class _Fitter:
                 inputs.rows,
                 inputs.samples.tumor_share,
                 chance,
-                inputs.twin,
                 inputs.settings.hidden_units,
                 self.decay,
                 self.seed,
