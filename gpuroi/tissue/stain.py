@@ -1,9 +1,9 @@
 """Telling IHC from H&E."""
 
 import numpy as np
-import simplejpeg
 
 from gpuroi.box import Box
+from gpuroi.io.readers.jpeg import decode_jpeg
 from gpuroi.ops.texture import DENSITY
 from gpuroi.tissue.mask import TissueMask
 
@@ -14,7 +14,7 @@ _MOST_PINK_IN_IHC = 0.1
 
 def is_ihc(mask: TissueMask) -> bool:
     """Whether the tissue in the mask's thumbnail is colored, and hardly anywhere pink."""
-    rgb = simplejpeg.decode_jpeg(mask.thumbnail)
+    rgb = decode_jpeg(mask.thumbnail)
     density = DENSITY[rgb] / 1024
     glass = np.quantile(density, 0.01, axis=(0, 1)).clip(max=0.15)
     tissue = density[mask.read(Box.of_shape(rgb.shape), mask.thumbnail_step)] - glass
