@@ -5,13 +5,14 @@ LLVM loses the generic pattern once an operand is a broadcast, so x86's instruct
 
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import types
 from numba.core.registry import cpu_target
 
 from gpuroi.ops.cpu.intrinsics import call, operation, typed
 from gpuroi.ops.cpu.vector_type import Vector, as_vector, shuffled
 
+binding.initialize_native_asmparser()
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 REGISTER_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
@@ -50,8 +51,11 @@ def _added(builder: Any, sums: Any, x: Any, y: Any) -> Any:
         return _by_halves(builder, _added, sums, x, y)
     are_bytes = x.type.element.width == 8
     if HAS_VNNI:
-        name = f"llvm.x86.avx512.{'vpdpbusd' if are_bytes else 'vpdpwssd'}.{8 * REGISTER_BYTES}"
-        return call(builder, name, sums.type, sums, *(builder.bitcast(value, sums.type) for value in (x, y)))
+        # Given its intrinsic, LLVM would split vpdpwssd in two for Intel's processors, at half the speed.
+        prefix, register = ("", "v") if REGISTER_BYTES == 64 else ("{vex} ", "x")
+        text = f"{prefix}{'vpdpbusd' if are_bytes else 'vpdpwssd'} $3, $2, $0"
+        kind = ir.FunctionType(sums.type, [sums.type, x.type, y.type])
+        return builder.asm(kind, text, f"={register},0,{register},{register}", [sums, x, y], False)
     pairs = _pairs(builder, x, y)
     if are_bytes:
         pairs = _pairs(builder, pairs, pairs.type([1] * pairs.type.count))
