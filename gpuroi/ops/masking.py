@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from gpuroi.box import Box
@@ -20,13 +21,16 @@ class CoarseMask(NamedTuple):
 
     def reaching(self, least: int, rows: HostArray, columns: HostArray) -> HostArray:
         """For spans (start, stop) of rows and of columns: is there a grade of `least` where they cross?"""
-        found = self.grades >= least
+        edges, is_inside = [], []
         for spans, indices in ((rows, self.rows), (columns, self.columns)):
             start, stop = spans.T.clip(0, len(indices))
-            first, last = indices[np.minimum(start, len(indices) - 1)], indices[stop - 1]
-            counts = np.pad(found.cumsum(axis=0, dtype=np.int32), ((1, 0), (0, 0)))
-            found = ((counts[last + 1] > counts[first]) & (start < stop)[:, None]).T
-        return np.asarray(found)
+            edges.append((indices[np.minimum(start, len(indices) - 1)], indices[np.maximum(stop - 1, 0)] + 1))
+            is_inside.append(start < stop)
+        (top, bottom), (left, right) = edges
+        y0, x0 = top.min(), left.min()
+        counts = cv2.integral((self.grades[y0 : bottom.max(), x0 : right.max()] >= least).view(np.uint8))
+        in_rows = counts[bottom - y0] - counts[top - y0]
+        return np.asarray((in_rows[:, right - x0] > in_rows[:, left - x0]) & np.outer(*is_inside))
 
 
 def fill_below(pixels: Array, mask: CoarseMask, least: int, value: int) -> None:

@@ -2,7 +2,6 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
-from gpuroi.ops.cpu.dense import paired, splat_pair
 from gpuroi.ops.cpu.dot_products import dot_pairs
 from gpuroi.ops.cpu.threads import compiled, in_bands
 
@@ -30,9 +29,8 @@ def _nearest(
         for group in range(len(codebook)):
             distance = simd.splat(np.int32(0), 16)
             for pair in range(len(pairs)):
-                difference = simd.load(codebook, (group * len(pairs) + pair) * 32, 32) - splat_pair(
-                    pairs[pair]
-                )
+                own = simd.bitcast(simd.splat(pairs[pair], 16), np.int16)
+                difference = simd.load(codebook, (group * len(pairs) + pair) * 32, 32) - own
                 distance = distance + dot_pairs(difference, difference)
             word = simd.select(distance < best, simd.iota(np.int32, 16) + 16 * group, word)
             best = simd.minimum(best, distance)
@@ -47,4 +45,5 @@ def quantize(values: HostArray, mean: HostArray, scale: HostArray, quantized: Ho
 def nearest_words(points: HostArray, codebook: HostArray, words: HostArray, distances: HostArray) -> None:
     # The padding repeats the last word, so it loses every tie.
     padded = np.pad(codebook, ((0, -len(codebook) % 16), (0, 0)), "edge")
-    in_bands(_nearest, len(points), points, paired(padded.T), words, distances)
+    in_pairs = padded.reshape(len(padded) // 16, 16, -1, 2).swapaxes(1, 2).astype(np.int16, order="C")
+    in_bands(_nearest, len(points), points, in_pairs, words, distances)
