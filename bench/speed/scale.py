@@ -18,7 +18,7 @@ from bench.data.mosaic import FIELD_MPP, mosaic
 from bench.speed.measured_run import measured_run
 from gpuroi.box import Box
 from gpuroi.jobs.canvas import SlideCanvas, survey_slide
-from gpuroi.jobs.predict.plan import tile_cores
+from gpuroi.jobs.predict.tiling import tile_cores
 from gpuroi.ops.cpu.threads import set_thread_count
 from gpuroi.runtime.workers import open_workers
 from gpuroi.settings.run import RunOptions

@@ -38,7 +38,7 @@ def crossval(
     mpp: float | None = None,
     device: Literal['auto', 'cpu', 'cuda'] | None = 'auto',
     workers: int | None = None,
-    tile_size: int | None = 4096,
+    tile_size: int | None = None,
     reader: Literal['auto', 'cucim', 'tifffile', 'openslide'] | None = 'auto',
     scheduler: str | None = None,
     seed: int | None = 0,
@@ -128,7 +128,8 @@ def crossval(
     workers
         Worker processes. Default: one per GPU, or per core as far as memory allows. From 1 to 1,024.
     tile_size
-        A tile's side in working pixels, rounded up to 256. From 1 to 16,384. Default: 4096.
+        A tile's side in working pixels, rounded up to 256. Default: 4096, or twice that where memory
+        and the amount of work allow. From 1 to 16,384.
     reader
         What decodes the slides. With cucim a GPU does, and its pixels may differ slightly. Default:
         'auto'.
@@ -296,7 +297,7 @@ def evaluate(
     mpp: float | None = None,
     device: Literal['auto', 'cpu', 'cuda'] | None = 'auto',
     workers: int | None = None,
-    tile_size: int | None = 4096,
+    tile_size: int | None = None,
     reader: Literal['auto', 'cucim', 'tifffile', 'openslide'] | None = 'auto',
     scheduler: str | None = None,
     seed: int | None = 0,
@@ -347,7 +348,8 @@ def evaluate(
     workers
         Worker processes. Default: one per GPU, or per core as far as memory allows. From 1 to 1,024.
     tile_size
-        A tile's side in working pixels, rounded up to 256. From 1 to 16,384. Default: 4096.
+        A tile's side in working pixels, rounded up to 256. Default: 4096, or twice that where memory
+        and the amount of work allow. From 1 to 16,384.
     reader
         What decodes the slides. With cucim a GPU does, and its pixels may differ slightly. Default:
         'auto'.
@@ -515,7 +517,7 @@ def measure(
     mpp: float | None = None,
     device: Literal['auto', 'cpu', 'cuda'] | None = 'auto',
     workers: int | None = None,
-    tile_size: int | None = 4096,
+    tile_size: int | None = None,
     reader: Literal['auto', 'cucim', 'tifffile', 'openslide'] | None = 'auto',
     scheduler: str | None = None,
     seed: int | None = 0,
@@ -561,7 +563,8 @@ def measure(
     workers
         Worker processes. Default: one per GPU, or per core as far as memory allows. From 1 to 1,024.
     tile_size
-        A tile's side in working pixels, rounded up to 256. From 1 to 16,384. Default: 4096.
+        A tile's side in working pixels, rounded up to 256. Default: 4096, or twice that where memory
+        and the amount of work allow. From 1 to 16,384.
     reader
         What decodes the slides. With cucim a GPU does, and its pixels may differ slightly. Default:
         'auto'.
@@ -604,7 +607,7 @@ def predict(
     mpp: float | None = None,
     device: Literal['auto', 'cpu', 'cuda'] | None = 'auto',
     workers: int | None = None,
-    tile_size: int | None = 4096,
+    tile_size: int | None = None,
     reader: Literal['auto', 'cucim', 'tifffile', 'openslide'] | None = 'auto',
     scheduler: str | None = None,
     seed: int | None = 0,
@@ -661,7 +664,8 @@ def predict(
     workers
         Worker processes. Default: one per GPU, or per core as far as memory allows. From 1 to 1,024.
     tile_size
-        A tile's side in working pixels, rounded up to 256. From 1 to 16,384. Default: 4096.
+        A tile's side in working pixels, rounded up to 256. Default: 4096, or twice that where memory
+        and the amount of work allow. From 1 to 16,384.
     reader
         What decodes the slides. With cucim a GPU does, and its pixels may differ slightly. Default:
         'auto'.
@@ -820,7 +824,7 @@ def train(
     mpp: float | None = None,
     device: Literal['auto', 'cpu', 'cuda'] | None = 'auto',
     workers: int | None = None,
-    tile_size: int | None = 4096,
+    tile_size: int | None = None,
     reader: Literal['auto', 'cucim', 'tifffile', 'openslide'] | None = 'auto',
     scheduler: str | None = None,
     seed: int | None = 0,
@@ -909,7 +913,8 @@ def train(
     workers
         Worker processes. Default: one per GPU, or per core as far as memory allows. From 1 to 1,024.
     tile_size
-        A tile's side in working pixels, rounded up to 256. From 1 to 16,384. Default: 4096.
+        A tile's side in working pixels, rounded up to 256. Default: 4096, or twice that where memory
+        and the amount of work allow. From 1 to 16,384.
     reader
         What decodes the slides. With cucim a GPU does, and its pixels may differ slightly. Default:
         'auto'.

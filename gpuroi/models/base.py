@@ -117,6 +117,11 @@ class Model(ABC):
         """The side of its tiles, where no halo could make them exact and so they are part of the method."""
         return None
 
+    @property
+    def may_double_tiles(self) -> bool:
+        """Whether a tile twice the default side saves on halos, and still takes only about 2 GB."""
+        return False
+
     @abstractmethod
     def window(self, core: Box, extent: Box) -> Box:
         """The pixels that `predict_tile` needs around `core`."""

@@ -17,6 +17,7 @@ from typing import Any
 
 import dask.config
 import distributed
+import psutil
 from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 
@@ -27,6 +28,7 @@ from gpuroi.runtime.worker_side import GPU_LANES, WorkerSetup, chosen_device
 from gpuroi.settings.run import RunOptions
 
 _MEMORY_PER_CPU_WORKER = 2_000_000_000
+_MEMORY_PER_ROOMY_WORKER = 3_500_000_000
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _log = logging.getLogger("gpuroi")
 
@@ -79,6 +81,12 @@ def _memory_limit() -> int:
             with suppress(OSError, ValueError):
                 limits.append(int((folder / name).read_text()))
     return min(limits)
+
+
+def is_roomy(workers: int) -> bool:
+    """Beside what other programs already use, since doubled tiles are only a gain."""
+    free: int = psutil.virtual_memory().available
+    return min(_memory_limit(), free) >= workers * _MEMORY_PER_ROOMY_WORKER
 
 
 def local_layout(options: RunOptions, most_tasks: int) -> tuple[bool, int, int]:

@@ -19,7 +19,7 @@ from distributed.client import FutureCancelledError
 import gpuroi
 from gpuroi.errors import ClusterLostError, DeviceError, UsageError, WorkerCrashError
 from gpuroi.ops.transfer import Resident
-from gpuroi.runtime.cluster import local_cluster, running_cluster
+from gpuroi.runtime.cluster import is_roomy, local_cluster, running_cluster
 from gpuroi.runtime.dask_tasks import UnfitWorkerError, introduce_worker, own_id, packed
 from gpuroi.runtime.pool import Held, WorkerPool
 from gpuroi.runtime.worker_side import WorkerSetup
@@ -230,5 +230,6 @@ def on_dask(options: RunOptions, most_tasks: int) -> Iterator[WorkerPool]:
         # A worker that loses its GPU must not go on unnoticed, a hundred times slower.
         pool = _OnDask(client, setup._replace(device="cuda") if has_gpu and not options.scheduler else setup)
         pool.device = "cuda" if has_gpu else "cpu"
+        pool.is_roomy = not (options.scheduler or has_gpu) and is_roomy(len(client.nthreads()))
         stack.callback(pool.close)
         yield pool

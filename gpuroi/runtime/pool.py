@@ -39,6 +39,8 @@ class WorkerPool(ABC):
     stopping = False
     device: Device
     """"cuda" if any of the workers has a GPU."""
+    is_roomy = False
+    """Whether each worker is known to have the memory for tiles twice as wide and high."""
 
     @property
     @abstractmethod

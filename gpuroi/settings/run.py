@@ -8,6 +8,7 @@ from gpuroi.settings.fields import check_fields, setting
 
 TILE_STEP_PX = 256
 """Tiles start at multiples of this, which is also the tile size of the probability file."""
+_TILE_PX = 4096
 
 OF_A_MODEL = ("threshold", "min_area")
 """The options that mean nothing without one."""
@@ -24,8 +25,11 @@ class RunOptions:
         "Worker processes. Default: one per GPU, or per core as far as memory allows.",
         between=(1, 1024),
     )
-    tile_size: int = setting(
-        4096, f"A tile's side in working pixels, rounded up to {TILE_STEP_PX}.", between=(1, 16384)
+    tile_size: int | None = setting(
+        None,
+        f"A tile's side in working pixels, rounded up to {TILE_STEP_PX}. "
+        f"Default: {_TILE_PX}, or twice that where memory and the amount of work allow.",
+        between=(1, 16384),
     )
     reader: str = setting(
         "auto",
@@ -43,7 +47,7 @@ class RunOptions:
 
     @property
     def tile_px(self) -> int:
-        return -(-self.tile_size // TILE_STEP_PX) * TILE_STEP_PX
+        return -(-(self.tile_size or _TILE_PX) // TILE_STEP_PX) * TILE_STEP_PX
 
 
 @dataclass(frozen=True)

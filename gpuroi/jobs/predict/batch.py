@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from math import inf
 
 from gpuroi.errors import OutputError
 from gpuroi.jobs.predict.one_slide import SlideRun, TileSize
@@ -55,7 +56,9 @@ def _announce(result: Result) -> None:
 class _Batch:
     def __init__(self, jobs: Sequence[SlideJob], workers: WorkerPool) -> None:
         self._workers = workers
-        self._tile_size = TileSize(jobs[0].request.run.tile_px)
+        run, model = jobs[0].request.run, jobs[0].request.model
+        self._may_double = bool(workers.is_roomy and not run.tile_size and model and model.may_double_tiles)
+        self._tile_size = TileSize(run.tile_px * (1 + self._may_double))
         self.tiles = {job: likely_tiles(job.ref.path) for job in jobs}
         self._waiting = deque(jobs)
         self._tiles_left: dict[SlideJob, float] = dict(self.tiles)
@@ -68,13 +71,19 @@ class _Batch:
         load = sum(min(self._tiles_left[job], slots) for job in self._running.values())
         return load < 2 * slots and len(self._running) < _MOST_SLIDES_UNDER_WAY
 
-    def _lead(self, job: SlideJob, advance: Advance) -> Result:
+    def _undoubled(self) -> float:
+        """The run ends on plain tiles, enough for the other workers while one is at a doubled tile."""
+        if not self._may_double:
+            return inf
+        return 2 * self._workers.slots - 4 - sum(map(self.tiles.__getitem__, self._waiting))
+
+    def _lead(self, job: SlideJob, undoubled: float, advance: Advance) -> Result:
         def spend(share: float) -> None:
             self._tiles_left[job] -= share * self.tiles[job]
             advance(share * self.tiles[job])
 
         try:
-            return SlideRun(job, self._workers, self._tile_size, spend)()
+            return SlideRun(job, self._workers, self._tile_size, undoubled, spend)()
         finally:
             job.folder.unlock()
 
@@ -86,7 +95,7 @@ class _Batch:
             job = self._waiting.popleft()
             try:
                 if job.folder.try_lock():
-                    self._running[threads.submit(self._lead, job, advance)] = job
+                    self._running[threads.submit(self._lead, job, self._undoubled(), advance)] = job
                 else:
                     self._waiting.append(job)
             except OutputError as error:

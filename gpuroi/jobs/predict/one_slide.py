@@ -66,7 +66,10 @@ class TileSize:
 
 
 class SlideRun:
-    def __init__(self, job: SlideJob, workers: WorkerPool, tile_size: TileSize, advance: Advance) -> None:
+    def __init__(
+        self, job: SlideJob, workers: WorkerPool, tile_size: TileSize, undoubled: float, advance: Advance
+    ) -> None:
+        self._undoubled = undoubled
         self._job, self._request, self._workers, self._tile_size = job, job.request, workers, tile_size
         self._advance, self._share_left, self._started = advance, 1.0, time.monotonic()
         self._result = Result(
@@ -104,7 +107,8 @@ class SlideRun:
         job, request = self._job, self._request
         kept = job.kept_files(reused) if reused else {}
         ihc = reused.ihc if reused and work is Work.OUTLINES else None
-        plan = self._workers.run(plan_slide, PlanTask(request, job.ref, job.regions, kept, ihc))
+        task = PlanTask(request, job.ref, job.regions, kept, ihc, self._undoubled)
+        plan = self._workers.run(plan_slide, task)
         info = plan.survey.info
         mpp, source = pixel_size(job.ref, info, request.run.mpp, aloud=True)
         self._result = replace(self._result, width=info.width, height=info.height, mpp=mpp, mpp_source=source)

@@ -85,6 +85,29 @@ def as_seen(rgb: Array, settings: SlicSettings) -> Array:
     return fade_dab(rgb) if settings.dab == "fade" else rgb
 
 
+def _cells(
+    rgb: Array,
+    layout: Layout,
+    settings: SlicSettings,
+    arrays: Resident,
+    quarter_turns: int,
+    origin: tuple[int, int],
+    original_cells: Array | None,
+) -> Array | None:
+    if not (encoders := recipe_for(settings).on_cells):
+        return None
+    textured = contiguous(rgb[layout.textured.slices])
+    pooled = layout.pooled.relative_to(layout.textured.in_cells(CELL_PX))
+    place = Place(origin[0] + layout.textured.x0, origin[1] + layout.textured.y0, pooled)
+    grids = [
+        original_cells[..., end - encoder.width : end]
+        if encoder.is_costly and original_cells is not None
+        else encoder.encode(textured, arrays.beside(rgb), quarter_turns, place)[pooled.slices]
+        for encoder, end in zip(encoders, accumulate(encoder.width for encoder in encoders), strict=True)
+    ]
+    return joined(grids)
+
+
 def extract(
     rgb: Array,
     core: Box,
@@ -101,6 +124,8 @@ def extract(
     """
     cell = settings.cell_px
     layout = layout_for(settings, core, Box.of_shape(rgb.shape))
+    # The cells take the most memory, so they come before anything else is held.
+    cells = _cells(rgb, layout, settings, arrays, quarter_turns, origin, original_cells)
     segmented = contiguous(rgb[layout.segmented.slices])
     if labels is None:
         labels = grid_superpixels(segmented, cell, settings.compactness, settings.iterations)
@@ -109,18 +134,7 @@ def extract(
     )
     painted = layout.painted.relative_to(layout.segmented)
     shades = shades_of(segmented, painted) if settings.outlines == "tissue" else None
-    if not (encoders := recipe_for(settings).on_cells):
-        return Features(cell, core, layout, labels, superpixels, None, shades)
-    textured = contiguous(rgb[layout.textured.slices])
-    pooled = layout.pooled.relative_to(layout.textured.in_cells(CELL_PX))
-    place = Place(origin[0] + layout.textured.x0, origin[1] + layout.textured.y0, pooled)
-    grids = [
-        original_cells[..., end - encoder.width : end]
-        if encoder.is_costly and original_cells is not None
-        else encoder.encode(textured, arrays.beside(rgb), quarter_turns, place)[pooled.slices]
-        for encoder, end in zip(encoders, accumulate(encoder.width for encoder in encoders), strict=True)
-    ]
-    return Features(cell, core, layout, labels, superpixels, joined(grids), shades)
+    return Features(cell, core, layout, labels, superpixels, cells, shades)
 
 
 def surroundings(quantized: Array, points: Box | None = None, step: int = 1, per_cell: int = 1) -> Array:

@@ -11,6 +11,7 @@ from gpuroi.models.slic.head import class_probabilities, head_shapes
 from gpuroi.models.slic.layout import layout_for
 from gpuroi.models.slic.recipe import recipe_for
 from gpuroi.ops.arrays import Array
+from gpuroi.ops.texture import CELL_PX
 from gpuroi.settings.slic import SlicSettings
 
 
@@ -32,6 +33,10 @@ class SlicModel(Model):
     def find_encoders(self, download: bool = True) -> None:
         for encoder in recipe_for(self.settings).on_cells:
             encoder.find(self.encoder_folder, download)
+
+    @property
+    def may_double_tiles(self) -> bool:
+        return not self.settings.encoder and self.settings.cell_px >= CELL_PX and len(self.classes) <= 4
 
     def window(self, core: Box, extent: Box) -> Box:
         return layout_for(self.settings, core, extent).window
