@@ -8,13 +8,15 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.ops.arrays import Array, Device, HostArray, module_for
+from gpuroi.ops.copies import copy_into
 from gpuroi.ops.resample import resample_window, resampled_extent, source_box
 from gpuroi.slides.opening import WHITE, Slide, SlideInfo
 
 _STRIP_WIDTH_PX = 4096
 _STRIP_PX = 4096 * 1024
 _IN_PLACE_STRIP_PX = 4096 * 4096
-"""Tiles that are decoded in place are not cached, so these strips are squares, which share the fewest."""
+"""Of tiles that are decoded in place only a strip's last row is cached, so these strips are large."""
+_IN_PLACE_WIDTH_PX = 20_480
 _GPU_STRIP_PX = 160_000_000
 """A default tile of a 20× slide is one strip. CuPy rounds pinned memory up to a power of two: 512 MiB."""
 _ENLARGE_AT_MOST = 1.02
@@ -29,12 +31,12 @@ def best_level(info: SlideInfo, scale: float) -> int:
     return max(fine_enough, default=0)
 
 
-def strips(box: Box, step: float, chunk_width: int, most_px: int = _STRIP_PX) -> Iterator[Box]:
+def strips(box: Box, step: float, least_width: int, most_px: int = _STRIP_PX) -> Iterator[Box]:
     """Cut `box` into parts that each draw on a bounded piece of a level, at `step` of its pixels to one.
 
     They run down one column after another, so the tiles that two parts share are still cached.
     """
-    width = min(box.width, max(1, int(max(_STRIP_WIDTH_PX, chunk_width, math.isqrt(most_px)) / step)))
+    width = min(box.width, max(1, int(max(_STRIP_WIDTH_PX, least_width, math.isqrt(most_px)) / step)))
     height = max(1, int(most_px / max(step, 1) ** 2 / width))
     for x in range(box.x0, box.x1, width):
         for y in range(box.y0, box.y1, height):
@@ -68,18 +70,24 @@ class SlideView:
         parts = [] if inside.is_empty else self.strips(inside, device)
         if parts == [box]:
             return self._read_strip(box, wanted, device)
-        pixels = module_for(device).full((*box.shape, 3), WHITE, np.uint8)
+        pixels = module_for(device).empty((*box.shape, 3), np.uint8)
+        if inside != box:
+            pixels.fill(WHITE)
         for strip in parts:
-            pixels[strip.relative_to(box).slices] = self._read_strip(strip, wanted, device)
+            copy_into(pixels[strip.relative_to(box).slices], self._read_strip(strip, wanted, device))
         return pixels
 
     def strips(self, box: Box, device: Device, finer: "SlideView | None" = None) -> list[Box]:
         """`box` in parts of bounded size, in this view and in a `finer` one that is read along with it."""
         view = finer or self
-        most_px = _IN_PLACE_STRIP_PX if self.slide.decodes_in_place(view.level) else _STRIP_PX
-        most_px = _GPU_STRIP_PX if device == "cuda" else most_px
         step = max(view._step, 1) * self.scale / view.scale if finer else self._step
-        return list(strips(box, step, self.slide.chunk_shape(view.level)[1], most_px))
+        width, most_px = self.slide.chunk_shape(view.level)[1], _STRIP_PX
+        if device == "cuda":
+            most_px = _GPU_STRIP_PX
+        elif self.slide.decodes_in_place(view.level):
+            # A finer view has halos of its own, which squares keep small.
+            width, most_px = width if finer else _IN_PLACE_WIDTH_PX, _IN_PLACE_STRIP_PX
+        return list(strips(box, step, width, most_px))
 
     def _reach(self, start: int, stop: int, chunk: int) -> HostArray:
         """Along one axis, the span of pixels that each chunk from `start` to `stop` bears on."""

@@ -261,8 +261,15 @@ class Slide(ABC):
         wanted = np.resize(wanted, len(chunks))
         tiles[~wanted] = WHITE
 
+        # A CPU reads in strips, each of which starts in the last row of the one above.
+        kept_from = last.y0 if shrink == 1 and device == "cpu" else held.y1 * shrink
+
         def place(index: int) -> None:
-            decoded = decode(level, chunks[index], tiles[index])
+            chunk = chunks[index]
+            if shrink > 1 or (decoded := self._cache.get((level, chunk))) is None:
+                decoded = decode(level, chunk, tiles[index])
+                if chunk.y0 >= kept_from:
+                    self._keep((level, chunk), decoded.copy())
             # NumPy copies nothing where the decoder has used the tile.
             tiles[index, : decoded.shape[0], : decoded.shape[1]] = decoded
 
@@ -290,11 +297,13 @@ class Slide(ABC):
             if key in self._cache:
                 self._cache.move_to_end(key)
                 return self._cache[key]
-        decoded = self._decoded(level, chunk)
+        self._keep(key, decoded := self._decoded(level, chunk))
+        return decoded
+
+    def _keep(self, key: tuple[int, Box], decoded: HostArray) -> None:
         with self._cache_lock:
             if key not in self._cache:
                 self._cache[key] = decoded
                 self._cached_bytes += decoded.nbytes
             while self._cached_bytes > _CACHE_BYTES and len(self._cache) > 1:
                 self._cached_bytes -= self._cache.popitem(last=False)[1].nbytes
-        return decoded
