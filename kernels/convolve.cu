@@ -18,7 +18,7 @@ __device__ __forceinline__ void add_products(int4& sums, int quad, int4 weights)
 // A block of 16 x 16 threads makes 128 pixels by 64 filters, each thread 8 by 4 of them.
 extern "C" __global__ void __launch_bounds__(SIDE* SIDE, 2)
     convolve(const i32* __restrict__ values, const int4* __restrict__ weights, const int4* __restrict__ biases,
-             const int4* __restrict__ shifts, const char4* __restrict__ added, int width, int height, int quads,
+             const int4* __restrict__ shifts, bool adds, int width, int height, int quads,
              int size, int stride, int first, int columns, int pixels, int lowest, char4* __restrict__ filtered) {
     __shared__ int4 value_tile[TILE_PIXELS][SIDE / 4];
     __shared__ int4 weight_tile[SIDE][SIDE];
@@ -62,7 +62,7 @@ extern "C" __global__ void __launch_bounds__(SIDE* SIDE, 2)
     for (int i = 0; i < OWN_PIXELS; ++i) {
         if (first_pixel + SIDE * i >= pixels) break;
         const i64 at = (i64)(first_pixel + SIDE * i) * filter_quads + own_filters;
-        const char4 more = added ? added[at] : make_char4(0, 0, 0, 0);
+        const char4 more = adds ? filtered[at] : make_char4(0, 0, 0, 0);
         filtered[at] = make_char4(
             clamp((sums[i].x >> shift.x) + more.x, lowest, 127), clamp((sums[i].y >> shift.y) + more.y, lowest, 127),
             clamp((sums[i].z >> shift.z) + more.z, lowest, 127), clamp((sums[i].w >> shift.w) + more.w, lowest, 127));

@@ -85,7 +85,7 @@ __device__ __forceinline__ i64 result_at(int x, int y, int columns) {
 // the L1 cache, 16 bytes to a lane. The weights pass through shared memory, which puts them in the order of a.
 extern "C" __global__ void __launch_bounds__(WARPS* WARP, 2)
     convolve_mma(const int4* __restrict__ values, const int4* __restrict__ weights, const int2* __restrict__ biases,
-                 const int2* __restrict__ shifts, const int2* __restrict__ added, int width, int height, int parts,
+                 const int2* __restrict__ shifts, bool adds, int width, int height, int parts,
                  int size, int stride, int first, int columns, int rows, int lowest, int2* __restrict__ filtered) {
     // By step, half of the step, pair, t and g. Two spare places keep a quarter warp's reads in different banks.
     __shared__ int4 fragments[2][2][PAIRS][4][8 + 2];
@@ -140,7 +140,7 @@ extern "C" __global__ void __launch_bounds__(WARPS* WARP, 2)
 #pragma unroll
     for (int i = 0; i < 2 * PIXELS; ++i) {
         const int x = x0 + 2 * lane_t() + i % 2, y = y0 + i / 2;
-        more[i] = added && x < columns && y < rows ? added[result_at(x, y, columns)] : make_int2(0, 0);
+        more[i] = adds && x < columns && y < rows ? filtered[result_at(x, y, columns)] : make_int2(0, 0);
     }
 #pragma unroll
     for (int i = 0; i < 2 * PIXELS; ++i) {

@@ -41,12 +41,15 @@ def convolve(
     filters: Filters,
     stride: int = 1,
     first: int = 0,
-    added: Array | None = None,
+    add_to: Array | None = None,
     lowest: int = 0,
 ) -> Array:
-    """The filters centered on every `stride`th pixel from `first`, plus `added`, from `lowest` to 127."""
-    filtered = _strided(values, stride, len(filters.biases))
-    twin("convolve", values).convolve(values, filters, stride, first, added, lowest, filtered)
+    """The filters centered on every `stride`th pixel from `first`, from `lowest` to 127.
+
+    With `add_to`, they are added to it before that limit, in place.
+    """
+    filtered = _strided(values, stride, len(filters.biases)) if add_to is None else add_to
+    twin("convolve", values).convolve(values, filters, stride, first, add_to is not None, lowest, filtered)
     return filtered
 
 

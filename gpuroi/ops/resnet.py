@@ -71,7 +71,8 @@ def resnet(rgb: Array, arrays: Mapping[str, Array]) -> Array:
             values = convolve(
                 values, filters(f"{block.name}.shortcut"), block.stride, block.first, lowest=-128
             )
-        values = convolve(inner, filters(f"{block.name}.conv2"), added=values)
+        convolve(inner, filters(f"{block.name}.conv2"), add_to=values)
+        del inner  # These are the largest arrays of a tile.
         if block.cell:
             features.append(root_means(values, block.cell))
     return joined(features)

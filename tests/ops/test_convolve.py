@@ -24,9 +24,11 @@ def drawn_filters(rng, size, channels, count):
 
 
 def with_filters(operation, filters):
-    return lambda values, *more: operation(
-        values, Filters(*map(array_module(values).asarray, filters)), *more
-    )
+    def run(values, *more):
+        more = (each.copy() if hasattr(each, "copy") else each for each in more)  # One may be added to.
+        return operation(values, Filters(*map(array_module(values).asarray, filters)), *more)
+
+    return run
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -33,8 +33,8 @@ def assert_all_equal_the_cpus(cupy):
     first, second = drawn_filters(rng, 7, 4, 64), drawn_filters(rng, 3, 128, 128)
     weights, added = rng.integers(-(2**15), 2**15, (48, 128), np.int16), values[::2, ::2] - np.int8(64)
     assert_both_give(stem(rgb, first), cupy, with_filters(stem, first), rgb)
-    layer = 2, 1, added, -128
-    assert_both_give(convolve(values, second, *layer), cupy, with_filters(convolve, second), values, *layer)
+    layer, strided = (2, 1, added, -128), with_filters(convolve, second)
+    assert_both_give(strided(values, *layer), cupy, strided, values, *layer)
     assert_both_give(dense(values, weights), cupy, dense, values, weights)
 
 

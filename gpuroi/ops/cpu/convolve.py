@@ -49,11 +49,11 @@ def _filter_row(
     first: int,
     step: int,
     filters: tuple[HostArray, HostArray, HostArray],
-    added: HostArray,
+    adds: bool,
     lowest: int,
     row: HostArray,
 ) -> None:
-    """`first` and `step` are in bytes. `added` is like `row`, or empty."""
+    """`first` and `step` are in bytes."""
     weights, biases, shifts = filters
     groups, size, run = weights.shape[:3]
     width, channels = row.shape
@@ -66,7 +66,7 @@ def _filter_row(
                 sums = add_quads(sums, lines, start, step, weights, (group * size + dy) * run, run)
             shift = simd.load(shifts, group * FILTERS, FILTERS)
             for pixel in range(min(QUAD_PIXELS, width - x)):
-                finish(sums[pixel] >> shift, added, lowest, row, (x + pixel) * channels + group * FILTERS)
+                finish(sums[pixel] >> shift, adds, lowest, row, (x + pixel) * channels + group * FILTERS)
 
 
 @compiled
@@ -77,7 +77,7 @@ def _convolve(
     filters: tuple[HostArray, HostArray, HostArray],
     stride: int,
     first: int,
-    added: HostArray,
+    adds: bool,
     lowest: int,
     filtered: HostArray,
 ) -> None:
@@ -85,7 +85,7 @@ def _convolve(
     lines = _new_lines(filters[0].shape[1], width, stride, channels)
     for y in range(start, stop):
         _read_lines(values, y * stride + first, 0, lines)
-        _filter_row(lines, first * channels, stride * channels, filters, added[y], lowest, filtered[y])
+        _filter_row(lines, first * channels, stride * channels, filters, adds, lowest, filtered[y])
 
 
 @compiled
@@ -100,7 +100,7 @@ def _stem(
     for y in range(start, stop):
         for row in range(2 * y - (y == start), 2 * y + 2):
             _read_lines(rgb, 2 * min(max(row, 0), height - 1), 1, lines)
-            _filter_row(lines, 0, 6, filters, rows[0, :0], 0, rows[row % 3])
+            _filter_row(lines, 0, 6, filters, False, 0, rows[row % 3])
         for x in range(pooled.shape[1]):
             for channel in range(0, channels, CHANNEL_GROUP):
                 most = simd.splat(np.int8(0), CHANNEL_GROUP)
@@ -139,17 +139,15 @@ def convolve(
     filters: Filters,
     stride: int,
     first: int,
-    added: HostArray | None,
+    adds: bool,
     lowest: int,
     filtered: HostArray,
 ) -> None:
-    if added is None:
-        added = np.empty((len(filtered), 0, 0), np.int8)
     if stride == 1 and first == 0 and (spread := winograd.spread_weights(filters.weights)).size:
-        winograd.convolve(values, filters._replace(weights=spread), added, lowest, filtered)
+        winograd.convolve(values, filters._replace(weights=spread), adds, lowest, filtered)
         return
     rows = _grouped_rows(filters.weights), *filters[1:]
-    in_bands(_convolve, len(filtered), values, rows, stride, first, added, lowest, filtered)
+    in_bands(_convolve, len(filtered), values, rows, stride, first, adds, lowest, filtered)
 
 
 def root_means(values: HostArray, cell: int, roots: HostArray) -> None:

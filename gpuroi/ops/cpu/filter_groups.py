@@ -57,12 +57,24 @@ def _adding(lanes: int, pixels: int, word_items: int) -> Callable[..., Any]:
 
     @borrowing
     def add(
-        sums: Any, values: HostArray, start: int, step: int, weights: HostArray, first: int, count: int
+        sums: Any,
+        values: HostArray,
+        start: int,
+        step: int,
+        weights: HostArray,
+        first: int,
+        count: int,
+        ahead: int = 0,
     ) -> Any:
-        """Each of `sums` plus `count` words, `step` from the last one's, times the rows from `first`."""
+        """Each of `sums` plus `count` words, `step` from the last one's, times the rows from `first`.
+
+        For each row, a quarter of a row of weights is fetched into the cache, from the row `ahead` on.
+        """
         a, b, c, d, e, f = sums
         for row in range(count):
             taps, at = simd.load(weights, (first + row) * lanes, lanes), start + row * word_items
+            if word_items == 1:
+                simd.prefetch(weights, (4 * ahead + row) * (lanes // 4))
             a = dot_words(a, word(values, at), taps)
             b = dot_words(b, word(values, at + step), taps)
             c = dot_words(c, word(values, at + 2 * step), taps)
@@ -79,8 +91,9 @@ add_quads, add_pairs = _adding(4 * FILTERS, QUAD_PIXELS, 4), _adding(2 * FILTERS
 
 
 @borrowing
-def finish(value: Any, added: HostArray, lowest: int, filtered: HostArray, at: int) -> None:
-    """`added` is like `filtered`, or empty."""
-    if added.size:
-        value = value + simd.convert(simd.load(added, at, FILTERS), np.int32)
-    simd.store(filtered, at, simd.convert(simd.minimum(simd.maximum(value, lowest), 127), np.int8))
+def finish(value: Any, adds: bool, lowest: int, filtered: HostArray, at: int) -> None:
+    if adds:
+        value = value + simd.convert(simd.load(filtered, at, FILTERS), np.int32)
+    # With these limits, clamping is part of the instruction that narrows.
+    narrowed = simd.convert(simd.minimum(simd.maximum(value, -128), 127), np.int8)
+    simd.store(filtered, at, simd.maximum(narrowed, lowest))

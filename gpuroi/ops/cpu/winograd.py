@@ -108,7 +108,7 @@ def _convolve_batches(
     stop: int,
     values: HostArray,
     filters: tuple[HostArray, HostArray, HostArray],
-    added: HostArray,
+    adds: bool,
     lowest: int,
     filtered: HostArray,
 ) -> None:
@@ -128,7 +128,8 @@ def _convolve_batches(
                 for patch in range(0, batch, PIXELS):
                     at, taps = patch * _POINTS + point, (group * _POINTS + point) * pairs
                     sums = zero, zero, zero, zero, zero, zero
-                    sums = add_pairs(sums, points, at * pairs, _POINTS * pairs, weights, taps, pairs)
+                    ahead = taps + pairs + patch * pairs // _BATCH
+                    sums = add_pairs(sums, points, at * pairs, _POINTS * pairs, weights, taps, pairs, ahead)
                     for each in range(PIXELS):
                         simd.store(products, (at + each * _POINTS) * FILTERS, sums[each])
             bias = simd.load(biases, group * FILTERS, FILTERS)
@@ -145,10 +146,10 @@ def _convolve_batches(
                         if left + column < width:
                             at = ((top + row) * width + left + column) * count + group * FILTERS
                             total = (results[column] * _NINTH >> 6) + bias
-                            finish(total >> shift, added, lowest, filtered, at)
+                            finish(total >> shift, adds, lowest, filtered, at)
 
 
-def convolve(values: HostArray, filters: Filters, added: HostArray, lowest: int, filtered: HostArray) -> None:
+def convolve(values: HostArray, filters: Filters, adds: bool, lowest: int, filtered: HostArray) -> None:
     """The filters' weights are from `spread_weights`."""
     patches = -(-len(filtered) // 4) * -(-filtered.shape[1] // 4)
-    in_bands(_convolve_batches, -(-patches // _BATCH), values, tuple(filters), added, lowest, filtered)
+    in_bands(_convolve_batches, -(-patches // _BATCH), values, tuple(filters), adds, lowest, filtered)

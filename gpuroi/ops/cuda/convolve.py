@@ -30,7 +30,7 @@ def plain_stem(rgb: Array, filters: Filters, pooled: Array) -> None:
         "colors", (blocks_for(height * width, _THREADS),), (_THREADS,), rgb, np.int64(height * width), colors
     )
     filtered = xp.empty((blocks_for(height, 2), blocks_for(width, 2), pooled.shape[2]), np.int8)
-    plain_convolve(colors, filters, 2, 0, None, 0, filtered)
+    plain_convolve(colors, filters, 2, 0, False, 0, filtered)
     _for_each_quad("maxima", filtered, pooled)
 
 
@@ -39,7 +39,7 @@ def plain_convolve(
     filters: Filters,
     stride: int,
     first: int,
-    added: Array | None,
+    adds: bool,
     lowest: int,
     filtered: Array,
 ) -> None:
@@ -47,7 +47,7 @@ def plain_convolve(
     height, width, channels = values.shape
     grid = blocks_for(rows * columns, _TILE_PIXELS), count // CHANNEL_GROUP
     sizes = width, height, channels // 4, len(filters.weights), stride, first, columns, rows * columns, lowest
-    inputs = values.view(np.int32), *filters, 0 if added is None else added
+    inputs = values.view(np.int32), *filters, np.bool_(adds)
     _launch("convolve", grid, (16, 16), *inputs, *map(np.int32, sizes), filtered)
 
 
@@ -66,7 +66,7 @@ def _trial(like: Array, on_tensor_cores: bool) -> Array:
     pooled, filtered = (array_module(like).empty((18, 8, count), np.int8) for count in (128, 64))
     (tensor_cores.stem if on_tensor_cores else plain_stem)(rgb, Filters(*arrays[:3]), pooled)
     layer = tensor_cores.convolve if on_tensor_cores else plain_convolve
-    layer(pooled, Filters(*arrays[3:]), 1, 0, None, -128, filtered)
+    layer(pooled, Filters(*arrays[3:]), 1, 0, False, -128, filtered)
     return filtered
 
 

@@ -62,7 +62,7 @@ def convolve(
     filters: Filters,
     stride: int,
     first: int,
-    added: Array | None,
+    adds: bool,
     lowest: int,
     filtered: Array,
 ) -> None:
@@ -80,7 +80,7 @@ def convolve(
         rows,
         lowest,
     )
-    inputs = values, *filters, 0 if added is None else added
+    inputs = values, *filters, np.bool_(adds)
     _launch("convolve_mma", grid, _BLOCK, *inputs, *map(np.int32, sizes), filtered)
 
 
