@@ -6,12 +6,14 @@ import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from gpuroi.errors import OutputError
 
 PARTIAL_PREFIX = ".gpuroi-partial-"
 _appending = threading.Lock()
+_is_durable = ContextVar("is_durable", default=True)
 
 
 def partial_in(folder: Path, suffix: str = "") -> Path:
@@ -32,6 +34,16 @@ def flush(file: Path) -> None:
 
 
 @contextmanager
+def without_flushing() -> Iterator[None]:
+    """For scratch files, which nobody reads after a power cut."""
+    token = _is_durable.set(False)
+    try:
+        yield
+    finally:
+        _is_durable.reset(token)
+
+
+@contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path beside `path`, with its suffix, which replaces `path` if the block succeeds.
 
@@ -41,7 +53,8 @@ def atomic_path(path: Path) -> Iterator[Path]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
-        flush(partial)
+        if _is_durable.get():
+            flush(partial)
         partial.replace(path)
     except OSError as error:
         raise OutputError(f"{path}: cannot write it: {error.strerror or error}") from error

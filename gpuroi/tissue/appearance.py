@@ -7,7 +7,6 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
-from gpuroi.slides.readers.jpeg import decode_jpeg
 from gpuroi.tissue.glass import GLASS, glass_color
 from gpuroi.tissue.mask import TissueMask
 from gpuroi.tissue.overview import shrunk
@@ -27,7 +26,7 @@ _DARKEST_IHC = 115
 
 def find_stain(mask: TissueMask, mpp: float | None) -> Stain | None:
     """None for glass with next to nothing on it."""
-    rgb = decode_jpeg(mask.thumbnail)
+    rgb = mask.thumbnail_pixels
     most = max(1, max(rgb.shape) // _SIDE_PX)
     factor = min(math.ceil(_PIXEL_UM / ((mpp or 1) * mask.thumbnail_step)), most)
     rgb, step = shrunk(rgb, factor), mask.thumbnail_step * factor

@@ -16,6 +16,7 @@ from gpuroi.geometry.tracing import join, trace
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.masking import CoarseMask
 from gpuroi.slides.opening import Slide
+from gpuroi.slides.readers.jpeg import decode_jpeg
 from gpuroi.tissue.detect import measure_staining, tissue_in
 from gpuroi.tissue.overview import LEAST_SIDE_PX, finest_pyramid_step, read_overview, shrunk, step_for_side
 from gpuroi.tissue.planes import dilated
@@ -56,6 +57,11 @@ class TissueMask:
     @property
     def pixels(self) -> HostArray:
         return _unpack(self.packed_tissue, self.shape)
+
+    @property
+    def thumbnail_pixels(self) -> HostArray:
+        """RGB, read-only."""
+        return _decoded(self.thumbnail)
 
     @property
     def is_empty(self) -> bool:
@@ -137,6 +143,13 @@ def find_tissue(slide: Slide, mpp: float | None) -> TissueMask:
 
 def _pack(mask: HostArray) -> bytes:
     return zlib.compress(np.packbits(mask).tobytes())
+
+
+@lru_cache(maxsize=2)
+def _decoded(jpeg: bytes) -> HostArray:
+    rgb = decode_jpeg(jpeg)
+    rgb.flags.writeable = False
+    return rgb
 
 
 @lru_cache(maxsize=8)

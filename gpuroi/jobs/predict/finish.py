@@ -1,7 +1,6 @@
 """The finish of a slide, on a worker: from its tiles to its map, outlines, areas, pictures and exports."""
 
 import pickle
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -12,7 +11,7 @@ from typing import IO, Any, NamedTuple
 
 import shapely
 
-from gpuroi.files.atomic import write_atomically
+from gpuroi.files.atomic import without_flushing, write_atomically
 from gpuroi.files.keeping import file_record
 from gpuroi.files.spool import Spool
 from gpuroi.geometry.tracing import Pieces, join, pixel_edges, spooled
@@ -42,7 +41,6 @@ from gpuroi.tissue.regions import MISSING
 _BATCH_VERTICES = 200_000
 _DRAWN_STEP = 1.5
 """Pixels of the overlay between the vertices that are drawn."""
-HANDED_BACK_BYTES = 8 << 20
 
 
 class FinishTask(NamedTuple):
@@ -192,7 +190,7 @@ def _with_areas(result: Result, plan: SlidePlan, classes: dict[str, _Outlines], 
 
 def finish_slide(task: FinishTask, _device: Device, *tiles: Parcel) -> Finished:
     (survey, regions, canvas, _, device, *_), result = task.plan, task.result
-    with in_scratch(), ExitStack() as stack:
+    with in_scratch(), without_flushing(), ExitStack() as stack:
 
         def scratch() -> IO[bytes]:
             return stack.enter_context(tempfile.TemporaryFile(dir=Parcel.scratch))
@@ -241,24 +239,3 @@ def finish_slide(task: FinishTask, _device: Device, *tiles: Parcel) -> Finished:
         write_atomically(folder / SURVEY_FILE, task.plan.survey_text)
     files = {name: file_record(file) for name, file in parcel.files.items()}
     return Finished(replace(result, receipt=replace(result.receipt, files=files)), parcel)
-
-
-def deliver(root: Path, _device: Device, finished: Finished) -> Result:
-    """Copy the files to a folder of this machine."""
-    for name, file in finished.files.files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, root / name)
-    return finished.result
-
-
-def hand_back(start: int, _device: Device, finished: Finished) -> tuple[Result, dict[str, bytes]]:
-    """The result, and HANDED_BACK_BYTES of its files, laid end to end, from `start` on."""
-    parts, room = {}, HANDED_BACK_BYTES
-    for name, record in finished.result.receipt.files.items():
-        if room and start < record["bytes"]:
-            with (finished.files.path / name).open("rb") as file:
-                file.seek(start)
-                parts[name] = file.read(room)
-            room -= len(parts[name])
-        start = max(0, start - record["bytes"])
-    return finished.result, parts

@@ -24,14 +24,8 @@ from gpuroi.errors import (
     OutputError,
     UnfamiliarError,
 )
-from gpuroi.jobs.predict.finish import (
-    HANDED_BACK_BYTES,
-    Finished,
-    FinishTask,
-    deliver,
-    finish_slide,
-    hand_back,
-)
+from gpuroi.jobs.predict.delivery import HANDED_BACK_BYTES, Delivery, finish_and_deliver, hand_back
+from gpuroi.jobs.predict.finish import Finished, FinishTask, finish_slide
 from gpuroi.jobs.predict.ihc_tile import Dab
 from gpuroi.jobs.predict.plan import PlanTask, SlidePlan, plan_slide
 from gpuroi.jobs.predict.resume import RERUN_FLAG, SlideJob, Work
@@ -47,6 +41,7 @@ from gpuroi.settings.run import TILE_STEP_PX
 from gpuroi.slides.finding import SlideRef, pixel_size
 
 _SHARE_OF_THE_TILES = 0.97
+_SMALL_TILE_PX = 1024
 _log = logging.getLogger("gpuroi")
 
 
@@ -117,13 +112,27 @@ class SlideRun:
         if reused:
             result = replace(result, unfamiliar=reused.unfamiliar, out_of_focus=reused.out_of_focus)
             result = replace(result, device=reused.device, pictures=reused.pictures)
-        tiles = self._tiles(plan, stored_maps(job.folder.path, request.classes) if reused else None)
-        finished = self._workers.start(finish_slide, FinishTask(request, plan, result, kept), *tiles)
-        with job.folder.staging() as root:
-            result = self._receive(finished, root)
-            result = self._timed(replace(result, receipt=job.with_kept_files(result.receipt, reused)))
-            job.folder.commit(result)
-        return result
+        tile_of = partial(self._tile, plan, stored_maps(job.folder.path, request.classes) if reused else None)
+        return self._finish(FinishTask(request, plan, result, kept), tile_of, reused)
+
+    def _finish(self, task: FinishTask, tile_of: Callable[[Box], TileTask], reused: Result | None) -> Result:
+        job, cores, workers = self._job, task.plan.cores, self._workers
+
+        def committed(own: list[TileTask], *tiles: Held[Parcel]) -> Result:
+            with job.folder.staging() as root:
+                if self._request.run.scheduler:
+                    result = self._receive(workers.start(finish_slide, task, *tiles), root)
+                else:
+                    result = workers.run(finish_and_deliver, Delivery(task, root, own), *tiles)
+                result = self._timed(replace(result, receipt=job.with_kept_files(result.receipt, reused)))
+                job.folder.commit(result)
+            return result
+
+        is_small = len(cores) == 1 and max(cores[0].shape) <= min(_SMALL_TILE_PX, self._tile_size.px)
+        if is_small and not self._request.run.scheduler:
+            with suppress(MemoryError):  # In a task of its own, it can shrink.
+                return committed([tile_of(*cores)])
+        return committed([], *self._tiles(cores, tile_of))
 
     def _stored_dab(self, plan: SlidePlan, core: Box) -> Dab | Callable[[], Dab] | None:
         """This machine's workers read it themselves, since a task stays in memory until its slide ends."""
@@ -132,11 +141,15 @@ class SlideRun:
         read = partial(plan.ihc.stored, self._job.folder.path, plan.canvas, core)
         return read() if self._request.run.scheduler else read
 
-    def _tiles(self, plan: SlidePlan, stored: list[ProbabilityMap] | None) -> Iterator[Held[Parcel]]:
-        model, size, waiting = self._request.model, self._tile_size, deque(plan.cores)
-        is_chunked = bool(self._request.chunk_px)
+    def _tile(self, plan: SlidePlan, stored: list[ProbabilityMap] | None, core: Box) -> TileTask:
+        request, step = self._request, focus_step_px(plan.survey.mpp, plan.canvas.scale)
+        blocks = None if stored is None else [plane.blocks(core) for plane in stored]
+        dab = self._stored_dab(plan, core)
+        return TileTask(request.model, plan.canvas, request.level, core, blocks, step, plan.ihc, dab)
+
+    def _tiles(self, cores: list[Box], tile_of: Callable[[Box], TileTask]) -> Iterator[Held[Parcel]]:
+        size, waiting, is_chunked = self._tile_size, deque(cores), bool(self._request.chunk_px)
         share = _SHARE_OF_THE_TILES / max(1, sum(core.area for core in waiting))
-        step = focus_step_px(plan.survey.mpp, plan.canvas.scale)
 
         def tasks() -> Iterator[TileTask]:
             while waiting:
@@ -144,9 +157,7 @@ class SlideRun:
                 if not is_chunked and max(core.in_cells(TILE_STEP_PX).shape) * TILE_STEP_PX > size.px:
                     waiting.extendleft(core.tiles(size.px))
                 else:
-                    blocks = None if stored is None else [plane.blocks(core) for plane in stored]
-                    dab = self._stored_dab(plan, core)
-                    yield TileTask(model, plan.canvas, self._request.level, core, blocks, step, plan.ihc, dab)
+                    yield tile_of(core)
 
         while waiting:
             for tile in self._workers.start_each(predict_tile, tasks()):
@@ -165,8 +176,6 @@ class SlideRun:
 
     def _receive(self, finished: Held[Finished], root: Path) -> Result:
         """A cluster's workers need not see the output folder, so their files come through here, in parts."""
-        if not self._request.run.scheduler:
-            return self._workers.run(deliver, root, finished)
         for start in count(0, HANDED_BACK_BYTES):
             result, parts = self._workers.run(hand_back, start, finished)
             for name, part in parts.items():

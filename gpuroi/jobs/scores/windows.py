@@ -1,5 +1,6 @@
 """Comparing a slide's prediction with its labels, window by window."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from io import BytesIO
@@ -77,6 +78,10 @@ class SlideScore:
     def panel(self) -> bytes:
         factor = self.step * self._mapped.canvas.scale / self._mapped.thumbnail_step
         thumbnail = Image.open(BytesIO(self._mapped.thumbnail))
+        # libjpeg shrinks by up to 8 for less than a whole decoding costs.
+        (width, height), spare = thumbnail.size, max(1, factor * max(self._frame.shape) / PANEL_SIDE_PX)
+        if drafted := thumbnail.draft("RGB", (math.ceil(width / spare), math.ceil(height / spare))):
+            factor *= drafted[1][2] / width
         crop = Box(*(round(edge * factor) for edge in self._frame))
         crop = crop._replace(x1=max(crop.x1, crop.x0 + 1), y1=max(crop.y1, crop.y0 + 1))
         truth, probability, called, *class_planes = self._preview

@@ -15,7 +15,6 @@ from gpuroi.ops.transfer import downloaded
 from gpuroi.settings.fields import option_name
 from gpuroi.settings.ihc import NUCLEAR, IhcOptions
 from gpuroi.slides.opening import Slide, SlideInfo
-from gpuroi.slides.readers.jpeg import decode_jpeg
 from gpuroi.slides.view import SlideView
 from gpuroi.tissue.glass import GLASS, glass_color
 from gpuroi.tissue.mask import TISSUE, TissueMask
@@ -94,7 +93,7 @@ def find_gauge(slide: Slide, mpp: float | None, mask: TissueMask, options: IhcOp
     """`mpp` is level 0's pixel size, and `mask` the whole slide's, with its thumbnail."""
     mpp = check_pixel_size(mpp, options)
     scale = _scale(slide.info, _wanted_mpp(options) / mpp)
-    view, glass = SlideView(slide, scale), glass_color(decode_jpeg(mask.thumbnail))
+    view, glass = SlideView(slide, scale), glass_color(mask.thumbnail_pixels)
     patches = _patches(mask, view.extent, scale)
     rgb = np.vstack([view.read(patch) for patch in patches])
     tissue = np.vstack([mask.read(patch, scale) for patch in patches])

@@ -5,7 +5,6 @@ the bare tissue, which a new threshold or new cuts leave as it is, and a PNG of 
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from gpuroi.box import Box
 from gpuroi.measuring.doubts import Probes
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.report.crop_choice import choose_crops
-from gpuroi.results.report.overlay import thumbnail_pixels, write_picture
+from gpuroi.results.report.overlay import write_picture
 from gpuroi.results.result import Result
 from gpuroi.slides.opening import WHITE, Slide
 from gpuroi.slides.view import best_level
@@ -110,10 +109,6 @@ class _Camera:
     def __init__(self, slide: Slide, tissue: TissueMask) -> None:
         self._slide, self._tissue = slide, tissue
 
-    @cached_property
-    def _thumbnail(self) -> HostArray:
-        return thumbnail_pixels(self._tissue)
-
     def picture(self, box: Box, side_px: int) -> HostArray:
         """From a level of about its size. The thumbnail stands in for a level that is far too fine."""
         info, scale = self._slide.info, box.width / side_px
@@ -122,8 +117,8 @@ class _Camera:
         if scale > _SHRINK_AT_MOST * downsample or 1 < step <= scale:
             held = Box(*(round(edge / step) for edge in box))
             pixels: HostArray = np.full((*held.shape, 3), WHITE, np.uint8)
-            if not (inside := held.clipped(Box.of_shape(self._thumbnail.shape))).is_empty:
-                pixels[inside.relative_to(held).slices] = self._thumbnail[inside.slices]
+            if not (inside := held.clipped(Box.of_shape(self._tissue.thumbnail_pixels.shape))).is_empty:
+                pixels[inside.relative_to(held).slices] = self._tissue.thumbnail_pixels[inside.slices]
         else:
             pixels = self._slide.read(level, info.box_in(level, box, 0))
         while len(pixels) >= 2 * side_px:  # Halving is the only fast way of OpenCV's to average.

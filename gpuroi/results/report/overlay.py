@@ -41,7 +41,7 @@ def write_overlay(
     further: Mapping[str, Iterable[Any]] | None = None,
 ) -> None:
     """Write the overlay, and beside it the plain thumbnail that the report switches to."""
-    rgb, step = thumbnail_pixels(tissue), float(tissue.thumbnail_step)
+    rgb, step = tissue.thumbnail_pixels.copy(), float(tissue.thumbnail_step)
     if regions:
         rgb, step = enlarged(rgb, step)
     shown_tissue = tissue.read(Box.of_shape(rgb.shape), step)
@@ -68,12 +68,6 @@ def write_overlay(
 
     write_atomically(folder / THUMBNAIL_FILE, tissue.thumbnail)
     write_picture(folder / OVERLAY_FILE, rgb)
-
-
-def thumbnail_pixels(tissue: TissueMask) -> HostArray:
-    bgr = cv2.imdecode(np.frombuffer(tissue.thumbnail, np.uint8), cv2.IMREAD_COLOR)
-    assert bgr is not None
-    return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
 
 
 def enlarged(rgb: HostArray, step: float) -> tuple[HostArray, float]:

@@ -28,6 +28,7 @@ from gpuroi.results.cells import cell_labels, read_cells
 from gpuroi.results.result import read_result, read_results
 from gpuroi.runtime import dask_workers, worker_side
 from gpuroi.runtime.pool import in_this_process
+from gpuroi.slides import opening
 from gpuroi.slides.readers.base import Slide
 from gpuroi.tissue.stain import HE, Stain
 from tests.jobs.predicting import DarknessSettings, files_of, result_in, slide_at
@@ -225,6 +226,7 @@ def test_a_tile_is_decoded_once_for_the_model_and_the_score(slide, decoded, monk
 
     def counted(*arguments):
         decoded.clear()
+        opening._kept.cache_clear()  # So that no tile is cached from the survey.
         result = predicted(*arguments)
         in_tiles.update(decoded)
         return result
