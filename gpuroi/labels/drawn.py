@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -49,9 +50,13 @@ class Shapes:
         numbers = np.array([by_name[name] for name in self.names], np.uint8)
         return np.where(self.values == UNKNOWN, self.values, numbers)
 
+    @cached_property
+    def _bounds(self) -> HostArray:
+        return np.reshape(shapely.bounds(self.geometries), (-1, 4))
+
     def _reaching(self, box: Box, scale: float) -> HostArray:
         """Which areas reach into `box`."""
-        bounds = shapely.bounds(self.geometries).reshape(-1, 4) / scale
+        bounds = self._bounds / scale
         low = np.maximum(np.floor(bounds[:, :2]), box[:2])
         high = np.minimum(np.ceil(bounds[:, 2:]), box[2:])
         return np.asarray((low < high).all(axis=1))
@@ -82,14 +87,14 @@ class DrawnLabels:
     @cached_property
     def class_areas_px(self) -> Counter[str]:
         areas: Counter[str] = Counter()
-        for name, geometry in zip(self.shapes.names, self.shapes.geometries, strict=True):
-            areas[name] += round(geometry.area) or 1
+        for name, area in zip(self.shapes.names, shapely.area(self.shapes.geometries).tolist(), strict=True):
+            areas[name] += round(area) or 1
         return areas
 
 
 def _on_slide(found: Annotations, info: SlideInfo) -> list[Outline]:
-    slide = shapely.box(*info.extent)
-    inside = [outline for outline in found.outlines if slide.intersects(outline.geometry)]
+    shapely.prepare(slide := shapely.box(*info.extent))
+    inside = list(compress(found.outlines, shapely.intersects(slide, [o.geometry for o in found.outlines])))
     if (outside := len(found.outlines) - len(inside)) > len(inside):
         raise UsageError(
             f"{found.path}: {outside} of its {len(found.outlines)} outlines lie outside {info.path.name} "

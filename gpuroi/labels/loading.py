@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from gpuroi.errors import InputError, UsageError
@@ -15,6 +16,7 @@ from gpuroi.labels.masks import MaskLabels, mask_labels
 from gpuroi.labels.naming import rest_class, stroma_area, truth_of
 from gpuroi.labels.placement import Ground, check_mask_place, place_outlines
 from gpuroi.labels.slide_labels import SlideLabels
+from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.settings.classes import TUMOR_CLASS, class_key
 from gpuroi.settings.labels import LabelRules
 from gpuroi.slides.companions import is_annotation_file
@@ -23,6 +25,8 @@ from gpuroi.slides.opening import SlideInfo
 
 _File = DrawnLabels | MaskLabels
 _NAMES_LISTED = 20
+_MOST_READERS = 4
+"""Each may hold a whole mask, or a parsed file."""
 _RULES = {
     "nothing": ("negative", "a tumor-free slide"),
     "tumor": ("negative", "only tumor was drawn"),
@@ -39,7 +43,7 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _read_files(
-    paths: Sequence[Path], info: SlideInfo, ground: Ground | None, rules: LabelRules
+    rules: LabelRules, paths: Sequence[Path], info: SlideInfo, ground: Ground | None
 ) -> list[_File]:
     files: list[_File] = []
     next_id = 1
@@ -200,10 +204,11 @@ def load_labels(
     `grounds` has each slide's `ground_of`, against which the labels' place is checked.
     """
     found = find_label_files(slides, rules.labels)
-    read = [
-        _read_files(files.paths, info, ground, rules)
-        for files, info, ground in zip_longest(found, infos, grounds)
-    ]
+    grounds = grounds or [None] * len(slides)
+    with ThreadPoolExecutor(min(thread_count(), _MOST_READERS)) as threads:
+        read = list(
+            threads.map(partial(_read_files, rules), (files.paths for files in found), infos, grounds)
+        )
     every_file = [file for files in read for file in files]
     for files in read:
         _check_usable(files)

@@ -91,7 +91,7 @@ class PlainMask(PlainImage):
         return _values(samples)
 
     def _decode(self, level: int, chunk: Box, into: HostArray | None) -> HostArray:
-        values = super()._decode(level, chunk, into)
+        values = self._by_pillow(chunk)
         if self._painted_on_clear and not values.any():
             raise UsageError(f"{self.info.path}: it is black on transparent; save it as white on black")
         if not self.is_jpeg:

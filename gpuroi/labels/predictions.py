@@ -8,7 +8,7 @@ import shapely
 
 from gpuroi.labels.formats import NO_CLASS, Geometry, Outline
 from gpuroi.labels.formats.signature import CLASS_STAMP, DRIFT_PX, TUMOR_STAMP, Ringed, unpacked
-from gpuroi.labels.traces import Edits, Traces
+from gpuroi.labels.traces import Edits, Traces, may_have_signs
 from gpuroi.settings.classes import class_key
 from gpuroi.slides.opening import SlideInfo
 
@@ -96,16 +96,19 @@ def with_predictions_known(
     known, erased, guessed = list(outlines), [], []
     added: dict[str, list[Geometry]] = {}
     by_mark: dict[str | int, list[int]] = {}
+    # Steps of whole pixels may be anyone's, unless 0.2.0 wrote the like into this file. It made no stamps.
+    has_old_steps = any(
+        o.mark == "yes" and _is_tumor(o) and Traces(o.geometry, info).is_staircase for o in outlines
+    )
+    suspects = may_have_signs([outline.geometry for outline in outlines], info)
     for place, outline in enumerate(outlines):
+        if not (suspects[place] or outline.predicted or outline.mark or has_old_steps):
+            continue
         # The pieces and the copies of one outline share its packed copy.
         if _is_tumor(outline) or _is_further_class(outline):
             by_mark.setdefault(outline.mark if outline.mark and ":" in outline.mark else place, []).append(
                 place
             )
-    # Steps of whole pixels may be anyone's, unless 0.2.0 wrote the like into this file. It made no stamps.
-    has_old_steps = any(
-        o.mark == "yes" and _is_tumor(o) and Traces(o.geometry, info).is_staircase for o in outlines
-    )
     for places in by_mark.values():
         first = outlines[places[0]]
         area = (

@@ -1,13 +1,13 @@
 """Which edges of an outline gpuroi traced, and what the others, drawn by hand, added or erased."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import shapely
 
 from gpuroi.labels.formats.outline import Geometry, polygon
-from gpuroi.labels.formats.signature import DRIFT_PX, LONG_EDGE_PX, TUMOR_STAMP, Ringed
+from gpuroi.labels.formats.signature import DRIFT_PX, LONG_EDGE_PX, LONGEST_STAMP_PX, TUMOR_STAMP, Ringed
 from gpuroi.ops.arrays import HostArray
 from gpuroi.settings.mroid import MroidSettings
 from gpuroi.settings.slic import SlicSettings
@@ -31,6 +31,27 @@ class Edits(NamedTuple):
 
 def _on_lines(xy: HostArray, pitch: float) -> HostArray:
     return np.asarray(abs(xy - np.round(xy / pitch) * pitch) <= DRIFT_PX)
+
+
+def _pitches(info: SlideInfo) -> list[float]:
+    return [mpp / info.mpp for mpp in _WORKING_MPPS] if info.mpp else [1.0]
+
+
+def _on_grid(xy: HostArray, pitch: float, info: SlideInfo) -> HostArray:
+    at_border = xy >= np.array([info.width, info.height]) - DRIFT_PX
+    return np.asarray((_on_lines(xy, pitch) | at_border).all(axis=1))
+
+
+def may_have_signs(areas: Sequence[Geometry], info: SlideInfo) -> HostArray:
+    """False for most that were drawn by hand, and never for one with `Traces.signs` or any stamp."""
+    xy, owner = shapely.get_coordinates(np.array(areas, object), return_index=True)
+    is_short = np.hypot(*np.diff(xy, axis=0).T) <= LONGEST_STAMP_PX
+    found = np.bincount(owner[1:][is_short], minlength=len(areas)) > 0
+    between = ~_on_lines(xy, 1).all(axis=1)
+    xy, owner = xy[between], owner[between]
+    for pitch in _pitches(info):
+        found |= np.bincount(owner[_on_grid(xy, pitch, info)], minlength=len(areas)) >= _LEAST_OFF_PIXEL
+    return found
 
 
 def _is_most(found: HostArray) -> bool:
@@ -66,13 +87,12 @@ class Traces:
         self.rings = rings = Ringed.of(area, stamp)
         self._upright = abs(rings.xy[rings.after] - rings.xy).min(axis=1) < 1e-6
         self._square = self._upright & self._upright[rings.before]
-        self._pitches = [mpp / info.mpp for mpp in _WORKING_MPPS] if info.mpp else [1.0]
+        self._pitches = _pitches(info)
         # The vertices that gpuroi may have put there. Without a grid, that is every right angle.
         self._ours, self._off_pixel = self._square, np.zeros(len(rings.xy), bool)
         between = ~_on_lines(rings.xy, 1).all(axis=1) & ~rings.in_stamp
-        at_border = rings.xy >= np.array([info.width, info.height]) - DRIFT_PX
         for pitch in self._pitches if between.any() else ():
-            on_grid = (_on_lines(rings.xy, pitch) | at_border).all(axis=1)
+            on_grid = _on_grid(rings.xy, pitch, info)
             if _is_most(on_grid[between]) or _is_most(on_grid[between & self._square]):
                 self._ours, self._off_pixel = on_grid, on_grid & between
                 break

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
 from gpuroi.errors import UsageError
 
@@ -14,6 +15,7 @@ STROMA_IDENTITY = "stroma"
 MOST_CLASSES = 16
 
 
+@lru_cache(1024)
 def class_key(name: str) -> str:
     return re.sub(r"\s*:\s*", ": ", " ".join(unicodedata.normalize("NFKC", name).casefold().split()))
 

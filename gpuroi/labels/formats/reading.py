@@ -3,6 +3,7 @@
 import gzip
 import json
 import zlib
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
@@ -20,6 +21,7 @@ from gpuroi.settings import limits
 
 _FORMATS = "QuPath GeoJSON, the XML of ASAP, Aperio or HALO, or DSA JSON"
 _XML_SUFFIXES = (".xml", ".xml.gz", ".annotations")
+_NESTING = frozenset((dict, list, Element))
 _HALO_TILE_PX = 256
 
 
@@ -52,7 +54,7 @@ def _check_nesting(path: Path, document: Any) -> None:
     level = [document]
     for _ in range(limits.ANNOTATION_NESTING):
         children = (node.values() if isinstance(node, dict) else node for node in level)
-        level = [child for nodes in children for child in nodes if isinstance(child, dict | list | Element)]
+        level = [child for child in chain.from_iterable(children) if type(child) in _NESTING]
         if not level:
             return
     raise _too_deep(path)

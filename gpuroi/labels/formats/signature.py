@@ -25,6 +25,7 @@ _FIRST, _LEAST_REST = 10, 18
 """The length of a stamp's first edge, and the least that is left after a stamp, in 1 / UNITS_PER_PX."""
 TUMOR_STAMP, CLASS_STAMP = 22, 32
 """The length of its second edge. They differ, so that tumor given another class is the user's own."""
+LONGEST_STAMP_PX = CLASS_STAMP / UNITS_PER_PX + 2 * DRIFT_PX
 _VERTICES_PER_STAMP = 64
 _MOST_VERTICES_UNSTAMPED = 5
 _LEAST_COSINE = 0.95

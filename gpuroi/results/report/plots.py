@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -99,6 +100,13 @@ def _class_views(classes: Sequence[str], truth: HostArray, called: HostArray) ->
     }
 
 
+@cache
+def _caption(text: str) -> Image.Image:
+    strip = Image.new("RGB", (PANEL_SIDE_PX, _CAPTION_PX), "white")
+    ImageDraw.Draw(strip).text((0, 2), text, "black", ImageFont.load_default(15))
+    return strip
+
+
 def draw_panel(
     image: Image.Image,
     truth: HostArray,
@@ -128,7 +136,7 @@ def draw_panel(
     panel = Image.new("RGB", (4 * PANEL_SIDE_PX + 3 * _GAP_PX, len(views) // 4 * row_px), "white")
     for place, (caption, view) in enumerate(views.items()):
         left, top = place % 4 * (PANEL_SIDE_PX + _GAP_PX), place // 4 * row_px
-        ImageDraw.Draw(panel).text((left, top + 2), caption, "black", ImageFont.load_default(15))
+        panel.paste(_caption(caption), (left, top))
         shown = cv2.resize(np.asarray(view), (width, height), interpolation=cv2.INTER_LINEAR)
         panel.paste(Image.fromarray(shown), (left, top + _CAPTION_PX))
         ImageDraw.Draw(panel).rectangle(

@@ -18,7 +18,7 @@ from gpuroi.slides.readers.color import (
     not_brightfield,
     on_white,
 )
-from gpuroi.slides.readers.jpeg import check_jpeg2000, decode_jpeg
+from gpuroi.slides.readers.jpeg import check_jpeg, check_jpeg2000, decode_jpeg
 from gpuroi.slides.readers.patience import broken
 
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "JPEG2000", "GIF")
@@ -83,11 +83,14 @@ class PlainImage(Slide):
             return super()._cached(level, chunk)
 
     def _decode(self, level: int, chunk: Box, into: HostArray | None) -> HostArray:
+        return decode_jpeg(self.info.path.read_bytes()) if self.is_jpeg else self._by_pillow(chunk)
+
+    def _by_pillow(self, chunk: Box) -> HostArray:
         path = self.info.path
-        if self.is_jpeg:
-            return decode_jpeg(path.read_bytes())
         with open_image(path) as image:  # Pillow decodes damaged data without a word
-            if image.format == "JPEG2000":
+            if self.is_jpeg:
+                check_jpeg(path.read_bytes())
+            elif image.format == "JPEG2000":
                 check_jpeg2000(path.read_bytes())
             else:
                 image.verify()
