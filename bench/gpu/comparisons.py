@@ -44,7 +44,7 @@ def _tile_in_lane(view, model, core, device):
     with gpu_lane() if device == "cuda" else cpu_lane():
         rgb = view.read(window, None, device)
         fill_below(rgb, CoarseMask(*uploaded(rgb, grades, rows, columns)), 1, WHITE)
-        return downloaded(*model.predict_tile(rgb, window, core))
+        return downloaded(*model.predict_tile(rgb, window, core)[:2])
 
 
 def streams(inputs):

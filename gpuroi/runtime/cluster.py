@@ -5,11 +5,9 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from importlib.machinery import ModuleSpec
-from importlib.util import find_spec
-from itertools import product
 from multiprocessing import resource_tracker
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,19 +15,12 @@ from typing import Any
 
 import dask.config
 import distributed
-import psutil
-from dask.system import CPU_COUNT
-from distributed.system import MEMORY_LIMIT
 
 from gpuroi.errors import DeviceError, GpuroiError, UsageError
 from gpuroi.ops.device import first_line
 from gpuroi.runtime import garbage
-from gpuroi.runtime.worker_side import GPU_LANES, WorkerSetup, chosen_device
-from gpuroi.settings.run import RunOptions
+from gpuroi.runtime.layout import Layout
 
-_MEMORY_PER_CPU_WORKER = 2_000_000_000
-_MEMORY_PER_ROOMY_WORKER = 3_500_000_000
-_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _log = logging.getLogger("gpuroi")
 
 LOCAL_ARGUMENTS = {
@@ -61,50 +52,6 @@ _LOCAL_CONFIG = _CLIENT_CONFIG | {
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_MAX_": 0,
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2_000_000_000,
 }
-
-
-def _visible_gpus() -> int:
-    """Counted without making a CUDA context, which would take a GPU in exclusive mode from its worker."""
-    try:
-        return int(import_module("cupy").cuda.runtime.getDeviceCount())
-    except Exception:  # Each worker says what stands in its way.
-        return 0
-
-
-def _memory_limit() -> int:
-    """Dask reads only the root cgroup's limit, and SLURM sets one further down."""
-    limits = [MEMORY_LIMIT]
-    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
-        _, controller, group = line.split(":", 2)
-        own = _CGROUPS / controller / group.lstrip("/")
-        for folder, name in product((own, *own.parents), ("memory.max", "memory.limit_in_bytes")):
-            with suppress(OSError, ValueError):
-                limits.append(int((folder / name).read_text()))
-    return min(limits)
-
-
-def is_roomy(workers: int) -> bool:
-    """Beside what other programs already use, since doubled tiles are only a gain."""
-    free: int = psutil.virtual_memory().available
-    return min(_memory_limit(), free) >= workers * _MEMORY_PER_ROOMY_WORKER
-
-
-def local_layout(options: RunOptions, most_tasks: int) -> tuple[bool, int, int]:
-    """Whether dask-cuda is to start the workers, their number, and the task threads of each."""
-    if gpus := 0 if options.device == "cpu" else _visible_gpus():
-        workers = options.workers or min(gpus, most_tasks)
-        if not (has_dask_cuda := find_spec("dask_cuda") is not None):
-            workers = options.workers or 1
-            _log.info("dask-cuda is not installed, so only the first GPU is used.")
-        elif workers > gpus:
-            _log.info("One worker runs on each GPU, so %d start and not %d.", gpus, workers)
-            workers = gpus
-        # The threads beyond the lanes compress and trace what has come back.
-        return has_dask_cuda, workers, GPU_LANES + min(max(1, CPU_COUNT // workers // 4), GPU_LANES)
-    if options.device == "cuda":
-        chosen_device("cuda")  # Says why not, without waiting for workers to start.
-    fitting = max(1, min(CPU_COUNT, _memory_limit() // _MEMORY_PER_CPU_WORKER, most_tasks))
-    return False, options.workers or fitting, 2
 
 
 @contextmanager
@@ -155,23 +102,35 @@ def started_cluster(cluster_class: Any, workers: int | None, threads: int) -> It
         yield client
 
 
+def _dealing_over(gpus: int, workers: int) -> Any:
+    """dask-cuda's cluster, which by itself starts no more than one worker on a GPU."""
+
+    class SharingCluster(import_module("dask_cuda").LocalCUDACluster):  # type: ignore[misc]
+        def new_worker_spec(self) -> dict[Any, Any]:
+            [(gpu, spec)] = super().new_worker_spec().items()
+            served = len(self.worker_spec.keys() & self.cuda_visible_devices)
+            return {
+                f"{gpu}.{more}" if more else gpu: spec for more in range(len(range(served, workers, gpus)))
+            }
+
+    return SharingCluster
+
+
 @contextmanager
-def local_cluster(options: RunOptions, most_tasks: int) -> Iterator[tuple[Any, WorkerSetup]]:
-    with_dask_cuda, workers, threads = local_layout(options, most_tasks)
+def local_cluster(layout: Layout) -> Iterator[Any]:
+    workers, threads, gpus = layout
     with ExitStack() as stack:
         client = None
         try:
-            if with_dask_cuda:
-                client = stack.enter_context(
-                    started_cluster(import_module("dask_cuda").LocalCUDACluster, workers, threads)
-                )
+            if gpus:
+                client = stack.enter_context(started_cluster(_dealing_over(gpus, workers), workers, threads))
         except Exception as error:
             failure = f"dask-cuda did not start ({first_line(error)})"
-            if _visible_gpus() > 1 and options.workers != 1:
+            if gpus > 1:
                 raise DeviceError(
                     f"{failure}; see `gpuroi doctor`, or give --workers 1 to use one GPU"
                 ) from error
-            _log.warning("%s, so one worker starts without it", failure)
+            _log.warning("%s, so the workers start without it", failure)
         try:
             client = client or stack.enter_context(
                 started_cluster(distributed.LocalCluster, workers, threads)
@@ -180,7 +139,7 @@ def local_cluster(options: RunOptions, most_tasks: int) -> Iterator[tuple[Any, W
             raise GpuroiError(
                 f"the workers did not start ({first_line(error)}); try fewer --workers"
             ) from error
-        yield client, WorkerSetup(options.device, max(1, CPU_COUNT // workers), 1)
+        yield client
 
 
 @contextmanager

@@ -19,8 +19,9 @@ from distributed.client import FutureCancelledError
 import gpuroi
 from gpuroi.errors import ClusterLostError, DeviceError, UsageError, WorkerCrashError
 from gpuroi.ops.transfer import Resident
-from gpuroi.runtime.cluster import is_roomy, local_cluster, running_cluster
+from gpuroi.runtime.cluster import local_cluster, running_cluster
 from gpuroi.runtime.dask_tasks import UnfitWorkerError, introduce_worker, own_id, packed
+from gpuroi.runtime.layout import is_roomy, local_layout
 from gpuroi.runtime.pool import Held, WorkerPool
 from gpuroi.runtime.worker_side import WorkerSetup
 from gpuroi.settings.run import RunOptions
@@ -218,14 +219,18 @@ def _introduced(client: Any, device: str, is_local: bool) -> set[str]:
 
 
 @contextmanager
-def on_dask(options: RunOptions, most_tasks: int) -> Iterator[WorkerPool]:
+def on_dask(options: RunOptions, most_tasks: int, with_encoder: bool) -> Iterator[WorkerPool]:
     with ExitStack() as stack:
         if options.scheduler:
             # There `--nthreads` is a worker's share of its node.
             setup = WorkerSetup(options.device, threads=0, cpu_lanes=0)
             client = stack.enter_context(running_cluster(str(options.scheduler)))
         else:
-            client, setup = stack.enter_context(local_cluster(options, most_tasks))
+            layout = local_layout(options, most_tasks, with_encoder)
+            client, setup = (
+                stack.enter_context(local_cluster(layout)),
+                WorkerSetup(options.device, layout.cores, 1),
+            )
         has_gpu = "cuda" in _introduced(client, options.device, not options.scheduler)
         # A worker that loses its GPU must not go on unnoticed, a hundred times slower.
         pool = _OnDask(client, setup._replace(device="cuda") if has_gpu and not options.scheduler else setup)

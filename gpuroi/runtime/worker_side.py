@@ -16,13 +16,13 @@ from gpuroi.ops.device import choose_device, first_line, gpu_label
 _Result = TypeVar("_Result")
 
 GPU_LANES = 3
-"""Tiles on their way through one GPU: one being decoded, one going up, and one in the kernels."""
+"""The most tiles that a worker has under way: one being decoded, one going up, and one in the kernels."""
 
 _OUT_OF_MEMORY = 2
 _lock = threading.Lock()
 _thread = threading.local()
 _cpu_lanes = cache(threading.Semaphore)
-_gpu_lanes = threading.Semaphore(GPU_LANES)
+_gpu_lanes = cache(threading.Semaphore)
 _idle_streams: dict[ModuleType, list[Any]] = {}
 
 
@@ -38,6 +38,11 @@ class WorkerSetup(NamedTuple):
 _choose_once = cache(choose_device)
 
 
+def gpu_lanes_for(cores: int) -> int:
+    """Each lane takes its own share of the GPU's memory, and few cores cannot keep several busy."""
+    return min(max(1, cores // 2), GPU_LANES)
+
+
 def chosen_device(requested: str) -> tuple[Device, str]:
     with _lock:
         return _choose_once(requested)
@@ -45,7 +50,7 @@ def chosen_device(requested: str) -> tuple[Device, str]:
 
 def run_task(setup: WorkerSetup, task: Callable[..., _Result], item: Any, *inputs: Any) -> _Result:
     set_thread_count(setup.threads)
-    _thread.cpu_lanes = setup.cpu_lanes
+    _thread.cpu_lanes, _thread.gpu_lanes = setup.cpu_lanes, gpu_lanes_for(setup.threads)
     return task(item, chosen_device(setup.device)[0], *inputs)
 
 
@@ -72,8 +77,10 @@ def gpu_lane() -> Iterator[None]:
     Each lane has a stream, and so its own share of CuPy's memory pool, which keeps blocks by stream.
     """
     cuda = (cupy := import_module("cupy")).cuda
+    with _lock:
+        lanes = _gpu_lanes(getattr(_thread, "gpu_lanes", GPU_LANES))
     try:
-        with _gpu_lanes:
+        with lanes:
             with _lock:
                 idle = _idle_streams.setdefault(cupy, [])
                 stream = idle.pop() if idle else cuda.Stream(non_blocking=True)

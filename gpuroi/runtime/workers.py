@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gpuroi.runtime.pool import WorkerPool, in_this_process
 from gpuroi.settings.run import RunOptions
+from gpuroi.settings.slic import SlicSettings
 
 _FILE_BYTES_PER_TILE = 16 << 20
 _SLIDES_IN_MANY_FILES = (".dcm", ".mrxs", ".vms", ".vmu")
@@ -23,10 +24,12 @@ def likely_tiles(path: Path) -> int:
 
 
 @contextmanager
-def open_workers(options: RunOptions, slides: Sequence[Path], isolate: bool = False) -> Iterator[WorkerPool]:
+def open_workers(
+    options: RunOptions, slides: Sequence[Path], settings: object = None, isolate: bool = False
+) -> Iterator[WorkerPool]:
     """Start or join the workers for these slides, and say in one line which devices they chose.
 
-    With `isolate`, even one small image is opened outside this process.
+    `settings` are the model's. With `isolate`, even one small image is opened outside this process.
     """
     tiles = sum(map(likely_tiles, slides))
     if tiles <= 1 and not (isolate or options.scheduler or options.workers):
@@ -36,5 +39,8 @@ def open_workers(options: RunOptions, slides: Sequence[Path], isolate: bool = Fa
         from gpuroi.runtime.dask_workers import on_dask
 
         # The guess is rough for a large slide, and too few workers would leave GPUs idle.
-        with on_dask(options, tiles if tiles == len(slides) else 4 * tiles) as pool:
+        most_tasks = tiles if tiles == len(slides) else 4 * tiles
+        with on_dask(
+            options, most_tasks, isinstance(settings, SlicSettings) and bool(settings.encoder)
+        ) as pool:
             yield pool

@@ -21,6 +21,7 @@ from gpuroi.settings.run import RunOptions
 dask_cuda = pytest.importorskip("dask_cuda")
 distributed = pytest.importorskip("distributed")
 cluster = pytest.importorskip("gpuroi.runtime.cluster")
+layout = pytest.importorskip("gpuroi.runtime.layout")
 
 
 def test_the_real_cuda_cluster_takes_our_arguments_and_hands_on_the_loopback_ones(monkeypatch):
@@ -32,13 +33,12 @@ def test_the_real_cuda_cluster_takes_our_arguments_and_hands_on_the_loopback_one
     def stop_before_starting(*arguments, **options):
         raise HandedOn(signature.bind(*arguments, **options).arguments)
 
-    monkeypatch.setattr(cluster, "_visible_gpus", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,1")
     monkeypatch.setattr(distributed.LocalCluster, "__init__", stop_before_starting)
     with (
         mock.patch("dask_cuda.local_cuda_cluster.parse_device_memory_limit", return_value=10**9),
         pytest.raises(HandedOn) as handed,
-        cluster.local_cluster(RunOptions(), 99),
+        cluster.local_cluster(layout.Layout(2, 6, 2)),
     ):
         pass
     [given] = handed.value.args
@@ -49,6 +49,19 @@ def test_the_real_cuda_cluster_takes_our_arguments_and_hands_on_the_loopback_one
     assert given["worker_kwargs"]["preload"] == ["gpuroi.runtime.garbage"]
     assert not given["worker_kwargs"]["memory_limit"]
     assert given["worker_kwargs"].keys() <= {"data", "memory_limit", "local_directory", "config", "preload"}
+
+
+@pytest.mark.parametrize(("gpus", "workers", "expected"), [(3, 7, "1113355"), (2, 2, "13"), (1, 3, "111")])
+def test_workers_are_dealt_over_the_gpus(gpus, workers, expected):
+    kind = cluster._dealing_over(gpus, workers)
+    unstarted = type("Unstarted", (kind,), {"__getattr__": lambda *_: mock.Mock(), "__del__": id})
+    dealing = object.__new__(unstarted)
+    vars(dealing).update(worker_spec={}, new_spec={"options": {}}, cuda_visible_devices=[3, 1, 5])
+    with mock.patch("dask_cuda.local_cuda_cluster.worker_plugins"):
+        while len(dealing.worker_spec) < workers:  # As Dask's `scale` does.
+            dealing.worker_spec.update(dealing.new_worker_spec())
+    first = (spec["options"]["env"]["CUDA_VISIBLE_DEVICES"][0] for spec in dealing.worker_spec.values())
+    assert "".join(sorted(first)) == expected
 
 
 def test_the_documented_worker_command_has_real_options():
@@ -83,9 +96,10 @@ def assert_agrees_with_the_cpu(folder, **options):
 
 
 @pytest.mark.gpu
-def test_a_local_cuda_cluster_agrees_with_the_cpu(tmp_path):
-    assert cluster.local_layout(RunOptions(workers=1), 9)[0]
-    assert_agrees_with_the_cpu(tmp_path, workers=1)
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_local_cuda_cluster_agrees_with_the_cpu(tmp_path, workers):
+    assert layout.local_layout(RunOptions(workers=workers), 9).gpus
+    assert_agrees_with_the_cpu(tmp_path, workers=workers)
 
 
 @pytest.mark.gpu

@@ -18,6 +18,7 @@ import gpuroi
 from gpuroi.errors import DeviceError, UsageError
 from gpuroi.ops.transfer import Resident
 from gpuroi.runtime import cluster, dask_tasks, dask_workers, worker_side
+from gpuroi.runtime.layout import Layout
 from gpuroi.runtime.pool import in_this_process
 from gpuroi.runtime.workers import open_workers
 from gpuroi.settings.run import RunOptions
@@ -57,9 +58,9 @@ def test_a_script_needs_no_main_guard_and_keeps_its_environment(tmp_path):
         "import os\n"
         "from gpuroi.runtime.workers import open_workers\n"
         "from gpuroi.ops.cpu.threads import thread_count\n"
-        "from gpuroi.runtime import cluster\n"
+        "from gpuroi.runtime import layout\n"
         "from gpuroi.settings.run import RunOptions\n"
-        "before, cluster.CPU_COUNT = dict(os.environ), 5\n"
+        "before, layout.CPU_COUNT = dict(os.environ), 5\n"
         "with open_workers(RunOptions(device='cpu', workers=1), []) as workers:\n"
         "    print(workers.run(lambda *_: thread_count(), None))\n"
         "print(before == os.environ)\n"
@@ -69,53 +70,18 @@ def test_a_script_needs_no_main_guard_and_keeps_its_environment(tmp_path):
     assert (done.stdout.split(), done.stderr) == (["5", "True"], "")
 
 
-@pytest.mark.parametrize(
-    ("cores", "gigabytes", "tasks", "workers"),
-    [(16, 64, 99, 16), (16, 8, 99, 4), (16, 1, 99, 1), (16, 64, 3, 3)],
-)
-def test_cpu_workers_fit_the_cores_the_memory_and_the_work(monkeypatch, cores, gigabytes, tasks, workers):
-    monkeypatch.setattr(cluster, "CPU_COUNT", cores)
-    monkeypatch.setattr(cluster, "MEMORY_LIMIT", gigabytes * 10**9)
-    assert cluster.local_layout(RunOptions(device="cpu"), tasks) == (False, workers, 2)
-
-
-@pytest.mark.parametrize(
-    ("line", "file"), [("0::", "memory.max"), ("4:memory:", "memory/memory.limit_in_bytes")]
-)
-def test_a_jobs_own_cgroup_limits_the_workers(monkeypatch, tmp_path, line, file):
-    root, name = (tmp_path / file).parent, (tmp_path / file).name
-    (root / "slurm/job/step").mkdir(parents=True)
-    (root / "slurm/job" / name).write_text("6000000000\n")
-    (root / "slurm/job/step" / name).write_text("max\n")
-    (tmp_path / "own").write_text(f"{line}/slurm/job/step\n")
-    for name, value in (("_CGROUPS", tmp_path), ("_OWN_CGROUPS", tmp_path / "own"), ("CPU_COUNT", 16)):
-        monkeypatch.setattr(cluster, name, value)
-    assert cluster.local_layout(RunOptions(device="cpu"), 99)[1] == 3
-
-
-def test_each_visible_gpu_gets_one_worker(monkeypatch):
-    monkeypatch.setattr(cluster, "CPU_COUNT", 16)
-    monkeypatch.setattr(cluster, "_visible_gpus", lambda: 2)
-    monkeypatch.setattr(cluster, "find_spec", lambda name: name)
-    assert cluster.local_layout(RunOptions(), 99) == (True, 2, 5)
-    assert cluster.local_layout(RunOptions(workers=4), 99) == (True, 2, 5)
-    assert cluster.local_layout(RunOptions(workers=1), 99) == (True, 1, 6)
-    monkeypatch.setattr(cluster, "find_spec", lambda name: None)
-    assert cluster.local_layout(RunOptions(), 99) == (False, 1, 6)
-
-
 @pytest.mark.parametrize("fault", ["import", "start"])
 def test_a_dask_cuda_that_does_not_start_is_an_error_where_gpus_would_idle(monkeypatch, caplog, fault):
-    broken = SimpleNamespace(LocalCUDACluster=mock.Mock(side_effect=RuntimeError("NVML was not found")))
+    broken = SimpleNamespace(
+        LocalCUDACluster=type("", (), {"__init__": mock.Mock(side_effect=RuntimeError("NVML"))})
+    )
     monkeypatch.setitem(sys.modules, "dask_cuda", broken if fault == "start" else None)
-    monkeypatch.setattr(cluster, "find_spec", lambda name: name)
-    monkeypatch.setattr(cluster, "_visible_gpus", lambda: 8)
     monkeypatch.setattr(distributed, "LocalCluster", plain := mock.MagicMock())
     monkeypatch.setattr(distributed, "Client", mock.MagicMock())
-    with pytest.raises(DeviceError, match="dask-cuda did not start"), cluster.local_cluster(RunOptions(), 99):
+    with pytest.raises(DeviceError, match="dask-cuda did not start"), cluster.local_cluster(Layout(8, 6, 8)):
         pass
     assert not plain.called
-    with cluster.local_cluster(RunOptions(workers=1), 99):
+    with cluster.local_cluster(Layout(1, 6, 1)):
         assert plain.call_args.kwargs["n_workers"] == 1
     assert "dask-cuda did not start" in caplog.text
 

@@ -151,7 +151,9 @@ def predict_slides(
         with (
             nullcontext(workers)
             if workers
-            else open_workers(request.run, paths, isolate=len(jobs) > 1) as pool
+            else open_workers(
+                request.run, paths, request.model and request.model.settings, isolate=len(jobs) > 1
+            ) as pool
         ):
             results |= run_batch(left, pool)
     return [results[job] for job in jobs]

@@ -17,6 +17,7 @@ from gpuroi.jobs.canvas import SlideCanvas, read_together, shared_strips
 from gpuroi.measuring.ihc.cells import CELL
 from gpuroi.measuring.ihc.gauge import IhcGauge
 from gpuroi.ops.arrays import Array, Device, HostArray, module_for
+from gpuroi.ops.copies import copy_into
 from gpuroi.ops.dab_samples import SAMPLE_STEP_PX
 from gpuroi.results.cells import recast, stored_cells
 from gpuroi.results.probability import MapBlock, ProbabilityMap, decode_blocks, encode_blocks
@@ -111,12 +112,13 @@ class DabMeter:
         return others
 
     def measure(self, device: Device) -> None:
-        for strip in shared_strips([self._working, self._canvas], self._core, device):
+        for strip in shared_strips([self._working, self._canvas], self._core):
             self._read_strip(strip, device, [])
 
     def measure_and_read(self, box: Box, device: Device) -> Array:
         """Gives the working pixels of `box`, which holds the core."""
         rgb = module_for(device).empty((*box.shape, 3), np.uint8)
-        for strip in shared_strips([self._working, self._canvas], box, device):
-            [rgb[strip.relative_to(box).slices]] = self._read_strip(strip, device, [(self._working, strip)])
+        for strip in shared_strips([self._working, self._canvas], box):
+            [part] = self._read_strip(strip, device, [(self._working, strip)])
+            copy_into(rgb[strip.relative_to(box).slices], part)
         return rgb

@@ -158,7 +158,7 @@ def crossval(
     )
     with ExitStack() as stack:
         stack.callback(cuml_process.stop)
-        workers = stack.enter_context(open_workers(request.run, [ref.path for ref in refs]))
+        workers = stack.enter_context(open_workers(request.run, [ref.path for ref in refs], request.settings))
         slides, _ = open_labelled(refs, request.rules, request.run, workers, training=True)
         mpp = request.working_mpp(slides)
         _check_apart(slides)

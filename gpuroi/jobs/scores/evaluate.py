@@ -148,7 +148,7 @@ def evaluate(
     folder = Path(output).absolute()
     check_folder(folder)
     refs = find_images(images, groups, [*rules.labels, folder, folder / "panels"], run.dry_run)
-    with open_workers(run, [ref.path for ref in refs]) as workers:
+    with open_workers(run, [ref.path for ref in refs], model.settings) as workers:
         slides, unopened = open_labelled(refs, rules, run, workers, training=False)
         for error in unopened.values():
             _log.error("%s", error)

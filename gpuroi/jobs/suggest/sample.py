@@ -140,7 +140,9 @@ class Sample:
             @cache
             def workers() -> WorkerPool:
                 self.workers = stack.enter_context(
-                    open_workers(self.surveys.run, [ref.path for ref in self.refs])
+                    open_workers(
+                        self.surveys.run, [ref.path for ref in self.refs], self._wanted.trainer.settings
+                    )
                 )
                 self.workers.stopping = bool(stop and stop.is_set())
                 return self.workers

@@ -62,7 +62,7 @@ def _train_on_outlines(refs: Sequence[SlideRef], request: TrainingRequest) -> Mo
         stack.callback(cuml_process.stop)
         spool = stack.enter_context(open_spool())
         # The workers end before the fit, which then has their memory.
-        with open_workers(request.run, [ref.path for ref in refs]) as workers:
+        with open_workers(request.run, [ref.path for ref in refs], request.settings) as workers:
             slides, _ = open_labelled(refs, request.rules, request.run, workers, training=True)
             mpp = request.working_mpp(slides)
             log_labels(slides)

@@ -261,14 +261,11 @@ class Slide(ABC):
         wanted = np.resize(wanted, len(chunks))
         tiles[~wanted] = WHITE
 
-        # A CPU reads in strips, each of which starts in the last row of the one above.
-        kept_from = last.y0 if shrink == 1 and device == "cpu" else held.y1 * shrink
-
         def place(index: int) -> None:
             chunk = chunks[index]
             if shrink > 1 or (decoded := self._cache.get((level, chunk))) is None:
                 decoded = decode(level, chunk, tiles[index])
-                if chunk.y0 >= kept_from:
+                if shrink == 1 and chunk.y0 == last.y0:  # The strip below starts in this row.
                     self._keep((level, chunk), decoded.copy())
             # NumPy copies nothing where the decoder has used the tile.
             tiles[index, : decoded.shape[0], : decoded.shape[1]] = decoded
