@@ -15,6 +15,7 @@ from distributed.utils import sync
 
 import gpuroi
 from gpuroi.errors import ClusterLostError, DeviceError, GpuFaultError, GpuroiError
+from gpuroi.ops.cpu.threads import load_numba
 from gpuroi.ops.device import gpu_label
 from gpuroi.ops.transfer import Resident
 from gpuroi.runtime.parcel import Parcel
@@ -101,6 +102,7 @@ def own_id(dask_worker: Any) -> str:
 
 def introduce_worker(device: str) -> tuple[str, str, str]:
     """An error is returned as text, which keeps its traceback out of the worker's log."""
+    load_numba()  # All workers at once, and not some for a survey and then the rest for its tiles.
     try:
         return gpuroi.__version__, *chosen_device(device)
     except DeviceError as error:

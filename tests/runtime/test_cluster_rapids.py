@@ -54,7 +54,7 @@ def test_the_real_cuda_cluster_takes_our_arguments_and_hands_on_the_loopback_one
 @pytest.mark.parametrize(("gpus", "workers", "expected"), [(3, 7, "1113355"), (2, 2, "13"), (1, 3, "111")])
 def test_workers_are_dealt_over_the_gpus(gpus, workers, expected):
     kind = cluster._dealing_over(gpus, workers)
-    unstarted = type("Unstarted", (kind,), {"__getattr__": lambda *_: mock.Mock(), "__del__": id})
+    unstarted = type("Unstarted", (kind,), {"__getattr__": lambda *_: mock.Mock(), "__del__": lambda _: None})
     dealing = object.__new__(unstarted)
     vars(dealing).update(worker_spec={}, new_spec={"options": {}}, cuda_visible_devices=[3, 1, 5])
     with mock.patch("dask_cuda.local_cuda_cluster.worker_plugins"):

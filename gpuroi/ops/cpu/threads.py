@@ -38,6 +38,11 @@ def borrowing(function: _Function) -> _Function:
     return cast(_Function, numba.njit(forceinline=True, error_model="numpy", _nrt=False)(function))
 
 
+@compiled
+def load_numba() -> None:
+    """The first compiled call of a process takes half a second, whatever it does."""
+
+
 def thread_count() -> int:
     return _thread_count
 
