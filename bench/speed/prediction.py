@@ -86,7 +86,7 @@ def tile_costs(model):
 
 def cold_demo(checkout):
     with TemporaryDirectory() as folder:
-        started, cache = time.perf_counter(), {"NUMBA_CACHE_DIR": f"{folder}/cache"}
+        started, cache = time.perf_counter(), {"NUMBA_CACHE_DIR": f"{folder}/cache", "GPUROI_CACHE": "off"}
         command = [sys.executable, "-m", "gpuroi", "demo", "-o", folder]
         subprocess.run(command, cwd=checkout, env=os.environ | cache, check=True, capture_output=True)
         return checkout.name, f"{time.perf_counter() - started:.0f}"

@@ -75,7 +75,8 @@ def _encode(
         simd.store(values, at + 1, simd.load(pixels, at + 1, _LANES) - simd.load(pixels, at, _LANES))
     for at in range(len(pixels) - _LANES, len(pixels)):
         values[at] = pixels[at] - pixels[at - 1]
-    values[::SIDE_PX] = pixels[::SIDE_PX]
+    for at in range(0, len(pixels), SIDE_PX):  # Assigning a slice takes seconds to compile.
+        values[at] = pixels[at]
     at, state = 0, (header_bits >> 5, np.int64(words[header_bits >> 5]), header_bits & 31)
     while at < len(values):
         run, above = _repeated(values, at, 1), _repeated(values, at, SIDE_PX)

@@ -1,9 +1,14 @@
+from pathlib import Path
+from unittest import mock
+
 import pytest
 import shapely
 
 from gpuroi.cli.main import main
+from gpuroi.jobs.demo import compiling
 from gpuroi.jobs.demo.command import POSITIVE_SHARES
 from gpuroi.labels.formats import read_annotations
+from gpuroi.ops.cpu import threads
 from tests.jobs.predicting import files_of, summary_of
 from tests.labelled import with_a_quick_default
 
@@ -40,3 +45,23 @@ def test_the_demo_finds_the_drawn_tumor_and_may_run_twice(tmp_path, capsys, monk
     assert files_of(results) == first
     assert [path.read_text() for path in tmp_path.rglob("*.kept-*")] == ["edited"]
     assert (tmp_path / "model.safetensors").read_text() == "the user's own"
+
+
+def test_the_helpers_compile_the_kernel_whose_absence_starts_them():
+    """A helper that fails says nothing."""
+    for share in compiling._SHARES:
+        share()
+    assert any(Path(threads.load_numba.stats.cache_path).glob("connectivity.*"))
+
+
+def test_helpers_start_only_for_an_empty_cache_and_end_with_a_failure(monkeypatch, tmp_path):
+    monkeypatch.setattr(threads, "_thread_count", 2)
+    monkeypatch.setattr(compiling, "load_numba", mock.Mock(stats=mock.Mock(cache_path=str(tmp_path))))
+    monkeypatch.setattr(compiling.subprocess, "Popen", started := mock.Mock())
+    with pytest.raises(KeyboardInterrupt), compiling.compiling_meanwhile("cpu"):
+        raise KeyboardInterrupt
+    assert [call[0] for call in started.return_value.mock_calls] == ["kill", "wait"] * len(compiling._SHARES)
+    started.reset_mock()
+    (tmp_path / "connectivity._connect-1.nbi").touch()
+    with compiling.compiling_meanwhile("cpu"):
+        started.assert_not_called()

@@ -12,6 +12,7 @@ from gpuroi.errors import GpuroiError
 from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import replacing_in
 from gpuroi.geometry.tracing import join, trace
+from gpuroi.jobs.demo.compiling import compiling_meanwhile
 from gpuroi.jobs.demo.synthetic import MPP, smooth_noise, stained_image, write_pyramid
 from gpuroi.jobs.demo.synthetic_ihc import ihc_image
 from gpuroi.jobs.predict.command import predict
@@ -56,7 +57,8 @@ def run_demo(folder: Path, **options: Any) -> Path:
     The model has no backbone, so that nothing is downloaded.
     """
     _log.info("These slides are synthetic: they show the workflow, and say nothing about accuracy.")
-    inputs = write_demo_inputs(folder / "synthetic-inputs")
+    with compiling_meanwhile(options.get("device")):
+        inputs = write_demo_inputs(folder / "synthetic-inputs")
     model, results = folder / "synthetic-model.safetensors", folder / "synthetic-results"
 
     _log.info("\n$ gpuroi train %s -o %s --backbone none", inputs.training_list, model)

@@ -15,12 +15,14 @@ import numba
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _BANDS_PER_THREAD = 4
+# Nothing calls a C wrapper, which would only take time to compile.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _thread_count: int = numba.config.NUMBA_NUM_THREADS
 
 
 def compiled(function: _Function) -> _Function:
     """Compile on first use and keep the result on disk."""
-    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
     with suppress(
         RuntimeError
     ):  # In a read-only container without a home folder there is nowhere to keep it.
@@ -30,12 +32,12 @@ def compiled(function: _Function) -> _Function:
 
 def inlined(function: _Function) -> _Function:
     """A helper that becomes part of the compiled function that calls it."""
-    return cast(_Function, numba.njit(forceinline=True, error_model="numpy")(function))
+    return cast(_Function, numba.njit(forceinline=True, **_OPTIONS)(function))
 
 
 def borrowing(function: _Function) -> _Function:
     """An `inlined` helper that makes no array, and so is spared the slow counting of references."""
-    return cast(_Function, numba.njit(forceinline=True, error_model="numpy", _nrt=False)(function))
+    return cast(_Function, numba.njit(forceinline=True, **_OPTIONS, _nrt=False)(function))
 
 
 @compiled
