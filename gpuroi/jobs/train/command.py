@@ -71,9 +71,9 @@ def _train_on_outlines(refs: Sequence[SlideRef], request: TrainingRequest) -> Mo
             if request.run.dry_run:
                 _log.info("Dry run: %d image(s) would train %s.", len(slides), request.settings)
                 return None
-            mapped = map_slides(slides, mpp, request.run, workers)
-            trainer, apart = fine_tuned(slides, mapped, request, request.trainer_for(mapped), workers, stack)
             cache = None if request.fine_tunes else WindowCache.of_user()
+            mapped = map_slides(slides, mpp, request.run, workers, cache)
+            trainer, apart = fine_tuned(slides, mapped, request, request.trainer_for(mapped), workers, stack)
             observed = observe_slides(slides, mapped, request, trainer, workers, spool, cache=cache)
         _log.info("Fitting to %d window(s) of %d image(s).", len(observed), len(slides))
         model = fit_model(

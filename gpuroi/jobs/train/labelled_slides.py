@@ -53,6 +53,14 @@ class Window(NamedTuple):
     has_tissue: bool
 
 
+class FoundTissue(NamedTuple):
+    """What no label changes. It has neither a picture nor the slide's name."""
+
+    mask: TissueMask
+    unused_levels: frozenset[int]
+    stain: Stain | None
+
+
 class MappedSlide(NamedTuple):
     """A slide at the working pixel size."""
 
@@ -62,6 +70,10 @@ class MappedSlide(NamedTuple):
     windows: list[Window]
     """Those with labelled tissue, or with tumor that the tissue mask missed."""
     stain: Stain | None
+
+    @property
+    def found(self) -> FoundTissue:
+        return FoundTissue(self.canvas.mask, self.canvas.info.unused_levels, self.stain)
 
 
 def paths_of(images: AnyPath | Iterable[AnyPath]) -> list[Path]:
@@ -150,7 +162,12 @@ def log_labels(slides: Sequence[LabelledSlide]) -> None:
         _log.info("%s", slide.labels.describe(slide.mpp))
 
 
-def map_slide(slide: LabelledSlide, scale: float, run: RunOptions, device: Device) -> MappedSlide:
+def map_slide(
+    slide: LabelledSlide, scale: float, run: RunOptions, device: Device, earlier: FoundTissue | None = None
+) -> MappedSlide:
+    if earlier:
+        info = replace(slide.info, unused_levels=earlier.unused_levels)
+        return map_tissue(slide, info, earlier.mask, scale, run)._replace(stain=earlier.stain)
     survey = survey_slide(slide.ref, run)
     mapped = map_tissue(slide, survey.info, survey.tissue, scale, run)
     return mapped._replace(stain=find_stain(survey.tissue, slide.mpp))

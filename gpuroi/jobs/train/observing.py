@@ -13,7 +13,7 @@ from gpuroi.files.spool import Spool
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.train.class_choice import classes_of
 from gpuroi.jobs.train.labelled_slides import LabelledSlide, MappedSlide, for_each_slide, map_slide, raise_all
-from gpuroi.jobs.train.window_cache import WindowCache, trainer_key, window_key
+from gpuroi.jobs.train.window_cache import WindowCache, code_key, tissue_key, trainer_key, window_key
 from gpuroi.jobs.train.window_choice import choose_windows, samples_per_window, seed_for, window_limit
 from gpuroi.labels import UNKNOWN, SlideLabels
 from gpuroi.models.base import LabelledWindow, Model, Trainer
@@ -169,15 +169,30 @@ def observe_window(task: WindowTask, device: Device) -> tuple[str | None, Any]:
 
 
 def map_slides(
-    slides: Sequence[LabelledSlide], mpp: float | None, run: RunOptions, workers: WorkerPool
+    slides: Sequence[LabelledSlide],
+    mpp: float | None,
+    run: RunOptions,
+    workers: WorkerPool,
+    cache: WindowCache | None = None,
 ) -> list[MappedSlide]:
+    """Those that come from the `cache` have no thumbnail."""
+    code = code_key()
+    keys = [tissue_key(slide, code) for slide in slides] if cache else []
+    kept = [cache.get(key) for key in keys] if cache else [None] * len(slides)
     tasks = [
-        (slide.ref.path, partial(map_slide, slide, mpp / slide.mpp if mpp and slide.mpp else 1.0, run))
-        for slide in slides
+        (
+            slide.ref.path,
+            partial(map_slide, slide, mpp / slide.mpp if mpp and slide.mpp else 1.0, run, earlier=earlier),
+        )
+        for slide, earlier in zip(slides, kept, strict=True)
     ]
     results = list(for_each_slide("Finding tissue", tasks, workers))
     raise_all(results)
-    return [result for result in results if not isinstance(result, InputError)]
+    mapped = [result for result in results if not isinstance(result, InputError)]
+    for key, earlier, own in zip(keys, kept, mapped, strict=False):
+        if cache and not earlier:
+            cache.put(key, own.found)
+    return mapped
 
 
 def observe_slides(

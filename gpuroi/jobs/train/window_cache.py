@@ -1,4 +1,4 @@
-"""What training has made of each window, kept so that the next run works only on those that changed."""
+"""What training has made of each slide and window, so that the next run works only on what changed."""
 
 import hashlib
 import os
@@ -14,6 +14,7 @@ from platformdirs import user_cache_path
 import gpuroi
 from gpuroi.errors import OutputError
 from gpuroi.files.atomic import write_atomically
+from gpuroi.jobs.train.labelled_slides import LabelledSlide
 from gpuroi.models.base import LabelledWindow, Trainer, model_hash
 from gpuroi.ops.arrays import to_host
 
@@ -21,11 +22,22 @@ MOST_BYTES = 2_000_000_000
 _SUFFIX = ".window"
 
 
-def trainer_key(trainer: Trainer[Any]) -> str:
-    """It covers the installed code, since an upgrade may change what is observed."""
+def code_key() -> str:
+    """An upgrade may change what is observed."""
     installed = max(path.stat().st_mtime_ns for path in Path(gpuroi.__file__).parent.rglob("*.py"))
+    return f"{gpuroi.__version__} {installed}"
+
+
+def trainer_key(trainer: Trainer[Any]) -> str:
     about = {name: repr(value) for name, value in vars(trainer).items() if name != "backbone"}
-    return model_hash(about | {"code": (gpuroi.__version__, installed)}, getattr(trainer, "backbone", {}))
+    return model_hash(about | {"code": code_key()}, getattr(trainer, "backbone", {}))
+
+
+def tissue_key(slide: LabelledSlide, code: str) -> str:
+    """The fingerprint reads only parts of a file, so its dates count too."""
+    status = slide.ref.path.stat()
+    about = slide.info, slide.mpp, slide.fingerprint, status.st_mtime_ns, status.st_ctime_ns, code
+    return f"tissue-{hashlib.sha256(repr(about).encode()).hexdigest()[:32]}"
 
 
 def window_key(window: LabelledWindow, *more: object) -> str:

@@ -51,20 +51,20 @@ def used_cell_values(recipe: SlicRecipe) -> HostArray:
 def pooled_texture(features: Features, recipe: SlicRecipe, slots: HostArray) -> HostArray:
     if features.cells is None:
         return np.empty((len(slots), 0), np.uint8)
-    xp, (chosen, used) = (
-        array_module(features.cells),
-        uploaded(features.cells, slots, used_cell_values(recipe)),
-    )
+    xp, [chosen] = array_module(features.cells), uploaded(features.cells, slots)
     points = features.cell_points()[chosen]
     grid = features.cells.astype(np.int32)
     grid *= TEXTURE_STEPS * 16
-    windows = (
-        interpolate(pool(grid, table(grid, gaussian_taps, sigma), features.sampled_in_cells), points)
-        for sigma in recipe.windows
-    )
-    return to_host(
-        xp.concatenate([(values.take(used, 1) + 8 >> 4).astype(np.uint8) for values in windows], 1)
-    )
+    pooled = xp.empty((len(slots), len(recipe.windows), grid.shape[2]), np.uint8)
+    for place, sigma in enumerate(recipe.windows):
+        values = interpolate(pool(grid, table(grid, gaussian_taps, sigma), features.sampled_in_cells), points)
+        values += 8
+        values >>= 4
+        pooled[:, place] = values
+    texture, used = to_host(pooled), used_cell_values(recipe)
+    if len(used) < grid.shape[2]:
+        texture = texture.take(used, 2)
+    return texture.reshape(len(slots), len(recipe.windows) * len(used))
 
 
 def _drift(view: View, saved: Features, recipe: SlicRecipe, count: int, rng: np.random.Generator) -> Drift:

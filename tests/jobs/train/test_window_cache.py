@@ -7,7 +7,7 @@ from PIL import Image
 
 import gpuroi
 from gpuroi.jobs.demo.synthetic import MPP
-from gpuroi.jobs.train import window_cache
+from gpuroi.jobs.train import labelled_slides, window_cache
 from gpuroi.models.slic.training import SlicTrainer
 from tests.jobs.train.test_command import write_outlines
 from tests.labelled import with_a_quick_default, without_a_cluster, write_labelled
@@ -61,7 +61,8 @@ def test_other_options_read_everything(train, options):
 
 def test_a_damaged_entry_is_made_again(train, cache):
     first, _ = train()
-    os.truncate(next(cache.iterdir()), 100)
+    for kind in ("[0-9]*", "tissue-*"):
+        os.truncate(next(cache.glob(kind)), 100)
     assert train() == (first, 1)
 
 
@@ -73,3 +74,16 @@ def test_the_cache_is_bounded_and_private(train, cache, monkeypatch):
     assert 0 < sum(file.stat().st_size for file in cache.iterdir()) <= most
     cache.chmod(0o777)
     assert train(seed=1)[1] == 3
+
+
+def test_tissue_is_found_again_only_on_a_changed_slide_and_no_name_is_kept(
+    train, tmp_path, cache, monkeypatch
+):
+    train()
+    monkeypatch.setattr(labelled_slides, "survey_slide", spy := mock.Mock(wraps=labelled_slides.survey_slide))
+    Image.open(path := tmp_path / "images/2.png").rotate(180).save(path)
+    changed, _ = train()
+    assert [call.args[0].path for call in spy.call_args_list] == [path]
+    assert not any(b".png" in file.read_bytes() or b"JFIF\0" in file.read_bytes() for file in cache.iterdir())
+    monkeypatch.setenv("GPUROI_CACHE", "off")
+    assert train()[0] == changed
