@@ -74,10 +74,12 @@ class Check:
 
     def run(self, name, command, until=ALL_SECONDS, aloud=False):
         lines, seconds = [], None if self.emulated else self.started + until - time.monotonic()
+        # Side by side, the threads of each process's BLAS would spin on the cores that the others need.
+        threads = {} if name in TIMED else {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         process = subprocess.Popen(
             command,
             cwd=CHECKOUT,
-            env=os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"},
+            env=os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"} | threads,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",

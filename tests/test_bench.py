@@ -10,6 +10,8 @@ import pytest
 import bench
 from bench import gpu_check
 from bench.__main__ import benchmarks
+from bench.common import print_table
+from bench.record import recorded
 
 OPTIONAL_PEERS = {"fast_slic", "mahotas", "skimage"}
 
@@ -28,6 +30,14 @@ def test_every_module_imports(name):
 def test_the_list_of_benchmarks_holds_no_commands():
     assert "gpu_check" in benchmarks()
     assert not [name for name, about in benchmarks().items() if "python" in about.splitlines()[0]]
+
+
+def test_a_printed_table_replaces_only_the_one_under_its_title(capsys):
+    print_table("New (2 × 2)", ("a", "b"), [(1, "\\2")])
+    print_table("Not in the page", ("c",), [(3,)])
+    page = "<!-- Old -->\n\n| x |\n\n<!-- New (2 × 2) -->\n\n| y |\n| z |\n\nText\n"
+    expected = page.replace("| y |\n| z |\n", "| a | b |\n| --- | --- |\n| 1 | \\2 |\n")
+    assert recorded(page, capsys.readouterr().out) == expected
 
 
 @pytest.fixture

@@ -171,20 +171,26 @@ def whole_slides(inputs):
     from bench.data.mosaic import mosaic
     from bench.speed.measured_run import measured_run
 
-    copies, device = (1, "cpu") if inputs.emulated else (12, "cuda")
+    copies, device = (1, "cpu") if inputs.emulated else (24, "cuda")
     source = (
         mosaic(0.004 if inputs.emulated else 1, mpp=SLIDE_MPP) if has_data("ocelot") else inputs.slide(27_000)
     )
+    model = os.environ.get("GPUROI_MODEL") or inputs.model_file("risp")
     with tempfile.TemporaryDirectory(dir=source.parent) as folder:
         slides = [Path(folder, f"{number}.tif") for number in range(copies)]
         for slide in slides:
             slide.hardlink_to(source)
-        run = measured_run(slides, inputs.model_file("risp"), "--device", device, "--workers", 1)
-    speed, cores = run.tissue_mpx / 1000 / run.seconds, len(os.sched_getaffinity(0))
-    measured = NOT_MEASURED if inputs.emulated else f"{speed:.2f} stored Gpx/s with {cores} cores"
-    row = f"{copies} × {source.name}", measured
-    print_table("20× JPEG slides, from file to outputs", HEADER, [row])
-    return measured
+        runs = [measured_run(some, model, "--device", device) for some in (slides[:1], slides)]
+    speeds = [f"{run.tissue_mpx / 1000 / run.seconds:.2f}" for run in runs]
+    rows = (
+        (len(run.results), f"{run.seconds:.1f}", f"{run.cpu_seconds:.0f}", speed, f"{run.total_gb:.1f}")
+        for run, speed in zip(runs, speeds, strict=True)
+    )
+    if inputs.emulated:
+        return NOT_MEASURED
+    header = "slides", "seconds", "CPU seconds", "Gpx of tissue a second", "GB of the host's memory"
+    print_table("20× JPEG slides, from file to outputs", header, rows)
+    return f"{speeds[-1]} Gpx/s of {source.name} with {len(os.sched_getaffinity(0))} cores"
 
 
 def kernels(inputs):

@@ -32,6 +32,11 @@ from gpuroi.slides.finding import SlideRef
 ROOT = Path(__file__).parents[2]
 
 
+def release_of(checkout):
+    command = [sys.executable, "-c", "import gpuroi; print('release', gpuroi.__version__, end='')"]
+    return subprocess.check_output(command, cwd=checkout, text=True)
+
+
 def run_of(checkout, model, slide):
     """`python -m gpuroi` takes the package from the folder that it starts in."""
     with chdir(checkout):
@@ -47,7 +52,7 @@ def side_by_side(model, against, gigapixels):
         with mock.patch.dict(os.environ, environment):
             runs = {"gpuroi": run_of(ROOT, model, slide)}
             if against:
-                runs[against[0].name] = run_of(*against, slide)
+                runs[release_of(against[0])] = run_of(*against, slide)
             peer = float(subprocess.check_output([sys.executable, "-m", patch_classifier.__name__, slide]))
         ours = runs["gpuroi"]
         mm2 = ours.results[0].tissue_area_mm2
@@ -60,7 +65,7 @@ def side_by_side(model, against, gigapixels):
 def tile_costs(model):
     """CPU seconds of all the work on a tile, on one thread."""
     set_thread_count(1)
-    side, level = RunOptions().tile_px, probability_level(model.threshold)
+    level = probability_level(model.threshold)
 
     def canvas_of(path):
         survey = survey_slide(SlideRef.of(path), RunOptions())
@@ -70,18 +75,27 @@ def tile_costs(model):
         tasks = [TileTask(model, canvas, level, core, None) for core in cores]
         return best_seconds(lambda: [predict_tile(task, "cpu") for task in tasks], 3, time.process_time)
 
-    alone = canvas_of(mosaic(size=(round(side * model.mpp / 0.778),) * 2))
     full, part = (canvas_of(mosaic(size=(20_480, 20_480), glass=glass)) for glass in (0, 0.36))
-    bare, inner = seconds(alone, [alone.extent]), seconds(full, [Box(1, 1, 2, 2).scaled(side)])
-    yield "alone, without a halo", "100%", f"{bare:.2f}", "1"
-    yield "inside a slide", "100%", f"{inner:.2f}", f"{inner / bare:.2f}"
+    for side in (2 * RunOptions().tile_px, RunOptions().tile_px):
+        alone = canvas_of(mosaic(size=(round(side * model.mpp / 0.778),) * 2))
+        bare, inner = (
+            seconds(alone, [alone.extent]),
+            seconds(full, [Box(2048, 2048, 2048 + side, 2048 + side)]),
+        )
+        yield f"{side} px alone, without a halo", "100%", f"{bare:.2f}", "1"
+        yield f"{side} px inside a slide", "100%", f"{inner:.2f}", f"{inner / bare:.2f}"
     tile = min(
         (tile for tile in part.extent.tiles(side) if tile.area == side**2),
         key=lambda tile: abs(part.tissue(tile).mean() - 0.5),
     )
     cores = [core for core in tile_cores(part, model, side) if core.clipped(tile) == core]
     edge = seconds(part, cores)
-    yield "at the tissue's edge", f"{part.tissue(tile).mean():.0%}", f"{edge:.2f}", f"{edge / bare:.2f}"
+    yield (
+        f"{side} px at the tissue's edge",
+        f"{part.tissue(tile).mean():.0%}",
+        f"{edge:.2f}",
+        f"{edge / bare:.2f}",
+    )
 
 
 def cold_demo(checkout):
@@ -89,7 +103,7 @@ def cold_demo(checkout):
         started, cache = time.perf_counter(), {"NUMBA_CACHE_DIR": f"{folder}/cache", "GPUROI_CACHE": "off"}
         command = [sys.executable, "-m", "gpuroi", "demo", "-o", folder]
         subprocess.run(command, cwd=checkout, env=os.environ | cache, check=True, capture_output=True)
-        return checkout.name, f"{time.perf_counter() - started:.0f}"
+        return "gpuroi" if checkout == ROOT else release_of(checkout), f"{time.perf_counter() - started:.0f}"
 
 
 def main():
@@ -104,7 +118,7 @@ def main():
         ("AVX-512", "by", "seconds", "CPU seconds for a mm²", "times gpuroi's"),
         side_by_side(given.model, given.against, given.gigapixels),
     )
-    header = "tile", "tissue", "CPU seconds", "times the first"
+    header = "tile", "tissue", "CPU seconds", "times one alone"
     print_table("Halos and glass", header, tile_costs(gpuroi.load_model(given.model)))
     checkouts = [ROOT, *(given.against or ())[:1]]
     print_table("The demo, with an empty Numba cache", ("checkout", "seconds"), map(cold_demo, checkouts))
