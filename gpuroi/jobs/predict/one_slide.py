@@ -31,6 +31,7 @@ from gpuroi.jobs.predict.plan import PlanTask, SlidePlan, plan_slide
 from gpuroi.jobs.predict.resume import RERUN_FLAG, SlideJob, Work
 from gpuroi.jobs.predict.stain_check import NotIhcError
 from gpuroi.jobs.predict.tile import TileTask, predict_tile
+from gpuroi.jobs.predict.tiling import Crew
 from gpuroi.measuring.focus import focus_step_px
 from gpuroi.results.probability import ProbabilityMap, stored_maps
 from gpuroi.results.result import FAILED, Receipt, Result
@@ -62,9 +63,9 @@ class TileSize:
 
 class SlideRun:
     def __init__(
-        self, job: SlideJob, workers: WorkerPool, tile_size: TileSize, undoubled: float, advance: Advance
+        self, job: SlideJob, workers: WorkerPool, tile_size: TileSize, crew: Crew | None, advance: Advance
     ) -> None:
-        self._undoubled = undoubled
+        self._crew = crew
         self._job, self._request, self._workers, self._tile_size = job, job.request, workers, tile_size
         self._advance, self._share_left, self._started = advance, 1.0, time.monotonic()
         self._result = Result(
@@ -102,7 +103,7 @@ class SlideRun:
         job, request = self._job, self._request
         kept = job.kept_files(reused) if reused else {}
         ihc = reused.ihc if reused and work is Work.OUTLINES else None
-        task = PlanTask(request, job.ref, job.regions, kept, ihc, self._undoubled)
+        task = PlanTask(request, job.ref, job.regions, kept, ihc, self._crew)
         plan = self._workers.run(plan_slide, task)
         info = plan.survey.info
         mpp, source = pixel_size(job.ref, info, request.run.mpp, aloud=True)

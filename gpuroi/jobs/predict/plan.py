@@ -1,7 +1,6 @@
 """The survey of a slide, on a worker: its metadata, tissue and regions, and tiles that hug the tissue."""
 
 from collections.abc import Mapping
-from math import inf
 from typing import Any, NamedTuple
 
 from gpuroi.box import Box
@@ -11,7 +10,7 @@ from gpuroi.jobs.predict.ihc_tile import IhcPlan
 from gpuroi.jobs.predict.request import Request
 from gpuroi.jobs.predict.stain_check import StainVerdict, judge_stain
 from gpuroi.jobs.predict.stored_survey import SURVEY_FILE, read_survey, survey_text
-from gpuroi.jobs.predict.tiling import tile_cores
+from gpuroi.jobs.predict.tiling import Crew, tile_cores
 from gpuroi.measuring.ihc.gauge import check_pixel_size, find_gauge
 from gpuroi.measuring.region_files import RegionFiles, found_cores, load_regions
 from gpuroi.measuring.regions import SlideRegions
@@ -47,8 +46,7 @@ class PlanTask(NamedTuple):
     """The files of KEPT_PATTERNS, from an earlier result that still holds."""
     ihc: Mapping[str, Any] | None = None
     """That result's scores, if its stored densities hold too."""
-    undoubled: float = inf
-    """As `tile_cores` takes it."""
+    crew: Crew | None = None
 
 
 def checked_scale(request: Request, ref: SlideRef, info: SlideInfo) -> float:
@@ -90,5 +88,5 @@ def plan_slide(task: PlanTask, device: Device) -> SlidePlan:
         ihc = _plan_ihc(task, slide, survey)
     mask = regions.restrict(survey.tissue) if regions else survey.tissue
     canvas = SlideCanvas(survey.info, scale, mask, request.run.reader)
-    cores = tile_cores(canvas, request.model, request.run.tile_px, task.undoubled)
+    cores = tile_cores(canvas, request.model, request.run.tile_px, task.crew)
     return SlidePlan(survey, regions, canvas, cores, device, stain, ihc, survey_text(survey, found))

@@ -1,7 +1,9 @@
 """Cutting a slide into tiles that hug its tissue."""
 
 from collections.abc import Callable, Iterable
-from math import inf
+from functools import cache
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +19,19 @@ _CELLS_PER_STEP = TILE_STEP_PX // _CELL_PX
 _FULL_ENOUGH = 0.85
 _TASK_COST_PX = 200_000
 """What a task costs besides its pixels, in pixels."""
+
+
+class Crew(NamedTuple):
+    """Workers that have the memory for doubled tiles."""
+
+    workers: int
+    later_px: int
+    """The work that waits behind this slide, and keeps those busy who are done first."""
+
+    def time_for(self, costs: list[float]) -> float:
+        """In pixels, for tiles that are dealt out from the largest down."""
+        longest = sum(sorted(costs, reverse=True)[:: self.workers])
+        return max(longest, (sum(costs) + self.later_px) / self.workers)
 
 
 def _fitted(cells: Box, touched: HostArray, cost: Callable[[Box], float]) -> tuple[float, list[Box]]:
@@ -48,10 +63,20 @@ def _largest_first(cores: Iterable[Box]) -> list[Box]:
     return sorted(cores, key=lambda core: -core.area)
 
 
-def tile_cores(canvas: SlideCanvas, model: Model | None, tile_px: int, undoubled: float = inf) -> list[Box]:
+def _even_blocks(extent: Box, most_px: int) -> list[Box]:
+    """As few as can be, of about one size, with edges at multiples of TILE_STEP_PX."""
+    xs, ys = (
+        np.linspace(0, steps, 1 + -(-steps * TILE_STEP_PX // most_px)).round().astype(int).tolist()
+        for steps in extent.in_cells(TILE_STEP_PX)[2:]
+    )
+    blocks = (Box(x0, y0, x1, y1) for y0, y1 in pairwise(ys) for x0, x1 in pairwise(xs))
+    return [block.scaled(TILE_STEP_PX).clipped(extent) for block in blocks]
+
+
+def tile_cores(canvas: SlideCanvas, model: Model | None, tile_px: int, crew: Crew | None = None) -> list[Box]:
     """The cores to predict, which hold all the tissue, the largest first.
 
-    Once there is the work of `undoubled` full tiles, the rest may be twice as wide and high.
+    For a `crew`, they are up to twice as wide and high, as far as that lets it finish sooner.
     """
     extent = canvas.extent
     if model and model.chunk_px:
@@ -61,19 +86,23 @@ def tile_cores(canvas: SlideCanvas, model: Model | None, tile_px: int, undoubled
     def in_pixels(cells: Box) -> Box:
         return cells.scaled(_CELL_PX).clipped(extent)
 
+    @cache
     def cost(cells: Box) -> float:
         # Later stages work on less of the halo than decoding does, so it counts for half.
         core = in_pixels(cells)
         return _TASK_COST_PX + (core.area + (model.window(core, extent) if model else core).area) / 2
 
-    def fitted(block: Box, side: int) -> tuple[float, list[Box]]:
-        parts = [_fitted(tile.in_cells(_CELL_PX), touched, cost) for tile in block.tiles(side)]
-        return sum(own for own, _ in parts), [in_pixels(cells) for _, boxes in parts for cells in boxes]
+    def fitted(tiles: Iterable[Box]) -> list[Box]:
+        return [cells for tile in tiles for cells in _fitted(tile.in_cells(_CELL_PX), touched, cost)[1]]
 
     spans = (np.arange(0, side, _CELL_PX)[:, None] + [0, _CELL_PX] for side in extent.shape)
     touched = canvas.mask.over(extent, canvas.scale).reaching(TISSUE, *spans)
-    cores: list[Box] = []
-    for plain, block in sorted((fitted(block, tile_px), block) for block in extent.tiles(2 * tile_px)):
-        cores += (plain if undoubled > 0 else min(plain, fitted(block, 2 * tile_px)))[1]
-        undoubled -= plain[0] / tile_px**2
-    return _largest_first(cores)
+    chosen = fitted(extent.tiles(tile_px))
+    if crew:
+        doubled = fitted(_even_blocks(extent, 2 * tile_px))
+        # The smallest are cut down, so that the workers end together.
+        doubled.sort(key=cost)
+        smaller = [fitted(in_pixels(cells).tiles(tile_px)) for cells in doubled[: 2 * crew.workers]]
+        mixes = ([*chain(*smaller[:count]), *doubled[count:]] for count in range(len(smaller) + 1))
+        chosen = min(chosen, *mixes, key=lambda tiles: crew.time_for(list(map(cost, tiles))))
+    return _largest_first(map(in_pixels, chosen))
