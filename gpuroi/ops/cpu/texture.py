@@ -35,28 +35,32 @@ def _moments(start: int, stop: int, level_1: HostArray, moments: HostArray) -> N
                 moments[channel, row, column, 1] = simd.sum_lanes(squares)
 
 
-@borrowing
-def _window_sum(values: HostArray, row: int, column: int, taps: HostArray) -> Any:
-    """The four int32 values of a cell, weighted over the 7 × 7 cells around it."""
+@compiled
+def _window_sums(values: HostArray, row: int, taps: HostArray, sums: HostArray) -> None:
+    """The four int32 values of each cell of a row, weighted over the 7 × 7 cells around it, as int64."""
     rows, columns = values.shape[:2]
-    total = simd.splat(np.int64(0), 4)
+    down = np.zeros((columns + 6, 4), np.int64)
     for dy in range(7):
-        if taps[dy]:
-            line = min(max(row + dy - 3, 0), rows - 1) * columns
-            for dx in range(7):
-                cell = simd.load(values, 4 * (line + min(max(column + dx - 3, 0), columns - 1)), 4)
-                total = total + simd.convert(cell, np.int64) * (taps[dy] * taps[dx])
-    return total
+        line = min(max(row + dy - 3, 0), rows - 1) * columns
+        for at in range(len(down) if taps[dy] else 0):
+            cell = simd.convert(simd.load(values, 4 * (line + min(max(at - 3, 0), columns - 1)), 4), np.int64)
+            simd.store(down, 4 * at, simd.load(down, 4 * at, 4) + cell * taps[dy])
+    for column in range(columns):
+        total = simd.splat(np.int64(0), 4)
+        for dx in range(7):
+            total = total + simd.load(down, 4 * (column + dx), 4) * taps[dx]
+        simd.store(sums, 4 * column, total)
 
 
 @compiled
 def _contrast(start: int, stop: int, moments: HostArray, contrast: HostArray) -> None:
     """Each cell's local mean, and the unit of its thresholds: 0.32 standard deviations."""
+    sums = np.empty((moments.shape[2], 4), np.int64)
     for channel in range(len(moments)):
         for row in range(start, stop):
-            for column in range(moments.shape[2]):
-                sums = _window_sum(moments[channel], row, column, _WINDOW_TAPS[2])
-                total, squares = simd.lane(sums, 0), simd.lane(sums, 1)
+            _window_sums(moments[channel], row, _WINDOW_TAPS[2], sums)
+            for column in range(len(sums)):
+                total, squares = sums[column, 0], sums[column, 1]
                 spread = int(np.sqrt(np.float32(((squares << 14) - total * total) >> 28)))
                 contrast[channel, row, column, 0] = total >> 14
                 contrast[channel, row, column, 1] = (spread + _SPREAD_FLOOR[channel]) * 41 >> 7
@@ -211,13 +215,14 @@ def _count(
 
 @compiled
 def _coherence(start: int, stop: int, first_level: int, directions: HostArray, counts: HostArray) -> None:
+    sums = np.empty((counts.shape[1], 4), np.int64)
     for level in range(first_level, LEVELS):
         for row in range(start, stop):
-            for column in range(counts.shape[1]):
-                for window in range(3):
-                    sums = _window_sum(directions[level], row, column, _WINDOW_TAPS[window])
-                    straight, length = abs(simd.lane(sums, 0)) >> 4, simd.lane(sums, 2) >> 4
-                    diagonal = abs(simd.lane(sums, 1)) * 181 >> 12
+            for window in range(3):
+                _window_sums(directions[level], row, _WINDOW_TAPS[window], sums)
+                for column in range(len(sums)):
+                    straight, length = abs(sums[column, 0]) >> 4, sums[column, 2] >> 4
+                    diagonal = abs(sums[column, 1]) * 181 >> 12
                     aligned = straight * straight + diagonal * diagonal << 12
                     code = counts.shape[2] - (LEVELS - level) * COHERENCE_BINS + 5 * window
                     for edge in _COHERENCE_EDGES[window]:
