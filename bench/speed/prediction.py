@@ -17,7 +17,7 @@ from unittest import mock
 
 import gpuroi
 from bench.common import best_seconds, print_table
-from bench.data.mosaic import mosaic
+from bench.data.mosaic import mosaic, scratch_folder
 from bench.speed import patch_classifier
 from bench.speed.measured_run import measured_run, without_avx512
 from gpuroi.box import Box
@@ -30,6 +30,7 @@ from gpuroi.settings.run import RunOptions
 from gpuroi.slides.finding import SlideRef
 
 ROOT = Path(__file__).parents[2]
+BATCH = 3
 
 
 def release_of(checkout):
@@ -37,29 +38,30 @@ def release_of(checkout):
     return subprocess.check_output(command, cwd=checkout, text=True)
 
 
-def run_of(checkout, model, slide):
+def run_of(checkout, model, slides):
     """`python -m gpuroi` takes the package from the folder that it starts in."""
     with chdir(checkout):
-        measured_run(
-            [mosaic(0.01, glass=0.5, mpp=0.25)], model, "--device", "cpu", "--workers", 1
-        )  # Compiles.
-        return measured_run([slide], model, "--device", "cpu", cores=2)
+        return measured_run(slides, model, "--device", "cpu", cores=2)
 
 
-def side_by_side(model, against, gigapixels):
+def side_by_side(model, against, gigapixels, folder):
     slide = mosaic(gigapixels, mpp=patch_classifier.MPP)
-    for avx512, environment in (("on", {}), ("off", without_avx512())):
-        with mock.patch.dict(os.environ, environment):
-            runs = {"gpuroi": run_of(ROOT, model, slide)}
-            if against:
-                runs[release_of(against[0])] = run_of(*against, slide)
+    rivals = {"gpuroi": (ROOT, model)} | ({release_of(against[0]): against} if against else {})
+    for copy in (batch := [Path(folder, f"{number}.tif") for number in range(BATCH)]):
+        copy.hardlink_to(slide)
+    for avx512, slides in (("on", [slide]), ("on", batch), ("off", [slide])):
+        with mock.patch.dict(os.environ, without_avx512() if avx512 == "off" else {}):
+            for rival in rivals.values():
+                run_of(*rival, [mosaic(0.01, glass=0.5, mpp=0.25)])  # Compiles.
+            runs = {name: run_of(*rival, slides) for name, rival in rivals.items()}
             peer = float(subprocess.check_output([sys.executable, "-m", patch_classifier.__name__, slide]))
         ours = runs["gpuroi"]
-        mm2 = ours.results[0].tissue_area_mm2
+        mm2 = sum(result.tissue_area_mm2 for result in ours.results)
         for name, run in runs.items():
             ratio = f"{run.seconds / ours.seconds:.2f}"
-            yield avx512, name, f"{run.seconds:.1f}", f"{run.cpu_seconds / mm2:.3f}", ratio
-        yield avx512, "patch classifier", "", f"{peer:.2f}", f"{peer * mm2 / ours.cpu_seconds:.1f}"
+            yield avx512, len(slides), name, f"{run.seconds:.1f}", f"{run.cpu_seconds / mm2:.3f}", ratio
+        ratio = f"{peer * mm2 / ours.cpu_seconds:.1f}"
+        yield avx512, len(slides), "patch classifier", "", f"{peer:.2f}", ratio
 
 
 def tile_costs(model):
@@ -82,7 +84,7 @@ def tile_costs(model):
             seconds(alone, [alone.extent]),
             seconds(full, [Box(2048, 2048, 2048 + side, 2048 + side)]),
         )
-        yield f"{side} px alone, without a halo", "100%", f"{bare:.2f}", "1"
+        yield f"{side} px alone, without a halo", "100%", f"{bare:.2f}", ""
         yield f"{side} px inside a slide", "100%", f"{inner:.2f}", f"{inner / bare:.2f}"
     tile = min(
         (tile for tile in part.extent.tiles(side) if tile.area == side**2),
@@ -94,7 +96,7 @@ def tile_costs(model):
         f"{side} px at the tissue's edge",
         f"{part.tissue(tile).mean():.0%}",
         f"{edge:.2f}",
-        f"{edge / bare:.2f}",
+        f"{edge / inner:.2f}",
     )
 
 
@@ -113,12 +115,14 @@ def main():
     parser.add_argument("--against", type=absolute, nargs=2, metavar=("CHECKOUT", "ITS_MODEL"))
     parser.add_argument("--gigapixels", type=float, default=1.0)
     given = parser.parse_args()
-    print_table(
-        f"{given.gigapixels:g} Gpx at {patch_classifier.MPP} µm/px, on two cores",
-        ("AVX-512", "by", "seconds", "CPU seconds for a mm²", "times gpuroi's"),
-        side_by_side(given.model, given.against, given.gigapixels),
-    )
-    header = "tile", "tissue", "CPU seconds", "times one alone"
+    scratch_folder().mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=scratch_folder()) as folder:
+        print_table(
+            f"{given.gigapixels:g} Gpx at {patch_classifier.MPP} µm/px, on two cores",
+            ("AVX-512", "slides", "by", "seconds", "CPU seconds for a mm²", "times gpuroi's"),
+            side_by_side(given.model, given.against, given.gigapixels, folder),
+        )
+    header = "tile", "tissue", "CPU seconds", "times the row above"
     print_table("Halos and glass", header, tile_costs(gpuroi.load_model(given.model)))
     checkouts = [ROOT, *(given.against or ())[:1]]
     print_table("The demo, with an empty Numba cache", ("checkout", "seconds"), map(cold_demo, checkouts))

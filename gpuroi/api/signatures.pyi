@@ -126,7 +126,8 @@ def crossval(
     device
         Where the kernels run. Default: 'auto'.
     workers
-        Worker processes. Default: one per GPU, or per core as far as memory allows. From 1 to 1,024.
+        Worker processes. Default: up to one per core, as far as memory allows. GPUs are shared among
+        them. From 1 to 1,024.
     tile_size
         A tile's side in working pixels, rounded up to 256. Default: 4096, or twice that where memory
         and the amount of work allow. From 1 to 16,384.
@@ -261,7 +262,8 @@ def demo(
     device
         Where the kernels run. Default: 'auto'.
     workers
-        Worker processes. Default: one per GPU, or per core as far as memory allows. From 1 to 1,024.
+        Worker processes. Default: up to one per core, as far as memory allows. GPUs are shared among
+        them. From 1 to 1,024.
 
     Returns
     -------
@@ -346,7 +348,8 @@ def evaluate(
     device
         Where the kernels run. Default: 'auto'.
     workers
-        Worker processes. Default: one per GPU, or per core as far as memory allows. From 1 to 1,024.
+        Worker processes. Default: up to one per core, as far as memory allows. GPUs are shared among
+        them. From 1 to 1,024.
     tile_size
         A tile's side in working pixels, rounded up to 256. Default: 4096, or twice that where memory
         and the amount of work allow. From 1 to 16,384.
@@ -443,7 +446,8 @@ def label(
     device
         Where the kernels run. Default: 'auto'.
     workers
-        Worker processes. Default: one per GPU, or per core as far as memory allows. From 1 to 1,024.
+        Worker processes. Default: up to one per core, as far as memory allows. GPUs are shared among
+        them. From 1 to 1,024.
     reader
         What decodes the slides. With cucim a GPU does, and its pixels may differ slightly. Default:
         'auto'.
@@ -561,7 +565,8 @@ def measure(
     device
         Where the kernels run. Default: 'auto'.
     workers
-        Worker processes. Default: one per GPU, or per core as far as memory allows. From 1 to 1,024.
+        Worker processes. Default: up to one per core, as far as memory allows. GPUs are shared among
+        them. From 1 to 1,024.
     tile_size
         A tile's side in working pixels, rounded up to 256. Default: 4096, or twice that where memory
         and the amount of work allow. From 1 to 16,384.
@@ -662,7 +667,8 @@ def predict(
     device
         Where the kernels run. Default: 'auto'.
     workers
-        Worker processes. Default: one per GPU, or per core as far as memory allows. From 1 to 1,024.
+        Worker processes. Default: up to one per core, as far as memory allows. GPUs are shared among
+        them. From 1 to 1,024.
     tile_size
         A tile's side in working pixels, rounded up to 256. Default: 4096, or twice that where memory
         and the amount of work allow. From 1 to 16,384.
@@ -783,7 +789,8 @@ def suggest(
     device
         Where the kernels run. Default: 'auto'.
     workers
-        Worker processes. Default: one per GPU, or per core as far as memory allows. From 1 to 1,024.
+        Worker processes. Default: up to one per core, as far as memory allows. GPUs are shared among
+        them. From 1 to 1,024.
     reader
         What decodes the slides. With cucim a GPU does, and its pixels may differ slightly. Default:
         'auto'.
@@ -911,7 +918,8 @@ def train(
     device
         Where the kernels run. Default: 'auto'.
     workers
-        Worker processes. Default: one per GPU, or per core as far as memory allows. From 1 to 1,024.
+        Worker processes. Default: up to one per core, as far as memory allows. GPUs are shared among
+        them. From 1 to 1,024.
     tile_size
         A tile's side in working pixels, rounded up to 256. Default: 4096, or twice that where memory
         and the amount of work allow. From 1 to 16,384.

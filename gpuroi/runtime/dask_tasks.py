@@ -19,7 +19,7 @@ from gpuroi.ops.cpu.threads import load_numba
 from gpuroi.ops.device import gpu_label
 from gpuroi.ops.transfer import Resident
 from gpuroi.runtime.parcel import Parcel
-from gpuroi.runtime.worker_side import chosen_device, run_task
+from gpuroi.runtime.worker_side import chosen_device, gpu_lanes_for, run_task
 
 _MODELS_KEPT = 4
 _fetching = threading.Lock()
@@ -78,7 +78,9 @@ def _run_packed(version: str, payload: bytes, *inputs: Any) -> Any:
         if on_gpu:
             _use_the_allotted_cores()
         if not setup.threads:  # A CPU worker runs that many tiles, and a GPU worker decodes on that many.
-            setup = setup._replace(threads=threads if on_gpu else 1, cpu_lanes=threads)
+            setup = setup._replace(
+                threads=threads if on_gpu else 1, cpu_lanes=threads, gpu_lanes=gpu_lanes_for(threads)
+            )
         return run_task(setup, task, item, *inputs)
     except (GpuFaultError, DeviceError) as fault:
         error = UnfitWorkerError(worker.id, worker.address, gpu_label(), str(fault.__cause__ or fault))

@@ -44,7 +44,9 @@ class _OnDask(WorkerPool):
         self._threads, self._counted_at = 0, -float("inf")
         self._empty_since: float | None = None
         self._published: dict[str, str] = {}
-        self._gpus_of_unfit: dict[str, str] = {}
+        self._unfit: set[str] = set()
+        self._faults: Counter[str] = Counter()
+        self._bystanders: dict[str, set[str]] = {}
         self._stalled: set[str] = set()
         self._lost: str | None = None
 
@@ -170,14 +172,22 @@ class _OnDask(WorkerPool):
                     "memory may have run out: try a smaller --tile-size or fewer --workers"
                 )
 
+    def _count_fault(self, gpu: str, address: str, running: set[str]) -> int:
+        """One fault may strike all the workers that share the GPU, and is then counted once."""
+        if address not in self._bystanders.get(gpu, ()):
+            self._faults[gpu] += 1
+            self._bystanders[gpu] = running
+        self._bystanders[gpu].remove(address)
+        return self._faults[gpu]
+
     def _replace_worker(self, worker_id: str, address: str, gpu: str, cause: str) -> None:
         """A CUDA fault may have poisoned the worker's context, which only a new process cures."""
         with self._turn, self._naming_a_lost_cluster():
             workers = self._client.scheduler_info(n_workers=-1)["workers"]
-            if worker_id in self._gpus_of_unfit or address not in workers:
+            if worker_id in self._unfit or address not in workers:
                 return
-            self._gpus_of_unfit[worker_id] = gpu
-            faults = Counter(self._gpus_of_unfit.values())[gpu]
+            self._unfit.add(worker_id)
+            faults = self._count_fault(gpu, address, set(workers))
             is_dropped = faults >= _MOST_FAULTS or not workers[address]["nanny"]
             if is_dropped and not any(
                 at != address and w["status"] == "running" for at, w in workers.items()
@@ -223,13 +233,13 @@ def on_dask(options: RunOptions, most_tasks: int, with_encoder: bool) -> Iterato
     with ExitStack() as stack:
         if options.scheduler:
             # There `--nthreads` is a worker's share of its node.
-            setup = WorkerSetup(options.device, threads=0, cpu_lanes=0)
+            setup = WorkerSetup(options.device, threads=0, cpu_lanes=0, gpu_lanes=0)
             client = stack.enter_context(running_cluster(str(options.scheduler)))
         else:
             layout = local_layout(options, most_tasks, with_encoder)
             client, setup = (
                 stack.enter_context(local_cluster(layout)),
-                WorkerSetup(options.device, layout.cores, 1),
+                WorkerSetup(options.device, layout.cores, 1, layout.threads // 2),
             )
         has_gpu = "cuda" in _introduced(client, options.device, not options.scheduler)
         # A worker that loses its GPU must not go on unnoticed, a hundred times slower.

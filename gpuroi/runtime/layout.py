@@ -18,7 +18,7 @@ from gpuroi.settings.run import RunOptions
 _MEMORY_PER_WORKER = 2_000_000_000
 _MEMORY_PER_ROOMY_WORKER = 3_500_000_000
 _GPU_MEMORY_PER_WORKER = 4_000_000_000
-"""About twice what it takes, which leaves room for a fit and for other programs."""
+"""About twice what it takes with one lane, which leaves room for a fit and for other programs."""
 _TASKS_PER_GPU_WORKER = 8
 """Fewer are done sooner than one more CUDA context is made."""
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -28,7 +28,7 @@ _log = logging.getLogger("gpuroi")
 class Layout(NamedTuple):
     workers: int
     threads: int
-    """Each worker's tasks at a time."""
+    """Each worker's tasks at a time: two for each lane, of which one decodes or compresses meanwhile."""
     gpus: int = 0
     """Those over which dask-cuda is to deal the workers. Without it, all take the first."""
 
@@ -83,8 +83,7 @@ def _on_gpus(capacities: list[int], asked: int | None, fitting: int, tasks: int)
     workers = min(asked or max(min(gpus, tasks), min(fitting, tasks // _TASKS_PER_GPU_WORKER)), most)
     if asked and asked > most:
         _log.info("The GPUs take %d worker(s), and not %d.", most, asked)
-    # The threads beyond the lanes compress and trace what has come back.
-    lanes = gpu_lanes_for(_cores_of_each(workers))
+    lanes = 1 if workers > gpus else gpu_lanes_for(_cores_of_each(workers))
     return Layout(workers, 2 * lanes, min(gpus, workers) * has_dask_cuda)
 
 

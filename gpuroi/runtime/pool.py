@@ -111,7 +111,9 @@ def in_this_process(device: str = "auto") -> Iterator[WorkerPool]:
     _log.info("Device: %s in this process (%s).", chosen, reason)
     threads_before = thread_count()
     threads = ThreadPoolExecutor(_ThisProcess.slots, thread_name_prefix="gpuroi-task")
-    pool = _ThisProcess(threads, WorkerSetup(device, min(threads_before, CPU_COUNT), 1), chosen)
+    pool = _ThisProcess(
+        threads, WorkerSetup(device, min(threads_before, CPU_COUNT), 1, _ThisProcess.slots), chosen
+    )
     try:
         yield pool
     finally:

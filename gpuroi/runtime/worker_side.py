@@ -33,6 +33,7 @@ class WorkerSetup(NamedTuple):
     """For decoding, and for the CPU's kernels."""
     cpu_lanes: int
     """Tiles in the CPU's kernels at a time. A worker's other task threads decode meanwhile."""
+    gpu_lanes: int
 
 
 _choose_once = cache(choose_device)
@@ -50,7 +51,7 @@ def chosen_device(requested: str) -> tuple[Device, str]:
 
 def run_task(setup: WorkerSetup, task: Callable[..., _Result], item: Any, *inputs: Any) -> _Result:
     set_thread_count(setup.threads)
-    _thread.cpu_lanes, _thread.gpu_lanes = setup.cpu_lanes, gpu_lanes_for(setup.threads)
+    _thread.cpu_lanes, _thread.gpu_lanes = setup.cpu_lanes, setup.gpu_lanes
     return task(item, chosen_device(setup.device)[0], *inputs)
 
 

@@ -22,7 +22,7 @@ class RunOptions:
     device: str = setting("auto", "Where the kernels run.", choices=("auto", "cpu", "cuda"))
     workers: int | None = setting(
         None,
-        "Worker processes. Default: one per GPU, or per core as far as memory allows.",
+        "Worker processes. Default: up to one per core, as far as memory allows. GPUs are shared among them.",
         between=(1, 1024),
     )
     tile_size: int | None = setting(

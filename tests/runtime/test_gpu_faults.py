@@ -83,3 +83,8 @@ def test_in_this_process_a_fault_ends_the_run_but_pinned_memory_only_shrinks_the
         with pytest.raises(ClusterLostError, match="error 214"):
             gpuroi.predict(slide, darkness_model(0), tmp_path / "out")
         assert not (tmp_path / "out/a/result.json").exists()
+
+
+def test_a_fault_that_strikes_all_the_workers_of_a_gpu_counts_once():
+    pool, running = dask_workers._OnDask(None, None), {"a", "b", "c"}
+    assert [pool._count_fault("GPU 0", address, set(running)) for address in "abcaba"] == [1, 1, 1, 2, 2, 3]

@@ -55,13 +55,13 @@ def machine(monkeypatch):
     [
         ((80,), 999, None, (16, 2, 1)),
         ((80, 80), 999, None, (16, 2, 2)),
-        ((80, 8), 999, None, (4, 4, 2)),
+        ((80, 8), 999, None, (4, 2, 2)),
         ((3,), 999, None, (1, 6, 1)),
         ((80,), 56, None, (7, 2, 1)),
         ((80,) * 4, 3, None, (3, 4, 3)),
         ((80,) * 4, 999, 1, (1, 6, 1)),
         ((80,) * 4, 999, 2, (2, 6, 2)),
-        ((8,), 999, 6, (2, 6, 1)),
+        ((8,), 999, 6, (2, 2, 1)),
     ],
 )
 def test_gpu_workers_fit_the_cores_the_gpus_and_the_work(machine, gigabytes, tasks, asked, expected):
@@ -78,7 +78,7 @@ def test_a_gpu_has_one_worker_if_it_is_exclusive_or_holds_a_transformer(machine)
 
 def test_without_dask_cuda_the_workers_share_the_first_gpu(machine):
     machine(16, 80, has_dask_cuda=False)
-    assert layout.local_layout(RunOptions(), 999) == (4, 4, 0)
+    assert layout.local_layout(RunOptions(), 999) == (4, 2, 0)
 
 
 @pytest.mark.parametrize(("limit", "free", "expected"), [(8, 8, True), (6, 64, False), (64, 6, False)])

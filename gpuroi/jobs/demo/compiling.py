@@ -66,7 +66,7 @@ def compiling_meanwhile(device: str | None) -> Iterator[None]:
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     processes = [
         subprocess.Popen(
-            [sys.executable, "-m", __name__, str(share)], env=environment, stderr=subprocess.DEVNULL
+            [sys.executable, "-Pm", __name__, str(share)], env=environment, stderr=subprocess.DEVNULL
         )
         for share in range(len(_SHARES) if _would_help(device) else 0)
     ]

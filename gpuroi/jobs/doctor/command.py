@@ -124,7 +124,7 @@ def attempt(part: str) -> Finding:
 def _attempt_apart(part: str) -> Finding:
     try:
         done = subprocess.run(
-            [sys.executable, "-m", __name__, part],
+            [sys.executable, "-Pm", __name__, part],
             capture_output=True,
             timeout=_TIMEOUT_SECONDS,
             env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},

@@ -17,6 +17,8 @@ from gpuroi.files.atomic import write_atomically
 from gpuroi.jobs.train.labelled_slides import LabelledSlide
 from gpuroi.models.base import LabelledWindow, Trainer, model_hash
 from gpuroi.ops.arrays import to_host
+from gpuroi.slides.parts import parts_of
+from gpuroi.slides.readers.patience import damage_reported
 
 MOST_BYTES = 2_000_000_000
 _SUFFIX = ".window"
@@ -34,9 +36,10 @@ def trainer_key(trainer: Trainer[Any]) -> str:
 
 
 def tissue_key(slide: LabelledSlide, code: str) -> str:
-    """The fingerprint reads only parts of a file, so its dates count too."""
-    status = slide.ref.path.stat()
-    about = slide.info, slide.mpp, slide.fingerprint, status.st_mtime_ns, status.st_ctime_ns, code
+    """The fingerprint reads only samples of the files, so their dates count too."""
+    with damage_reported(slide.ref.path, "it cannot be read"):
+        dates = [part.stat().st_mtime_ns for part in parts_of(slide.ref.path)]
+    about = slide.info, slide.mpp, slide.fingerprint, dates, code
     return f"tissue-{hashlib.sha256(repr(about).encode()).hexdigest()[:32]}"
 
 

@@ -27,7 +27,7 @@ def _child() -> "subprocess.Popen[bytes]":
         "stderr": subprocess.DEVNULL,
     }
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    return subprocess.Popen([sys.executable, "-m", __name__], env=environment, **pipes)
+    return subprocess.Popen([sys.executable, "-Pm", __name__], env=environment, **pipes)
 
 
 def stop() -> None:

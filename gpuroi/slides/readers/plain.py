@@ -88,7 +88,7 @@ class PlainImage(Slide):
     def _by_pillow(self, chunk: Box) -> HostArray:
         path = self.info.path
         with open_image(path) as image:  # Pillow decodes damaged data without a word
-            if self.is_jpeg:
+            if self.is_jpeg:  # A mask's.
                 check_jpeg(path.read_bytes())
             elif image.format == "JPEG2000":
                 check_jpeg2000(path.read_bytes())
