@@ -1,6 +1,6 @@
 """Slides an hour, megapixels a second and scaling, on your own slides and hardware.
 
-    python -m bench throughput SLIDES --workers 1,2,4 [--model MODEL] [any option of gpuroi predict]
+    python -m bench throughput SLIDES --workers 1,4,16 [--model MODEL] [any option of gpuroi predict]
 
 Each figure is a whole run, from starting the workers to the last file. Without --model, a model with the
 default settings is fitted to a drawn image: its kernels take as long as a real one's, but its outlines
