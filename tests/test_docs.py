@@ -82,7 +82,7 @@ def study(tmp_path_factory):
 def test_the_examples_run(page, study, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(study, tmp_path / "study"))
     # Starting a cluster for each command would take most of the time, and clusters have their own tests.
-    monkeypatch.setattr(dask_workers, "on_dask", lambda options, _tiles: in_this_process(options.device))
+    monkeypatch.setattr(dask_workers, "on_dask", lambda options, *_: in_this_process(options.device))
     if page.name != "README.md":
         with_a_quick_default(monkeypatch)
     program, names = typer.main.get_command(build_app()), {}

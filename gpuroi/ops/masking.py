@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from gpuroi.box import Box
@@ -27,10 +26,12 @@ class CoarseMask(NamedTuple):
             edges.append((indices[np.minimum(start, len(indices) - 1)], indices[np.maximum(stop - 1, 0)] + 1))
             is_inside.append(start < stop)
         (top, bottom), (left, right) = edges
-        y0, x0 = top.min(), left.min()
-        counts = cv2.integral((self.grades[y0 : bottom.max(), x0 : right.max()] >= least).view(np.uint8))
-        in_rows = counts[bottom - y0] - counts[top - y0]
-        return np.asarray((in_rows[:, right - x0] > in_rows[:, left - x0]) & np.outer(*is_inside))
+        part = self.grades[:, (x0 := left.min()) : right.max()]
+        in_rows = [
+            part[first:stop].max(axis=0, initial=0) >= least for first, stop in zip(top, bottom, strict=True)
+        ]
+        counts = np.pad(np.cumsum(in_rows, axis=1), ((0, 0), (1, 0)))
+        return np.asarray((counts[:, right - x0] > counts[:, left - x0]) & np.outer(*is_inside))
 
 
 def fill_below(pixels: Array, mask: CoarseMask, least: int, value: int) -> None:

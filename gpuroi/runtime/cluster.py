@@ -19,7 +19,7 @@ import distributed
 from gpuroi.errors import DeviceError, GpuroiError, UsageError
 from gpuroi.ops.device import first_line
 from gpuroi.runtime import garbage
-from gpuroi.runtime.layout import Layout
+from gpuroi.runtime.layout import WorkerLayout
 
 _log = logging.getLogger("gpuroi")
 
@@ -117,7 +117,7 @@ def _dealing_over(gpus: int, workers: int) -> Any:
 
 
 @contextmanager
-def local_cluster(layout: Layout) -> Iterator[Any]:
+def local_cluster(layout: WorkerLayout) -> Iterator[Any]:
     workers, threads, gpus = layout
     with ExitStack() as stack:
         client = None

@@ -25,7 +25,7 @@ _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _log = logging.getLogger("gpuroi")
 
 
-class Layout(NamedTuple):
+class WorkerLayout(NamedTuple):
     workers: int
     threads: int
     """Each worker's tasks at a time: two for each lane, of which one decodes or compresses meanwhile."""
@@ -74,7 +74,7 @@ def is_roomy(workers: int) -> bool:
     return min(_memory_limit(), free) >= workers * _MEMORY_PER_ROOMY_WORKER
 
 
-def _on_gpus(capacities: list[int], asked: int | None, fitting: int, tasks: int) -> Layout:
+def _on_gpus(capacities: list[int], asked: int | None, fitting: int, tasks: int) -> WorkerLayout:
     """One Python process can feed only a small part of a GPU, so several share each."""
     if not (has_dask_cuda := find_spec("dask_cuda") is not None):
         _log.info("dask-cuda is not installed, so only the first GPU is used.")
@@ -84,10 +84,10 @@ def _on_gpus(capacities: list[int], asked: int | None, fitting: int, tasks: int)
     if asked and asked > most:
         _log.info("The GPUs take %d worker(s), and not %d.", most, asked)
     lanes = 1 if workers > gpus else gpu_lanes_for(_cores_of_each(workers))
-    return Layout(workers, 2 * lanes, min(gpus, workers) * has_dask_cuda)
+    return WorkerLayout(workers, 2 * lanes, min(gpus, workers) * has_dask_cuda)
 
 
-def local_layout(options: RunOptions, most_tasks: int, with_encoder: bool = False) -> Layout:
+def local_layout(options: RunOptions, most_tasks: int, with_encoder: bool = False) -> WorkerLayout:
     """A transformer keeps a GPU busy alone, and may fill its memory."""
     fitting = max(1, min(CPU_COUNT, _memory_limit() // _MEMORY_PER_WORKER, most_tasks))
     if capacities := [] if options.device == "cpu" else _gpu_capacities():
@@ -96,4 +96,4 @@ def local_layout(options: RunOptions, most_tasks: int, with_encoder: bool = Fals
         )
     if options.device == "cuda":
         chosen_device("cuda")  # Says why not, without waiting for workers to start.
-    return Layout(options.workers or fitting, 2)
+    return WorkerLayout(options.workers or fitting, 2)

@@ -23,7 +23,7 @@ expect.set_options(timeout=60_000)
 def in_one_process():
     """Starting a cluster would take most of each test's time."""
     return mock.patch(
-        "gpuroi.runtime.dask_workers.on_dask", lambda options, _: in_this_process(options.device)
+        "gpuroi.runtime.dask_workers.on_dask", lambda options, *_: in_this_process(options.device)
     )
 
 

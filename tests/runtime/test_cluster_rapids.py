@@ -38,7 +38,7 @@ def test_the_real_cuda_cluster_takes_our_arguments_and_hands_on_the_loopback_one
     with (
         mock.patch("dask_cuda.local_cuda_cluster.parse_device_memory_limit", return_value=10**9),
         pytest.raises(HandedOn) as handed,
-        cluster.local_cluster(layout.Layout(2, 6, 2)),
+        cluster.local_cluster(layout.WorkerLayout(2, 6, 2)),
     ):
         pass
     [given] = handed.value.args

@@ -18,7 +18,7 @@ import gpuroi
 from gpuroi.errors import DeviceError, UsageError
 from gpuroi.ops.transfer import Resident
 from gpuroi.runtime import cluster, dask_tasks, dask_workers, worker_side
-from gpuroi.runtime.layout import Layout
+from gpuroi.runtime.layout import WorkerLayout
 from gpuroi.runtime.pool import in_this_process
 from gpuroi.runtime.workers import open_workers
 from gpuroi.settings.run import RunOptions
@@ -78,10 +78,13 @@ def test_a_dask_cuda_that_does_not_start_is_an_error_where_gpus_would_idle(monke
     monkeypatch.setitem(sys.modules, "dask_cuda", broken if fault == "start" else None)
     monkeypatch.setattr(distributed, "LocalCluster", plain := mock.MagicMock())
     monkeypatch.setattr(distributed, "Client", mock.MagicMock())
-    with pytest.raises(DeviceError, match="dask-cuda did not start"), cluster.local_cluster(Layout(8, 6, 8)):
+    with (
+        pytest.raises(DeviceError, match="dask-cuda did not start"),
+        cluster.local_cluster(WorkerLayout(8, 6, 8)),
+    ):
         pass
     assert not plain.called
-    with cluster.local_cluster(Layout(1, 6, 1)):
+    with cluster.local_cluster(WorkerLayout(1, 6, 1)):
         assert plain.call_args.kwargs["n_workers"] == 1
     assert "dask-cuda did not start" in caplog.text
 
