@@ -131,8 +131,12 @@ class SlideRun:
 
         is_small = len(cores) == 1 and max(cores[0].shape) <= min(_SMALL_TILE_PX, self._tile_size.px)
         if is_small and not self._request.run.scheduler:
-            with suppress(MemoryError):  # In a task of its own, it can shrink.
+            try:
                 return committed([tile_of(*cores)])
+            except MemoryError:
+                if self._request.chunk_px:
+                    raise
+                self._tile_size.shrink_below(*cores)
         return committed([], *self._tiles(cores, tile_of))
 
     def _stored_dab(self, plan: SlidePlan, core: Box) -> Dab | Callable[[], Dab] | None:
