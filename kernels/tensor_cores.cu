@@ -216,66 +216,41 @@ extern "C" __global__ void __launch_bounds__(WARPS* WARP, 2)
     }
 }
 
-constexpr int PRODUCT_SHIFT = 6, UNITS = 16, ROW_GROUPS = 4, STEPS = 4;
+constexpr int PRODUCT_SHIFT = 6, UNITS = 16, ROW_GROUPS = 8;
 
-// A block makes 128 rows by 64 units, each warp 32 of the rows. An int16 weight is 256 times its signed high byte
-// plus its unsigned low byte, so a step of 32 values is two products. Each warp splits the weights of 16 units
-// for all, four steps at a time, while those steps' values are on their way.
-extern "C" __global__ void __launch_bounds__(WARPS* WARP, 2)
+// A warp makes 64 rows by 16 units, and the warps beside it the other units of those rows. An int16 weight is
+// 256 times its signed high byte plus its unsigned low byte, so a step of 32 values is two products.
+extern "C" __global__ void __launch_bounds__(WARPS* WARP)
     dense_mma(const int2* __restrict__ values, const int4* __restrict__ weights, int row_count, int unit_count,
               int octets, int2* __restrict__ units) {
-    __shared__ int4 fragments[STEPS][WARPS][2][WARP];
-    const int first_row = (blockIdx.x * WARPS + threadIdx.y) * (ROW_GROUPS * PIXELS);
-    const int first_unit = blockIdx.y * (WARPS * UNITS) + 2 * lane_g();
-    weights += min(first_unit + (int)threadIdx.y * UNITS, unit_count - 2) * octets;
-    int4 high[WARPS][ROW_GROUPS] = {}, low[WARPS][ROW_GROUPS] = {};
-#pragma unroll 1
-    for (int first = 0; first < octets; first += 4 * STEPS) {
-        int2 b[STEPS][ROW_GROUPS];
-        int4 even[STEPS], odd[STEPS];
+    const int warp = blockIdx.x * WARPS + threadIdx.y, unit_groups = unit_count / UNITS;
+    const int first_row = warp / unit_groups * (ROW_GROUPS * PIXELS), unit = warp % unit_groups * UNITS + 2 * lane_g();
+    if (first_row >= row_count) return;
+    int4 high[ROW_GROUPS] = {}, low[ROW_GROUPS] = {};
+#pragma unroll 2
+    for (int first = 0; first < octets; first += 4) {
+        // Past the last octet the weights are zero, so the values there may be any.
+        const int octet = min(first + lane_t(), octets - 1);
+        int4 even = {}, odd = {};
+        if (first + lane_t() < octets) even = weights[unit * octets + octet], odd = weights[(unit + 1) * octets + octet];
+        const auto bytes = [&](int which) {
+            return make_int4(__byte_perm(even.x, even.y, which), __byte_perm(odd.x, odd.y, which),
+                             __byte_perm(even.z, even.w, which), __byte_perm(odd.z, odd.w, which));
+        };
+        const int4 high_bytes = bytes(0x7531), low_bytes = bytes(0x6420);
 #pragma unroll
-        for (int step = 0; step < STEPS; ++step) {
-            const int octet = min(first + 4 * step + lane_t(), octets - 1);
-            even[step] = __ldca(weights + octet), odd[step] = __ldca(weights + octets + octet);
-#pragma unroll
-            for (int group = 0; group < ROW_GROUPS; ++group)
-                b[step][group] = __ldca(values + (i64)min(first_row + group * PIXELS + lane_g(), row_count - 1) * octets + octet);
-        }
-        __syncthreads();
-#pragma unroll
-        for (int step = 0; step < STEPS; ++step) {
-            // Past the last octet the weights are zero, so the values there may be any.
-            const int kept = first + 4 * step + lane_t() < octets ? -1 : 0;
-            const int4 e = even[step], o = odd[step];
-            const auto bytes = [&](int which) {
-                return make_int4(__byte_perm(e.x, e.y, which) & kept, __byte_perm(o.x, o.y, which) & kept,
-                                 __byte_perm(e.z, e.w, which) & kept, __byte_perm(o.z, o.w, which) & kept);
-            };
-            fragments[step][threadIdx.y][0][threadIdx.x] = bytes(0x7531);
-            fragments[step][threadIdx.y][1][threadIdx.x] = bytes(0x6420);
-        }
-        __syncthreads();
-#pragma unroll
-        for (int step = 0; step < STEPS; ++step) {
-            if (first + 4 * step >= octets) break;
-#pragma unroll
-            for (int part = 0; part < WARPS; ++part) {
-                const int4 high_bytes = fragments[step][part][0][threadIdx.x], low_bytes = fragments[step][part][1][threadIdx.x];
-#pragma unroll
-                for (int group = 0; group < ROW_GROUPS; ++group) {
-                    add_products(high[part][group], high_bytes, b[step][group].x, b[step][group].y);
-                    add_products<true>(low[part][group], low_bytes, b[step][group].x, b[step][group].y);
-                }
-            }
+        for (int group = 0; group < ROW_GROUPS; ++group) {
+            const int2 b = values[(i64)min(first_row + group * PIXELS + lane_g(), row_count - 1) * octets + octet];
+            add_products(high[group], high_bytes, b.x, b.y);
+            add_products<true>(low[group], low_bytes, b.x, b.y);
         }
     }
     const auto joined = [](u32 high, u32 low) { return (int)(256 * high + low) >> PRODUCT_SHIFT; };
 #pragma unroll
-    for (int i = 0; i < WARPS * ROW_GROUPS; ++i) {
-        const int row = first_row + i / WARPS * PIXELS + 2 * lane_t(), unit = first_unit + i % WARPS * UNITS;
-        const int4 h = high[i % WARPS][i / WARPS], l = low[i % WARPS][i / WARPS];
+    for (int group = 0; group < ROW_GROUPS; ++group) {
+        const int row = first_row + group * PIXELS + 2 * lane_t();
+        const int4 h = high[group], l = low[group];
         const i64 at = ((i64)row * unit_count + unit) / 2;
-        if (unit >= unit_count) continue;
         if (row < row_count) units[at] = make_int2(joined(h.x, l.x), joined(h.z, l.z));
         if (row + 1 < row_count) units[at + unit_count / 2] = make_int2(joined(h.y, l.y), joined(h.w, l.w));
     }

@@ -18,7 +18,7 @@ def plain_dense(values: Array, weights: Array, units: Array) -> None:
 
 def _trial(like: Array, on_tensor_cores: bool) -> Array:
     rng = np.random.default_rng(0)
-    drawn = rng.integers(-128, 128, (140, 136), np.int8), rng.integers(-(2**15), 2**15, (80, 136), np.int16)
+    drawn = rng.integers(-128, 128, (70, 72), np.int8), rng.integers(-(2**15), 2**15, (32, 72), np.int16)
     values, weights = uploaded(like, *drawn)
     units = array_module(like).empty((len(values), len(weights)), np.int32)
     (tensor_cores.dense if on_tensor_cores else plain_dense)(values, weights, units)

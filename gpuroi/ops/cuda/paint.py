@@ -4,10 +4,10 @@ from gpuroi.box import Box
 from gpuroi.ops.arrays import Array
 from gpuroi.ops.cuda.launch import blocks_for, launch
 
-_THREADS, _OWN_ROWS = 256, 8
+_BLOCK = (32, 8)
 
 
 def paint(labels: Array, values: Array, box: Box, painted: Array) -> None:
-    grid = blocks_for(box.width, _THREADS), blocks_for(box.height, _OWN_ROWS)
+    grid = blocks_for(box.width, _BLOCK[0]), blocks_for(box.height, _BLOCK[1])
     sizes = map(np.int32, (labels.shape[1], box.x0, box.y0, box.width, box.height))
-    launch("paint", "paint", grid, (_THREADS,), labels, values, *sizes, painted)
+    launch("paint", "paint", grid, _BLOCK, labels, values, *sizes, painted)

@@ -23,7 +23,7 @@ _WARPS = 4
 _BLOCK = (32, _WARPS)
 _TILE_PX = 16
 _STEM_COLUMNS, _STEM_ROWS = 32, 16
-_DENSE_ROWS = 128
+_DENSE_ROWS = 64
 _launch = partial(launch, "tensor_cores")
 _log = logging.getLogger("gpuroi")
 
@@ -85,6 +85,6 @@ def convolve(
 
 
 def dense(values: Array, weights: Array, units: Array) -> None:
-    grid = blocks_for(len(values), _DENSE_ROWS), blocks_for(len(weights), _WARPS * UNIT_GROUP)
+    warps = blocks_for(len(values), _DENSE_ROWS) * (len(weights) // UNIT_GROUP)
     sizes = map(np.int32, (len(values), len(weights), values.shape[1] // 8))
-    _launch("dense_mma", grid, _BLOCK, values, weights, *sizes, units)
+    _launch("dense_mma", (blocks_for(warps, _WARPS),), _BLOCK, values, weights, *sizes, units)
