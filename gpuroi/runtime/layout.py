@@ -18,9 +18,9 @@ from gpuroi.settings.run import RunOptions
 _MEMORY_PER_WORKER = 2_000_000_000
 _MEMORY_PER_ROOMY_WORKER = 3_500_000_000
 _GPU_MEMORY_PER_WORKER = 4_000_000_000
-"""About twice what it takes with one lane, which leaves room for a fit and for other programs."""
+"""Twice an estimate for one lane, which leaves room for a fit and for other programs."""
 _TASKS_PER_GPU_WORKER = 8
-"""Fewer are done sooner than one more CUDA context is made."""
+"""Each further CUDA context delays the start, which a few tasks would not repay."""
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _log = logging.getLogger("gpuroi")
 

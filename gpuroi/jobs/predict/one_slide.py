@@ -133,11 +133,14 @@ class SlideRun:
         if is_small and not self._request.run.scheduler:
             try:
                 return committed([tile_of(*cores)])
-            except MemoryError:
-                if self._request.chunk_px:
-                    raise
-                self._tile_size.shrink_below(*cores)
+            except MemoryError as error:
+                self._shrink_after(error, cores[0])
         return committed([], *self._tiles(cores, tile_of))
+
+    def _shrink_after(self, error: MemoryError, core: Box) -> None:
+        if self._request.chunk_px:  # Chunks are part of the method.
+            raise error
+        self._tile_size.shrink_below(core)
 
     def _stored_dab(self, plan: SlidePlan, core: Box) -> Dab | Callable[[], Dab] | None:
         """This machine's workers read it themselves, since a task stays in memory until its slide ends."""
@@ -169,10 +172,8 @@ class SlideRun:
                 core = tile.item.core
                 try:
                     self._workers.wait(tile)
-                except MemoryError:
-                    if is_chunked:
-                        raise
-                    size.shrink_below(core)
+                except MemoryError as error:
+                    self._shrink_after(error, core)
                     waiting.appendleft(core)
                 else:
                     self._share_left -= share * core.area

@@ -13,7 +13,7 @@ from gpuroi.files.spool import Spool
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.train.class_choice import classes_of
 from gpuroi.jobs.train.labelled_slides import LabelledSlide, MappedSlide, for_each_slide, map_slide, raise_all
-from gpuroi.jobs.train.window_cache import WindowCache, code_key, tissue_key, trainer_key, window_key
+from gpuroi.jobs.train.window_cache import WindowCache, tissue_keys, trainer_key, window_key
 from gpuroi.jobs.train.window_choice import choose_windows, samples_per_window, seed_for, window_limit
 from gpuroi.labels import UNKNOWN, SlideLabels
 from gpuroi.models.base import LabelledWindow, Model, Trainer
@@ -176,8 +176,7 @@ def map_slides(
     cache: WindowCache | None = None,
 ) -> list[MappedSlide]:
     """Those that come from the `cache` have no thumbnail."""
-    code = code_key()
-    keys = [tissue_key(slide, code) for slide in slides] if cache else []
+    keys = list(tissue_keys(slides)) if cache else []
     kept = [cache.get(key) for key in keys] if cache else [None] * len(slides)
     tasks = [
         (

@@ -4,6 +4,7 @@ import hashlib
 import os
 import pickle
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ MOST_BYTES = 2_000_000_000
 _SUFFIX = ".window"
 
 
-def code_key() -> str:
+def _code_key() -> str:
     """An upgrade may change what is observed."""
     installed = max(path.stat().st_mtime_ns for path in Path(gpuroi.__file__).parent.rglob("*.py"))
     return f"{gpuroi.__version__} {installed}"
@@ -32,15 +33,17 @@ def code_key() -> str:
 
 def trainer_key(trainer: Trainer[Any]) -> str:
     about = {name: repr(value) for name, value in vars(trainer).items() if name != "backbone"}
-    return model_hash(about | {"code": code_key()}, getattr(trainer, "backbone", {}))
+    return model_hash(about | {"code": _code_key()}, getattr(trainer, "backbone", {}))
 
 
-def tissue_key(slide: LabelledSlide, code: str) -> str:
+def tissue_keys(slides: Sequence[LabelledSlide]) -> Iterator[str]:
     """The fingerprint reads only samples of the files, so their dates count too."""
-    with damage_reported(slide.ref.path, "it cannot be read"):
-        dates = [part.stat().st_mtime_ns for part in parts_of(slide.ref.path)]
-    about = slide.info, slide.mpp, slide.fingerprint, dates, code
-    return f"tissue-{hashlib.sha256(repr(about).encode()).hexdigest()[:32]}"
+    code = _code_key()
+    for slide in slides:
+        with damage_reported(slide.ref.path, "it cannot be read"):
+            dates = [part.stat().st_mtime_ns for part in parts_of(slide.ref.path)]
+        about = slide.info, slide.mpp, slide.fingerprint, dates, code
+        yield f"tissue-{hashlib.sha256(repr(about).encode()).hexdigest()[:32]}"
 
 
 def window_key(window: LabelledWindow, *more: object) -> str:
