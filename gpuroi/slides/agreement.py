@@ -161,7 +161,7 @@ def _spots(slide: Slide, overview: HostArray, step: int, source: int) -> list[Sp
     places = [(rows[i], columns[i]) for i in ((rows + columns).argmin(), (rows + columns).argmax())]
     places.append(divmod(detail.argmax(), shape[1]))
     for index, level in enumerate(info.levels):
-        is_small = level.extent.area <= (_WHOLE_JPEG_PX if slide.decodes_in_place(index) else _WHOLE_PX)
+        is_small = level.extent.area <= (_WHOLE_JPEG_PX if slide.jpeg_tiles(index) else _WHOLE_PX)
         if is_small and index != source and level.downsample <= 4 * cell:
             other = _sketch(slide.read(index, level.extent), level.downsample, cell, shape)
             difference = cv2.absdiff(cv2.blur(other, (5, 5)), cv2.blur(sketch, (5, 5))).max(axis=2)

@@ -80,7 +80,7 @@ class SlideView:
         view = finer or self
         step = max(view._step, 1) * self.scale / view.scale if finer else self._step
         width, most_px = self.slide.chunk_shape(view.level)[1], _STRIP_PX
-        if self.slide.decodes_in_place(view.level):
+        if self.slide.jpeg_tiles(view.level):
             # A finer view has halos of its own, which squares keep small.
             width, most_px = width if finer else _IN_PLACE_WIDTH_PX, _IN_PLACE_STRIP_PX
         return list(strips(box, step, width, most_px))

@@ -112,7 +112,7 @@ def test_tiles_decoded_in_place_give_the_same_pixels_on_both_devices(
     jpeg_slide, cupy, scale, most_px, monkeypatch
 ):
     monkeypatch.setattr(view_module, "_IN_PLACE_STRIP_PX", most_px)
-    assert jpeg_slide.decodes_in_place(0)
+    assert jpeg_slide.jpeg_tiles(0)
     expected = resample(jpeg_slide.read(0, jpeg_slide.info.extent), scale)
     box = Box(70, 130, *expected.shape[1::-1])
     for device in ("cpu", "cuda"):

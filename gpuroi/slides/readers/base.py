@@ -5,7 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -20,6 +20,7 @@ from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.ops.resample import resample
 from gpuroi.ops.transfer import staging
 from gpuroi.settings import limits
+from gpuroi.slides.readers.jpeg_tiles import JpegTiles
 from gpuroi.slides.readers.patience import damage_reported, read_each
 
 WHITE = 255
@@ -131,10 +132,11 @@ class Slide(ABC):
 
     @abstractmethod
     def _decode(self, level: int, chunk: Box, into: HostArray | None) -> HostArray:
-        """The pixels of one chunk. A reader that `decodes_in_place` may put them `into` a whole tile."""
+        """The pixels of one chunk. A reader with `jpeg_tiles` may put them `into` a whole tile."""
 
-    def decodes_in_place(self, level: int) -> bool:
-        return False
+    def jpeg_tiles(self, level: int) -> JpegTiles | None:
+        """The level's chunks, if they are JPEG tiles in color that need nothing but decoding."""
+        return None
 
     def _blank(self, shape: tuple[int, int], device: Device = "cpu") -> HostArray:
         pixels = staging((*shape, 3), device)
@@ -227,13 +229,13 @@ class Slide(ABC):
         self, level: int, box: Box, wanted: HostArray | bool, device: Device
     ) -> tuple[Array, Box]:
         """As `read`, but on the device and as `resample_window` takes it, with the box that it holds."""
-        if not self.decodes_in_place(level):
+        if not self.jpeg_tiles(level):
             return to_device(self.read(level, box, wanted, device), device), box
         return self._read_tiles(level, box, wanted, device, self._decoded, 1)
 
     def decodes_halved(self, level: int) -> bool:
         """Whether `read_halved` works."""
-        return False
+        return bool(self.jpeg_tiles(level)) and not any(side % 2 for side in self.chunk_shape(level))
 
     def read_halved(
         self, level: int, box: Box, wanted: HostArray | bool, device: Device
@@ -242,6 +244,9 @@ class Slide(ABC):
         return self._read_tiles(level, box, wanted, device, self._halved, 2)
 
     def _halved(self, level: int, chunk: Box, into: HostArray) -> HostArray:
+        if (tiles := self.jpeg_tiles(level)) and tiles.has(chunk):
+            with suppress(OSError, ValueError):  # The full decoding below reports damage.
+                return tiles.halved(chunk, into)
         return np.asarray(resample(self._decoded(level, chunk), 2))
 
     def _read_tiles(

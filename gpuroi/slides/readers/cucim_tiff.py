@@ -51,17 +51,16 @@ class CucimSlide(TiffSlide):
     def __init__(self, path: Path, tiff: Any) -> None:
         _check_installed(path)
         super().__init__(path, tiff)
-        if (
-            _is_safe(path, tiff)
-            and not self.info.plane
-            and all(map(self.decodes_in_place, range(len(self.tiles))))
-        ):
+        if _is_safe(path, tiff) and not self.info.plane and all(map(self.jpeg_tiles, range(len(self.tiles)))):
             self._image = import_module("cucim").CuImage(str(path))
             sizes = [tuple(size) for size in self._image.resolutions["level_dimensions"]]
             if sizes == [level[:2] for level in self.info.levels]:
                 self.info = replace(self.info, reader="cucim")
         self._unchecked = [level.sizes[0] > 0 for level in self.tiles]
         self._compared: set[tuple[int, Device]] = set()
+
+    def decodes_halved(self, level: int) -> bool:
+        return False
 
     def _region(self, level: int, box: Box, device: Device) -> Array:
         # cuCIM divides a level-0 location and truncates, so aim at the middle of the level's pixel.

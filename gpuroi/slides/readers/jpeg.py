@@ -6,7 +6,8 @@ import simplejpeg
 
 from gpuroi.ops.arrays import HostArray
 
-_START = b"\xff\xd8"
+_START, _END = b"\xff\xd8", b"\xff\xd9"
+_INTERVAL_ENDS = (_END, *(bytes([0xFF, 0xD0 + number]) for number in range(8)))
 _ADOBE_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _JP2_START = b"\0\0\0\x0cjP  "
 _JPEGXR_EXTENT = re.compile(rb"\xc0\xbc.{6}(.{4})\xc1\xbc.{6}(.{4})", re.DOTALL)
@@ -39,6 +40,13 @@ def whole_tile(prefix: bytes, data: bytes) -> bytes:
     if not data.startswith(_START):
         raise ValueError("it is not JPEG data")
     return prefix + data[2:]
+
+
+def whole_interval(header: bytes, data: bytes) -> bytes:
+    """A JPEG file of one restart interval, whose `data` ends with a marker."""
+    if not data.endswith(_INTERVAL_ENDS):
+        raise ValueError("it does not end at a restart marker")
+    return header + data[:-2] + _END
 
 
 def decode_jpeg(data: bytes, into: HostArray | None = None) -> HostArray:

@@ -3,7 +3,6 @@
 import logging
 import os
 import weakref
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +25,12 @@ from gpuroi.slides.readers.jpeg import (
     check_jpeg,
     check_jpeg2000,
     check_jpegxr,
-    decode_halved,
     decode_jpeg,
     is_coded_as_rgb,
     tile_prefix,
     whole_tile,
 )
+from gpuroi.slides.readers.jpeg_tiles import JpegTiles
 from gpuroi.slides.readers.patience import broken, unsupported
 from gpuroi.slides.readers.tiff_layout import find_pyramid
 from gpuroi.slides.readers.tiff_tables import check_table, has_longer_strips
@@ -79,6 +78,11 @@ class TiffLevel:
         as_rgb = self.is_rgb_jpeg and page.photometric == PHOTOMETRIC.RGB
         as_rgb = as_rgb and is_coded_as_rgb(self.stored(self.fullest())) is not False
         self._jpeg_prefix = tile_prefix(page.jpegtables, as_rgb)
+        self.jpeg_tiles = None
+        if self.is_rgb_jpeg and page.is_tiled:
+            self.jpeg_tiles = JpegTiles(
+                descriptor, self.offsets[0], self.sizes[0], self.shape, self._jpeg_prefix
+            )
         self._decode = page.decode
 
     def _table(
@@ -230,23 +234,13 @@ class TiffSlide(GriddedSlide):
     def chunk_shape(self, level: int) -> tuple[int, int]:
         return self.tiles[level].shape
 
-    def decodes_in_place(self, level: int) -> bool:
-        return bool(self.tiles[level].is_rgb_jpeg and self.tiles[level].page.is_tiled)
-
-    def decodes_halved(self, level: int) -> bool:
-        is_even = not any(side % 2 for side in self.chunk_shape(level))
-        return self.info.reader == "tifffile" and self.decodes_in_place(level) and is_even
-
-    def _halved(self, level: int, chunk: Box, into: HostArray) -> HostArray:
-        with suppress(OSError, ValueError):  # The full decoding below deals with holes, and reports damage.
-            if data := self.tiles[level].stored(chunk):
-                return decode_halved(self.tiles[level].jpeg(data), into)
-        return super()._halved(level, chunk, into)
+    def jpeg_tiles(self, level: int) -> JpegTiles | None:
+        return self.tiles[level].jpeg_tiles
 
     def _decode(self, level: int, chunk: Box, into: HostArray | None) -> HostArray:
         tiles = self.tiles[level]
-        if into is not None and (data := tiles.stored(chunk)):
-            return decode_jpeg(tiles.jpeg(data), into)[: chunk.height, : chunk.width]
+        if tiles.jpeg_tiles and tiles.jpeg_tiles.has(chunk):
+            return tiles.jpeg_tiles.decoded(chunk, into)
         samples = tiles.samples(chunk)
         return self._left_out(level, chunk) if samples is None else self._convert(samples, tiles.page)
 
