@@ -22,7 +22,7 @@ from gpuroi.models.slic.features import extract
 from gpuroi.models.slic.inputs import Inputs
 from gpuroi.models.slic.observation import pooled_texture
 from gpuroi.models.slic.recipe import recipe_for
-from gpuroi.ops.cuda import launch, tensor_cores
+from gpuroi.ops.cuda import launch, trials
 from gpuroi.runtime.worker_side import chosen_device
 from tests import stub_driver
 from tests.stub_driver import traffic
@@ -307,7 +307,7 @@ def test_a_training_copy_is_made_and_pooled(stubbed):
 
 def tensor_core_verdicts(cupy, model):
     model.predict_working(cupy.zeros((200, 300, 3), np.uint8))
-    return set(tensor_cores._verdicts.values())
+    return set(trials.verdicts.values())
 
 
 def test_tensor_cores_are_used_from_sm_80_on(stubbed):

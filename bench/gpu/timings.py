@@ -26,7 +26,7 @@ from gpuroi.measuring.ihc.lookup import lookup_tables
 from gpuroi.measuring.ihc.stains import estimate_stains
 from gpuroi.models.base import LabelledWindow
 from gpuroi.ops.classifiers import forest_scores
-from gpuroi.ops.cuda import launch, tensor_cores
+from gpuroi.ops.cuda import launch, trials
 from gpuroi.ops.dab_samples import dab_samples
 from gpuroi.ops.fade_dab import fade_dab
 from gpuroi.ops.masking import CoarseMask, fill_below
@@ -240,7 +240,7 @@ def every_kernel(inputs):
         for operation in nvrtc.OPERATIONS
         for kernel in re.findall(KERNEL_HEAD, launch.kernel_source(operation))
     }
-    if not all(tensor_cores._verdicts.values()):  # Its own test says whether they should have passed.
+    if not all(trials.verdicts.values()):  # Its own test says whether they should have passed.
         written = {name for name in written if name[0] != "tensor_cores"}
     if written - ran:
         sys.exit(f"no work launches {sorted(written - ran)}; add some to untimed_work")

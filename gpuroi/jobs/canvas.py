@@ -86,11 +86,11 @@ class SlideCanvas:
         return self.mask.read(box, self.scale)
 
 
-def shared_strips(canvases: Sequence[SlideCanvas], box: Box) -> list[Box]:
+def shared_strips(canvases: Sequence[SlideCanvas], box: Box, device: Device) -> list[Box]:
     """A box of the first canvas, in parts that are small enough to `read_together` in all of them."""
     with canvases[0]._opened() as slide:
         finest = min(canvases, key=lambda canvas: canvas.scale)._view(slide)
-        return canvases[0]._view(slide).strips(box, finest)
+        return canvases[0]._view(slide).strips(box, device, finest)
 
 
 def read_together(reads: Sequence[tuple[SlideCanvas, Box]], device: Device) -> list[Array]:

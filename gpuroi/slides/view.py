@@ -14,9 +14,9 @@ from gpuroi.slides.opening import WHITE, Slide, SlideInfo
 
 _STRIP_WIDTH_PX = 4096
 _STRIP_PX = 4096 * 1024
-_IN_PLACE_STRIP_PX = 4096 * 4096
-"""Of tiles that are decoded in place only a strip's last row is cached, so these strips are large."""
-_IN_PLACE_WIDTH_PX = 20_480
+_JPEG_STRIP_PX = {"cpu": 4096 * 4096, "cuda": 8192 * 8192}
+"""Of JPEG tiles only a strip's last row is cached, so these strips are large. A GPU waits once for each."""
+_JPEG_WIDTH_PX = 20_480
 _ENLARGE_AT_MOST = 1.02
 
 Wanted = Callable[[HostArray, HostArray], HostArray]
@@ -65,7 +65,7 @@ class SlideView:
         Stored tiles that bear on no `wanted` pixel are not decoded. The wanted pixels are exact.
         """
         inside = box.clipped(self.extent)
-        parts = [] if inside.is_empty else self.strips(inside)
+        parts = [] if inside.is_empty else self.strips(inside, device)
         if parts == [box]:
             return self._read_strip(box, wanted, device)
         pixels = module_for(device).empty((*box.shape, 3), np.uint8)
@@ -75,14 +75,14 @@ class SlideView:
             copy_into(pixels[strip.relative_to(box).slices], self._read_strip(strip, wanted, device))
         return pixels
 
-    def strips(self, box: Box, finer: "SlideView | None" = None) -> list[Box]:
+    def strips(self, box: Box, device: Device, finer: "SlideView | None" = None) -> list[Box]:
         """`box` in parts of bounded size, in this view and in a `finer` one that is read along with it."""
         view = finer or self
         step = max(view._step, 1) * self.scale / view.scale if finer else self._step
         width, most_px = self.slide.chunk_shape(view.level)[1], _STRIP_PX
         if self.slide.jpeg_tiles(view.level):
             # A finer view has halos of its own, which squares keep small.
-            width, most_px = width if finer else _IN_PLACE_WIDTH_PX, _IN_PLACE_STRIP_PX
+            width, most_px = width if finer else _JPEG_WIDTH_PX, _JPEG_STRIP_PX[device]
         return list(strips(box, step, width, most_px))
 
     def _reach(self, start: int, stop: int, chunk: int) -> HostArray:

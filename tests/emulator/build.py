@@ -56,9 +56,14 @@ def _cached(key, build):
 
 
 @cache
-def runtime():
-    source = (HERE / "runtime.cpp").read_text("utf-8")
+def support_library(name):
+    """A file of this folder, whose functions the kernels' libraries call."""
+    source = (HERE / name).read_text("utf-8")
     return ctypes.CDLL(_cached(source, lambda out: _gxx(source, "-O2", "-o", out)), ctypes.RTLD_GLOBAL)
+
+
+def runtime():
+    return support_library("runtime.cpp")
 
 
 def _exports(source, defines):

@@ -44,6 +44,9 @@ ALL_VECTOR_TYPES(double, double)
 
 #include "intrinsics.h"
 
+// For functions that touch the launcher's memory, which accesses.cpp does not know.
+#define UNWATCHED __attribute__((no_sanitize_address))
+
 namespace emulator {
 
 // A parameter in NumPy's terms. The kind 'V' is a vector, a struct or void.
@@ -71,7 +74,7 @@ const Parameter* signature(void (*)(T...)) {
 template <int... I> struct Indices {};
 
 template <typename... T, int... I>
-void call(void (*kernel)(T...), void** arguments, Indices<I...>) {
+UNWATCHED void call(void (*kernel)(T...), void** arguments, Indices<I...>) {
     kernel(*static_cast<T*>(arguments[I])...);
 }
 
@@ -89,7 +92,7 @@ void call(void (*kernel)(T...), void** arguments) {
     EMULATOR_API int emulator_max_threads_##name() { return (const int[]){__VA_ARGS__}[0]; }
 
 extern "C" __attribute__((visibility("hidden"))) char __bss_start[], _end[];
-EMULATOR_API char* emulator_shared(size_t* bytes) {
+EMULATOR_API UNWATCHED char* emulator_shared(size_t* bytes) {
     *bytes = _end - __bss_start;
     return __bss_start;
 }

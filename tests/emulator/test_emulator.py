@@ -5,6 +5,8 @@ import pytest
 
 from gpuroi.ops.arrays import to_host
 from gpuroi.ops.cuda.launch import COMPILE_OPTIONS
+from gpuroi.ops.cuda.launch import launch as launch_file
+from tests.emulator.accesses import watched
 from tests.emulator.raw_module import KernelFault
 
 SOURCE = r"""
@@ -199,3 +201,14 @@ def test_an_mma_needs_the_whole_warp(emulated_cupy):
     arrays = (emulated_cupy.zeros((32, 4), np.int32) for _ in range(3))
     with pytest.raises(KernelFault, match="only lanes 7fffffff reach an mma"):
         run(emulated_cupy, "product", (1,), (32,), *arrays, np.int32(31))
+
+
+@pytest.mark.parametrize("index", [-1, 3, 10**5])
+def test_a_watched_read_just_outside_an_array_is_caught(emulated_cupy, monkeypatch, index):
+    monkeypatch.setattr("gpuroi.ops.cuda.launch.kernel_source", lambda _: SOURCE)
+    inside, out = emulated_cupy.zeros(10**6, np.int32)[5:8], emulated_cupy.empty(1, np.int32)
+    with watched() as totals:
+        launch_file("planted", "read_at", (1,), (1,), inside, out, np.int32(2))
+        assert totals["planted", (), "read_at"].tolist() == [1, 1, 4, 4, 0]
+        with pytest.raises(KernelFault, match="outside every argument"):
+            launch_file("planted", "read_at", (1,), (1,), inside, out, np.int32(index))

@@ -8,7 +8,7 @@ import pytest
 from gpuroi.ops.convolve import convolve, stem
 from gpuroi.ops.cuda import convolve as convolve_launcher
 from gpuroi.ops.cuda import dense as dense_launcher
-from gpuroi.ops.cuda import tensor_cores
+from gpuroi.ops.cuda import tensor_cores, trials
 from gpuroi.ops.cuda.launch import launch
 from gpuroi.ops.dense import dense
 from tests.ops.test_convolve import drawn_filters, with_filters
@@ -22,7 +22,7 @@ def launched(cupy, monkeypatch):
     """The launches on tensor cores, of a GPU that has not been tried yet."""
     if int(cupy.cuda.Device().compute_capability) < tensor_cores.OLDEST_CAPABILITY:
         pytest.skip("this GPU has none")
-    monkeypatch.setattr(tensor_cores, "_verdicts", {})
+    monkeypatch.setattr(trials, "verdicts", {})
     monkeypatch.setattr(tensor_cores, "_launch", mock.Mock(wraps=tensor_cores._launch))
     return tensor_cores._launch
 
@@ -40,7 +40,7 @@ def assert_all_equal_the_cpus(cupy):
 
 def test_they_are_tried_once_and_then_used(cupy, launched):
     assert_all_equal_the_cpus(cupy)
-    assert list(tensor_cores._verdicts.values()) == [True, True]
+    assert list(trials.verdicts.values()) == [True, True]
     launched.reset_mock()
     assert_all_equal_the_cpus(cupy)
     assert [call.args[0] for call in launched.call_args_list] == ["stem_mma", "convolve_mma", "dense_mma"]

@@ -111,7 +111,7 @@ def test_a_huge_blank_slide_with_one_level_has_a_cheap_overview(tmp_path, blank)
 def test_tiles_decoded_in_place_give_the_same_pixels_on_both_devices(
     jpeg_slide, cupy, scale, most_px, monkeypatch
 ):
-    monkeypatch.setattr(view_module, "_IN_PLACE_STRIP_PX", most_px)
+    monkeypatch.setattr(view_module, "_JPEG_STRIP_PX", {"cpu": most_px, "cuda": most_px})
     assert jpeg_slide.jpeg_tiles(0)
     expected = resample(jpeg_slide.read(0, jpeg_slide.info.extent), scale)
     box = Box(70, 130, *expected.shape[1::-1])

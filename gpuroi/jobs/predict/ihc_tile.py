@@ -112,13 +112,13 @@ class DabMeter:
         return others
 
     def measure(self, device: Device) -> None:
-        for strip in shared_strips([self._working, self._canvas], self._core):
+        for strip in shared_strips([self._working, self._canvas], self._core, device):
             self._read_strip(strip, device, [])
 
     def measure_and_read(self, box: Box, device: Device) -> Array:
         """Gives the working pixels of `box`, which holds the core."""
         rgb = module_for(device).empty((*box.shape, 3), np.uint8)
-        for strip in shared_strips([self._working, self._canvas], box):
+        for strip in shared_strips([self._working, self._canvas], box, device):
             [part] = self._read_strip(strip, device, [(self._working, strip)])
             copy_into(rgb[strip.relative_to(box).slices], part)
         return rgb

@@ -1,19 +1,14 @@
 """The launchers of kernels/tensor_cores.cu, and whether a GPU may use them."""
 
-import logging
-import threading
-from collections.abc import Callable
 from functools import partial
-from types import ModuleType
 
 import numpy as np
 
-from gpuroi.ops.arrays import Array, array_module
+from gpuroi.ops.arrays import Array
 from gpuroi.ops.convolve import CHANNEL_GROUP, Filters
 from gpuroi.ops.cuda.launch import blocks_for, launch
+from gpuroi.ops.cuda.trials import Trial, passes
 from gpuroi.ops.dense import UNIT_GROUP
-from gpuroi.ops.device import gpu_label
-from gpuroi.ops.transfer import downloaded
 
 OLDEST_CAPABILITY = 80
 STEM_SIZE = 7
@@ -25,29 +20,12 @@ _TILE_PX = 16
 _STEM_COLUMNS, _STEM_ROWS = 32, 16
 _DENSE_ROWS = 64
 _launch = partial(launch, "tensor_cores")
-_log = logging.getLogger("gpuroi")
-
-Trial = Callable[[Array, bool], Array]
-"""Computes one result on an array's GPU, on tensor cores or by the plain product."""
-_trying = threading.Lock()
-_verdicts: dict[tuple[Trial, ModuleType, int], bool] = {}
+_DISTRUST = "The tensor cores of %s gave a wrong product, so slower kernels are used."
 
 
 def pass_trial(trial: Trial, like: Array) -> bool:
-    """Whether the GPU has int8 tensor cores that give the plain product's result. Each is tried once."""
-    cupy = array_module(like)
-    gpu = cupy.cuda.Device()
-    with _trying:
-        if (key := (trial, cupy, gpu.id)) not in _verdicts:
-            _verdicts[key] = int(gpu.compute_capability) >= OLDEST_CAPABILITY and _agree(trial, like)
-        return _verdicts[key]
-
-
-def _agree(trial: Trial, like: Array) -> bool:
-    fast, plain = downloaded(trial(like, True), trial(like, False))
-    if not (same := np.array_equal(fast, plain)):
-        _log.warning("The tensor cores of %s gave a wrong product, so slower kernels are used.", gpu_label())
-    return same
+    """Whether the GPU has int8 tensor cores that give the plain product's result."""
+    return passes(trial, like, _DISTRUST, OLDEST_CAPABILITY)
 
 
 def stem(rgb: Array, filters: Filters, pooled: Array) -> None:

@@ -4,7 +4,6 @@ import math
 import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -16,10 +15,12 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.errors import NotASlideError
 from gpuroi.ops.arrays import Array, Device, HostArray, to_device
+from gpuroi.ops.copies import copy_into
 from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.ops.resample import resample
 from gpuroi.ops.transfer import staging
 from gpuroi.settings import limits
+from gpuroi.slides.readers.jpeg_on_gpu import decode_on_gpu, gpu_decodes
 from gpuroi.slides.readers.jpeg_tiles import JpegTiles
 from gpuroi.slides.readers.patience import damage_reported, read_each
 
@@ -231,7 +232,7 @@ class Slide(ABC):
         """As `read`, but on the device and as `resample_window` takes it, with the box that it holds."""
         if not self.jpeg_tiles(level):
             return to_device(self.read(level, box, wanted, device), device), box
-        return self._read_tiles(level, box, wanted, device, self._decoded, 1)
+        return self._read_tiles(level, box, wanted, device, 1)
 
     def decodes_halved(self, level: int) -> bool:
         """Whether `read_halved` works."""
@@ -241,7 +242,7 @@ class Slide(ABC):
         self, level: int, box: Box, wanted: HostArray | bool, device: Device
     ) -> tuple[Array, Box]:
         """As `read_stored`, of a level half as wide and high, which the decoder makes for less."""
-        return self._read_tiles(level, box, wanted, device, self._halved, 2)
+        return self._read_tiles(level, box, wanted, device, 2)
 
     def _halved(self, level: int, chunk: Box, into: HostArray) -> HostArray:
         if (tiles := self.jpeg_tiles(level)) and tiles.has(chunk):
@@ -250,33 +251,45 @@ class Slide(ABC):
         return np.asarray(resample(self._decoded(level, chunk), 2))
 
     def _read_tiles(
-        self,
-        level: int,
-        box: Box,
-        wanted: HostArray | bool,
-        device: Device,
-        decode: Callable[[int, Box, HostArray], HostArray],
-        shrink: int,
+        self, level: int, box: Box, wanted: HostArray | bool, device: Device, shrink: int
     ) -> tuple[Array, Box]:
-        chunks = self.chunks(level, box.scaled(shrink))
-        height, width = (side // shrink for side in self.chunk_shape(level))
-        first, last = (chunk.in_cells(shrink) for chunk in (chunks[0], chunks[-1]))
-        held = Box(first.x0, first.y0, last.x0 + width, last.y0 + height)
-        tiles = staging((len(chunks), height, width, 3), device)
-        wanted = np.resize(wanted, len(chunks))
+        stored, box = self.jpeg_tiles(level), box.scaled(shrink).clipped(self.info.levels[level].extent)
+        assert stored
+        cells = stored.cells(box)
+        wanted = np.broadcast_to(wanted, cells.shape).ravel()
+        if device == "cuda" and gpu_decodes(stored, shrink):
+            tiles, refused = decode_on_gpu(self.info.path, stored, cells, wanted, shrink)
+            if refused.any():
+                chunks = list(compress(self.chunks(level, box), refused))
+                rest = self._decode_on_cpu(level, box, chunks, refused[refused], device, shrink)
+                for place, index in enumerate(np.flatnonzero(refused).tolist()):
+                    copy_into(tiles[index], rest[place])
+        else:
+            tiles = self._decode_on_cpu(level, box, self.chunks(level, box), wanted, device, shrink)
+        _, height, width, _ = tiles.shape
+        held = Box(cells.x0 * width, cells.y0 * height, cells.x1 * width, cells.y1 * height)
+        return tiles.reshape(*cells.shape, height, width, 3), held
+
+    def _decode_on_cpu(
+        self, level: int, box: Box, chunks: list[Box], wanted: HostArray, device: Device, shrink: int
+    ) -> Array:
+        """These chunks of `box` as whole tiles, one after the other, on the device."""
+        tiles = staging((len(chunks), *(side // shrink for side in self.chunk_shape(level)), 3), device)
         tiles[~wanted] = WHITE
 
         def place(index: int) -> None:
             chunk = chunks[index]
-            if shrink > 1 or (decoded := self._cache.get((level, chunk))) is None:
-                decoded = decode(level, chunk, tiles[index])
-                if shrink == 1 and chunk.y0 == last.y0:  # The strip below starts in this row.
+            if shrink > 1:
+                decoded = self._halved(level, chunk, tiles[index])
+            elif (decoded := self._cache.get((level, chunk))) is None:
+                decoded = self._decoded(level, chunk, tiles[index])
+                if chunk.y1 >= box.y1:  # The strip below starts in this row.
                     self._keep((level, chunk), decoded.copy())
             # NumPy copies nothing where the decoder has used the tile.
             tiles[index, : decoded.shape[0], : decoded.shape[1]] = decoded
 
         read_each(self.info.path, place, np.flatnonzero(wanted).tolist(), thread_count())
-        return to_device(tiles.reshape(held.height // height, -1, height, width, 3), device), held
+        return to_device(tiles, device)
 
     def _reporting_damage(self, level: int, chunk: Box) -> AbstractContextManager[None]:
         where = f"the tile at x={chunk.x0}, y={chunk.y0} of level {level}"

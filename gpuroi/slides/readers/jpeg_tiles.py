@@ -23,6 +23,11 @@ class JpegTiles(NamedTuple):
     def _place(self, chunk: Box) -> tuple[int, int]:
         return chunk.y0 // self.shape[0], chunk.x0 // self.shape[1]
 
+    def cells(self, box: Box) -> Box:
+        """The columns and rows of the tiles that `box` touches."""
+        height, width = self.shape
+        return Box(box.x0 // width, box.y0 // height, -(-box.x1 // width), -(-box.y1 // height))
+
     def has(self, chunk: Box) -> bool:
         return bool(self.sizes[self._place(chunk)])
 

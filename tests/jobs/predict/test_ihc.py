@@ -189,7 +189,7 @@ def test_tiles_and_strips_change_nothing(slide, tmp_path, monkeypatch, mode, mpp
     options = {"model": model, "ihc": mode, "threshold": model and 0.2}
     assert sum(counts(scored(slide, "untiled", **options)["ihc"])) > 100
     scored(slide, "tiled", tile_size=256, **options)
-    for name, value in (("_STRIP_WIDTH_PX", 1), ("_IN_PLACE_STRIP_PX", 300**2)):
+    for name, value in (("_STRIP_WIDTH_PX", 1), ("_JPEG_STRIP_PX", {"cpu": 300**2, "cuda": 300**2})):
         monkeypatch.setattr(f"gpuroi.slides.view.{name}", value)
     scored(slide, "in strips", **options)
     assert files_of(tmp_path / "tiled") == files_of(tmp_path / "untiled") == files_of(tmp_path / "in strips")

@@ -1,0 +1,129 @@
+"""Slides whose JPEG tiles are decoded on the GPU, and the tiles that are left to the CPU."""
+
+import io
+from contextlib import suppress
+from unittest import mock
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from gpuroi.box import Box
+from gpuroi.errors import BrokenSlideError, InputError
+from gpuroi.ops.cuda import jpeg, trials
+from gpuroi.slides.opening import Slide, open_slide
+from tests.drawn import section, write_pyramid
+from tests.slides.surveyed import pyramid
+from tests.slides.vendor_files import tiles_of, write_levels
+
+RGB = section(300, 420, glass=0.45)
+
+
+@pytest.fixture
+def on_cpu(monkeypatch):
+    """The chunks that reads for a GPU have left to the CPU."""
+    chunks, decode = [], Slide._decode_on_cpu
+
+    def noted(slide, level, box, own, wanted, device, shrink):
+        chunks.extend(own if device == "cuda" else [])
+        return decode(slide, level, box, own, wanted, device, shrink)
+
+    monkeypatch.setattr(Slide, "_decode_on_cpu", noted)
+    return chunks
+
+
+def pixels(slide, level, box, device, wanted=True, shrink=1):
+    read = slide.read_stored if shrink == 1 else slide.read_halved
+    tiles, held = read(level, box.in_cells(shrink), wanted, device)
+    tiles = tiles if device == "cpu" else tiles.get()
+    return tiles.swapaxes(1, 2).reshape(*held.shape, 3)[box.in_cells(shrink).relative_to(held).slices]
+
+
+def assert_both_devices_agree(slide, level=0, box=None, wanted=True):
+    box = box or slide.info.levels[level].extent
+    for shrink in (1, 2):
+        on_gpu = pixels(slide, level, box, "cuda", wanted, shrink)
+        assert np.array_equal(on_gpu, pixels(slide, level, box, "cpu", wanted, shrink))
+
+
+def jpeg_slides(data):
+    files = (file for file in sorted(data.rglob("*")) if file.suffix in (".svs", ".tif", ".tiff", ".ndpi"))
+    for path in (*files, *sorted(data.glob("slides/dicom/*"))):
+        with suppress(InputError):
+            yield open_slide(path)
+
+
+def test_the_fullest_and_the_last_tile_of_every_real_level_stay_on_the_gpu(cupy, data, on_cpu):
+    """`python -m bench gpu.decoding` takes all of their tiles."""
+    count = 0
+    for slide in jpeg_slides(data):
+        for level, (width, height, _) in enumerate(slide.info.levels):
+            if tiles := slide.jpeg_tiles(level):
+                down, across = tiles.shape
+                fullest = int(tiles.sizes.argmax())
+                for index in {fullest, int(np.flatnonzero(tiles.sizes)[-1])}:
+                    row, column = divmod(index, tiles.sizes.shape[1])
+                    box = Box(column * across, row * down, (column + 1) * across, (row + 1) * down)
+                    assert_both_devices_agree(slide, level, box.clipped(Box(0, 0, width, height)))
+                    count += 1
+    assert count > 100
+    assert not on_cpu
+
+
+def test_only_the_wanted_tiles_go_up_and_only_compressed(emulated_cupy, tmp_path, on_cpu):
+    slide = open_slide(write_pyramid(tmp_path / "a.tif", RGB, downsamples=(1,), tile=64, compression="jpeg"))
+    sizes = slide.jpeg_tiles(0).sizes
+    wanted = np.zeros(sizes.shape, bool)
+    wanted[2:4, 3:6] = True
+    assert_both_devices_agree(slide, wanted=wanted)
+    emulated_cupy.traffic.clear()
+    slide.read_stored(0, slide.info.extent, wanted, "cuda")
+    assert emulated_cupy.traffic["uploads"] == 1
+    assert 0 <= emulated_cupy.traffic["uploaded_bytes"] - sizes[wanted].sum() < 2000
+    assert not on_cpu
+
+
+def test_holes_and_other_kinds_of_jpeg_are_the_cpus(cupy, tmp_path, on_cpu):
+    path = write_levels(tmp_path / "a.tif", pyramid(RGB, 2), omit=lambda *at: at == (1, 0, 0), quality=90)
+    assert_both_devices_agree(open_slide(path))
+    assert set(on_cpu) == {Box(0, 0, 128, 128)}
+
+    def encoded(at, part):
+        Image.fromarray(part).save(file := io.BytesIO(), "JPEG", progressive=at == (2, 1))
+        return file.getvalue()
+
+    on_cpu.clear()
+    tiles = (encoded(*each) for each in tiles_of(RGB, 128).items())
+    layout = {"shape": RGB.shape, "dtype": np.uint8, "tile": (128, 128), "compression": "jpeg"}
+    tifffile.imwrite(tmp_path / "b.tif", tiles, photometric="rgb", **layout)
+    assert_both_devices_agree(open_slide(tmp_path / "b.tif"))
+    assert set(on_cpu) == {Box(256, 128, 384, 256)}
+
+
+@pytest.mark.parametrize("shrink", [1, 2])
+@pytest.mark.parametrize("accident", ["overwritten", "cut short"])
+def test_damage_fails_the_slide_as_on_the_cpu(cupy, tmp_path, accident, shrink):
+    slide = open_slide(write_pyramid(tmp_path / "a.tif", RGB, downsamples=(1,), tile=64, compression="jpeg"))
+    tiles = slide.jpeg_tiles(0)
+    with slide.info.path.open("r+b") as file:
+        file.seek(tiles.offsets[4, 6] + tiles.sizes[4, 6] - 40)
+        file.write(b"\xff\xd9" * 8) if accident == "overwritten" else file.truncate()
+    with pytest.raises(BrokenSlideError, match="x=384, y=256"):
+        pixels(slide, 0, slide.info.extent, "cuda", shrink=shrink)
+
+
+def test_one_wrong_bit_in_the_trial_ends_the_trust_and_changes_no_pixel(cupy, tmp_path, monkeypatch, caplog):
+    def spoiled(kernel, *arguments, launch=jpeg._launch):
+        launch(kernel, *arguments)
+        if kernel == "to_rgb":
+            arguments[-1].reshape(-1)[:1] ^= 1
+
+    monkeypatch.setattr(trials, "verdicts", {})
+    monkeypatch.setattr(jpeg, "_launch", launched := mock.Mock(side_effect=spoiled))
+    slide = open_slide(write_pyramid(tmp_path / "a.tif", RGB, downsamples=(1,), tile=64, compression="jpeg"))
+    assert_both_devices_agree(slide)
+    launched.reset_mock()
+    assert_both_devices_agree(slide)
+    launched.assert_not_called()
+    assert caplog.text.count("so the CPU decodes") == 2
