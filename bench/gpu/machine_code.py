@@ -36,13 +36,20 @@ def instructions(operation, defines=()):
     return {kernel: re.findall(line, code) for kernel, code in zip(parts[::2], parts[1::2], strict=True)}
 
 
-def product_loop(code):
-    """The loop that makes the most integer products in a pass."""
-    places, loops = {}, []
+def loops(code):
+    """The instructions of each loop."""
+    places = {}
     for place, (label, instruction) in enumerate(code):
         places[label] = place
         if (jump := re.search(r"\bBRA\b.*`\((\.L\w+)\)", instruction)) and jump[1] in places:
-            body = [text for _, text in code[places[jump[1]] : place + 1]]
-            products = [count for text in body for name, count in PRODUCTS_IN_A_WARP.items() if name in text]
-            loops.append(Loop(len(body), len(products), sum(products)))
-    return max(loops, key=lambda loop: loop.products)
+            yield [text for _, text in code[places[jump[1]] : place + 1]]
+
+
+def product_loop(code):
+    """The loop that makes the most integer products in a pass."""
+
+    def counted(body):
+        products = [count for text in body for name, count in PRODUCTS_IN_A_WARP.items() if name in text]
+        return Loop(len(body), len(products), sum(products))
+
+    return max(map(counted, loops(code)), key=lambda loop: loop.products)

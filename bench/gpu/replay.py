@@ -1,0 +1,49 @@
+"""Real results for a worker under the stub driver, whose kernels give only zeros.
+
+The first time that a tile comes, the CPU predicts it. From then on the tile takes its whole way through CuPy,
+and the CPU's probabilities and nuclei stand in for what is downloaded.
+"""
+
+import threading
+
+import numpy as np
+
+from gpuroi.jobs.predict import tile
+from gpuroi.measuring.ihc.gauge import IhcGauge
+from gpuroi.ops.cpu import nuclei as cpu_nuclei
+from gpuroi.ops.cuda import nuclei as cuda_nuclei
+from gpuroi.slides import view
+
+_recorded, _thread = {}, threading.local()
+_predicted, _cells = tile._predicted, IhcGauge.cells
+_measure_on_cpu, _measure_on_gpu = cpu_nuclei.measure, cuda_nuclei.measure
+
+
+def _replayed_tile(task, device):
+    if (key := (task.canvas.extent, task.core)) not in _recorded:
+        _recorded[key] = _predicted(task, "cpu")[:-1]
+    return [*_recorded[key], _predicted(task, device)[-1]]
+
+
+def _noting_the_place(gauge, rgb, window, core):
+    _thread.place = window, core
+    return _cells(gauge, rgb, window, core)
+
+
+def _recorded_nuclei(*arguments):
+    found = _measure_on_cpu(*arguments)
+    _recorded[_thread.place] = np.random.default_rng(0).permutation(found)  # A GPU lists them in no order.
+    return found
+
+
+def _replayed_nuclei(*arguments):
+    _measure_on_gpu(*arguments)
+    return _recorded[_thread.place].copy()
+
+
+def start_replaying(_item, _device):
+    """A task, which also forgets the slide before."""
+    _recorded.clear()
+    view._JPEG_STRIP_PX["cpu"] = view._JPEG_STRIP_PX["cuda"]
+    tile._predicted, IhcGauge.cells = _replayed_tile, _noting_the_place
+    cpu_nuclei.measure, cuda_nuclei.measure = _recorded_nuclei, _replayed_nuclei
