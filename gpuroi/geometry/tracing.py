@@ -110,6 +110,24 @@ def _unite(parents: HostArray, first: HostArray, second: HostArray) -> None:
         parents[node] = parents[parents[node]]
 
 
+def _runs_of(plane: HostArray, level: int) -> HostArray:
+    plane, runs = np.ascontiguousarray(plane), np.empty((plane.size // 32, 3), np.int64)
+    if (count := _find_runs(plane, level, runs)) > len(runs):
+        runs = np.empty((count, 3), np.int64)
+        _find_runs(plane, level, runs)
+    return runs[:count]
+
+
+def connected_runs(mask: HostArray) -> HostArray:
+    """(y, start, stop, piece) for each run along a boolean mask's rows. The pieces are 8-connected."""
+    runs = _runs_of(mask.view(np.uint8), 1)
+    runs[:, 2] = parents = np.arange(len(runs))
+    longer = runs + np.array([0, 1, 0])  # So that runs which touch at a corner overlap.
+    _unite(parents, longer, longer + np.array([_LINE, _LINE, 0]))
+    pieces = np.cumsum(parents == runs[:, 2])[parents] - 1
+    return np.column_stack([runs[:, 0] // _LINE, runs[:, :2] % _LINE, pieces])
+
+
 @compiled
 def _cancel(corners: HostArray) -> int:
     """Add up the weights of each point's corners, which are sorted, and keep those that are not zero."""
@@ -205,15 +223,10 @@ def _side_rim(x: int, y: HostArray, pieces: HostArray) -> HostArray:
 
 def trace(probability: HostArray, level: int, box: Box) -> Pieces:
     """The pieces where the uint8 `probability`, which covers `box`, is at least `level`."""
-    probability = np.ascontiguousarray(probability)
-    runs = np.empty((probability.size // 32, 3), np.int64)
-    if (count := _find_runs(probability, level, runs)) > len(runs):
-        runs = np.empty((count, 3), np.int64)
-        _find_runs(probability, level, runs)
-    runs = runs[:count]
+    runs = _runs_of(probability, level)
     run_totals = runs[:, 2].copy()
     runs[:, :2] += box.y0 * _LINE + box.x0
-    runs[:, 2] = parents = np.arange(count)
+    runs[:, 2] = parents = np.arange(len(runs))
     below = runs + np.array([_LINE, _LINE, 0])
     _unite(parents, runs, below)
     roots, pieces = np.unique(parents, return_inverse=True)

@@ -14,13 +14,10 @@ from gpuroi.ops.arrays import HostArray
 from gpuroi.tissue.glass import GLASS, glass_color
 from gpuroi.tissue.ink.marks import find_ink
 from gpuroi.tissue.mesh import mesh, without_holes
+from gpuroi.tissue.morphology import closed, dilated, eroded, opened, widened
 from gpuroi.tissue.planes import (
-    closed,
-    dilated,
-    eroded,
     extremes,
     length_and_breadth,
-    opened,
     pieces,
     reached,
     roughness,
@@ -120,9 +117,9 @@ def _furniture(darkness: HostArray, dull: HostArray) -> HostArray:
 def _rims(darkness: HostArray, grey: HostArray) -> HostArray:
     """The tinted edge of an air pocket: what lies beside a broad grey sheet and is hardly darker than it."""
     window = np.ones((2 * _RIM_PX + 1,) * 2, np.uint8)
-    sheets = cv2.morphologyEx(grey.view(np.uint8), cv2.MORPH_OPEN, window)
+    sheets = widened(~widened(~grey, _RIM_PX), _RIM_PX)
     if not sheets.any():
-        return sheets.view(bool)
+        return sheets
     smooth = cv2.blur(darkness, (3, 3))
     shade = cv2.dilate(smooth * sheets, window, iterations=2)
     return np.asarray((shade > 0) & (cv2.subtract(smooth, shade) < _LEAST_DARKNESS))

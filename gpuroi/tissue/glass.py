@@ -4,7 +4,8 @@ import cv2
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.tissue.planes import eroded, extremes, opened, roughness
+from gpuroi.tissue.morphology import eroded, opened
+from gpuroi.tissue.planes import extremes, roughness
 
 GLASS = 245.0
 """The grey level that glass is balanced to."""

@@ -18,8 +18,8 @@ from gpuroi.ops.masking import CoarseMask
 from gpuroi.slides.opening import Slide
 from gpuroi.slides.readers.jpeg import decode_jpeg
 from gpuroi.tissue.detect import measure_staining, tissue_in
+from gpuroi.tissue.morphology import dilated
 from gpuroi.tissue.overview import LEAST_SIDE_PX, finest_pyramid_step, read_overview, shrunk, step_for_side
-from gpuroi.tissue.planes import dilated
 
 MARGIN_UM = 60
 """Pixels further than this from tissue are white in every pass, and are never decoded."""
@@ -70,8 +70,13 @@ class TissueMask:
     @property
     def area_px(self) -> float:
         """The area of `outline()`, in level-0 pixels."""
-        xs, ys = self._edges()
-        return float(np.einsum("y,yx,x->", np.diff(ys), self.pixels, np.diff(xs)))
+        return self.area_of(self.pixels)
+
+    def area_of(self, pixels: HostArray) -> float:
+        """In level-0 pixels, of booleans on this mask's grid."""
+        widths, heights = map(np.diff, self._edges())
+        rows = pixels.any(axis=1)
+        return float(np.einsum("y,yx,x->", heights[rows], pixels[rows], widths))
 
     def without_thumbnail(self) -> "TissueMask":
         return replace(self, thumbnail=b"")
@@ -135,7 +140,7 @@ def find_tissue(slide: Slide, mpp: float | None) -> TissueMask:
     staining = measure_staining(shrunk(overview, step // read_step), step * mpp)
     tissue = tissue_in(staining, step * mpp)
     mask = TissueMask.of(tissue, width, height, step, math.ceil(MARGIN_UM / (step * mpp)))
-    pen_area_px = TissueMask.of(staining.pen, width, height, step, margin_px=0).area_px
+    pen_area_px = mask.area_of(staining.pen)
     thumbnail = cv2.cvtColor(shrunk(overview, thumbnail_step // read_step), cv2.COLOR_RGB2BGR)
     jpeg = cv2.imencode(".jpg", thumbnail, [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
     return replace(mask, thumbnail=jpeg, thumbnail_step=thumbnail_step, pen_area_px=pen_area_px)

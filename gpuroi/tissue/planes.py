@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator
 import cv2
 import numpy as np
 
+from gpuroi.box import Box
+from gpuroi.geometry.tracing import connected_runs
 from gpuroi.ops.arrays import HostArray
 
 Window = tuple[slice, slice]
-
-_LARGEST_DISC_PX = 20
-"""Beyond this radius, a distance transform is the quicker way to the same pixels."""
 
 
 def extremes(rgb: HostArray) -> tuple[HostArray, HostArray]:
@@ -29,30 +28,6 @@ def enlarged(plane: HostArray, factor: int, shape: tuple[int, ...]) -> HostArray
     if factor == 1:
         return plane
     return cv2.resize(plane, None, fx=factor, fy=factor)[: shape[0], : shape[1]]
-
-
-def dilated(mask: HostArray, radius_px: int) -> HostArray:
-    if radius_px > _LARGEST_DISC_PX and mask.any():
-        distance = cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
-        return np.asarray(distance <= radius_px + 0.5)
-    return _morphology(mask, cv2.MORPH_DILATE, radius_px)
-
-
-def widened(mask: HostArray, radius_px: int) -> HostArray:
-    """Dilated by a square, which is far quicker than a large disc."""
-    return cv2.dilate(mask.view(np.uint8), np.ones((2 * radius_px + 1,) * 2, np.uint8)).view(bool)
-
-
-def eroded(mask: HostArray, radius_px: int) -> HostArray:
-    return _morphology(mask, cv2.MORPH_ERODE, radius_px)
-
-
-def opened(mask: HostArray, radius_px: int) -> HostArray:
-    return dilated(eroded(mask, radius_px), radius_px)
-
-
-def closed(mask: HostArray, radius_px: int) -> HostArray:
-    return eroded(dilated(mask, radius_px), radius_px)
 
 
 def depth_in(mask: HostArray) -> HostArray:
@@ -75,11 +50,11 @@ def pieces_where(mask: HostArray, chosen: Callable[..., HostArray], *counted: Ho
     """The connected pieces that are `chosen(areas, *counts)`, given their pixel counts in each mask."""
     if not mask.any():
         return mask
-    _, starts, lengths, owners = _labelled_runs(mask)
-    counts = (np.add.reduceat(other.ravel(), starts, dtype=np.int32) for other in counted)
-    keep = chosen(*(np.bincount(owners, values * (owners > 0)) for values in (lengths, *counts)))
-    keep[0] = False
-    return np.repeat(keep[owners], lengths).reshape(mask.shape)
+    runs = connected_runs(mask)
+    edges = _edges(runs, 0, 0, mask.shape[1])
+    counts = (np.add.reduceat(np.append(other, False), edges, dtype=np.int32)[::2] for other in counted)
+    keep = chosen(*(np.bincount(runs[:, 3], values) for values in (runs[:, 2] - runs[:, 1], *counts)))
+    return _painted(runs[keep[runs[:, 3]]], np.s_[0 : mask.shape[0], 0 : mask.shape[1]])
 
 
 def reached(seeds: HostArray, mask: HostArray) -> HostArray:
@@ -97,19 +72,16 @@ def pieces(
     """A window around each connected piece that is longer than `least_side_px`, and the piece in it."""
     if not mask.any():
         return
-    labels, starts, lengths, owners = _labelled_runs(mask)
-    order = np.argsort(owners, kind="stable")
-    present, firsts = np.unique(owners[order], return_index=True)
-    rows, columns = np.divmod(starts[order], mask.shape[1])
-    xs, ys = (np.minimum.reduceat(values, firsts) for values in (columns, rows))
-    widths = np.maximum.reduceat(columns + lengths[order], firsts) - xs
-    heights = np.maximum.reduceat(rows + 1, firsts) - ys
-    boxes = np.column_stack([present, xs, ys, widths, heights])
-    for label, x, y, width, height in boxes[
-        (present > 0) & (np.maximum(widths, heights) > least_side_px)
-    ].tolist():
-        window = _window(x, y, width, height, margin_px)
-        yield window, labels[window] == label
+    runs = connected_runs(mask)
+    runs = runs[np.argsort(runs[:, 3], kind="stable")]
+    firsts = np.flatnonzero(np.diff(runs[:, 3], prepend=-1))
+    ys, xs = np.minimum.reduceat(runs[:, :2], firsts).T
+    heights = np.maximum.reduceat(runs[:, 0], firsts) + 1 - ys
+    widths = np.maximum.reduceat(runs[:, 2], firsts) - xs
+    found = np.column_stack([firsts, np.append(firsts[1:], len(runs)), xs, ys, widths, heights])
+    for first, stop, x, y, width, height in found[np.maximum(widths, heights) > least_side_px].tolist():
+        window = _window(mask, x, y, width, height, margin_px)
+        yield window, _painted(runs[first:stop], window)
 
 
 def length_and_breadth(piece: HostArray) -> tuple[float, float]:
@@ -119,37 +91,21 @@ def length_and_breadth(piece: HostArray) -> tuple[float, float]:
     return max(sides), min(sides)
 
 
-def _labelled_runs(mask: HostArray) -> tuple[HostArray, HostArray, HostArray, HostArray]:
-    """The connected pieces' labels, and the start, length and label of each run of equal pixels in a row.
-
-    Measuring pieces by their runs is several times as fast as OpenCV's statistics, which visit every pixel.
-    """
-    _, labels = cv2.connectedComponents(mask.view(np.uint8))
-    changes = np.ones(mask.shape, bool)
-    np.not_equal(mask[:, 1:], mask[:, :-1], out=changes[:, 1:])
-    starts = np.flatnonzero(changes)
-    return labels, starts, np.diff(starts, append=mask.size), labels.ravel()[starts].astype(np.intp)
+def _edges(runs: HostArray, top: int, left: int, width: int) -> HostArray:
+    """Where the runs start and stop, in turn, in a flattened window."""
+    return np.asarray(((runs[:, :1] - top) * width + runs[:, 1:3] - left).ravel())
 
 
-def _window(x: int, y: int, width: int, height: int, margin_px: int) -> Window:
-    return np.s_[
-        max(0, y - margin_px) : y + height + margin_px, max(0, x - margin_px) : x + width + margin_px
-    ]
+def _painted(runs: HostArray, window: Window) -> HostArray:
+    height, width = (span.stop - span.start for span in window)
+    lengths = np.diff(_edges(runs, window[0].start, window[1].start, width), prepend=0, append=height * width)
+    return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(height, width)
+
+
+def _window(mask: HostArray, x: int, y: int, width: int, height: int, margin_px: int) -> Window:
+    return Box(x, y, x + width, y + height).grown(margin_px).clipped(Box.of_shape(mask.shape)).slices
 
 
 def _bounds(mask: HostArray, margin_px: int) -> Window:
     x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
-    return _window(x, y, width, height, margin_px if width else 0)
-
-
-def _morphology(mask: HostArray, operation: int, radius_px: int) -> HostArray:
-    """Only the part of the mask that holds anything is worked on: most of a slide is glass."""
-    window = _bounds(mask, radius_px + 1)
-    result = np.zeros(mask.shape, bool)
-    if mask[window].size:
-        offsets = np.arange(-radius_px, radius_px + 1)
-        disc = np.hypot(offsets, offsets[:, None]) <= radius_px + 0.5
-        result[window] = cv2.morphologyEx(mask[window].view(np.uint8), operation, disc.view(np.uint8)).view(
-            bool
-        )
-    return result
+    return _window(mask, x, y, width, height, margin_px if width else 0)
