@@ -1,7 +1,8 @@
 """The JPEG decoder's work, counted without a GPU, and the time that would follow from it on an H100.
 
-The emulator counts the turns that each warp takes through the loop that decodes one Huffman code, on tiles of
-real slides. nvdisasm gives the instructions of that loop and of the other two kernels. The times are estimates.
+The emulator counts the turns that each warp takes through the loop that decodes one Huffman code, on tiles
+of real slides. nvdisasm gives the instructions of that loop and of the other two kernels. The speeds are
+estimates.
 """
 
 import ctypes
@@ -25,7 +26,7 @@ TILES = 32
 STRIP_PX = 8192**2
 CYCLES_A_SECOND, SCHEDULERS, BYTES_A_SECOND = 1.7e9, 132 * 4, 2.5e12
 CYCLES_AN_INSTRUCTION = 7
-"""Assumed for a warp that waits on each of its own results. Arithmetic takes 4 or 5, and a load 30 or more."""
+"""Assumed for a warp that waits on each of its own results. Arithmetic takes about 5, a load over 30."""
 
 # Each code takes one funnel shift, and each round ends in a vote. A round lasts as long as its slowest lane.
 _COUNTING = """#ifndef __CUDACC_RTC__

@@ -3,12 +3,15 @@
 import io
 import re
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from gpuroi.errors import InputError
 from gpuroi.ops.cuda.jpeg import CodedTiles
+from gpuroi.slides.opening import open_slide
 from gpuroi.slides.readers.jpeg import decode_halved, decode_jpeg, tile_prefix, whole_interval, whole_tile
 from tests.drawn import section
 
@@ -44,6 +47,17 @@ class Tile(NamedTuple):
         """None if the kernels refuse it."""
         rgb, refused = CodedTiles.decode(self.prefix, [self.data], self.shape, shrink, self.is_interval)
         return None if refused.get()[0] else rgb.get()[0]
+
+
+def jpeg_levels(data):
+    """(slide, level, its JpegTiles) for every slide in the folder that opens."""
+    files = (file for file in sorted(data.rglob("*")) if file.suffix in (".svs", ".tif", ".tiff", ".ndpi"))
+    for path in (*files, *sorted({file.parent for file in data.rglob("*.dcm")})):
+        with suppress(InputError):
+            slide = open_slide(path)
+            yield from (
+                (slide, n, tiles) for n in range(len(slide.info.levels)) if (tiles := slide.jpeg_tiles(n))
+            )
 
 
 def encoded(rgb, **options):

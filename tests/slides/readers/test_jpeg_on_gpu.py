@@ -1,7 +1,6 @@
 """Slides whose JPEG tiles are decoded on the GPU, and the tiles that are left to the CPU."""
 
 import io
-from contextlib import suppress
 from unittest import mock
 
 import numpy as np
@@ -10,10 +9,11 @@ import tifffile
 from PIL import Image
 
 from gpuroi.box import Box
-from gpuroi.errors import BrokenSlideError, InputError
+from gpuroi.errors import BrokenSlideError
 from gpuroi.ops.cuda import jpeg, trials
 from gpuroi.slides.opening import Slide, open_slide
 from tests.drawn import section, write_pyramid
+from tests.slides.jpeg_cases import jpeg_levels
 from tests.slides.surveyed import pyramid
 from tests.slides.vendor_files import tiles_of, write_levels
 
@@ -47,26 +47,14 @@ def assert_both_devices_agree(slide, level=0, box=None, wanted=True):
         assert np.array_equal(on_gpu, pixels(slide, level, box, "cpu", wanted, shrink))
 
 
-def jpeg_slides(data):
-    files = (file for file in sorted(data.rglob("*")) if file.suffix in (".svs", ".tif", ".tiff", ".ndpi"))
-    for path in (*files, *sorted(data.glob("slides/dicom/*"))):
-        with suppress(InputError):
-            yield open_slide(path)
-
-
 def test_the_fullest_and_the_last_tile_of_every_real_level_stay_on_the_gpu(cupy, data, on_cpu):
-    """`python -m bench gpu.decoding` takes all of their tiles."""
+    """`python -m bench gpu.real_tiles` takes all of their tiles."""
     count = 0
-    for slide in jpeg_slides(data):
-        for level, (width, height, _) in enumerate(slide.info.levels):
-            if tiles := slide.jpeg_tiles(level):
-                down, across = tiles.shape
-                fullest = int(tiles.sizes.argmax())
-                for index in {fullest, int(np.flatnonzero(tiles.sizes)[-1])}:
-                    row, column = divmod(index, tiles.sizes.shape[1])
-                    box = Box(column * across, row * down, (column + 1) * across, (row + 1) * down)
-                    assert_both_devices_agree(slide, level, box.clipped(Box(0, 0, width, height)))
-                    count += 1
+    for slide, level, tiles in jpeg_levels(data):
+        chunks = slide.chunks(level, slide.info.levels[level].extent)
+        for index in {tiles.sizes.argmax(), np.flatnonzero(tiles.sizes)[-1]}:
+            assert_both_devices_agree(slide, level, chunks[index])
+            count += 1
     assert count > 100
     assert not on_cpu
 
