@@ -1,4 +1,4 @@
-"""Every tile of every JPEG slide in GPUROI_DATA through the GPU's decoder, whole and halved, against the CPU's.
+"""Every tile of every JPEG slide in GPUROI_DATA, whole and halved, by the GPU's decoder and the CPU's.
 
 Without a GPU it takes the emulator.
 """

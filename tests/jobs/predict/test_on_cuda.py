@@ -11,6 +11,7 @@ from gpuroi.jobs.predict import tile
 from gpuroi.models.model_file import model_bytes
 from gpuroi.ops.device import choose_device
 from gpuroi.runtime import worker_side
+from gpuroi.slides.readers.jpeg_on_gpu import decode_on_gpu
 from tests.jobs.predicting import files_of
 from tests.labelled import with_a_quick_default
 
@@ -44,16 +45,27 @@ def predicted(tmp_path, cupy, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("method", ["risp", "mroid"])
-def test_a_real_slide_gives_the_cpus_files(predicted, data, method):
-    slide = data / "slides/aperio/CMU-1-Small-Region.svs"
+SVS, DICOM = "aperio/CMU-1-Small-Region.svs", "dicom/CMU-1-Small-Region"
+
+
+@pytest.mark.parametrize(("name", "method"), [(SVS, "risp"), (SVS, "mroid"), (DICOM, "risp")])
+def test_a_real_slide_gives_the_cpus_files(predicted, data, name, method, monkeypatch):
+    slide, left_to_the_cpu = data / "slides" / name, []
+
+    def decoded(*arguments):
+        tiles, refused = decode_on_gpu(*arguments)
+        left_to_the_cpu.append(refused.sum())
+        return tiles, refused
+
+    monkeypatch.setattr("gpuroi.slides.readers.base.decode_on_gpu", decoded)
     on_gpu = predicted(slide, method, "cuda")
+    assert set(left_to_the_cpu) == {0}
     assert 0 < on_gpu[f"{slide.stem}/result.json"]["tumor_fraction"] < 1
     assert on_gpu == predicted(slide, method, "cpu")
 
 
 @pytest.mark.parametrize("cupy", ["emulated"], indirect=True)
-def test_a_tile_makes_three_uploads_and_waits_once(predicted, cupy, tmp_path, monkeypatch):
+def test_a_tile_makes_three_uploads_and_waits_for_the_decoder_and_the_result(predicted, cupy, tmp_path, monkeypatch):
     write_pyramid(slide := tmp_path / "a.tif", stained_image(300, 700)[0], 1.0)
     counts, predict = [], tile._predicted
 
@@ -66,4 +78,4 @@ def test_a_tile_makes_three_uploads_and_waits_once(predicted, cupy, tmp_path, mo
 
     monkeypatch.setattr(tile, "_predicted", counted)
     predicted(slide, "risp", "cuda")
-    assert counts == [(3, 1)]
+    assert counts == [(3, 2)]
