@@ -18,6 +18,7 @@ import tifffile
 
 import gpuroi
 from bench.common import data_folder, print_table
+from bench.data.dicom import as_dicom
 from bench.data.labelled_sets import SETS
 from bench.data.mosaic import FIELD_MPP, mosaic, scratch_folder
 from bench.speed.ihc_slides import ki67_mosaic
@@ -78,6 +79,7 @@ def cases(model, folder):
         "a real SVS": lambda: ("predict", [slides / "aperio/CMU-1-Small-Region.svs"], predicting),
         "a real DICOM": lambda: ("predict", [slides / "dicom/CMU-1-Small-Region/b.dcm"], predicting),
         "mosaic": lambda: ("predict", one(), predicting),
+        "mosaic, DICOM": lambda: ("predict", [as_dicom(*one())], predicting),
         "mosaic, OpenSlide": lambda: ("predict", one(), predicting | {"reader": "openslide"}),
         "mosaic, JPEG 2000": lambda: ("predict", [as_jpeg_2000(*one())], predicting),
         "mosaic, measure": lambda: ("measure", one(), {}),

@@ -45,8 +45,8 @@ def ground_of(slide: Slide, mpp: float | None) -> Ground | None:
         scanned = shapely.box(*info.bounds_offset, info.width, info.height)
     else:
         return None
-    # OpenSlide also gives one to a TIFF with tiles left out, which another reader serves.
-    x, y = info.bounds_offset if info.reader == "openslide" else map(round, scanned.bounds[:2])
+    # OpenSlide also gives one to a TIFF with tiles left out, which another reader serves, but not to DICOM.
+    x, y = info.bounds_offset if info.reader in ("openslide", "dicom") else map(round, scanned.bounds[:2])
     return Ground(scanned, (x, y), find_tissue(slide, mpp).outline() if x or y else None)
 
 

@@ -1,7 +1,8 @@
 """Opening any slide or image with the reader that suits it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeVar
@@ -18,7 +19,7 @@ from gpuroi.slides.parts import (
 from gpuroi.slides.readers.base import WHITE, Level, Slide, SlideInfo
 from gpuroi.slides.readers.patience import broken, damage_reported, extra_needed, read_each, unsupported
 
-__all__ = ["WHITE", "Level", "Slide", "SlideInfo", "kept_open", "open_slide"]
+__all__ = ["WHITE", "Level", "Slide", "SlideInfo", "as_in_openslide", "kept_open", "open_slide"]
 
 _Opened = TypeVar("_Opened")
 _SLIDES_KEPT_OPEN = 3
@@ -46,9 +47,22 @@ def open_patiently(path: Path, opener: Callable[[Path], _Opened]) -> _Opened:
 
 
 def _open_with_openslide(path: Path) -> Slide:
-    from gpuroi.slides.readers.vendor import DicomSlide, VendorSlide
+    from gpuroi.slides.readers.vendor import VendorSlide
 
-    return DicomSlide(path) if path.is_dir() else VendorSlide(path)
+    return VendorSlide(path)
+
+
+def _open_dicom(folder: Path, reader: str) -> Slide:
+    from gpuroi.slides.readers.dicom import open_dicom
+    from gpuroi.slides.readers.dicom_series import dicom_levels
+
+    series = dicom_levels(folder)
+    if reader != "openslide" and (slide := open_dicom(folder, series)):
+        return slide
+
+    from gpuroi.slides.readers.vendor import VendorDicomSlide
+
+    return VendorDicomSlide(folder, series)
 
 
 def _open_czi(path: Path) -> Slide:
@@ -73,12 +87,14 @@ def _open(path: Path, reader: str) -> Slide:
         with extra_needed(path, "zarr"):
             from gpuroi.slides.readers.ome_zarr import ZarrSlide
         return ZarrSlide(path)
+    if path.is_dir():
+        return _open_dicom(path, reader)
     if suffix == ".czi":
         return _open_czi(path)
-    if path.is_dir() or (suffix in VENDOR_SUFFIXES and not (suffix == ".ndpi" and is_tiff(path))):
+    if suffix in VENDOR_SUFFIXES and not (suffix == ".ndpi" and is_tiff(path)):
         return _open_with_openslide(path)
     if is_dicom_file(path):
-        return _open_with_openslide(path.absolute().parent)
+        return _open_dicom(path.absolute().parent, reader)
     if not is_tiff(path):
         from gpuroi.slides.readers.plain import PlainImage
 
@@ -87,6 +103,7 @@ def _open(path: Path, reader: str) -> Slide:
     from tifffile import COMPRESSION, TiffFile
 
     from gpuroi.slides.readers.cucim_tiff import CucimSlide
+    from gpuroi.slides.readers.ndpi import open_ndpi
     from gpuroi.slides.readers.tiff import TiffSlide
     from gpuroi.slides.readers.tiff_layout import check_whole
 
@@ -98,11 +115,12 @@ def _open(path: Path, reader: str) -> Slide:
             reader == "openslide"
             or tiff.is_philips
             or tiff.is_scn
-            or (tiff.is_ndpi and tiff.pages.first.compression != COMPRESSION.JPEGXR_NDPI)
             or tiff.is_bif
             or tiff.pages.first.software.startswith("MedScan")
         ):
             return _open_with_openslide(path)
+        if tiff.is_ndpi and tiff.pages.first.compression != COMPRESSION.JPEGXR_NDPI:
+            return open_ndpi(path, tiff) or _open_with_openslide(path)
         return (CucimSlide if reader == "cucim" else TiffSlide)(path, tiff)
 
 
@@ -112,6 +130,16 @@ def open_slide(path: Path | str, reader: str = "auto") -> Slide:
     if reader not in ("auto", slide.info.reader):
         raise NotASlideError(f"{path}: --reader {reader} cannot read this kind of file; leave the option out")
     return slide
+
+
+def as_in_openslide(info: SlideInfo) -> SlideInfo:
+    """The slide with the levels that a program can ask OpenSlide for, under OpenSlide's numbers."""
+    if info.openslide_levels:
+        return info
+    if info.path.suffix.lower() == ".ndpi" and not info.unused_levels:  # It adds levels between those stored.
+        with suppress(InputError), open_slide(info.path, "openslide") as slide:
+            return slide.info
+    return replace(info, levels=info.levels[:1])
 
 
 @contextmanager

@@ -48,6 +48,10 @@ WRITERS = {
     "plain.png": _plain,
     "plain.jpg": _plain,
     "plain.jp2": lambda path: _plain(path, quality_layers=[10], irreversible=True),
+    "jpeg.ndpi": lambda path: vendor.write_jpeg_ndpi(path, RGB, downsamples=(1, 2, 4, 32)),
+    "unlisted.ndpi": lambda path: vendor.write_jpeg_ndpi(path, RGB, table=None),
+    "extended-dicom": lambda path: vendor.write_dicom(path, LEVELS, table="extended"),
+    "fragments-dicom": lambda path: vendor.write_dicom(path, LEVELS, table="empty", fragments=2),
 }
 
 
@@ -57,6 +61,10 @@ def _pages(tiff):
 
 def _spans(pattern, data):
     return [match.span() for match in re.finditer(pattern, data, re.DOTALL)]
+
+
+def _words(start, length, size):
+    return [[(at, at + size)] for at in range(start, start + length, size)]
 
 
 def layout(file):
@@ -69,11 +77,14 @@ def layout(file):
                 tiles += [
                     (at, at + size) for at, size in zip(page.dataoffsets, page.databytecounts, strict=True)
                 ]
-                tables = [page.tags[code] for code in ((324, 325) if page.is_tiled else (273, 279))]
+                tables = [page.tags[code] for code in ((324, 325) if 324 in page.tags else (273, 279))]
                 fields = [(tag.valueoffset, tag.valuebytecount // tag.count) for tag in tables]
                 entries += [
                     [(at + i * n, at + i * n + n) for at, n in fields] for i in range(tables[0].count)
                 ]
+                if starts := page.tags.get(65426):  # of the restart intervals in an NDPI level's one JPEG
+                    tiles.append((page.tags[273].value[0], page.dataoffsets[0]))
+                    entries += _words(starts.valueoffset, starts.valuebytecount, 4)
     elif file.suffix == ".czi":
         heads = [start for start, _ in _spans(b"ZISRAWSUBBLOCK", data)]
         tiles = [(at + 288, at + 288 + struct.unpack_from("<q", data, at + 40)[0]) for at in heads]
@@ -81,6 +92,9 @@ def layout(file):
     elif file.suffix == ".dcm":
         tiles = _spans(b"\xff\xd8\xff.*?\xff\xd9", data)
         entries = [[(start - 4, start)] for start, _ in tiles]
+        for pattern, size in ((rb"\xff{4}\xfe\xff\0\xe0", 4), (rb"\xe0\x7f\x01\0OV\0\0", 8)):  # offset tables
+            for _, at in _spans(pattern, data)[:1]:
+                entries += _words(at + 4, int.from_bytes(data[at : at + 4], "little"), size)
     elif file.name == "Index.dat":
         tiles = []
         entries = [[(at + 4, at + 8), (at + 8, at + 12)] for at in range(len(data) - 96, len(data), 16)]

@@ -1,6 +1,7 @@
 """What a prediction would see of a slide."""
 
 import pickle
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,18 @@ def seen(path, scales=(1, 4)):
         pickle.loads(pickle.dumps(SlideCanvas(survey.info, scale, survey.tissue))) for scale in scales
     ]
     return Seen(survey.info, survey.tissue.pixels, [canvas.read(canvas.extent)[0] for canvas in canvases])
+
+
+def whole(slide, level=0):
+    return slide.read(level, slide.info.levels[level].extent)
+
+
+def assert_same_slide(slide, other):
+    """Two readers agree on all that they say of it, and on every pixel."""
+    assert slide.info.reader != other.info.reader
+    assert replace(slide.info, reader=other.info.reader) == other.info
+    for level in range(len(slide.info.levels)):
+        assert np.array_equal(whole(slide, level), whole(other, level))
 
 
 def difference(first, second):

@@ -1,5 +1,9 @@
 """The smallest files of the scanners' and converters' formats that open, around given pixels."""
 
+import io
+import math
+import os
+import re
 import struct
 import zlib
 from functools import partial
@@ -7,10 +11,12 @@ from functools import partial
 import imagecodecs
 import numpy as np
 import tifffile
+from PIL import Image
 
 from tests.drawn import reduced
 
 _TILES = {"photometric": "rgb", "tile": (128, 128), "compression": "zlib", "metadata": None}
+_MCU_SHAPES = {"4:4:4": (8, 8), "4:2:2": (8, 16), "4:2:0": (16, 16)}
 
 
 def write_scn(path, rgb, offset=(300, 200)):
@@ -125,51 +131,74 @@ def write_levels(path, levels, tile=128, spacing=True, omit=lambda *_: False, qu
     return path
 
 
-def write_dicom(folder, levels, tile=128, omit=None, tagged="YBR_FULL_422", quality=90):
-    """A series of JPEG frames, with the arguments of `write_levels`."""
-    from pydicom import Dataset, uid
+def _item(kind=None, **attributes):
+    from pydicom import Dataset
+
+    made = (kind or Dataset)()
+    for name, value in attributes.items():
+        setattr(made, name, value)
+    return made
+
+
+def frame_place(x, y, z=0, path="1"):
+    """The functional groups of a DICOM frame whose top left pixel is (x, y)."""
+    position = _item(
+        ColumnPositionInTotalImagePixelMatrix=x + 1,
+        RowPositionInTotalImagePixelMatrix=y + 1,
+        ZOffsetInSlideCoordinateSystem=z,
+    )
+    return _item(
+        OpticalPathIdentificationSequence=[_item(OpticalPathIdentifier=path)],
+        PlanePositionSlideSequence=[position],
+    )
+
+
+def write_dicom_file(file, frames, shape, tile, factor=1, mpp=0.5, table="basic", fragments=1, **attributes):
+    """One level of a series around encoded `frames`. `table` is basic, extended or empty.
+
+    `attributes` are added to the header, or replace those of a TILED_FULL level of baseline JPEG.
+    """
+    from pydicom import uid
     from pydicom.dataset import FileMetaDataset
-    from pydicom.encaps import encapsulate
+    from pydicom.encaps import encapsulate, encapsulate_extended
 
-    def item(kind=Dataset, **attributes):
-        made = kind()
-        for name, value in attributes.items():
-            setattr(made, name, value)
-        return made
-
-    def position(column, row):
-        place = item(
-            ColumnPositionInTotalImagePixelMatrix=column * tile + 1,
-            RowPositionInTotalImagePixelMatrix=row * tile + 1,
+    kind = "DERIVED PRIMARY VOLUME RESAMPLED" if factor > 1 else "ORIGINAL PRIMARY VOLUME NONE"
+    measures = _item(PixelSpacing=[round(factor * mpp / 1000, 10)] * 2)
+    level = _item(
+        SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage, SOPInstanceUID=f"1.2.3.{factor}",
+        SeriesInstanceUID="1.2.4", StudyInstanceUID="1.2.5", Modality="SM", ImageType=kind.split(),
+        DimensionOrganizationType="TILED_FULL", NumberOfFrames=len(frames),
+        SamplesPerPixel=3, PhotometricInterpretation="YBR_FULL_422", PlanarConfiguration=0,
+        BitsAllocated=8, BitsStored=8, HighBit=7, PixelRepresentation=0, TotalPixelMatrixFocalPlanes=1,
+        TotalPixelMatrixColumns=shape[1], TotalPixelMatrixRows=shape[0], Rows=tile, Columns=tile,
+        SharedFunctionalGroupsSequence=[_item(PixelMeasuresSequence=[measures])],
+    )  # fmt: skip
+    if table == "extended":
+        level.PixelData, level.ExtendedOffsetTable, level.ExtendedOffsetTableLengths = encapsulate_extended(
+            frames
         )
-        return item(PlanePositionSlideSequence=[place])
+    else:
+        level.PixelData = encapsulate(frames, fragments, has_bot=table == "basic")
+    syntax = attributes.pop("TransferSyntaxUID", uid.JPEGBaseline8Bit)
+    level.update(attributes)
+    level.file_meta = _item(FileMetaDataset, TransferSyntaxUID=syntax)
+    level.save_as(file, enforce_file_format=True)
+    return file
 
+
+def write_dicom(
+    folder, levels, tile=128, omit=None, tagged="YBR_FULL_422", quality=90, encode=None, **options
+):
+    """A series of JPEG frames, with the arguments of `write_levels` and the options of `write_dicom_file`."""
+    encode = encode or partial(imagecodecs.jpeg8_encode, level=quality)
     folder.mkdir()
     for factor, rgb in levels.items():
-        frames = {
-            at: pixels for at, pixels in tiles_of(rgb, tile).items() if not (omit and omit(factor, *at))
-        }
-        kind = (
-            ["DERIVED", "PRIMARY", "VOLUME", "RESAMPLED"]
-            if factor > 1
-            else ["ORIGINAL", "PRIMARY", "VOLUME", "NONE"]
-        )
-        measures = item(PixelSpacing=[factor / 2000] * 2)
-        level = item(
-            SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage, SOPInstanceUID=f"1.2.3.{factor}",
-            SeriesInstanceUID="1.2.4", StudyInstanceUID="1.2.5", Modality="SM", ImageType=kind,
-            DimensionOrganizationType="TILED_SPARSE" if omit else "TILED_FULL", NumberOfFrames=len(frames),
-            SamplesPerPixel=3, PhotometricInterpretation=tagged, PlanarConfiguration=0,
-            BitsAllocated=8, BitsStored=8, HighBit=7, PixelRepresentation=0, TotalPixelMatrixFocalPlanes=1,
-            TotalPixelMatrixColumns=rgb.shape[1], TotalPixelMatrixRows=rgb.shape[0],
-            Rows=tile, Columns=tile,
-            SharedFunctionalGroupsSequence=[item(PixelMeasuresSequence=[measures])],
-            PixelData=encapsulate([imagecodecs.jpeg8_encode(frame, quality) for frame in frames.values()]),
-        )  # fmt: skip
+        tiles = {at: part for at, part in tiles_of(rgb, tile).items() if not (omit and omit(factor, *at))}
         if omit:
-            level.PerFrameFunctionalGroupsSequence = [position(*at) for at in frames]
-        level.file_meta = item(FileMetaDataset, TransferSyntaxUID=uid.JPEGBaseline8Bit)
-        level.save_as(folder / f"{factor}.dcm", enforce_file_format=True)
+            options["DimensionOrganizationType"] = "TILED_SPARSE"
+            options["PerFrameFunctionalGroupsSequence"] = [frame_place(x * tile, y * tile) for x, y in tiles]
+        frames, file = list(map(encode, tiles.values())), folder / f"{factor}.dcm"
+        write_dicom_file(file, frames, rgb.shape, tile, factor, PhotometricInterpretation=tagged, **options)
     return folder
 
 
@@ -237,37 +266,117 @@ def write_czi(path, levels, tile=128, omit=lambda *_: False, origin=(-700, 300))
     return path
 
 
+def _ndpi_tags(shape, factor, lens=None, plane=0):
+    """By code, the TIFF type and the values. Level 0 has 0.5 µm/px."""
+    return {
+        256: (4, [shape[1]]), 257: (4, [shape[0]]), 258: (3, [8] * 3), 271: (2, b"Hamamatsu\0"),
+        277: (3, [3]), 282: (5, [20_000, factor]), 283: (5, [20_000, factor]), 296: (3, [3]),
+        65420: (4, [1]), 65421: (11, [lens or 20 / factor]), 65424: (9, [plane]),
+    }  # fmt: skip
+
+
+def _end_ndpi_page(file, pointer_at, tags):
+    """Append a directory. It ends in an 8-byte offset, whose place is returned, and its tags' high words."""
+    entries, high_words = b"", b""
+    for code, (kind, values) in sorted(tags.items()):
+        form = "Q" if kind == 4 and len(values) == 1 else {2: "B", 3: "H", 9: "i", 11: "f"}.get(kind, "I")
+        packed = struct.pack(f"<{len(values)}{form}", *values)
+        if len(packed) > 4 and form != "Q":
+            at = file.tell()
+            file.write(packed + bytes(len(packed) % 2))
+            packed = struct.pack("<Q", at)
+        entries += struct.pack("<HHI4s", code, kind, len(values) // (2 if kind == 5 else 1), packed[:4])
+        high_words += packed[4:].ljust(4, b"\0")
+    at = file.tell()
+    file.write(struct.pack("<H", len(tags)) + entries + bytes(8) + high_words)
+    file.seek(pointer_at)
+    file.write(struct.pack("<Q", at))
+    file.seek(0, os.SEEK_END)
+    return at + 2 + len(entries)
+
+
 def write_ndpi(path, rgb):
-    """JPEG XR tiles under Hamamatsu's code for them. Its directories end in 8-byte offsets and high words."""
-    data, pointer_at = bytearray(b"II*\0" + bytes(8)), 4
+    """JPEG XR tiles under Hamamatsu's code for them."""
+    with path.open("wb") as file:
+        pointer_at = file.write(b"II*\0" + bytes(8)) - 8
+        for factor in (1, 4):
+            level, offsets, sizes = reduced(rgb, factor), [], []
+            for pixels in tiles_of(level, 128).values():
+                offsets.append(file.tell())
+                sizes.append(file.write(imagecodecs.jpegxr_encode(pixels)))
+            tags = {259: (3, [22610]), 262: (3, [2]), 322: (4, [128]), 323: (4, [128])}
+            tags |= {324: (4, offsets), 325: (4, sizes)}
+            pointer_at = _end_ndpi_page(file, pointer_at, _ndpi_tags(level.shape, factor) | tags)
+    return path
 
-    def put(kind, values):
-        packed = struct.pack(
-            f"<{len(values)}{'B' if kind == 2 else 'H' if kind == 3 else 'f' if kind == 11 else 'I'}", *values
-        )
-        if len(packed) > 4:
-            data.extend(packed + bytes(len(packed) % 2))
-            packed = struct.pack("<I", len(data) - len(packed) - len(packed) % 2)
-        return struct.pack("<HI4s", kind, len(values) // (2 if kind == 5 else 1), packed)
 
-    for factor in (1, 4):
-        level, offsets, sizes = reduced(rgb, factor), [], []
-        for pixels in tiles_of(level, 128).values():
-            offsets.append(len(data))
-            data.extend(imagecodecs.jpegxr_encode(pixels))
-            sizes.append(len(data) - offsets[-1])
-        tags = {
-            256: (4, [level.shape[1]]), 257: (4, [level.shape[0]]), 258: (3, [8] * 3), 259: (3, [22610]),
-            262: (3, [2]), 271: (2, b"Hamamatsu\0"), 277: (3, [3]), 282: (5, [20_000, factor]),
-            283: (5, [20_000, factor]), 296: (3, [3]), 322: (4, [128]), 323: (4, [128]), 324: (4, offsets),
-            325: (4, sizes), 65420: (4, [1]), 65421: (11, [20 / factor]), 65424: (4, [0]),
-        }  # fmt: skip
-        entries = b"".join(struct.pack("<H", code) + put(*tag) for code, tag in tags.items())
-        struct.pack_into("<Q", data, pointer_at, len(data))
-        data.extend(struct.pack("<H", len(tags)) + entries)
-        pointer_at = len(data)
-        data.extend(bytes(8 + 4 * len(tags)))
-    path.write_bytes(data)
+def _jpeg(rgb, quality, subsampling, **options):
+    Image.fromarray(rgb).save(
+        data := io.BytesIO(), "JPEG", quality=quality, subsampling=subsampling, **options
+    )
+    return data.getvalue()
+
+
+def _jpeg_in_intervals(rgb, quality, subsampling, interval):
+    """The header and the restart intervals of one JPEG, which may be larger than libjpeg can write."""
+    high, wide = _MCU_SHAPES[subsampling]
+    (height, width), codes = rgb.shape[:2], []
+    rgb = np.pad(rgb, [(0, -height % high), (0, -width % interval), (0, 0)], "edge")
+    stack = (
+        rgb.reshape(-1, high, rgb.shape[1] // interval, interval, 3).swapaxes(1, 2).reshape(-1, interval, 3)
+    )
+    for top in range(0, len(stack), 32_768):
+        data = _jpeg(stack[top : top + 32_768], quality, subsampling, restart_marker_blocks=interval // wide)
+        start = data.index(b"\xff\xda\x00\x0c") + 14
+        codes += re.split(b"\xff[\xd0-\xd7]", data[start:-2])
+    header = bytearray(data[:start])
+    sides = (side * (side <= 65_535) for side in (height, width))
+    struct.pack_into(">HH", header, header.index(b"\xff\xc0\x00\x11") + 5, *sides)
+    markers = [0xD0 + index % 8 for index in range(len(codes) - 1)] + [0xD9]
+    return bytes(header), [code + bytes([0xFF, marker]) for code, marker in zip(codes, markers, strict=True)]
+
+
+def write_jpeg_ndpi(
+    path, rgb, quality=90, subsampling="4:4:4", interval=None, downsamples=(1, 4), planes=None,
+    table=lambda starts: starts, high_words=True, gap=0,
+):  # fmt: skip
+    """One JPEG a level at 0.5 µm/px, then the macro image and the map, as Hamamatsu's scanners write them.
+
+    interval: the width of level 0's restart intervals, which shrinks with the level. By default the largest
+        power of two up to 2048 that divides the width. A level that they do not fit has no restart markers.
+    planes: the images of other focal planes, by their offset.
+    table: makes what the file has of a level's true offsets of intervals. None leaves the tag out.
+    gap: bytes that are skipped inside the first interval, which spoils it, for a large file on little disk.
+    """
+    wide = _MCU_SHAPES[subsampling][1]
+    interval = interval or math.gcd(-(-rgb.shape[1] // wide) * wide, 2048)
+    pages = [
+        (reduced(image, factor), factor, None, plane)
+        for factor in downsamples
+        for plane, image in sorted(({0: rgb} | (planes or {})).items())
+    ]
+    pages += [(np.full((40, 120, 3), 90, np.uint8), 400, lens, 0) for lens in (-1, -2)]
+    with path.open("wb") as file:
+        pointer_at = file.write(b"II*\0" + bytes(8)) - 8
+        for level, factor, lens, plane in pages:
+            start, tags, own = file.tell(), _ndpi_tags(level.shape, factor, lens, plane), interval // factor
+            if lens or not own or own % wide or -level.shape[1] % own >= wide:
+                file.write(_jpeg(level, quality, subsampling))
+            else:
+                header, intervals = _jpeg_in_intervals(level, quality, subsampling, own)
+                starts = np.cumsum([len(header), *map(len, intervals[:-1])])
+                file.write(header)
+                file.seek(gap, os.SEEK_CUR)
+                file.writelines(intervals)
+                starts[1:], gap = starts[1:] + gap, 0
+                if table:
+                    high, low = np.divmod(table(starts), 1 << 32)
+                    tags[65426] = 4, low.tolist()
+                    if high_words:
+                        tags[65432] = 4, high.tolist()
+            tags |= {259: (3, [7]), 262: (3, [6]), 278: (4, [len(level)])}
+            tags |= {273: (4, [start]), 279: (4, [file.tell() - start])}
+            pointer_at = _end_ndpi_page(file, pointer_at, tags)
     return path
 
 

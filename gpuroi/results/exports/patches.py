@@ -13,7 +13,7 @@ from gpuroi.files.atomic import write_atomically
 from gpuroi.geometry.raster import BatchedEdges
 from gpuroi.ops.arrays import HostArray
 from gpuroi.settings.exports import ExportOptions
-from gpuroi.slides.opening import SlideInfo
+from gpuroi.slides.opening import SlideInfo, as_in_openslide
 from gpuroi.slides.view import best_level
 
 _MPP_AT_1X = 10.0
@@ -67,7 +67,8 @@ def write_clam(
     root: Path, name: str, info: SlideInfo, side_px: int, corners: HostArray, options: ExportOptions
 ) -> None:
     """CLAM reads `patch_size` pixels at `patch_level`, so the size gives way where no level fits."""
-    index = best_level(info, side_px / options.patch_size) if info.openslide_levels else 0
+    info = as_in_openslide(info)
+    index = best_level(info, side_px / options.patch_size)
     level = info.levels[index]
     attributes = {
         "patch_size": round(side_px / level.downsample),

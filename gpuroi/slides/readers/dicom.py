@@ -1,74 +1,113 @@
-"""What OpenSlide overlooks in a DICOM series: each level's spacing and true colors, and lost files."""
+"""DICOM series of baseline JPEG frames, which are decoded as a TIFF's tiles are."""
 
-import mmap
-import warnings
+import os
+import weakref
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from pydicom.filereader import read_partial
-from pydicom.uid import JPEGBaseline8Bit, VLWholeSlideMicroscopyImageStorage
+import numpy as np
 
-from gpuroi.errors import NotASlideError
-from gpuroi.slides.parts import dicom_files
-from gpuroi.slides.readers.jpeg import is_coded_as_rgb
-from gpuroi.slides.readers.patience import broken, damage_reported, unsupported
-
-_PER_FRAME_GROUPS = 0x5200_9230
-_PIXEL_DATA = b"\xe0\x7f\x10\x00OB\0\0\xff\xff\xff\xff"
-_ITEM = b"\xfe\xff\x00\xe0"
-_JPEG_HEADER_BYTES = 1 << 16
-
-# It warns of every value that bends the standard, and some of those name the patient.
-warnings.filterwarnings("ignore", module="pydicom")
+from gpuroi.box import Box
+from gpuroi.ops.arrays import HostArray
+from gpuroi.slides.readers.base import SlideInfo
+from gpuroi.slides.readers.calibration import believable_mpp
+from gpuroi.slides.readers.dicom_frames import Frames, find_frames, joined_fragments, place_frames
+from gpuroi.slides.readers.dicom_series import DicomLevel, are_as_in_openslide, spaced_levels
+from gpuroi.slides.readers.holes import GriddedSlide
+from gpuroi.slides.readers.jpeg import decode_jpeg, frame_shape, tile_prefix, whole_tile
+from gpuroi.slides.readers.jpeg_tiles import JpegTiles
+from gpuroi.slides.readers.scenes import MAIN_PLANE
 
 
-class DicomLevel(NamedTuple):
-    file: Path
-    size: tuple[int, int]
-    tile: int
-    spacing: float | None
-    is_resampled: bool
-    is_ycbcr_tagged_rgb: bool
+class _Tiles:
+    """The frames of one level that are read, by row and column."""
+
+    def __init__(self, folder: Path, level: DicomLevel, numbers: HostArray) -> None:
+        self.grid, self.is_stored = level.grid, numbers >= 0
+        self._descriptors, found = [], []
+        for part in level.parts:
+            with part.reporting_damage(folder):
+                self._descriptors.append(descriptor := os.open(part.file, os.O_RDONLY))
+                weakref.finalize(self, os.close, descriptor)
+                found.append(find_frames(part, descriptor))
+        frames = Frames(*(np.concatenate(column)[numbers] for column in zip(*found, strict=True)))
+        self._offsets, self.sizes = frames.offsets, frames.sizes * self.is_stored
+        self._parts = np.searchsorted(np.cumsum([part.frame_count for part in level.parts]), numbers, "right")
+
+        row, column = divmod(int(self.sizes.argmax()), self.sizes.shape[1])
+        part = level.parts[self._parts[row, column]]
+        with part.reporting_damage(folder):
+            fullest = self._bytes(row, column)
+            if frame_shape(fullest) != self.grid.tile_shape:
+                raise ValueError("its frames have another size than its header says")
+        self._prefix = tile_prefix(None, part.has_rgb_frames(folder, fullest))
+
+        # Only what lies in one piece, and in one file, can be handed over.
+        main = int(np.bincount(self._parts.ravel(), self.sizes.ravel()).argmax())
+        sizes = self.sizes * (frames.are_whole & (self._parts == main))
+        self.jpeg_tiles = JpegTiles(
+            self._descriptors[main], self._offsets, sizes, self.grid.tile_shape, self._prefix
+        )
+
+    def _bytes(self, row: int, column: int) -> bytes:
+        at = row, column
+        return joined_fragments(
+            self._descriptors[self._parts[at]], int(self._offsets[at]), int(self.sizes[at])
+        )
+
+    def joined(self, chunk: Box) -> bytes:
+        """Any frame as a JPEG file."""
+        rows, columns = self.grid.under(chunk)
+        return whole_tile(self._prefix, self._bytes(rows.start, columns.start))
 
 
-def _first_frame(file: Path, after: int) -> bytes:
-    """Its beginning. The table of frames before it is searched, since parsing that takes seconds."""
-    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        table = data.find(_PIXEL_DATA + _ITEM, after) + len(_PIXEL_DATA + _ITEM)
-        frame = table + 4 + int.from_bytes(data[table : table + 4], "little") + 8
-        return data[frame : frame + _JPEG_HEADER_BYTES]
+class DicomSlide(GriddedSlide):
+    def __init__(self, info: SlideInfo, tiles: list[_Tiles]) -> None:
+        super().__init__()
+        self.info, self._tiles = info, tiles
+
+    def chunk_shape(self, level: int) -> tuple[int, int]:
+        return self._tiles[level].grid.tile_shape
+
+    def jpeg_tiles(self, level: int) -> JpegTiles:
+        return self._tiles[level].jpeg_tiles
+
+    def _decode(self, level: int, chunk: Box, into: HostArray | None) -> HostArray:
+        tiles = self._tiles[level]
+        if tiles.jpeg_tiles.has(chunk):
+            with suppress(ValueError):  # It may be in fragments after all. Damage fails again below.
+                return tiles.jpeg_tiles.decoded(chunk, into)
+        if not self._has_any(level, chunk):
+            return self._left_out(level, chunk)
+        return decode_jpeg(tiles.joined(chunk), into)[: chunk.height, : chunk.width]
+
+    def _has_any(self, level: int, box: Box) -> bool:
+        tiles = self._tiles[level]
+        return bool(tiles.is_stored[tiles.grid.under(box)].any())
+
+    def scanned(self) -> tuple[HostArray, tuple[float, float]]:
+        return self._tiles[0].is_stored, self.chunk_shape(0)
+
+    def fullest_chunk(self) -> Box:
+        return self._tiles[0].grid.fullest(self._tiles[0].sizes)
 
 
-def _level(folder: Path, file: Path, header: Any, end: int) -> DicomLevel:
-    spacing = None
-    with suppress(AttributeError, IndexError, TypeError):
-        spacing = float(header.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].PixelSpacing[1])
-    is_jpeg = header.file_meta.TransferSyntaxUID == JPEGBaseline8Bit
-    coded_rgb = is_coded_as_rgb(_first_frame(file, end)) if is_jpeg else None
-    tagged_rgb = header.PhotometricInterpretation == "RGB"
-    if coded_rgb and not tagged_rgb:
-        raise unsupported(folder, f"{file.name} has RGB frames that are tagged YCbCr, which")
-    size = int(header.TotalPixelMatrixColumns), int(header.TotalPixelMatrixRows)
-    tile, is_resampled = max(header.Rows, header.Columns), "RESAMPLED" in header.ImageType
-    return DicomLevel(file, size, tile, spacing, is_resampled, tagged_rgb and coded_rgb is False)
-
-
-def dicom_levels(folder: Path) -> list[DicomLevel]:
-    """The files of the folder's one pyramid, the finest first."""
-    levels, series = [], set()
-    for file in dicom_files(folder):
-        with damage_reported(folder, f"its part {file.name} cannot be read"), file.open("rb") as opened:
-            header = read_partial(opened, lambda tag, *_: tag >= _PER_FRAME_GROUPS)
-            if header.file_meta.MediaStorageSOPClassUID == VLWholeSlideMicroscopyImageStorage:
-                series.add(header.SeriesInstanceUID)
-                if "VOLUME" in header.ImageType:
-                    levels.append(_level(folder, file, header, opened.tell()))
-    if not series:
-        raise NotASlideError(f"{folder}: the folder holds no DICOM slide; name a slide file in it")
-    if len(series) > 1:
-        raise NotASlideError(f"{folder}: it holds {len(series)} DICOM slides; give each a folder of its own")
-    levels.sort(key=lambda level: level.size, reverse=True)
-    if not levels or levels[0].is_resampled:
-        raise broken(folder, "the file with its finest level is missing")
-    return levels
+def open_dicom(folder: Path, series: list[DicomLevel]) -> DicomSlide | None:
+    """None for a series that is left to OpenSlide."""
+    if not all(part.is_jpeg for level in series for part in level.parts):
+        return None
+    levels = spaced_levels(series)
+    mpp = believable_mpp(folder, *series[0].mpp or (None, None))
+    info = SlideInfo(
+        folder, *series[0].size, mpp, levels, "dicom", openslide_levels=are_as_in_openslide(levels)
+    )
+    tiles, planes = [], []
+    for level in series:
+        with level.parts[0].reporting_damage(folder):
+            placed = place_frames(folder, level)
+        if placed is None:
+            return None
+        tiles.append(_Tiles(folder, level, placed[0]))
+        planes.append(placed[1])
+    return DicomSlide(replace(info, plane=planes[0] or MAIN_PLANE), tiles)

@@ -6,6 +6,8 @@ import simplejpeg
 
 from gpuroi.ops.arrays import HostArray
 
+SCAN = 0xDA
+_FRAMES = (0xC0, 0xC1, 0xC2)
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _INTERVAL_ENDS = (_END, *(bytes([0xFF, 0xD0 + number]) for number in range(8)))
 _ADOBE_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
@@ -15,13 +17,30 @@ _SECTOR_OF_ZEROS = bytes(512)
 _NEVER_IN_JPEG2000_DATA = re.compile(rb"\xff[\x94-\xd8\xda-\xff]")
 
 
+def header_spans(data: bytes) -> dict[int, slice]:
+    """By marker, where the content of a JPEG's last such segment lies, up to the start of its scan."""
+    spans, at = {}, 2
+    while data[at : at + 1] == b"\xff" and at + 1 < len(data) and SCAN not in spans:
+        stop = at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        spans[data[at + 1]], at = slice(at + 4, stop), stop
+    return spans
+
+
+def frame_span(spans: dict[int, slice]) -> slice:
+    """Of the segment with the image's size and sampling."""
+    return next((spans[marker] for marker in _FRAMES if marker in spans), slice(0, 0))
+
+
+def frame_shape(data: bytes) -> tuple[int, int]:
+    """The height and width that a JPEG's header states."""
+    frame = data[frame_span(header_spans(data))]
+    return int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5])
+
+
 def is_coded_as_rgb(data: bytes) -> bool | None:
     """What a JPEG's own header says of its colors: RGB, YCbCr, or nothing. Containers often say it wrong."""
-    segments, at = {}, 2
-    while data[at : at + 1] == b"\xff" and data[at + 1 : at + 2] not in (b"\xda", b""):
-        stop = at + 2 + int.from_bytes(data[at + 2 : at + 4])
-        segments[data[at + 1]], at = data[at + 4 : stop], stop
-    frame = next((segments[marker] for marker in (0xC0, 0xC1, 0xC2) if marker in segments), b"")
+    spans = header_spans(data)
+    segments, frame = {marker: data[span] for marker, span in spans.items()}, data[frame_span(spans)]
     if segments.get(0xE0, b"").startswith(b"JFIF"):
         return False
     if segments.get(0xEE, b"").startswith(b"Adobe"):

@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from gpuroi.errors import NotASlideError
 
+MAIN_PLANE = "the main focal plane, if there are several"
+"""What is recorded for a format that can hold z-stacks, unless more is known."""
+
 _SIDE_WORDS = r"(slide ?)?(label|macro|overview|thumbnail|preview|map)([ _]?image)?"
 _SIDE_NAME = re.compile(rf"(.* - |.*\[|.*\.\w+ )?{_SIDE_WORDS}\]?", re.IGNORECASE)
 _SIDE_ENDING = re.compile(rf".*[\W_]{_SIDE_WORDS}\W*", re.IGNORECASE)

@@ -34,6 +34,7 @@ from gpuroi.slides.readers.jpeg_tiles import JpegTiles
 from gpuroi.slides.readers.patience import broken, unsupported
 from gpuroi.slides.readers.tiff_layout import find_pyramid
 from gpuroi.slides.readers.tiff_tables import check_table, has_longer_strips
+from gpuroi.slides.readers.tile_grid import TileGrid
 
 _ORIENTATION_TAG = 274
 _JPEG2000 = (33003, 33004, 33005, 34712)
@@ -62,7 +63,7 @@ class TiffLevel:
         tables = [self._table(path, each, grid, is_finest) for each in pages]
         self.offsets, self.sizes = (np.concatenate(parts) for parts in zip(*tables, strict=True))
         is_cut = not page.is_tiled and grid[1] > 1 and self.sizes[0, 0, 0]
-        if is_cut and has_longer_strips(page, self.stored(self._tile(0, 0))):
+        if is_cut and has_longer_strips(page, self.stored(self._grid.tile(0, 0))):
             raise broken(path, "it has more pixels than its header says")
         self._row_bytes = 0
         # Bare rows can be read in any bands, however they are cut.
@@ -100,17 +101,15 @@ class TiffLevel:
             check_table(path, page, offsets, sizes, is_finest)
         return offsets.reshape(grid), sizes.reshape(grid)
 
-    def _tile(self, row: int, column: int) -> Box:
-        x, y = column * self.shape[1], row * self.shape[0]
-        extent = Box(0, 0, self.page.imagewidth, self.page.imagelength)
-        return Box(x, y, x + self.shape[1], y + self.shape[0]).clipped(extent)
+    @property
+    def _grid(self) -> TileGrid:
+        return TileGrid(Box(0, 0, self.page.imagewidth, self.page.imagelength), self.shape)
 
     def fullest(self) -> Box:
-        return self._tile(*divmod(int(self.sizes[0].argmax()), self.sizes.shape[2]))
+        return self._grid.fullest(self.sizes[0])
 
     def _under(self, box: Box) -> tuple[slice, slice, slice]:
-        height, width = self.shape
-        return np.s_[:, box.y0 // height : -(-box.y1 // height), box.x0 // width : -(-box.x1 // width)]
+        return slice(None), *self._grid.under(box)
 
     def has_any(self, box: Box) -> bool:
         return bool(self._row_bytes or self.sizes[self._under(box)].any())
@@ -176,7 +175,7 @@ class TiffLevel:
         if size and any(self._bytes(offset, size) != data for offset in others):
             return None
         places = [divmod(index, sizes.shape[1]) for index in {int(sizes.argmin()), int(sizes.argmax())}]
-        return [self._tile(window[1].start + row, window[2].start + column) for row, column in places]
+        return [self._grid.tile(window[1].start + row, window[2].start + column) for row, column in places]
 
 
 class TiffSlide(GriddedSlide):

@@ -73,7 +73,8 @@ def _described_mpp(path: Path, tiff: Any) -> float | None:
     return believable_mpp(path, mpp, None)
 
 
-def _mpp(path: Path, tiff: Any, pixels: Any, pages: list[Any], levels: list[Level]) -> float | None:
+def stated_mpp(path: Path, tiff: Any, pixels: Any, pages: list[Any], levels: list[Level]) -> float | None:
+    """The pixel size, checked against the second level's. `pixels` is OME's element, or None."""
     if mpp := believable_mpp(path, *_ome_spacing(pixels)) or _described_mpp(path, tiff):
         return mpp
     mpp = believable_mpp(path, *_tag_spacing(pages[0]))
@@ -208,7 +209,7 @@ def find_pyramid(path: Path, tiff: Any) -> TiffPyramid:
         page.is_tiled and page.is_reduced and not page.is_subifd for page in firsts[1:]
     )
     standard &= all(max(map(abs, _surplus(level, levels[0]))) < 2 for level in levels)
-    mpp = _mpp(path, tiff, pixels, firsts, levels)
+    mpp = stated_mpp(path, tiff, pixels, firsts, levels)
     info = SlideInfo(
         path, *levels[0][:2], mpp, tuple(levels), "tifffile", plane=plane or note, openslide_levels=standard
     )

@@ -1,4 +1,4 @@
-"""The scanners' own formats, through OpenSlide: NDPI, MRXS, SCN, Philips, BIF, VMS, DICOM."""
+"""The scanners' own formats, through OpenSlide: MRXS, SCN, Philips, BIF, VMS, and some NDPI and DICOM."""
 
 import math
 import re
@@ -14,12 +14,15 @@ from gpuroi.box import Box
 from gpuroi.errors import NotASlideError
 from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.parts import VENDOR_SUFFIXES
-from gpuroi.slides.readers.base import Level, SlideInfo, stated_level
+from gpuroi.slides.readers.base import Level, SlideInfo
 from gpuroi.slides.readers.calibration import believable_mpp
 from gpuroi.slides.readers.color import on_white
+from gpuroi.slides.readers.dicom_frames import first_frame
+from gpuroi.slides.readers.dicom_series import DicomLevel, DicomPart, are_as_in_openslide, spaced_levels
 from gpuroi.slides.readers.holes import SparseSlide, points_in
 from gpuroi.slides.readers.mirax import check_mirax
 from gpuroi.slides.readers.patience import broken, damage_reported, read_each, unsupported
+from gpuroi.slides.readers.scenes import MAIN_PLANE
 
 # OpenSlide interpolates where a region starts between a level's pixels, so regions start on a fixed grid.
 _CHUNK_PX = 512
@@ -62,7 +65,7 @@ class VendorSlide(SparseSlide):
         levels = tuple(Level(*size, downsample) for size, downsample in sizes)
         self._tile_px = int(stated.get("openslide.level[0].tile-height", _USUAL_TILE_PX))
         stackable = stated.get("openslide.vendor") in _VENDORS_WITH_Z_STACKS
-        plane = "the main focal plane, if there are several" if stackable else None
+        plane = MAIN_PLANE if stackable else None
         self.info = SlideInfo(path, *handle.dimensions, mpp, levels, "openslide", (x, y), plane)
 
     def scanned(self) -> tuple[HostArray, tuple[float, float]] | None:
@@ -115,24 +118,24 @@ class VendorSlide(SparseSlide):
         return found[0]
 
 
-class DicomSlide(VendorSlide):
-    def __init__(self, folder: Path) -> None:
-        from gpuroi.slides.readers.dicom import dicom_levels
+class VendorDicomSlide(VendorSlide):
+    """It mends what OpenSlide overlooks in a series: each level's spacing and true colors."""
 
-        files = dicom_levels(folder)
-        super().__init__(folder, files[0].file)
-        if self.info.levels[0][:2] != files[0].size:
-            raise broken(folder, f"its part {files[0].file.name} cannot be read")
-        by_size, finest = {file.size: file for file in files}, files[0].spacing
+    def __init__(self, folder: Path, series: list[DicomLevel]) -> None:
+        finest = series[0].parts[0].file
+        super().__init__(folder, finest)
+        if self.info.levels[0][:2] != series[0].size:
+            raise broken(folder, f"its part {finest.name} cannot be read")
+        by_size = {level.size: level for level in series}
         own = [by_size[level[:2]] for level in self.info.levels]
-        self._is_ycbcr = [file.is_ycbcr_tagged_rgb for file in own]
-        ratios = [file.spacing / finest if file.spacing and finest else None for file in own]
-        levels = tuple(stated_level(f.size, own[0].size, r, f.tile) for f, r in zip(own, ratios, strict=True))
-        drifts = (
-            abs(a.downsample / b.downsample - 1) * a.width
-            for a, b in zip(levels, self.info.levels, strict=True)
-        )
-        self.info = replace(self.info, levels=levels, openslide_levels=max(drifts) < 2)
+        self._is_ycbcr = [self._is_ycbcr_tagged_rgb(level.parts[0]) for level in own]
+        levels = spaced_levels(own)
+        self.info = replace(self.info, levels=levels, openslide_levels=are_as_in_openslide(levels))
+
+    def _is_ycbcr_tagged_rgb(self, part: DicomPart) -> bool:
+        folder = self.info.path
+        with part.reporting_damage(folder):
+            return part.is_jpeg and not part.has_rgb_frames(folder, first_frame(part)) and part.is_tagged_rgb
 
     def _lead(self, level: int, edge: int) -> int:
         """How many pixels earlier a region starts on a whole level-0 pixel, by OpenSlide's reckoning."""

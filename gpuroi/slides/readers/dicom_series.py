@@ -1,0 +1,157 @@
+"""Which files of a DICOM folder are the slide's levels, and what their headers say of them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuroi.box import Box
+from gpuroi.errors import NotASlideError
+from gpuroi.slides.parts import dicom_files
+from gpuroi.slides.readers.base import Level, stated_level
+from gpuroi.slides.readers.dicom_header import Header, Tag, file_meta, mapped
+from gpuroi.slides.readers.jpeg import is_coded_as_rgb
+from gpuroi.slides.readers.patience import broken, damage_reported, unsupported
+from gpuroi.slides.readers.tile_grid import TileGrid
+
+_WHOLE_SLIDE_IMAGE = "1.2.840.10008.5.1.4.1.1.77.1.6"
+_BASELINE_JPEG = "1.2.840.10008.1.2.4.50"
+_JPEG_COLORS = ("RGB", "YBR_FULL", "YBR_FULL_422")
+
+
+class DicomPart(NamedTuple):
+    """One file of a level."""
+
+    file: Path
+    header: Header
+    """What comes before the frames' own attributes."""
+    is_jpeg: bool
+    """Whether its frames are baseline JPEG in color."""
+
+    @property
+    def frame_count(self) -> int:
+        return int(self.header.text(Tag.NumberOfFrames) or 1)
+
+    @property
+    def is_tagged_rgb(self) -> bool:
+        return self.header.text(Tag.PhotometricInterpretation) == "RGB"
+
+    def reporting_damage(self, folder: Path) -> AbstractContextManager[None]:
+        return _reporting_damage(folder, self.file)
+
+    def has_rgb_frames(self, folder: Path, jpeg: bytes) -> bool:
+        """Whether they are RGB and not YCbCr: by the header of one, where that tells, and else by the tag."""
+        coded_as_rgb = is_coded_as_rgb(jpeg)
+        if coded_as_rgb and not self.is_tagged_rgb:
+            raise unsupported(folder, f"{self.file.name} has RGB frames that are tagged YCbCr, which")
+        return self.is_tagged_rgb and coded_as_rgb is not False
+
+
+class DicomLevel(NamedTuple):
+    parts: list[DicomPart]
+    """Several if the level is a concatenation, in the order of its frames."""
+    grid: TileGrid
+    mpp: tuple[float, float] | None
+    """Across and down."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.grid.extent.width, self.grid.extent.height
+
+
+def _reporting_damage(folder: Path, file: Path) -> AbstractContextManager[None]:
+    return damage_reported(folder, f"its part {file.name} cannot be read")
+
+
+def _part(file: Path) -> DicomPart | None:
+    """None for a file of another kind, such as a report."""
+    with mapped(file) as data:
+        meta = file_meta(data)
+        if meta.text(Tag.MediaStorageSOPClassUID) != _WHOLE_SLIDE_IMAGE:
+            return None
+        header = Header(data, meta.end, Tag.PerFrameFunctionalGroupsSequence)
+        if header.end == len(data):
+            raise ValueError("it is truncated")
+    if not header.text(Tag.ImageType) or not header.text(Tag.SeriesInstanceUID):
+        raise ValueError("its header is damaged")
+    is_jpeg = (
+        meta.text(Tag.TransferSyntaxUID) == _BASELINE_JPEG
+        and header.text(Tag.PhotometricInterpretation) in _JPEG_COLORS
+        and (header.number(Tag.SamplesPerPixel), header.number(Tag.BitsStored)) == (3, 8)
+    )
+    return DicomPart(file, header, is_jpeg)
+
+
+def _grid(header: Header) -> TileGrid:
+    size = header.number(Tag.TotalPixelMatrixColumns), header.number(Tag.TotalPixelMatrixRows)
+    tile_shape = header.number(Tag.Rows), header.number(Tag.Columns)
+    if not all((*size, *tile_shape)):
+        raise ValueError("its header does not give its size")
+    return TileGrid(Box(0, 0, *size), tile_shape)
+
+
+def _mpp(header: Header) -> tuple[float, float] | None:
+    measures = header.first(Tag.SharedFunctionalGroupsSequence).first(Tag.PixelMeasuresSequence)
+    try:
+        down, across = (float(mm) * 1000 for mm in measures.text(Tag.PixelSpacing).split("\\"))
+    except ValueError:
+        return None
+    return across, down
+
+
+def _in_order(folder: Path, parts: list[DicomPart]) -> list[DicomPart]:
+    """The files of one size as one level, without copies."""
+    parts = list({part.header.text(Tag.SOPInstanceUID): part for part in reversed(parts)}.values())
+    parts.sort(key=lambda part: part.header.number(Tag.ConcatenationFrameOffsetNumber))
+    wholes = {part.header.text(Tag.SOPInstanceUIDOfConcatenationSource) for part in parts}
+    if len(parts) > 1 and (len(wholes) > 1 or not any(wholes)):
+        names = " and ".join(sorted(part.file.name for part in parts)[:2])
+        raise unsupported(folder, f"a series with a file for each focal plane or channel, as {names} seem,")
+    firsts = [part.header.number(Tag.ConcatenationFrameOffsetNumber) for part in parts]
+    has_gap = firsts != list(accumulate((part.frame_count for part in parts[:-1]), initial=0))
+    if has_gap or parts[0].header.number(Tag.InConcatenationTotalNumber) > len(parts):
+        raise broken(folder, f"one of the files that make up a level with {parts[0].file.name} is missing")
+    return parts
+
+
+def dicom_levels(folder: Path) -> list[DicomLevel]:
+    """The folder's one pyramid, the finest level first."""
+    series, by_size = set(), defaultdict(list)
+    for file in dicom_files(folder):
+        with _reporting_damage(folder, file):
+            if part := _part(file):
+                series.add(part.header.text(Tag.SeriesInstanceUID))
+                if "VOLUME" in part.header.text(Tag.ImageType):
+                    by_size[_grid(part.header).extent].append(part)
+    if not series:
+        raise NotASlideError(f"{folder}: the folder holds no DICOM slide; name a slide file in it")
+    if len(series) > 1:
+        raise NotASlideError(f"{folder}: it holds {len(series)} DICOM slides; give each a folder of its own")
+    levels = []
+    for size in sorted(by_size, reverse=True):
+        parts = _in_order(folder, by_size[size])
+        with parts[0].reporting_damage(folder):
+            levels.append(DicomLevel(parts, _grid(parts[0].header), _mpp(parts[0].header)))
+    if not levels or "RESAMPLED" in levels[0].parts[0].header.text(Tag.ImageType):
+        raise broken(folder, "the file with its finest level is missing")
+    return levels
+
+
+def spaced_levels(levels: Sequence[DicomLevel]) -> tuple[Level, ...]:
+    """With the downsamples that their spacings give. Their sizes may be padded to whole tiles."""
+    full = levels[0]
+    finest = full.mpp[0] if full.mpp else 0
+    ratios = (level.mpp[0] / finest if level.mpp and finest else None for level in levels)
+    return tuple(
+        stated_level(level.size, full.size, ratio, max(level.grid.tile_shape))
+        for level, ratio in zip(levels, ratios, strict=True)
+    )
+
+
+def are_as_in_openslide(levels: Sequence[Level]) -> bool:
+    """OpenSlide takes a downsample from the sizes alone, so it misplaces the far side of a padded level."""
+    full = levels[0]
+    by_size = ((full.width / level.width + full.height / level.height) / 2 for level in levels)
+    return all(abs(a.downsample / b - 1) * a.width < 2 for a, b in zip(levels, by_size, strict=True))
