@@ -40,7 +40,7 @@ def _files(folder: Path) -> dict[str, Path]:
         files[f"TIFF, {name}"] = path = folder / f"{len(files)}.tif"
         tifffile.imwrite(path, rgb, photometric="rgb", subsampling=subsampling, metadata=None, **options)
         files[f"DICOM, {name}"] = as_dicom(path)
-    for width in (2048, 128):
+    for width in (rgb.shape[1] // 2, rgb.shape[1] // 30):  # They must fill a row, as the scanners' do.
         path = write_jpeg_ndpi(folder / f"{width}.ndpi", rgb, _QUALITY, interval=width, downsamples=(1,))
         files[f"NDPI, 4:4:4, intervals of {width} × 8"] = path
     return files

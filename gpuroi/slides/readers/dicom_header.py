@@ -1,6 +1,6 @@
 """Parsing the few attributes of a DICOM file that a slide needs.
 
-Every worker opens the slide, and importing pydicom alone takes longer than this takes for 200,000 frames.
+Every worker opens the slide, so pydicom's import and its parsing of each frame would be paid many times.
 """
 
 import mmap

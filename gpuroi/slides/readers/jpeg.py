@@ -8,8 +8,9 @@ from gpuroi.ops.arrays import HostArray
 
 SCAN = 0xDA
 _FRAMES = (0xC0, 0xC1, 0xC2)
-_START, _END = b"\xff\xd8", b"\xff\xd9"
-_INTERVAL_ENDS = (_END, *(bytes([0xFF, 0xD0 + number]) for number in range(8)))
+_START, END = b"\xff\xd8", b"\xff\xd9"
+RESTARTS = tuple(bytes([0xFF, 0xD0 + number]) for number in range(8))
+INTERVAL_ENDS = (END, *RESTARTS)
 _ADOBE_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _JP2_START = b"\0\0\0\x0cjP  "
 _JPEGXR_EXTENT = re.compile(rb"\xc0\xbc.{6}(.{4})\xc1\xbc.{6}(.{4})", re.DOTALL)
@@ -63,9 +64,9 @@ def whole_tile(prefix: bytes, data: bytes) -> bytes:
 
 def whole_interval(header: bytes, data: bytes) -> bytes:
     """A JPEG file of one restart interval, whose `data` ends with a marker."""
-    if not data.endswith(_INTERVAL_ENDS):
+    if not data.endswith(INTERVAL_ENDS):
         raise ValueError("it does not end at a restart marker")
-    return header + data[:-2] + _END
+    return header + data[:-2] + END
 
 
 def decode_jpeg(data: bytes, into: HostArray | None = None) -> HostArray:

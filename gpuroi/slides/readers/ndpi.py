@@ -145,11 +145,14 @@ def _pyramid(path: Path, tiff: Any) -> tuple[list[Any], str] | None:
     """The levels' pages and their plane's name. None if it is not one pyramid of JPEGs in each plane."""
     pages = [page.aspage() for page in tiff.pages]
     pages = [page for page in pages if page.tags.valueof(_LENS) not in _MACRO_AND_MAP]
-    if not pages or any(page.compression != COMPRESSION.JPEG or page.samplesperpixel != 3 for page in pages):
+    levels = [page for page in pages if page.tags.valueof(_LENS, 0) > 0]
+    if not levels or any(
+        page.compression != COMPRESSION.JPEG or page.samplesperpixel != 3 for page in levels
+    ):
         return None
-    planes = sorted({page.tags.valueof(_FOCAL_PLANE, 0) for page in pages})
+    planes = sorted({page.tags.valueof(_FOCAL_PLANE, 0) for page in levels})
     plane = 0 if 0 in planes else planes[len(planes) // 2]
-    own = [page for page in pages if page.tags.valueof(_FOCAL_PLANE, 0) == plane]
+    own = [page for page in levels if page.tags.valueof(_FOCAL_PLANE, 0) == plane]
     if any(finer.imagewidth <= page.imagewidth for finer, page in pairwise(own)):
         return None
     if own[0].imagewidth < max(page.imagewidth for page in pages):

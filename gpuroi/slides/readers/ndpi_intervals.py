@@ -9,7 +9,15 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
-from gpuroi.slides.readers.jpeg import SCAN, frame_shape, frame_span, header_spans
+from gpuroi.slides.readers.jpeg import (
+    END,
+    INTERVAL_ENDS,
+    RESTARTS,
+    SCAN,
+    frame_shape,
+    frame_span,
+    header_spans,
+)
 from gpuroi.slides.readers.jpeg_tiles import JpegTiles
 from gpuroi.slides.readers.tile_grid import TileGrid
 
@@ -19,8 +27,6 @@ BLOCK_PX = 8
 
 _STRIP_OFFSETS, _STRIP_BYTE_COUNTS, _STARTS, _STARTS_HIGH_WORDS = 273, 279, 65426, 65432
 _BASELINE, _RESTART_INTERVAL, _FIRST_RESTART = 0xC0, 0xDD, 0xD0
-_RESTARTS = [bytes([0xFF, _FIRST_RESTART + number]) for number in range(8)]
-_END = b"\xff\xd9"
 _HEADER_BYTES = 1 << 17
 _SCANNED_BYTES = 1 << 22
 _SAMPLED_STARTS = 16
@@ -74,10 +80,10 @@ class LevelJpeg:
             return None
         # Without their high words, the offsets start again from zero after each 4 GB.
         starts += (high if len(high) == count else np.cumsum(np.diff(starts, prepend=0) < 0)) << 32
-        if starts[0] != len(self._header) or (np.diff(starts, append=self._size) <= len(_END)).any():
+        if starts[0] != len(self._header) or (np.diff(starts, append=self._size) <= len(END)).any():
             return None
         sampled = range(count - 1, 0, -(count // _SAMPLED_STARTS + 1))
-        are_marked = all(self._bytes(starts[n] - 2, 2) == _RESTARTS[(n - 1) % 8] for n in sampled)
+        are_marked = all(self._bytes(starts[n] - 2, 2) in RESTARTS for n in sampled)
         return starts if are_marked else None
 
     def _scanned_starts(self, count: int) -> HostArray:
@@ -96,8 +102,8 @@ class LevelJpeg:
     def _end(self) -> int:
         """Just past the end marker, which padding may follow."""
         start = max(0, self._size - _HEADER_BYTES)
-        found = self._bytes(start, self._size - start).rfind(_END)
-        return int(self._size if found < 0 else start + found + len(_END))
+        found = self._bytes(start, self._size - start).rfind(END)
+        return int(self._size if found < 0 else start + found + len(END))
 
     def intervals(self) -> JpegTiles | None:
         """None if it has no restart markers, or if they do not cut each row alike."""
@@ -107,7 +113,7 @@ class LevelJpeg:
         starts = self._listed_starts(grid[0] * grid[1])
         if starts is None:
             starts = self._scanned_starts(grid[0] * grid[1])
-        sizes = np.diff(starts, append=max(self._end(), starts[-1] + len(_END)))
+        sizes = np.diff(starts, append=max(self._end(), starts[-1] + len(END)))
         offsets, prefix = self._offset + starts, _with_shape(self._header, shape)
         return JpegTiles(self._descriptor, offsets.reshape(grid), sizes.reshape(grid), shape, prefix, True)
 
@@ -119,15 +125,14 @@ class LevelJpeg:
 def stacked(intervals: JpegTiles, numbers: HostArray) -> bytes:
     """A JPEG file with these intervals one below the other. They are numbered row by row.
 
-    Each must lie between the markers that its number calls for, or the table of them is damaged.
+    Each must lie between two markers. One that is entered a few bytes late may decode, to other colors.
     """
     offsets, sizes = (table.ravel()[numbers].tolist() for table in (intervals.offsets, intervals.sizes))
     height, width = intervals.shape
-    pieces, last = [_with_shape(intervals.prefix, (len(numbers) * height, width))], intervals.sizes.size - 1
-    for number, offset, size, marker in zip(numbers.tolist(), offsets, sizes, cycle(_RESTARTS)):
+    pieces = [_with_shape(intervals.prefix, (len(numbers) * height, width))]
+    for number, offset, size, marker in zip(numbers.tolist(), offsets, sizes, cycle(RESTARTS)):
         data = os.pread(intervals.descriptor, size + 2, offset - 2)
-        starts_well = not number or data.startswith(_RESTARTS[(number - 1) % 8])
-        if not (starts_well and data.endswith(_END if number == last else _RESTARTS[number % 8])):
+        if (number and not data.startswith(RESTARTS)) or not data.endswith(INTERVAL_ENDS):
             raise ValueError("it does not lie between its restart markers")
         pieces += data[2:-2], marker
-    return b"".join([*pieces[:-1], _END])
+    return b"".join([*pieces[:-1], END])
