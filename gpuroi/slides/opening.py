@@ -103,11 +103,11 @@ def _open(path: Path, reader: str) -> Slide:
     from tifffile import COMPRESSION, TiffFile
 
     from gpuroi.slides.readers.cucim_tiff import CucimSlide
-    from gpuroi.slides.readers.ndpi import open_ndpi
+    from gpuroi.slides.readers.ndpi import huge_offsets_reported, open_ndpi
     from gpuroi.slides.readers.tiff import TiffSlide
     from gpuroi.slides.readers.tiff_layout import check_whole
 
-    with TiffFile(path) as tiff:
+    with huge_offsets_reported(path), TiffFile(path) as tiff:
         if not tiff.pages or not tiff.is_ndpi:  # whose offsets are not those of a TIFF file
             check_whole(path, tiff)
         # These have padded levels, overlapping tiles or several placed images, which OpenSlide lays out.

@@ -6,6 +6,8 @@ offered, and not those that OpenSlide adds between them.
 
 import os
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -139,6 +141,17 @@ class NdpiSlide(Slide):
         chunk = self._grid(0).fullest(intervals.sizes)
         grey = cv2.cvtColor(self.read(0, chunk), cv2.COLOR_RGB2GRAY)
         return max(chunk.tiles(_DETAIL_PX), key=lambda part: grey[part.relative_to(chunk).slices].std())
+
+
+@contextmanager
+def huge_offsets_reported(path: Path) -> Iterator[None]:
+    """Around tifffile, which reads as many bytes of a level as the first offset in its table says."""
+    try:
+        yield
+    except MemoryError:
+        if path.suffix.lower() != ".ndpi":
+            raise
+        raise broken(path, "its table of restart markers points far past its end") from None
 
 
 def _pyramid(path: Path, tiff: Any) -> tuple[list[Any], str] | None:

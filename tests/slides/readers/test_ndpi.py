@@ -103,6 +103,11 @@ def test_an_entry_that_is_slightly_off_fails_both_its_intervals(tmp_path):
             open_slide(path).read(0, Box(x, 0, x + 128, 256))
 
 
+def test_a_huge_first_offset_is_damage_and_not_a_lack_of_memory(tmp_path):
+    with pytest.raises(BrokenSlideError, match="points far past its end"):
+        open_slide(write_jpeg_ndpi(tmp_path / "a.ndpi", RGB, table=lambda starts: starts + 2**60))
+
+
 def test_a_lost_marker_fails_the_slide(tmp_path):
     for table, cause in (({}, "cannot be decoded"), ({"table": None}, "restart markers are damaged")):
         path = write_jpeg_ndpi(tmp_path / "a.ndpi", RGB, **table)
