@@ -114,7 +114,9 @@ def test_a_jpeg_slide_is_predicted(stubbed, slide, tmp_path, recipe):
     assert (tmp_path / "a/probability.ome.tif").exists()
 
 
-def test_a_default_tile_makes_three_uploads_and_waits_for_the_decoder_and_the_result(stubbed, slide, tmp_path):
+def test_a_default_tile_makes_three_uploads_and_waits_for_the_decoder_and_the_result(
+    stubbed, slide, tmp_path
+):
     _, (_, *later) = stubbed(predicted, slide, model_of("default"), tmp_path, {"tile_size": 256})
     assert len(later) == 3
     for _, counted in later:

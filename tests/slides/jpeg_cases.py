@@ -12,7 +12,7 @@ from PIL import Image
 from gpuroi.errors import InputError
 from gpuroi.ops.cuda.jpeg import CodedTiles
 from gpuroi.slides.opening import open_slide
-from gpuroi.slides.readers.jpeg import decode_halved, decode_jpeg, tile_prefix, whole_interval, whole_tile
+from gpuroi.slides.readers.jpeg import END, RESTARTS, decode_halved, decode_jpeg, tile_prefix, whole_tile
 from tests.drawn import section
 
 SUBSAMPLINGS = "4:4:4", "4:2:2", "4:2:0"
@@ -37,8 +37,12 @@ class Tile(NamedTuple):
     def on_cpu(self, shrink):
         """None if the strict decoder refuses it."""
         into = np.empty((self.shape[0] // shrink, self.shape[1] // shrink, 3), np.uint8)
+        if self.is_interval and not self.data.endswith((*RESTARTS, END)):
+            return None
         try:
-            whole = (whole_interval if self.is_interval else whole_tile)(self.prefix, self.data)
+            whole = (
+                self.prefix + self.data[:-2] + END if self.is_interval else whole_tile(self.prefix, self.data)
+            )
             return (decode_jpeg if shrink == 1 else decode_halved)(whole, into)
         except (ValueError, KeyError):
             return None

@@ -23,6 +23,7 @@ from gpuroi.settings import limits
 from gpuroi.slides.readers.jpeg_on_gpu import decode_on_gpu, gpu_decodes
 from gpuroi.slides.readers.jpeg_tiles import JpegTiles
 from gpuroi.slides.readers.patience import damage_reported, read_each
+from gpuroi.slides.readers.tile_grid import TileGrid
 
 WHITE = 255
 _CACHE_BYTES = 48_000_000
@@ -253,10 +254,11 @@ class Slide(ABC):
     def _read_tiles(
         self, level: int, box: Box, wanted: HostArray | bool, device: Device, shrink: int
     ) -> tuple[Array, Box]:
-        stored, box = self.jpeg_tiles(level), box.scaled(shrink).clipped(self.info.levels[level].extent)
+        stored, extent = self.jpeg_tiles(level), self.info.levels[level].extent
         assert stored
-        cells = stored.cells(box)
-        wanted = np.broadcast_to(wanted, cells.shape).ravel()
+        rows, columns = TileGrid(extent, stored.shape).under(box := box.scaled(shrink).clipped(extent))
+        cells = Box(columns.start, rows.start, columns.stop, rows.stop)
+        wanted = np.broadcast_to(np.ravel(wanted), cells.area)
         if device == "cuda" and gpu_decodes(stored, shrink):
             tiles, refused = decode_on_gpu(self.info.path, stored, cells, wanted, shrink)
             if refused.any():
@@ -279,9 +281,10 @@ class Slide(ABC):
 
         def place(index: int) -> None:
             chunk = chunks[index]
-            if shrink > 1:
-                decoded = self._halved(level, chunk, tiles[index])
-            elif (decoded := self._cache.get((level, chunk))) is None:
+            decoded = (
+                self._halved(level, chunk, tiles[index]) if shrink > 1 else self._cache.get((level, chunk))
+            )
+            if decoded is None:
                 decoded = self._decoded(level, chunk, tiles[index])
                 if chunk.y1 >= box.y1:  # The strip below starts in this row.
                     self._keep((level, chunk), decoded.copy())

@@ -10,7 +10,6 @@ SCAN = 0xDA
 _FRAMES = (0xC0, 0xC1, 0xC2)
 _START, END = b"\xff\xd8", b"\xff\xd9"
 RESTARTS = tuple(bytes([0xFF, 0xD0 + number]) for number in range(8))
-INTERVAL_ENDS = (END, *RESTARTS)
 _ADOBE_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _JP2_START = b"\0\0\0\x0cjP  "
 _JPEGXR_EXTENT = re.compile(rb"\xc0\xbc.{6}(.{4})\xc1\xbc.{6}(.{4})", re.DOTALL)
@@ -60,13 +59,6 @@ def whole_tile(prefix: bytes, data: bytes) -> bytes:
     if not data.startswith(_START):
         raise ValueError("it is not JPEG data")
     return prefix + data[2:]
-
-
-def whole_interval(header: bytes, data: bytes) -> bytes:
-    """A JPEG file of one restart interval, whose `data` ends with a marker."""
-    if not data.endswith(INTERVAL_ENDS):
-        raise ValueError("it does not end at a restart marker")
-    return header + data[:-2] + END
 
 
 def decode_jpeg(data: bytes, into: HostArray | None = None) -> HostArray:

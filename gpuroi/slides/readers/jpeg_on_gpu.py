@@ -14,7 +14,7 @@ from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.ops.cuda.jpeg import LEAST_SIDE_PX, MOST_TILE_BYTES, MOST_TILE_PX, CodedTiles
 from gpuroi.ops.cuda.trials import passes
 from gpuroi.ops.transfer import downloaded
-from gpuroi.slides.readers.jpeg import decode_halved, decode_jpeg, tile_prefix
+from gpuroi.slides.readers.jpeg import END, RESTARTS, decode_halved, decode_jpeg, tile_prefix
 from gpuroi.slides.readers.jpeg_tiles import JpegTiles
 from gpuroi.slides.readers.patience import read_each
 
@@ -90,7 +90,8 @@ def decode_on_gpu(
     most_bytes = min(MOST_TILE_BYTES, _MOST_HEADER_BYTES + _MOST_BYTES_PER_PX * np.prod(tiles.shape))
     is_sent = wanted & (sizes > 0) & (sizes <= most_bytes)
     starts = np.zeros_like(offsets)
-    runs, starts[is_sent] = _runs(offsets[is_sent], sizes[is_sent])
+    lead = len(END) * tiles.are_intervals
+    runs, starts[is_sent] = _runs(offsets[is_sent] - lead, sizes[is_sent] + lead)
     coded = CodedTiles(tiles.prefix, len(sizes), int(runs[:, 2].max(initial=0)), tiles.are_intervals)
 
     def read(run: list[int]) -> None:
@@ -98,8 +99,12 @@ def decode_on_gpu(
         with suppress(OSError):  # The CPU tries again, and reports it.
             start += os.preadv(tiles.descriptor, [coded.contents[start:stop].data], offset)
         if start < stop:
-            is_sent[(starts < stop) & (starts + sizes > start)] = False
+            is_sent[(starts < stop) & (starts + lead + sizes > start)] = False
 
     read_each(path, read, runs.tolist(), thread_count())
-    rgb, refused = coded.decoded(starts, sizes * is_sent, tiles.shape, shrink)
+    if tiles.are_intervals:  # All but the level's first follow a marker, as `JpegTiles.interval` demands.
+        before = coded.contents[starts[is_sent, None] + np.arange(lead)].view("S2").ravel()
+        is_first = offsets[is_sent] == tiles.offsets[0, 0]
+        is_sent[is_sent.copy()] = np.isin(before, RESTARTS) | is_first
+    rgb, refused = coded.decoded(starts + lead, sizes * is_sent, tiles.shape, shrink)
     return rgb, wanted & (downloaded(refused)[0] | ~is_sent)

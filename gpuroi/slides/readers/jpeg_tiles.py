@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
-from gpuroi.slides.readers.jpeg import decode_halved, decode_jpeg, whole_interval, whole_tile
+from gpuroi.slides.readers.jpeg import END, RESTARTS, decode_halved, decode_jpeg, whole_tile
 
 
 class JpegTiles(NamedTuple):
@@ -20,24 +20,32 @@ class JpegTiles(NamedTuple):
     are_intervals: bool = False
     """Whether they are the restart intervals of one large JPEG, so that `prefix` is all of their header."""
 
-    def _place(self, chunk: Box) -> tuple[int, int]:
-        return chunk.y0 // self.shape[0], chunk.x0 // self.shape[1]
-
-    def cells(self, box: Box) -> Box:
-        """The columns and rows of the tiles that `box` touches."""
-        height, width = self.shape
-        return Box(box.x0 // width, box.y0 // height, -(-box.x1 // width), -(-box.y1 // height))
+    def _number(self, chunk: Box) -> int:
+        """Tiles are numbered row by row."""
+        return int(chunk.y0 // self.shape[0] * self.sizes.shape[1] + chunk.x0 // self.shape[1])
 
     def has(self, chunk: Box) -> bool:
-        return bool(self.sizes[self._place(chunk)])
+        return bool(self.sizes.item(self._number(chunk)))
+
+    def _read(self, number: int, before: int = 0) -> bytes:
+        size = self.sizes.item(number) + before
+        data = os.pread(self.descriptor, size, self.offsets.item(number) - before)
+        if len(data) < size:
+            raise ValueError("the file ends inside it")
+        return data
+
+    def interval(self, number: int) -> bytes:
+        """The codes between two markers. Entered a few bytes late, they might decode to other colors."""
+        data = self._read(number, before=2)
+        if (number and not data.startswith(RESTARTS)) or not data.endswith((*RESTARTS, END)):
+            raise ValueError("it does not lie between its restart markers")
+        return data[2:-2]
 
     def whole(self, chunk: Box) -> bytes:
         """One tile as a JPEG file."""
-        at = self._place(chunk)
-        data = os.pread(self.descriptor, size := int(self.sizes[at]), int(self.offsets[at]))
-        if len(data) < size:
-            raise ValueError("the file ends inside it")
-        return (whole_interval if self.are_intervals else whole_tile)(self.prefix, data)
+        if self.are_intervals:
+            return self.prefix + self.interval(self._number(chunk)) + END
+        return whole_tile(self.prefix, self._read(self._number(chunk)))
 
     def decoded(self, chunk: Box, into: HostArray | None = None) -> HostArray:
         return decode_jpeg(self.whole(chunk), into)[: chunk.height, : chunk.width]

@@ -11,7 +11,6 @@ from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.readers.jpeg import (
     END,
-    INTERVAL_ENDS,
     RESTARTS,
     SCAN,
     frame_shape,
@@ -123,16 +122,9 @@ class LevelJpeg:
 
 
 def stacked(intervals: JpegTiles, numbers: HostArray) -> bytes:
-    """A JPEG file with these intervals one below the other. They are numbered row by row.
-
-    Each must lie between two markers. One that is entered a few bytes late may decode, to other colors.
-    """
-    offsets, sizes = (table.ravel()[numbers].tolist() for table in (intervals.offsets, intervals.sizes))
+    """A JPEG file with these intervals one below the other. They are numbered row by row."""
     height, width = intervals.shape
     pieces = [_with_shape(intervals.prefix, (len(numbers) * height, width))]
-    for number, offset, size, marker in zip(numbers.tolist(), offsets, sizes, cycle(RESTARTS)):
-        data = os.pread(intervals.descriptor, size + 2, offset - 2)
-        if (number and not data.startswith(RESTARTS)) or not data.endswith(INTERVAL_ENDS):
-            raise ValueError("it does not lie between its restart markers")
-        pieces += data[2:-2], marker
+    for number, marker in zip(numbers.tolist(), cycle(RESTARTS)):
+        pieces += intervals.interval(number), marker
     return b"".join([*pieces[:-1], END])

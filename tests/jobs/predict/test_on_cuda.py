@@ -65,7 +65,9 @@ def test_a_real_slide_gives_the_cpus_files(predicted, data, name, method, monkey
 
 
 @pytest.mark.parametrize("cupy", ["emulated"], indirect=True)
-def test_a_tile_makes_three_uploads_and_waits_for_the_decoder_and_the_result(predicted, cupy, tmp_path, monkeypatch):
+def test_a_tile_makes_three_uploads_and_waits_for_the_decoder_and_the_result(
+    predicted, cupy, tmp_path, monkeypatch
+):
     write_pyramid(slide := tmp_path / "a.tif", stained_image(300, 700)[0], 1.0)
     counts, predict = [], tile._predicted
 

@@ -15,7 +15,7 @@ from gpuroi.slides.opening import Slide, open_slide
 from tests.drawn import section, write_pyramid
 from tests.slides.jpeg_cases import jpeg_levels
 from tests.slides.surveyed import pyramid
-from tests.slides.vendor_files import tiles_of, write_levels
+from tests.slides.vendor_files import tiles_of, write_dicom, write_jpeg_ndpi, write_levels
 
 RGB = section(300, 420, glass=0.45)
 
@@ -57,6 +57,28 @@ def test_the_fullest_and_the_last_tile_of_every_real_level_stay_on_the_gpu(cupy,
             count += 1
     assert count > 100
     assert not on_cpu
+
+
+@pytest.mark.parametrize("quality", [5, 40, 80, 100])
+def test_ndpi_and_dicom_stay_on_the_gpu(cupy, tmp_path, on_cpu, quality):
+    rgb, subsampling = RGB[100:250, :384], {5: "4:2:2", 40: "4:2:0"}.get(quality, "4:4:4")
+    ndpi = write_jpeg_ndpi(tmp_path / "a.ndpi", rgb, quality, subsampling)
+    for slide in map(open_slide, (ndpi, write_dicom(tmp_path / "b", pyramid(rgb, 2), quality=quality))):
+        assert_both_devices_agree(slide)
+        assert_both_devices_agree(slide, 0, Box(130, 70, 300, 120))
+        assert_both_devices_agree(slide, 1)
+    assert not on_cpu
+
+
+@pytest.mark.parametrize("shrink", [1, 2])
+def test_an_ndpi_interval_that_is_entered_late_fails_even_if_it_decodes(cupy, tmp_path, shrink):
+    slide = open_slide(write_jpeg_ndpi(tmp_path / "a.ndpi", RGB[:64, :256], interval=128))
+    with slide.info.path.open("r+b") as file:
+        file.seek(slide.jpeg_tiles(0).offsets[3, 1] - 2)
+        file.write(b"\0\0")
+    for device in ("cuda", "cpu"):
+        with pytest.raises(BrokenSlideError, match="between its restart markers"):
+            pixels(slide, 0, Box(128, 24, 256, 32), device, shrink=shrink)
 
 
 def test_only_the_wanted_tiles_go_up_and_only_compressed(emulated_cupy, tmp_path, on_cpu):
