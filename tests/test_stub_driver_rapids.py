@@ -23,7 +23,8 @@ from gpuroi.models.slic.inputs import Inputs
 from gpuroi.models.slic.observation import pooled_texture
 from gpuroi.models.slic.recipe import recipe_for
 from gpuroi.ops.cuda import launch, trials
-from gpuroi.runtime.worker_side import chosen_device
+from gpuroi.ops.transfer import staging
+from gpuroi.runtime.worker_side import chosen_device, gpu_lane
 from tests import stub_driver
 from tests.stub_driver import traffic
 
@@ -182,6 +183,33 @@ def test_copies_are_counted_and_only_pageable_memory_is_staged(stubbed, pageable
     assert counted["uploaded_bytes"] == counted["downloaded_bytes"] == 4096
     assert counted["pageable_uploads"] == counted["pageable_downloads"] == pageable
     assert counted["peak_pinned_bytes"] == 4096
+
+
+def allocations_in_lanes(cupy):
+    """`import cudf` sets an allocator like this one, which is plain cudaMalloc."""
+    cupy.cuda.set_allocator(plain := cupy.cuda.memory._malloc)
+    try:
+        for _ in range(5):
+            with gpu_lane():
+                cupy.empty(1 << 30, np.uint8)
+        return traffic["device_allocations"], cupy.cuda.get_allocator() is plain
+    finally:
+        cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+
+
+def test_lanes_keep_cupys_pool_when_another_library_sets_the_allocator(stubbed):
+    assert stubbed(allocations_in_lanes) == (1, True)
+
+
+def send_large_buffers(cupy):
+    held = traffic["peak_pinned_bytes"]
+    for megabytes in (65, 60, 65, 40, 70, 66):
+        cupy.asarray(staging((megabytes, 1 << 20), "cuda"))
+    return traffic["pinned_allocations"], traffic["pageable_uploads"], traffic["peak_pinned_bytes"] - held
+
+
+def test_large_pinned_buffers_are_reused_and_not_rounded_to_a_power_of_two(stubbed):
+    assert stubbed(send_large_buffers) == (1, 0, 72 << 20)
 
 
 def fill_the_device(cupy):

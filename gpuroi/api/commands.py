@@ -16,6 +16,7 @@ from gpuroi.api.returned import Findings, FoundCores, Scores
 from gpuroi.jobs.suggest.outcome import Suggestion
 from gpuroi.models.base import Model
 from gpuroi.models.fitting.held_out_text import held_out_text
+from gpuroi.runtime.workers import preparing_workers
 from gpuroi.settings.app import ServerOptions
 from gpuroi.settings.exports import ExportOptions
 from gpuroi.settings.fields import plain_path
@@ -184,13 +185,14 @@ def predict(
     >>> results = gpuroi.predict("slides", "model.safetensors", "out", workers=4)  # doctest: +SKIP
     >>> failed = [result["slide"] for result in results if result["status"] == "failed"]  # doctest: +SKIP
     """
-    from gpuroi.jobs.predict.command import predict
-
     folder, options["encoder_folder"] = (
         plain_path("output", output),
         _path_or_none("encoder_folder", encoder_folder),
     )
-    return Results(folder, predict(paths("slides", slides), _model_or_path(model), folder, **options))
+    with preparing_workers("gpuroi.jobs.predict.command", files := paths("slides", slides), options):
+        from gpuroi.jobs.predict.command import predict
+
+        return Results(folder, predict(files, _model_or_path(model), folder, **options))
 
 
 @public(IhcOptions, RegionOptions, ExportOptions, OutputOptions, RunOptions, leave_out=OF_A_MODEL)
@@ -205,10 +207,11 @@ def measure(slides: Slides, output: OutputFolder, **options: Any) -> Results:
     --------
     >>> gpuroi.measure("tmas", "out", tma=True, tma_map="maps", ihc="nuclear").cases()  # doctest: +SKIP
     """
-    from gpuroi.jobs.predict.command import measure
-
     folder = plain_path("output", output)
-    return Results(folder, measure(paths("slides", slides), folder, **options))
+    with preparing_workers("gpuroi.jobs.predict.command", files := paths("slides", slides), options):
+        from gpuroi.jobs.predict.command import measure
+
+        return Results(folder, measure(files, folder, **options))
 
 
 @public(LabelRules, OutputOptions, RunOptions)

@@ -6,6 +6,7 @@ import typer
 
 from gpuroi.cli.labelled import Groups, print_scores, with_training_options
 from gpuroi.cli.options import OutputFolder, Slides
+from gpuroi.runtime.workers import preparing_workers
 
 
 @with_training_options
@@ -20,6 +21,7 @@ def crossval(
 
     The options from --working-mpp on are settings of the method, and default to those of its preset.
     """
-    from gpuroi.jobs.scores.crossval import crossval as run
+    with preparing_workers("gpuroi.jobs.scores.crossval", images, options):
+        from gpuroi.jobs.scores.crossval import crossval as run
 
-    print_scores(run(images, output, groups=groups, folds=folds, **options), output)
+        print_scores(run(images, output, groups=groups, folds=folds, **options), output)

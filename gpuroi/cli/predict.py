@@ -5,6 +5,7 @@ from typing import Any
 import typer
 
 from gpuroi.cli.options import EncoderFolder, ModelFile, OutputFolder, Slides, with_options
+from gpuroi.runtime.workers import preparing_workers
 from gpuroi.settings.exports import ExportOptions
 from gpuroi.settings.ihc import IhcOptions
 from gpuroi.settings.regions import RegionOptions
@@ -20,9 +21,10 @@ def predict(
     **options: Any,
 ) -> None:
     """Outline the tumor in slides. Slides that are finished already are skipped."""
-    from gpuroi.jobs.predict.command import predict as run
+    with preparing_workers("gpuroi.jobs.predict.command", slides, options):
+        from gpuroi.jobs.predict.command import predict as run
 
-    exit_if_any_failed(run(slides, model, output, encoder_folder=encoder_folder, **options))
+        exit_if_any_failed(run(slides, model, output, encoder_folder=encoder_folder, **options))
 
 
 def exit_if_any_failed(results: list[dict[str, Any]]) -> None:

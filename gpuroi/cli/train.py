@@ -8,6 +8,7 @@ import typer
 from gpuroi.cli.labelled import Groups, with_training_options
 from gpuroi.cli.options import Slides
 from gpuroi.models.fitting.held_out_text import held_out_text
+from gpuroi.runtime.workers import preparing_workers
 
 
 @with_training_options
@@ -21,7 +22,8 @@ def train(
 
     The options from --working-mpp on are settings of the method, and default to those of its preset.
     """
-    from gpuroi.jobs.train.command import train as run
+    with preparing_workers("gpuroi.jobs.train.command", images, options):
+        from gpuroi.jobs.train.command import train as run
 
-    if model := run(images, output, groups=groups, **options):
-        print("\n".join(held_out_text(model.training["held_out"])))
+        if model := run(images, output, groups=groups, **options):
+            print("\n".join(held_out_text(model.training["held_out"])))

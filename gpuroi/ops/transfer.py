@@ -5,13 +5,13 @@ import threading
 import uuid
 from collections.abc import Callable, Mapping
 from functools import cache
-from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from gpuroi.ops.arrays import Array, Device, HostArray, array_module, on_device
+from gpuroi.ops.pinned import pinned_bytes
 
 _ALIGNMENT = 16
 _uploading = threading.Lock()
@@ -21,9 +21,8 @@ def staging(shape: tuple[int, ...], device: Device, dtype: Any = np.uint8) -> Ho
     """An empty host array that the device copies from, or into, with no copy in between."""
     if device == "cpu":
         return np.empty(shape, dtype)
-    count = math.prod(shape)
-    memory = import_module("cupy").cuda.alloc_pinned_memory(max(1, count) * np.dtype(dtype).itemsize)
-    return np.frombuffer(memory, dtype, count).reshape(shape)
+    memory: HostArray = pinned_bytes(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype)
+    return memory.reshape(shape)
 
 
 def uploaded(like: Array, *arrays: HostArray, blocking: bool = False) -> list[Array]:

@@ -2,13 +2,9 @@
 
 import logging
 import os
-import signal
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
-from importlib.machinery import ModuleSpec
-from multiprocessing import resource_tracker
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,19 +14,18 @@ import distributed
 
 from gpuroi.errors import DeviceError, GpuroiError, UsageError
 from gpuroi.ops.device import first_line
-from gpuroi.runtime import garbage
+from gpuroi.runtime import dask_tasks
+from gpuroi.runtime.keys import new_security
 from gpuroi.runtime.layout import WorkerLayout
+from gpuroi.runtime.processes import WORKER_ENVIRONMENT, caller_left_alone, ctrl_c_held_back, start_method
 
-_log = logging.getLogger("gpuroi")
-
+_PRELOAD = [dask_tasks.__name__]
 LOCAL_ARGUMENTS = {
     "host": "127.0.0.1",
     "scheduler_port": 0,
     # Even without a dashboard the scheduler serves HTTP, by default on every interface.
     "dashboard_address": "127.0.0.1:0",
     "scheduler_kwargs": {"dashboard": False},
-    # A scheduler runs any code that it is sent, and every user of the machine can reach its port.
-    "security": True,
     # A tile's arrays are nothing that Dask can spill, so a worker that paused at a limit would never resume.
     "memory_limit": 0,
     "silence_logs": logging.CRITICAL + 1,
@@ -47,95 +42,71 @@ _LOCAL_CONFIG = _CLIENT_CONFIG | {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.admin.tick.interval": "500ms",
-    # One heap that each tile reuses. Otherwise glibc gives a tile's arrays back, and faults them in again.
-    "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 1,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_MAX_": 0,
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2_000_000_000,
+    # Dask would close for good a worker that takes over 15 s to restart.
+    "distributed.deploy.lost-worker-timeout": "1 day",
+    # It only feeds the dashboard, and most of its errors would stop the cluster, even one on the CPU.
+    "distributed.diagnostics.nvml": False,
+    **{f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in WORKER_ENVIRONMENT.items()},
 }
 
 
 @contextmanager
-def _caller_left_alone() -> Iterator[None]:
-    """Keep workers from running the caller's script again, and Dask's variables out of its environment."""
-    script, environment = sys.modules["__main__"], dict(os.environ)
-    spec = getattr(script, "__spec__", None)
-    # A spawned process imports its parent's main module again, unless that module's name is "__main__".
-    script.__spec__ = ModuleSpec("__main__", None)
-    try:
-        yield
-    finally:
-        script.__spec__ = spec
-        for name in os.environ.keys() - environment.keys():
-            del os.environ[name]
-        os.environ.update(environment)
-
-
-@contextmanager
-def _ctrl_c_held_back() -> Iterator[None]:
-    """Threads and workers that start here inherit the mask, so Ctrl-C reaches the client alone."""
-    if sys.platform == "win32":
-        yield
-        return
-    resource_tracker.ensure_running()  # Starting it later would clear the mask.
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-@contextmanager
-def started_cluster(cluster_class: Any, workers: int | None, threads: int) -> Iterator[Any]:
+def _started_cluster(cluster_class: Any, workers: int, threads: int, device: str) -> Iterator[Any]:
     """A client of a cluster that nobody else can use."""
     with ExitStack() as stack:
-        stack.enter_context(_caller_left_alone())
+        stack.enter_context(caller_left_alone())
         # Workers import from their folder. Dask's own lies under a name that anyone could have taken.
         scratch = stack.enter_context(TemporaryDirectory(prefix="gpuroi-", ignore_cleanup_errors=True))
-        stack.enter_context(dask.config.set(_LOCAL_CONFIG | {"temporary-directory": scratch}))
-        # As an argument, because dask-cuda's own preload hides one in the configuration.
-        layout = {"n_workers": workers, "threads_per_worker": threads, "preload": [garbage.__name__]}
-        with _ctrl_c_held_back():
-            cluster = stack.enter_context(cluster_class(**layout, **LOCAL_ARGUMENTS))
+        own = {"temporary-directory": scratch, "distributed.worker.multiprocessing-method": start_method()}
+        stack.enter_context(dask.config.set(_LOCAL_CONFIG | own | {dask_tasks.DEVICE_SETTING: device}))
+        # Or Dask would import pandas here, to put it on a list of its own for the fork server.
+        distributed.utils._forkserver_preload_set = True
+        layout = {"n_workers": workers, "threads_per_worker": threads, "preload": _PRELOAD}
+        # A scheduler runs any code that it is sent, and every user of the machine can reach its port.
+        security = new_security()
+        with ctrl_c_held_back():
+            cluster = stack.enter_context(cluster_class(security=security, **layout, **LOCAL_ARGUMENTS))
             client = stack.enter_context(
                 distributed.Client(cluster, set_as_default=False, direct_to_workers=True)
             )
         yield client
 
 
-def _dealing_over(gpus: int, workers: int) -> Any:
-    """dask-cuda's cluster, which by itself starts no more than one worker on a GPU."""
+def _dealing_over(gpus: int) -> Any:
+    """dask-cuda's cluster, with any number of workers on a GPU, and without what it adds to each.
 
-    class SharingCluster(import_module("dask_cuda").LocalCUDACluster):  # type: ignore[misc]
-        def new_worker_spec(self) -> dict[Any, Any]:
-            [(gpu, spec)] = super().new_worker_spec().items()
-            served = len(self.worker_spec.keys() & self.cuda_visible_devices)
-            return {
-                f"{gpu}.{more}" if more else gpu: spec for more in range(len(range(served, workers, gpus)))
-            }
+    Its additions import cuDF, which takes a second and replaces CuPy's memory pool; pin the worker to the
+    cores beside its GPU, however few; and ask NVML about the GPU, to spill arrays that no task returns.
+    """
+    dask_cuda = import_module("dask_cuda")
+
+    class SharingCluster(dask_cuda.LocalCUDACluster):  # type: ignore[misc, name-defined]
+        def __init__(self, **options: Any) -> None:
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES") or range(gpus)
+            super().__init__(visible, device_memory_limit=0, data={}, **options)
+
+        def new_worker_spec(self) -> dict[int, Any]:
+            number = len(self.worker_spec)
+            visible = dask_cuda.utils.cuda_visible_devices(number % gpus, self.cuda_visible_devices)
+            own = {"env": {"CUDA_VISIBLE_DEVICES": visible}, "preload": _PRELOAD, "preload_argv": []}
+            return {number: self.new_spec | {"options": self.new_spec["options"] | own}}
 
     return SharingCluster
 
 
 @contextmanager
-def local_cluster(layout: WorkerLayout) -> Iterator[Any]:
+def local_cluster(layout: WorkerLayout, device: str = "auto") -> Iterator[Any]:
     workers, threads, gpus = layout
     with ExitStack() as stack:
-        client = None
         try:
+            kind = _dealing_over(gpus) if gpus else distributed.LocalCluster
+            client = stack.enter_context(_started_cluster(kind, workers, threads, device))
+        except Exception as error:
             if gpus:
-                client = stack.enter_context(started_cluster(_dealing_over(gpus, workers), workers, threads))
-        except Exception as error:
-            failure = f"dask-cuda did not start ({first_line(error)})"
-            if gpus > 1:
                 raise DeviceError(
-                    f"{failure}; see `gpuroi doctor`, or give --workers 1 to use one GPU"
+                    f"dask-cuda did not start ({first_line(error)}); "
+                    "see `gpuroi doctor`, or give --workers 1 to use one GPU"
                 ) from error
-            _log.warning("%s, so the workers start without it", failure)
-        try:
-            client = client or stack.enter_context(
-                started_cluster(distributed.LocalCluster, workers, threads)
-            )
-        except Exception as error:
             raise GpuroiError(
                 f"the workers did not start ({first_line(error)}); try fewer --workers"
             ) from error

@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 import cloudpickle
+import dask.config
 from distributed import get_worker
 from distributed.utils import sync
 
@@ -18,8 +19,12 @@ from gpuroi.errors import ClusterLostError, DeviceError, GpuFaultError, GpuroiEr
 from gpuroi.ops.cpu.threads import load_numba
 from gpuroi.ops.device import gpu_label
 from gpuroi.ops.transfer import Resident
+from gpuroi.runtime.garbage import collect_rarely
 from gpuroi.runtime.parcel import Parcel
 from gpuroi.runtime.worker_side import chosen_device, gpu_lanes_for, run_task
+
+DEVICE_SETTING = "gpuroi.device"
+"""In Dask's configuration, which the workers of this machine inherit."""
 
 _MODELS_KEPT = 4
 _fetching = threading.Lock()
@@ -100,6 +105,12 @@ def _use_the_allotted_cores() -> None:
 def own_id(dask_worker: Any) -> str:
     """A restarted worker may have its old address, but never its old id."""
     return str(dask_worker.id)
+
+
+def dask_setup(_worker: object) -> None:
+    """Dask calls this as a worker of this machine starts. CUDA then starts while the worker registers."""
+    collect_rarely()
+    threading.Thread(target=introduce_worker, args=[dask.config.get(DEVICE_SETTING)], daemon=True).start()
 
 
 def introduce_worker(device: str) -> tuple[str, str, str]:

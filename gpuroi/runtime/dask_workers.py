@@ -238,7 +238,7 @@ def on_dask(options: RunOptions, most_tasks: int, with_encoder: bool) -> Iterato
         else:
             layout = local_layout(options, most_tasks, with_encoder)
             client, setup = (
-                stack.enter_context(local_cluster(layout)),
+                stack.enter_context(local_cluster(layout, options.device)),
                 WorkerSetup(options.device, layout.cores, 1, layout.threads // 2),
             )
         has_gpu = "cuda" in _introduced(client, options.device, not options.scheduler)

@@ -10,8 +10,3 @@ def collect_rarely() -> None:
     """Importing Numba and Dask makes half a million lasting objects, and scanning them slows each start."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
-
-
-def dask_setup(_worker: object) -> None:
-    """Dask calls this in a worker that preloads the module."""
-    collect_rarely()

@@ -1,12 +1,12 @@
 """How many workers this machine's cores, memory and GPUs take."""
 
 import logging
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 from dask.system import CPU_COUNT
@@ -17,8 +17,14 @@ from gpuroi.settings.run import RunOptions
 
 _MEMORY_PER_WORKER = 2_000_000_000
 _MEMORY_PER_ROOMY_WORKER = 3_500_000_000
-_GPU_MEMORY_PER_WORKER = 4_000_000_000
-"""Twice an estimate for one lane, which leaves room for a fit and for other programs."""
+_GPU_MEMORY_PER_LANE = 3_000_000_000
+"""An estimate for a default tile at its peak, with a share of the CUDA context."""
+_SHARE_OF_A_GPU = 0.8
+"""Of its free memory. The rest is room for a fit, and for other programs to grow."""
+_WORKERS_PER_GPU = 6
+"""Python lets a worker use about one core on JPEG slides. More would only take turns at the GPU."""
+_LANES_OF_A_SHARING_WORKER = 2
+"""One tile's Python runs while the other waits for the GPU."""
 _TASKS_PER_GPU_WORKER = 8
 """Each further CUDA context delays the start, which a few tasks would not repay."""
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -30,7 +36,7 @@ class WorkerLayout(NamedTuple):
     threads: int
     """Each worker's tasks at a time: two for each lane, of which one decodes or compresses meanwhile."""
     gpus: int = 0
-    """Those over which dask-cuda is to deal the workers. Without it, all take the first."""
+    """Those over which dask-cuda is to deal the workers; 0 if all take the first."""
 
     @property
     def cores(self) -> int:
@@ -39,17 +45,37 @@ class WorkerLayout(NamedTuple):
 
 
 def _cores_of_each(workers: int) -> int:
-    return max(1, CPU_COUNT // workers)
+    """Rounded up, or six workers would leave a quarter of 16 cores idle."""
+    return -(-CPU_COUNT // workers)
 
 
-def _gpu_capacities() -> list[int]:
-    """The workers that each GPU takes. Asking makes no CUDA context, which would use up an exclusive GPU."""
+class _Gpu(NamedTuple):
+    lanes: int
+    """The tiles that fit in its free memory."""
+    is_exclusive: bool
+
+
+def _free_bytes(runtime: Any, gpu: int) -> int:
+    """CUDA would make a context to answer, so NVML is asked. Without it, all memory counts as free."""
+    total: int = runtime.getDeviceProperties(gpu)["totalGlobalMem"]
+    with suppress(Exception), ExitStack() as stack:
+        (nvml := import_module("pynvml")).nvmlInit()
+        stack.callback(nvml.nvmlShutdown)
+        # NVML numbers the GPUs in its own way, and of a MIG instance it sees the whole card.
+        card = nvml.nvmlDeviceGetHandleByPciBusId(runtime.deviceGetPCIBusId(gpu))
+        return min(total, int(nvml.nvmlDeviceGetMemoryInfo(card).free))
+    return total
+
+
+def _visible_gpus() -> list[_Gpu]:
+    """Asking makes no CUDA context, which would use up an exclusive GPU."""
     try:
         runtime = import_module("cupy").cuda.runtime
         return [
-            1
-            if runtime.deviceGetAttribute(runtime.cudaDevAttrComputeMode, gpu)
-            else max(1, runtime.getDeviceProperties(gpu)["totalGlobalMem"] // _GPU_MEMORY_PER_WORKER)
+            _Gpu(
+                max(1, int(_SHARE_OF_A_GPU * _free_bytes(runtime, gpu) / _GPU_MEMORY_PER_LANE)),
+                bool(runtime.deviceGetAttribute(runtime.cudaDevAttrComputeMode, gpu)),
+            )
             for gpu in range(runtime.getDeviceCount())
         ]
     except Exception:  # Each worker says what stands in its way.
@@ -74,26 +100,27 @@ def is_roomy(workers: int) -> bool:
     return min(_memory_limit(), free) >= workers * _MEMORY_PER_ROOMY_WORKER
 
 
-def _on_gpus(capacities: list[int], asked: int | None, fitting: int, tasks: int) -> WorkerLayout:
-    """One Python process can feed only a small part of a GPU, so several share each."""
-    if not (has_dask_cuda := find_spec("dask_cuda") is not None):
+def _on_gpus(gpus: list[_Gpu], asked: int | None, fitting: int, tasks: int, alone: bool) -> WorkerLayout:
+    """One Python process can feed only a part of a GPU, so a few share each, unless it is to be `alone`."""
+    if gpus[1:] and not find_spec("dask_cuda"):
         _log.info("dask-cuda is not installed, so only the first GPU is used.")
-        capacities = capacities[:1]
-    gpus, most = len(capacities), len(capacities) * min(capacities)
-    workers = min(asked or max(min(gpus, tasks), min(fitting, tasks // _TASKS_PER_GPU_WORKER)), most)
+        gpus = gpus[:1]
+    count, room = len(gpus), min(gpu.lanes for gpu in gpus)
+    most = count * (1 if alone or any(gpu.is_exclusive for gpu in gpus) else room)
+    useful = min(fitting, count * _WORKERS_PER_GPU, tasks // _TASKS_PER_GPU_WORKER)
+    workers = min(asked or max(min(count, tasks), useful), most)
     if asked and asked > most:
         _log.info("The GPUs take %d worker(s), and not %d.", most, asked)
-    lanes = 1 if workers > gpus else gpu_lanes_for(_cores_of_each(workers))
-    return WorkerLayout(workers, 2 * lanes, min(gpus, workers) * has_dask_cuda)
+    sharing, used = -(-workers // count), min(count, workers)
+    lanes = _LANES_OF_A_SHARING_WORKER if sharing > 1 else gpu_lanes_for(_cores_of_each(workers))
+    return WorkerLayout(workers, 2 * min(lanes, room // sharing), used if used > 1 else 0)
 
 
 def local_layout(options: RunOptions, most_tasks: int, with_encoder: bool = False) -> WorkerLayout:
     """A transformer keeps a GPU busy alone, and may fill its memory."""
     fitting = max(1, min(CPU_COUNT, _memory_limit() // _MEMORY_PER_WORKER, most_tasks))
-    if capacities := [] if options.device == "cpu" else _gpu_capacities():
-        return _on_gpus(
-            [1] * len(capacities) if with_encoder else capacities, options.workers, fitting, most_tasks
-        )
+    if gpus := [] if options.device == "cpu" else _visible_gpus():
+        return _on_gpus(gpus, options.workers, fitting, most_tasks, alone=with_encoder)
     if options.device == "cuda":
         chosen_device("cuda")  # Says why not, without waiting for workers to start.
     return WorkerLayout(options.workers or fitting, 2)

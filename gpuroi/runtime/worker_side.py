@@ -76,6 +76,7 @@ def gpu_lane() -> Iterator[None]:
     """Wait for a turn at the GPU, which bounds its memory and the pinned memory. All CUDA work is in a lane.
 
     Each lane has a stream, and so its own share of CuPy's memory pool, which keeps blocks by stream.
+    Importing cuDF, as `dask cuda worker` does, puts plain cudaMalloc and cudaFree in that pool's place.
     """
     cuda = (cupy := import_module("cupy")).cuda
     with _lock:
@@ -86,7 +87,7 @@ def gpu_lane() -> Iterator[None]:
                 idle = _idle_streams.setdefault(cupy, [])
                 stream = idle.pop() if idle else cuda.Stream(non_blocking=True)
             try:
-                with stream:
+                with stream, cuda.using_allocator(cupy.get_default_memory_pool().malloc):
                     yield
             except Exception:
                 stream.synchronize()  # Raises if the context is poisoned, whatever words cuCIM had for that.

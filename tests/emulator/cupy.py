@@ -1,7 +1,7 @@
 """The part of CuPy that gpuroi uses. Put this module in `sys.modules["cupy"]` to run on the emulator."""
 
 import time
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -85,14 +85,17 @@ class _CudaError(RuntimeError):
 
 
 def get_default_memory_pool():
-    return SimpleNamespace(free_all_blocks=lambda: None)
+    return SimpleNamespace(free_all_blocks=lambda: None, malloc=None)
 
 
 cuda = SimpleNamespace(
     Device=_Queue,
     Event=_Event,
     Stream=_Queue,
+    PinnedMemory=lambda size, flags: bytearray(size),
+    PinnedMemoryPointer=lambda memory, offset: memoryview(memory)[offset:],
     alloc_pinned_memory=bytearray,
+    using_allocator=nullcontext,
     get_current_stream=_Queue,
     get_elapsed_time=lambda start, stop: 1000 * (stop.seconds - start.seconds),
     driver=SimpleNamespace(CUDADriverError=_CudaError),
@@ -102,5 +105,6 @@ cuda = SimpleNamespace(
         getDeviceCount=lambda: 1,
         getDeviceProperties=lambda device: {"name": b"emulated GPU", "major": 9, "minor": 0},
         CUDARuntimeError=_CudaError,
+        hostAllocPortable=1,
     ),
 )

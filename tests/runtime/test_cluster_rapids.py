@@ -1,6 +1,5 @@
 """Our calls against the real dask-cuda, and on a GPU its clusters against the CPU."""
 
-import inspect
 import os
 import re
 import subprocess
@@ -16,52 +15,60 @@ import tifffile
 import gpuroi
 from gpuroi.jobs.demo.synthetic import stained_image, write_pyramid
 from gpuroi.jobs.doctor.self_check import synthetic_model
-from gpuroi.settings.run import RunOptions
+from gpuroi.runtime.processes import fork_server
 
 dask_cuda = pytest.importorskip("dask_cuda")
 distributed = pytest.importorskip("distributed")
 cluster = pytest.importorskip("gpuroi.runtime.cluster")
+dask_tasks = pytest.importorskip("gpuroi.runtime.dask_tasks")
 layout = pytest.importorskip("gpuroi.runtime.layout")
 
 
-def test_the_real_cuda_cluster_takes_our_arguments_and_hands_on_the_loopback_ones(monkeypatch):
-    class HandedOn(BaseException):
-        pass
+def described(dask_worker):
+    return (
+        os.environ["CUDA_VISIBLE_DEVICES"],
+        dask_worker.address.rpartition(":")[0],
+        dask_worker.memory_manager.memory_limit,
+        os.sched_getaffinity(0),
+        "cudf" in sys.modules,
+    )
 
-    signature = inspect.signature(distributed.LocalCluster.__init__)
 
-    def stop_before_starting(*arguments, **options):
-        raise HandedOn(signature.bind(*arguments, **options).arguments)
-
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,1")
-    monkeypatch.setattr(distributed.LocalCluster, "__init__", stop_before_starting)
+@pytest.mark.parametrize(
+    ("visible", "gpus", "expected"),
+    [("3,1,5", 2, ["1,5,3", "3,1,5", "3,1,5"]), ("GPU-a,GPU-b", 2, ["GPU-a,GPU-b", "GPU-b,GPU-a"])],
+)
+def test_dask_cuda_deals_the_workers_and_adds_no_cudf_no_pinning_and_no_nvml(
+    monkeypatch, visible, gpus, expected
+):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    monkeypatch.setattr("pynvml.nvmlInit", mock.Mock(side_effect=RuntimeError("NVML was asked")))
     with (
-        mock.patch("dask_cuda.local_cuda_cluster.parse_device_memory_limit", return_value=10**9),
-        pytest.raises(HandedOn) as handed,
-        cluster.local_cluster(layout.WorkerLayout(2, 6, 2)),
+        fork_server([dask_tasks.__name__]),
+        cluster.local_cluster(layout.WorkerLayout(len(expected), 2, gpus), "cpu") as client,
     ):
-        pass
-    [given] = handed.value.args
-    assert isinstance(given["self"], dask_cuda.LocalCUDACluster)
-    assert (given["host"], given["dashboard_address"]) == ("127.0.0.1", "127.0.0.1:0")
-    assert given["threads_per_worker"] >= 3
-    assert given["security"] is True and given["protocol"] is None
-    assert given["worker_kwargs"]["preload"] == ["gpuroi.runtime.garbage"]
-    assert not given["worker_kwargs"]["memory_limit"]
-    assert given["worker_kwargs"].keys() <= {"data", "memory_limit", "local_directory", "config", "preload"}
+        assert isinstance(client.cluster, dask_cuda.LocalCUDACluster)
+        assert client.scheduler.address.startswith("tls://127.0.0.1:")
+        found = sorted(client.run(described).values())
+    assert found == [(own, "tls://127.0.0.1", None, os.sched_getaffinity(0), False) for own in expected]
 
 
-@pytest.mark.parametrize(("gpus", "workers", "expected"), [(3, 7, "1113355"), (2, 2, "13"), (1, 3, "111")])
-def test_workers_are_dealt_over_the_gpus(gpus, workers, expected):
-    kind = cluster._dealing_over(gpus, workers)
-    unstarted = type("Unstarted", (kind,), {"__getattr__": lambda *_: mock.Mock(), "__del__": lambda _: None})
-    dealing = object.__new__(unstarted)
-    vars(dealing).update(worker_spec={}, new_spec={"options": {}}, cuda_visible_devices=[3, 1, 5])
-    with mock.patch("dask_cuda.local_cuda_cluster.worker_plugins"):
-        while len(dealing.worker_spec) < workers:  # As Dask's `scale` does.
-            dealing.worker_spec.update(dealing.new_worker_spec())
-    first = (spec["options"]["env"]["CUDA_VISIBLE_DEVICES"][0] for spec in dealing.worker_spec.values())
-    assert "".join(sorted(first)) == expected
+def test_an_error_of_nvml_stops_no_cluster(tmp_path):
+    """Every process gets the real pynvml, over a GPU that it may not ask."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import pynvml\n"
+        "def refuse(*_): raise pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)\n"
+        "pynvml.nvmlInit, pynvml.nvmlDeviceGetCount = lambda: None, lambda: 1\n"
+        "pynvml.nvmlDeviceGetHandleByIndex = refuse\n"
+    )
+    script = (
+        "from gpuroi.runtime.workers import RunOptions, open_workers\n"
+        "with open_workers(RunOptions(device='cpu', workers=1), []) as workers:\n"
+        "    print(workers.run(lambda item, device: device, None))\n"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment)
+    assert (done.stdout, done.stderr) == ("cpu\n", "")
 
 
 def test_the_documented_worker_command_has_real_options():
@@ -97,8 +104,10 @@ def assert_agrees_with_the_cpu(folder, **options):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("workers", [1, 2])
-def test_a_local_cuda_cluster_agrees_with_the_cpu(tmp_path, workers):
-    assert layout.local_layout(RunOptions(workers=workers), 9).gpus
+def test_a_local_cuda_cluster_agrees_with_the_cpu(tmp_path, monkeypatch, workers):
+    monkeypatch.setattr(
+        "gpuroi.runtime.dask_workers.local_layout", lambda *_: layout.WorkerLayout(workers, 4, 1)
+    )
     assert_agrees_with_the_cpu(tmp_path, workers=workers)
 
 
@@ -106,9 +115,7 @@ def test_a_local_cuda_cluster_agrees_with_the_cpu(tmp_path, workers):
 def test_two_cuda_workers_on_one_gpu_agree_with_the_cpu(tmp_path):
     first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     with ExitStack() as stack:
-        scheduler = stack.enter_context(
-            distributed.LocalCluster(n_workers=0, **cluster.LOCAL_ARGUMENTS | {"security": None})
-        )
+        scheduler = stack.enter_context(distributed.LocalCluster(n_workers=0, **cluster.LOCAL_ARGUMENTS))
         command = [sys.executable, "-m", "dask", "cuda", "worker", scheduler.scheduler_address]
         command += ["--host", "127.0.0.1", "--no-dashboard", "--nthreads", "3", "--memory-limit", "0"]
         for _ in range(2):

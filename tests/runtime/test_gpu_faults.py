@@ -19,9 +19,7 @@ def cluster_with(folder, *faults):
     for gpu, count in enumerate(faults):
         (folder / f"gpu-{gpu}").write_text(str(count))
     options = {"preload": ["tests.runtime.faulty_gpus"], "env": {"GPUROI_FAULTS": str(folder)}}
-    with LocalCluster(
-        n_workers=len(faults), threads_per_worker=1, **options, **LOCAL_ARGUMENTS | {"security": None}
-    ) as cluster:
+    with LocalCluster(n_workers=len(faults), threads_per_worker=1, **options, **LOCAL_ARGUMENTS) as cluster:
         yield cluster.scheduler_address
 
 

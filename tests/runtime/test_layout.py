@@ -1,5 +1,6 @@
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -33,15 +34,21 @@ def test_a_jobs_own_cgroup_limits_the_workers(monkeypatch, tmp_path, line, file)
 
 @pytest.fixture
 def machine(monkeypatch):
-    """Gives 16 cores, 128 GB, and GPUs of these many GB."""
+    """Gives 16 cores, 128 GB, and GPUs of these many GB. Without `free`, NVML is missing."""
 
-    def having(*gigabytes, is_exclusive=False, has_dask_cuda=True):
+    def having(*gigabytes, is_exclusive=False, has_dask_cuda=True, free=None):
         runtime = SimpleNamespace(
             cudaDevAttrComputeMode=20,
             getDeviceCount=lambda: len(gigabytes),
             deviceGetAttribute=lambda *_: 3 * is_exclusive,
             getDeviceProperties=lambda gpu: {"totalGlobalMem": gigabytes[gpu] * 10**9},
+            deviceGetPCIBusId=lambda gpu: f"bus {gpu}",
         )
+        nvml = free and mock.Mock(
+            nvmlDeviceGetHandleByPciBusId=lambda bus: free[bus],
+            nvmlDeviceGetMemoryInfo=lambda card: SimpleNamespace(free=card * 10**9),
+        )
+        monkeypatch.setitem(sys.modules, "pynvml", nvml)
         monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=SimpleNamespace(runtime=runtime)))
         monkeypatch.setattr(layout, "find_spec", lambda name: name if has_dask_cuda else None)
 
@@ -53,20 +60,39 @@ def machine(monkeypatch):
 @pytest.mark.parametrize(
     ("gigabytes", "tasks", "asked", "expected"),
     [
-        ((80,), 999, None, (16, 2, 1)),
-        ((80, 80), 999, None, (16, 2, 2)),
+        ((80,), 999, None, (6, 4, 0)),
+        ((80, 80), 999, None, (12, 4, 2)),
+        ((80,) * 4, 999, None, (16, 4, 4)),
+        ((24,), 999, None, (6, 2, 0)),
         ((80, 8), 999, None, (4, 2, 2)),
-        ((3,), 999, None, (1, 6, 1)),
-        ((80,), 56, None, (7, 2, 1)),
-        ((80,) * 4, 3, None, (3, 4, 3)),
-        ((80,) * 4, 999, 1, (1, 6, 1)),
+        ((3,), 999, None, (1, 2, 0)),
+        ((80,), 32, None, (4, 4, 0)),
+        ((80,) * 4, 3, None, (3, 6, 3)),
+        ((80,) * 4, 999, 1, (1, 6, 0)),
         ((80,) * 4, 999, 2, (2, 6, 2)),
-        ((8,), 999, 6, (2, 2, 1)),
+        ((80,), 999, 16, (16, 2, 0)),
+        ((8,), 999, 6, (2, 2, 0)),
     ],
 )
 def test_gpu_workers_fit_the_cores_the_gpus_and_the_work(machine, gigabytes, tasks, asked, expected):
     machine(*gigabytes)
     assert layout.local_layout(RunOptions(workers=asked), tasks) == expected
+
+
+@pytest.mark.parametrize(
+    ("total", "free", "expected"),
+    [(80, {"bus 0": 12}, (3, 2, 0)), (10, {"bus 0": 70}, (2, 2, 0)), (80, {"no such card": 1}, (6, 4, 0))],
+    ids=["a shared card", "a MIG instance", "an error of NVML"],
+)
+def test_gpu_workers_fit_the_free_memory(machine, total, free, expected):
+    machine(total, free=free)
+    assert layout.local_layout(RunOptions(), 999) == expected
+
+
+def test_few_workers_still_decode_on_every_core(machine):
+    machine(80)
+    chosen = layout.local_layout(RunOptions(), 999)
+    assert 16 <= chosen.workers * chosen.cores < 16 + chosen.workers
 
 
 def test_a_gpu_has_one_worker_if_it_is_exclusive_or_holds_a_transformer(machine):

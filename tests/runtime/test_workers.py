@@ -1,4 +1,5 @@
 import os
+import signal
 import ssl
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from unittest import mock
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
+import dask.config
 import distributed
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ import gpuroi
 from gpuroi.errors import DeviceError, UsageError
 from gpuroi.ops.transfer import Resident
 from gpuroi.runtime import cluster, dask_tasks, dask_workers, worker_side
+from gpuroi.runtime.keys import new_security
 from gpuroi.runtime.layout import WorkerLayout
 from gpuroi.runtime.pool import in_this_process
 from gpuroi.runtime.workers import open_workers
@@ -71,7 +74,7 @@ def test_a_script_needs_no_main_guard_and_keeps_its_environment(tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["import", "start"])
-def test_a_dask_cuda_that_does_not_start_is_an_error_where_gpus_would_idle(monkeypatch, caplog, fault):
+def test_a_dask_cuda_that_does_not_start_is_an_error_where_gpus_would_idle(monkeypatch, fault):
     broken = SimpleNamespace(
         LocalCUDACluster=type("", (), {"__init__": mock.Mock(side_effect=RuntimeError("NVML"))})
     )
@@ -84,9 +87,17 @@ def test_a_dask_cuda_that_does_not_start_is_an_error_where_gpus_would_idle(monke
     ):
         pass
     assert not plain.called
-    with cluster.local_cluster(WorkerLayout(1, 6, 1)):
+    with cluster.local_cluster(WorkerLayout(1, 6)):
         assert plain.call_args.kwargs["n_workers"] == 1
-    assert "dask-cuda did not start" in caplog.text
+
+
+def test_a_worker_is_not_closed_for_being_slow_to_restart():
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"}),
+        open_workers(RunOptions(device="cpu", workers=1), []) as workers,
+    ):
+        os.kill(first := workers.run(process_id, None), signal.SIGKILL)
+        assert workers._client.submit(os.getpid).result(timeout=60) != first
 
 
 def test_a_gpu_worker_takes_back_the_cores_that_its_job_was_given(monkeypatch):
@@ -106,7 +117,7 @@ def test_a_stranger_cannot_use_the_cluster_that_gpuroi_starts(monkeypatch):
             assert address.startswith("tls://127.0.0.1:")
         trusting = ssl.create_default_context()
         trusting.check_hostname, trusting.verify_mode = False, ssl.CERT_NONE
-        own_keys = distributed.Security.temporary().get_connection_args("client")["ssl_context"]
+        own_keys = new_security().get_connection_args("client")["ssl_context"]
         own_keys.verify_mode = ssl.CERT_NONE
         for scheme, context in (("tcp", None), ("tls", trusting), ("tls", own_keys)):
             monkeypatch.setattr(

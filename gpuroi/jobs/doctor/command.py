@@ -82,10 +82,11 @@ def _try_cuml() -> str:
 
 
 def _try_dask_cuda() -> str:
-    from gpuroi.runtime.cluster import started_cluster
+    from gpuroi.runtime.cluster import local_cluster
+    from gpuroi.runtime.layout import WorkerLayout
 
-    dask_cuda = import_module("dask_cuda")
-    with started_cluster(dask_cuda.LocalCUDACluster, None, 1) as client:
+    dask_cuda, gpus = import_module("dask_cuda"), import_module("cupy").cuda.runtime.getDeviceCount()
+    with local_cluster(WorkerLayout(gpus, 1, gpus)) as client:
         return f"{dask_cuda.__version__}, started {len(client.nthreads())} worker(s)"
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from os import PathLike
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from gpuroi.errors import ClusterLostError, GpuroiError, InputError, UsageError
@@ -22,6 +23,7 @@ from gpuroi.models.model_file import load_model, with_encoder_folder
 from gpuroi.ops.arrays import Device
 from gpuroi.results.folder import ResultFolder
 from gpuroi.results.overview import adopt_overview, check_writable, write_overview
+from gpuroi.results.report.predictions import prepare_predictions_page
 from gpuroi.results.result import FAILED, Result, read_result
 from gpuroi.runtime.pool import WorkerPool
 from gpuroi.runtime.workers import open_workers
@@ -155,6 +157,7 @@ def predict_slides(
                 request.run, paths, request.model and request.model.settings, isolate=len(jobs) > 1
             ) as pool
         ):
+            Thread(target=prepare_predictions_page).start()  # The client has time while it waits.
             results |= run_batch(left, pool)
     return [results[job] for job in jobs]
 

@@ -75,6 +75,12 @@ def _environment() -> Environment:
     return environment
 
 
+def compile_templates(*templates: str) -> None:
+    """Ahead of `render`, which is then quick."""
+    for template in templates:
+        _environment().get_template(template)
+
+
 def render(template: str, **facts: Any) -> bytes:
     page = _environment().get_template(template)
     return page.render({"version": __version__, "overlay": overlay} | facts).encode(errors="replace")

@@ -15,7 +15,7 @@ from gpuroi.results.doubt import doubt_of
 from gpuroi.results.region_tables import has_cores, region_rows
 from gpuroi.results.report import close_ups
 from gpuroi.results.report.class_colors import GRADE_COLORS
-from gpuroi.results.report.page import REPORT_FILE, render
+from gpuroi.results.report.page import REPORT_FILE, compile_templates, render
 from gpuroi.results.result import FAILED, Result
 from gpuroi.results.verdicts import ACCEPTED, REJECTED, Verdicts
 from gpuroi.tissue.regions import MISSING
@@ -159,6 +159,11 @@ def _title(results: Sequence[Result]) -> str:
     if any(result.ihc for result in results):
         return "IHC scores"
     return "Tumor localization" if any(result.model_hash for result in results) else "Tissue measurements"
+
+
+def prepare_predictions_page() -> None:
+    """Compile its templates, which is most of the time that a small folder's page takes."""
+    compile_templates("predictions.html", "base.html", "parts.html", "slide.html")
 
 
 def write_predictions_page(

@@ -45,7 +45,7 @@ def scheduler():
             n_workers=2,
             threads_per_worker=2,
             preload=[CRASHING_READER],
-            **LOCAL_ARGUMENTS | {"security": None},
+            **LOCAL_ARGUMENTS,
         ) as cluster,
     ):
         yield cluster.scheduler_address
