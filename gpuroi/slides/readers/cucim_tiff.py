@@ -2,8 +2,13 @@
 
 It crashes on several other kinds of TIFF, and returns garbage for a damaged tile. So tifffile looks at the
 file first, and each tile is checked once.
+
+Each read on a GPU starts nvJPEG anew, opens the file with cuFile, reads whole rows of the slide past the page
+cache, and allocates and frees memory twice for each tile. Where cuFile does not support the file system, it
+prints an error each time and reads without cuFile.
 """
 
+import threading
 from dataclasses import replace
 from importlib import import_module, metadata
 from importlib.util import find_spec
@@ -25,6 +30,8 @@ TOLERANCE = 3
 
 _SUFFIXES = (".svs", ".tif", ".tiff")
 _FIRST_UNSAFE_CUFILE = (1, 16)
+_reading_on_gpu = threading.Lock()
+"""Reads from several threads are reported to crash cuCIM, and each of its frees waits for the GPU anyway."""
 
 
 def _check_installed(path: Path) -> None:
@@ -57,6 +64,8 @@ class CucimSlide(TiffSlide):
             if sizes == [level[:2] for level in self.info.levels]:
                 self.info = replace(self.info, reader="cucim")
         self._unchecked = [level.sizes[0] > 0 for level in self.tiles]
+        # For nvJPEG, cuCIM reads the file from a region's first tile to its last, and seeks the rest in that.
+        self._is_in_order = [bool((np.diff(level.offsets[0].ravel()) > 0).all()) for level in self.tiles]
         self._compared: set[tuple[int, Device]] = set()
 
     def decodes_halved(self, level: int) -> bool:
@@ -65,10 +74,12 @@ class CucimSlide(TiffSlide):
     def _region(self, level: int, box: Box, device: Device) -> Array:
         # cuCIM divides a level-0 location and truncates, so aim at the middle of the level's pixel.
         corner = [int((edge + 0.5) * self._image.resolutions["level_downsamples"][level]) for edge in box[:2]]
-        # Without workers of its own it would decode on the CPU, whatever the device.
-        workers = thread_count() if device == "cuda" else 0
-        region = self._image.read_region(corner, (box.width, box.height), level, workers, device=device)
-        return to_device(region, device) if workers else np.asarray(region)
+        size = box.width, box.height
+        if device == "cpu":
+            return np.asarray(self._image.read_region(corner, size, level))
+        with _reading_on_gpu:
+            # Without a worker it would decode on the CPU. More would only take turns to copy nvJPEG's tiles.
+            return to_device(self._image.read_region(corner, size, level, 1, device=device), device)
 
     def _compare(self, level: int, device: Device) -> None:
         """Decoders differ in what they take a JPEG's colors to be, so the fullest tile is read by both."""
@@ -83,7 +94,7 @@ class CucimSlide(TiffSlide):
     ) -> tuple[Array, Box]:
         tiles, chunks = self.tiles[level], self.chunks(level, box)
         # One decoder for a whole level, or its pixels would depend on the windows that it is read in.
-        if not tiles.sizes[0].all():
+        if not tiles.sizes[0].all() or (device == "cuda" and not self._is_in_order[level]):
             return super().read_stored(level, box, wanted, device)
         places = {chunk: (chunk.y0 // tiles.shape[0], chunk.x0 // tiles.shape[1]) for chunk in chunks}
 

@@ -1,10 +1,14 @@
 """The real cuCIM, on the CPU."""
 
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tifffile
 
 from gpuroi.box import Box
 from gpuroi.errors import BrokenSlideError, InputError, NotASlideError
@@ -85,6 +89,31 @@ def test_a_gpu_is_asked_for_nvjpeg_and_its_colors_are_checked(tmp_path, emulated
             whole(slide, device="cuda")
     else:
         assert np.array_equal(whole(slide, device="cuda")[3:-3, 3:-3], expected[3:-3, 3:-3] + error)
+
+
+def test_nvjpeg_gets_no_level_whose_tiles_are_out_of_order_in_the_file(tmp_path, emulated_cupy):
+    with tifffile.TiffFile(path := write_svs(tmp_path / "a.svs", RGB[:300, :300]), mode="r+b") as tiff:
+        for name in ("TileOffsets", "TileByteCounts"):
+            first, second, *rest = (tag := tiff.pages.first.tags[name]).value
+            tag.overwrite((second, first, *rest))
+    slide = open_slide(path, "cucim")
+    slide._image = None
+    assert np.array_equal(whole(slide, device="cuda"), whole(open_slide(path)))
+
+
+def test_reads_on_a_gpu_take_turns(tmp_path, emulated_cupy):
+    slide = open_slide(write_svs(tmp_path / "a.svs", RGB[:300, :300]), "cucim")
+    image, alone = slide._image, threading.Lock()
+
+    def on_a_gpu(corner, size, level, workers, device):
+        assert alone.acquire(blocking=False)
+        time.sleep(0.02)
+        alone.release()
+        return np.asarray(image.read_region(corner, size, level))
+
+    slide._image = SimpleNamespace(read_region=on_a_gpu, resolutions=image.resolutions)
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(lambda _: slide.read_stored(0, slide.info.extent, True, "cuda"), range(3)))
 
 
 @pytest.mark.gpu
