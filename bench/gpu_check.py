@@ -2,8 +2,9 @@
 
     python -m bench.gpu_check [--emulated]
 
-The timings come first, one after another; then the tests, the comparisons with the CPU and compute-sanitizer
-run side by side. A part that lacks a package is "not run". The report and the whole log are written as they
+First the caches are filled, side by side. Then come the timings, one after another, and last the tests, the
+comparisons with the CPU and compute-sanitizer, side by side again. What `python -m bench gpu.pack` has packed
+is used, and a part that still lacks something is "not run". The report and the whole log are written as they
 come, to $OUT or else to a new folder.
 """
 
@@ -18,21 +19,28 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(CHECKOUT))
 
-from bench.gpu.missing import NOT_RUN_STATUS  # noqa: E402
+from bench.gpu.missing import NOT_RUN_STATUS, unpacked  # noqa: E402
 from gpuroi.errors import DeviceError  # noqa: E402
 from gpuroi.ops.device import choose_device  # noqa: E402
 
 ALL_SECONDS = 460
-TIMED = {"kernels": 150, "cucim": 190, "whole-slides": 260, "peers": 340}
-"""Each timed part, and by which second of the whole check it has to end."""
+WARMING = (
+    (45, ("mroid-model", "twins-1", "twins-2", "twins-3", "backbone", "slides", "kernel-files")),
+    (30, ("default-model",)),
+    (30, ("every-kernel",)),
+)
+"""Rounds of parts that run side by side, with the seconds that each round may take."""
+TIMED = {"kernels": 30, "whole-slides": 100, "cucim": 30, "peers": 55}
+"""The seconds that each may take. The checks that follow get all that is left."""
 SIDE_BY_SIDE = "streams", "jpeg-slide", "real-slide", "cuML", "dask-cuda"
 PASSED, FAILED, NOT_RUN = "passed", "FAILED", "not run"
 _NO_TESTS_STATUS = 5
@@ -59,6 +67,18 @@ class Check:
     def __init__(self, logs, scratch, emulated):
         self.logs, self.scratch, self.emulated = logs, scratch, emulated
         self.started, self.running = time.monotonic(), set()
+        self.environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+        # Every process would compile the pack's modules again.
+        self.environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        self.data = {}
+        """The pack's variables for the parts. The tests would take its few files for all of GPUROI_DATA."""
+
+    def use_the_pack(self):
+        self.data = unpacked(Path(self.scratch, "packages"))
+        if self.data:
+            self.say(f"\nFrom the pack: {', '.join(self.data)}")
+        if "PYTHONPATH" in self.data:
+            self.environment["PYTHONPATH"] = self.data.pop("PYTHONPATH")
 
     def _append(self, name, text):
         with (self.logs / name).open("a", encoding="utf-8") as file:
@@ -72,14 +92,15 @@ class Check:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
 
-    def run(self, name, command, until=ALL_SECONDS, aloud=False):
-        lines, seconds = [], None if self.emulated else self.started + until - time.monotonic()
+    def run(self, name, command, budget=ALL_SECONDS, aloud=False):
+        lines, left = [], self.started + ALL_SECONDS - time.monotonic()
+        seconds = None if self.emulated else min(budget, left)
         # Side by side, the threads of each process's BLAS would spin on the cores that the others need.
-        threads = {} if name in TIMED else {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        own = {} if name in TIMED else {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         process = subprocess.Popen(
             command,
             cwd=CHECKOUT,
-            env=os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"} | threads,
+            env=self.environment | own | ({} if name.startswith("tests") else self.data),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
@@ -110,8 +131,8 @@ class Check:
     def _command(self, part):
         return sys.executable, "-m", "bench.gpu.parts", part, self.scratch, *["--emulated"] * self.emulated
 
-    def part(self, name):
-        return self.run(name, self._command(name), TIMED.get(name, ALL_SECONDS), name in TIMED).outcome()
+    def part(self, name, budget=ALL_SECONDS):
+        return self.run(name, self._command(name), budget, name in TIMED).outcome()
 
     def tests(self, name, files):
         command = sys.executable, "-m", "pytest", "-v", "-rs", "-m", "gpu", "-p", "bench.gpu.skipping"
@@ -150,23 +171,37 @@ class Check:
         for share in range(shares):
             yield (name := f"tests {share + 1}"), self.tests, name, files[share::shares]
 
-    def states(self):
-        timed = {name: self.part(name) for name in TIMED}
-        self.say("\n### Checks\n\n| check | result | detail |\n| --- | --- | --- |")
+    def _rows(self, checks):
+        """Run the checks side by side. Each is a name, a method and its arguments."""
 
-        def told(name, state, detail):
-            if self.emulated and state == PASSED:
-                state = "rehearsed"
-            self.say(f"| {name} | {state} | {detail} |")
-            return state
+        def row(name, method, *arguments):
+            started = time.monotonic()
+            state, detail = method(*arguments)
+            state = "rehearsed" if self.emulated and state == PASSED else state
+            return name, state, f"{time.monotonic() - started:.0f}", detail
 
-        states, checks = [told(name, *outcome) for name, outcome in timed.items()], list(self._side_by_side())
         with ThreadPoolExecutor(1 if self.emulated else len(checks)) as threads:
             try:
-                return states + list(threads.map(lambda each: told(each[0], *each[1](*each[2:])), checks))
+                yield from threads.map(lambda check: row(*check), checks)
             finally:
+                threads.shutdown(wait=False, cancel_futures=True)
                 for process in list(self.running):
                     self.kill(process)
+
+    def states(self):
+        rounds = (*WARMING, *((budget, [name]) for name, budget in TIMED.items()))
+        rows = [
+            row
+            for budget, names in rounds
+            for row in self._rows([(name, self.part, name, budget) for name in names])
+        ]
+        self.say("\n### Checks\n\n| check | result | seconds | detail |\n| --- | --- | --- | --- |")
+        states = []
+        with closing(self._rows(list(self._side_by_side()))) as last:
+            for row in chain(rows, last):
+                self.say(f"| {' | '.join(row)} |")
+                states.append(row[1])
+        return states
 
 
 def main():
@@ -186,8 +221,12 @@ def main():
             sys.exit(f"{error.__cause__}; without a GPU, only --emulated can run")
         check.say("# EMULATED: nothing below ran on a GPU" if emulated else f"# {gpu}")
         check.say(f"\nThe logs are in {logs}")
+        check.use_the_pack()
         failures = check.states().count(FAILED)
-    check.say(f"\n{failures} failed, in {time.monotonic() - check.started:.0f} s. The logs are in {logs}")
+    seconds, cpu_seconds = time.monotonic() - check.started, sum(os.times()[:4])
+    check.say(
+        f"\n{failures} failed, in {seconds:.0f} s and {cpu_seconds:.0f} CPU seconds. The logs are in {logs}"
+    )
     sys.exit(int(failures > 0))
 
 

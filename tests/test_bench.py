@@ -2,6 +2,7 @@
 
 import pkgutil
 import sys
+import tarfile
 import time
 from importlib import import_module
 
@@ -11,6 +12,7 @@ import bench
 from bench import gpu_check
 from bench.__main__ import benchmarks
 from bench.common import print_table
+from bench.gpu import missing, pack, parts, whole_slides
 from bench.record import recorded
 
 OPTIONAL_PEERS = {"fast_slic", "mahotas", "skimage"}
@@ -46,7 +48,7 @@ def check(tmp_path):
 
 
 def test_a_part_that_hangs_is_ended_and_its_output_kept(check, tmp_path):
-    ended = check.run("slow", ["sh", "-c", "echo first; printf half; sleep 60 & wait"], until=1)
+    ended = check.run("slow", ["sh", "-c", "echo first; printf half; sleep 60 & wait"], budget=1)
     assert time.monotonic() - check.started < 30
     assert ended.outcome() == (gpu_check.FAILED, "not finished in time")
     assert (tmp_path / "gpu_check.log").read_text() == "[slow] first\n[slow] half\n"
@@ -79,3 +81,45 @@ def test_only_the_tests_that_lack_a_package_are_not_run(check, tmp_path):
     assert "1 failed, 1 passed, 2 skipped" in detail
     assert "it needs absent_at_once" in detail
     assert "it needs absent_later" in detail
+
+
+def test_every_part_of_the_check_exists_and_its_budgets_leave_time_for_the_tests():
+    warming = [name for _, names in gpu_check.WARMING for name in names]
+    assert {*warming, *gpu_check.TIMED, *gpu_check.SIDE_BY_SIDE} == parts.PARTS.keys()
+    budgets = sum(budget for budget, _ in gpu_check.WARMING) + sum(gpu_check.TIMED.values())
+    assert budgets <= gpu_check.ALL_SECONDS - 100
+
+
+def test_the_parts_get_the_packs_packages_and_data_and_the_tests_only_its_packages(tmp_path, monkeypatch):
+    monkeypatch.setattr(missing, "PACK", tmp_path)
+    monkeypatch.delenv("GPUROI_DATA", raising=False)
+    (tmp_path / "data").mkdir()
+    (tmp_path / "carried.py").write_text("import os; print(os.environ.get('GPUROI_DATA'))")
+    with tarfile.open(missing.packages_file("{}.{}".format(*sys.version_info)), "w:xz") as archive:
+        archive.add(tmp_path / "carried.py", "carried.py")
+    (check := gpu_check.Check(tmp_path, tmp_path, emulated=False)).use_the_pack()
+    said = [check.run(name, [sys.executable, "-m", "carried"]).lines for name in ("streams", "tests 1")]
+    assert said == [[str(tmp_path / "data")], ["None"]]
+
+
+def test_the_pack_keeps_the_libraries_that_its_codecs_link_to(tmp_path):
+    kept = {"imagecodecs/_zstd.abi3.so": "liba-1.so", "imagecodecs.libs/liba-1.so": "libb-2.so"}
+    kept |= {"imagecodecs.libs/libb-2.so": "", "dask/base.py": ""}
+    dropped = {
+        "imagecodecs/_avif.abi3.so": "libc-3.so",
+        "imagecodecs.libs/libc-3.so": "",
+        "dask/tests/a.py": "",
+    }
+    for name, text in (kept | dropped).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    pack.drop_unused(tmp_path)
+    assert {file.relative_to(tmp_path).as_posix() for file in tmp_path.rglob("*") if file.is_file()} == {
+        *kept
+    }
+
+
+@pytest.mark.parametrize("pace", [0.5, 4, 12])
+def test_the_batch_is_sized_to_last_long_enough(pace):
+    slides = whole_slides.batch_size(12, 3 + 12 / pace, 3)
+    assert whole_slides.LEAST_SECONDS < 3 + slides / pace < 1.5 * whole_slides.LEAST_SECONDS

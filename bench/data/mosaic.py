@@ -33,17 +33,29 @@ def scratch_folder() -> Path:
     return Path(os.environ.get("GPUROI_SCRATCH") or Path(tempfile.gettempdir()) / "gpuroi-bench")
 
 
+def _field_files():
+    folder = Path(os.environ["GPUROI_DATA"]) / "ocelot" / "test"
+    return list(zip(sorted((folder / "images").iterdir()), sorted((folder / "masks").iterdir()), strict=True))
+
+
+def _shuffled(fields):
+    return [fields[index] for index in np.random.default_rng(0).permutation(len(fields))]
+
+
+def enlarged_field_files() -> list[Path]:
+    """The images and masks that a mosaic at 0.5 µm/px or finer is made of."""
+    return [file for pair in _shuffled(_field_files())[:ENLARGED_FIELDS] for file in pair]
+
+
 def _fields(most_tumor):
     """(image, mask) of the test fields, without those richest in tumor until the rest is within the share."""
-    folder = Path(os.environ["GPUROI_DATA"]) / "ocelot" / "test"
-    pairs = zip(sorted((folder / "images").iterdir()), sorted((folder / "masks").iterdir()), strict=True)
-    fields = [tuple(np.asarray(Image.open(path)) for path in pair) for pair in pairs]
+    fields = [tuple(np.asarray(Image.open(path)) for path in pair) for pair in _field_files()]
     if most_tumor is not None:
         shares = np.array([np.mean(mask == TUMOR) for _, mask in fields])
         order = np.argsort(shares, kind="stable")
         fitting = np.cumsum(shares[order]) <= most_tumor * np.arange(1, len(order) + 1)
         fields = [fields[index] for index in order[fitting]]
-    return [fields[index] for index in np.random.default_rng(0).permutation(len(fields))]
+    return _shuffled(fields)
 
 
 def _as_core(field):

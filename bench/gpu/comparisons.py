@@ -3,17 +3,27 @@
 import os
 import pickle
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from itertools import repeat
+from itertools import product, repeat
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 from bench.common import print_table
-from bench.gpu.inputs import SLIDE_MPP, PillowTiles
-from bench.gpu.missing import FOR_COMMANDS, FOR_SLIDES, has_data, not_run, require
+from bench.gpu.inputs import SLIDE_MPP
+from bench.gpu.missing import (
+    EMULATED_SLIDES,
+    FOR_COMMANDS,
+    FOR_SLIDES,
+    REAL_SLIDE,
+    has_data,
+    not_run,
+    require,
+)
 from gpuroi.box import Box
 from gpuroi.ops.arrays import to_host
 from gpuroi.ops.cpu.threads import thread_count
@@ -24,7 +34,7 @@ from gpuroi.slides.opening import WHITE, open_slide
 from gpuroi.slides.view import SlideView
 
 THREADS = 8
-REAL_SLIDE = "slides/aperio/CMU-1-Small-Region.svs"
+SMALL_REAL_SLIDE = EMULATED_SLIDES[0]
 
 
 def _check_same(what, on_cpu, on_gpu):
@@ -49,7 +59,8 @@ def _tile_in_lane(view, model, core, device):
 
 def streams(inputs):
     """The threads start cold, so they also race to compile the kernels and to upload the model."""
-    slide, count = PillowTiles(inputs.slide(6000)), 0
+    require("simplejpeg")
+    slide, count = open_slide(inputs.slide(6000)), 0
     tile_px, rounds = (128, 1) if inputs.emulated else (512, 5)
     for method in inputs.slide_methods:
         model = inputs.model(method)
@@ -92,29 +103,40 @@ def jpeg_slide(inputs):
     return "from the file to the probabilities, all equals the CPU's"
 
 
-def real_slide(inputs):
-    require(*FOR_COMMANDS)
-    if not has_data(REAL_SLIDE):
-        not_run(f"it needs {REAL_SLIDE} under GPUROI_DATA")
+def _files(inputs, slide, model, device):
+    """What `gpuroi predict` writes for the slide, apart from `device` and `seconds`."""
     from gpuroi.cli.main import main
+    from gpuroi.runtime.pool import in_this_process
     from tests.jobs.predicting import files_of
 
-    slide = Path(os.environ["GPUROI_DATA"], REAL_SLIDE)
-
-    def files(method, device):
-        output, model = inputs.folder / f"{method}-{device}", inputs.model_file(method)
+    output = Path(tempfile.mkdtemp(dir=inputs.folder))
+    # Workers would not have the emulator.
+    here = mock.patch("gpuroi.jobs.predict.command.open_workers", lambda *_, **__: in_this_process(device))
+    with here if inputs.emulated else nullcontext():
         if main(list(map(str, ["predict", slide, "--model", model, "-o", output, "--device", device]))):
-            sys.exit(f"gpuroi predict --device {device} failed with {method}")
-        written = files_of(output)
-        if written[f"{slide.stem}/result.json"].pop("device") != device:
-            sys.exit(f"--device {device} ran elsewhere")
-        return written
+            sys.exit(f"gpuroi predict --device {device} failed on {slide.name} with {model.name}")
+    written = files_of(output)
+    [result] = (contents for name, contents in written.items() if name.endswith("/result.json"))
+    if result.pop("device") != device:
+        sys.exit(f"--device {device} ran elsewhere")
+    return written
 
-    for method in inputs.slide_methods:
-        on_gpu, on_cpu = files(method, "cuda"), files(method, "cpu")
-        if wrong := sorted(name for name in on_cpu | on_gpu if on_cpu.get(name) != on_gpu.get(name)):
-            sys.exit(f"{method}: {', '.join(wrong)} differ from the CPU's")
-    return f"gpuroi predict on {slide.name} gives the CPU's files, apart from device and seconds"
+
+def real_slide(inputs):
+    require(*FOR_COMMANDS)
+    names = EMULATED_SLIDES if inputs.emulated else (REAL_SLIDE,)
+    if not all(map(has_data, names)):
+        not_run(f"it needs {' and '.join(names)} under GPUROI_DATA")
+    models = [
+        inputs.default_model_file() if method == "risp" else inputs.model_file(method)
+        for method in inputs.slide_methods
+    ]
+    for name, model in product(names, models):
+        slide = Path(os.environ["GPUROI_DATA"], name)
+        on_gpu, on_cpu = (_files(inputs, slide, model, device) for device in ("cuda", "cpu"))
+        if wrong := sorted(file for file in on_cpu | on_gpu if on_cpu.get(file) != on_gpu.get(file)):
+            sys.exit(f"{name} with {model.name}: {', '.join(wrong)} differ from the CPU's")
+    return f"gpuroi predict on {' and '.join(names)} gives the CPU's files, apart from device and seconds"
 
 
 def _decoded(slide, box, device):
@@ -128,7 +150,7 @@ def cucim(inputs):
     from gpuroi.slides.readers.cucim_tiff import TOLERANCE
 
     device = "cpu" if inputs.emulated else "cuda"  # The emulator has no nvJPEG.
-    model, path = inputs.model(inputs.slide_methods[0]), inputs.slide(27_000)
+    model, path = inputs.model(inputs.slide_methods[0]), inputs.slide(14_000)
     speeds, probabilities = {}, {}
     for reader in ("auto", "cucim"):
         _probabilities(inputs.slide(6000), model, device, reader)
@@ -142,7 +164,8 @@ def cucim(inputs):
     print_table(title, ("--reader", "stored Mpx/s"), speeds.items())
 
     differences = {}
-    for each in (path, *([Path(os.environ["GPUROI_DATA"], REAL_SLIDE)] if has_data(REAL_SLIDE) else [])):
+    real = [Path(os.environ["GPUROI_DATA"], SMALL_REAL_SLIDE)] if has_data(SMALL_REAL_SLIDE) else []
+    for each in (path, *real):
         slide = open_slide(each, "cucim")
         box = Box(100, 100, 3000, 3000).clipped(slide.info.extent)
         expected = _decoded(open_slide(each), box, "cpu").astype(np.int16)

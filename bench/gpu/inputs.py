@@ -1,6 +1,7 @@
 """The models and slides of the GPU check. They are drawn, and need only what a bare CUDA image has."""
 
 import io
+import os
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from gpuroi.settings.training import METHODS
 from gpuroi.slides.readers.base import Level, Slide, SlideInfo
 
 SLIDE_MPP = 0.5
+SMALL_SLIDE_PX = 600
 _TILE_PX = 256
 _PATTERN_PX = 2304
 
@@ -40,6 +42,10 @@ class Inputs(NamedTuple):
             with atomic_path(path) as partial:
                 partial.write_bytes(model_bytes(synthetic_model(method)))
         return path
+
+    def default_model_file(self):
+        """A drawn model's outlines are nothing like a trained one's, so GPUROI_MODEL is preferred."""
+        return Path(os.environ.get("GPUROI_MODEL") or self.model_file("risp"))
 
     def model(self, method):
         return gpuroi.load_model(self.model_file(method))

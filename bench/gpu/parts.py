@@ -6,7 +6,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from bench.gpu import comparisons, peers, timings
+from bench.gpu import comparisons, peers, timings, warming, whole_slides
 from bench.gpu.inputs import Inputs
 from bench.gpu.missing import not_run, require
 from gpuroi.jobs.doctor.command import attempt
@@ -21,9 +21,10 @@ def as_the_doctor_tries(part, package, inputs):
 
 
 PARTS = {
+    **warming.SHARES,
     "kernels": timings.kernels,
     "peers": peers.peers,
-    "whole-slides": timings.whole_slides,
+    "whole-slides": whole_slides.whole_slides,
     "every-kernel": timings.every_kernel,
     "cucim": comparisons.cucim,
     "streams": comparisons.streams,
@@ -43,7 +44,7 @@ def main():
     if arguments.emulated:
         sys.modules["cupy"] = import_module("tests.emulator.cupy")
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    print("\n" + PARTS[arguments.part](Inputs(arguments.folder, arguments.emulated)))
+    print("\n" + (PARTS[arguments.part](Inputs(arguments.folder, arguments.emulated)) or "done"))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,12 @@
 """The GPU's times, each kernel's share, and work that launches every kernel."""
 
-import os
 import re
 import statistics
 import sys
-import tempfile
 import time
 from collections import defaultdict
 from functools import cache, partial
 from importlib import import_module
-from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -17,8 +14,8 @@ import numpy as np
 
 import gpuroi
 from bench.common import SIDE_PX, print_table, tiled_image
-from bench.gpu.inputs import SLIDE_MPP, PillowTiles
-from bench.gpu.missing import FOR_COMMANDS, has_data, require
+from bench.gpu.inputs import PillowTiles
+from bench.gpu.missing import has_data
 from gpuroi.box import Box
 from gpuroi.jobs.demo.synthetic import stained_image
 from gpuroi.jobs.doctor.self_check import synthetic_trainer
@@ -163,34 +160,6 @@ def resources(operation, defines):
     """What `ptxas -v` says of each kernel for sm_90, with the defines that it was launched with."""
     kernels = nvrtc.compile_operation(operation, "sm_90", defines) if nvrtc.is_installed() else ()
     return {kernel: figures for kernel, *figures in kernels}
-
-
-def whole_slides(inputs):
-    """JPEG slides from file to outputs, the workers' start included."""
-    require(*FOR_COMMANDS)
-    from bench.data.mosaic import mosaic
-    from bench.speed.measured_run import measured_run
-
-    copies, device = (1, "cpu") if inputs.emulated else (24, "cuda")
-    source = (
-        mosaic(0.004 if inputs.emulated else 1, mpp=SLIDE_MPP) if has_data("ocelot") else inputs.slide(27_000)
-    )
-    model = os.environ.get("GPUROI_MODEL") or inputs.model_file("risp")
-    with tempfile.TemporaryDirectory(dir=source.parent) as folder:
-        slides = [Path(folder, f"{number}.tif") for number in range(copies)]
-        for slide in slides:
-            slide.hardlink_to(source)
-        runs = [measured_run(some, model, "--device", device) for some in (slides[:1], slides)]
-    speeds = [f"{run.tissue_mpx / 1000 / run.seconds:.2f}" for run in runs]
-    rows = (
-        (len(run.results), f"{run.seconds:.1f}", f"{run.cpu_seconds:.0f}", speed, f"{run.total_gb:.1f}")
-        for run, speed in zip(runs, speeds, strict=True)
-    )
-    if inputs.emulated:
-        return NOT_MEASURED
-    header = "slides", "seconds", "CPU seconds", "Gpx of tissue a second", "GB of the host's memory"
-    print_table("20× JPEG slides, from file to outputs", header, rows)
-    return f"{speeds[-1]} Gpx/s of {source.name} with {len(os.sched_getaffinity(0))} cores"
 
 
 def kernels(inputs):
