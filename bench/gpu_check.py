@@ -34,7 +34,7 @@ from gpuroi.ops.device import choose_device  # noqa: E402
 
 ALL_SECONDS = 460
 WARMING = (
-    (45, ("mroid-model", "twins-1", "twins-2", "twins-3", "backbone", "slides", "kernel-files")),
+    (60, ("mroid-model", "twins-1", "twins-2", "twins-3", "backbone", "slides", "kernel-files")),
     (30, ("default-model",)),
     (30, ("every-kernel",)),
 )
