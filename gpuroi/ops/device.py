@@ -40,7 +40,7 @@ def _gpu_name() -> str:
         raise DeviceError(f"CUDA 13 cannot compile for a {name}, which needs gpuroi's extra cu12 instead")
     try:
         # CuPy compiles this, so a missing NVRTC or header shows here and not in the middle of a slide.
-        (cupy.arange(2) + 1).get()
+        cupy.arange(2).get()
     except Exception as error:
         raise DeviceError(f"CuPy cannot run a kernel ({first_line(error)})") from error
     return name

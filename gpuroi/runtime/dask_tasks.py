@@ -5,6 +5,7 @@ import os
 import pickle
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -107,10 +108,16 @@ def own_id(dask_worker: Any) -> str:
     return str(dask_worker.id)
 
 
+def _start_device(device: str) -> None:
+    with suppress(DeviceError):  # `introduce_worker` will say so.
+        chosen_device(device)
+
+
 def dask_setup(_worker: object) -> None:
-    """Dask calls this as a worker of this machine starts. CUDA then starts while the worker registers."""
+    """Dask calls this as a worker of this machine starts. CUDA and Numba start while it registers."""
     collect_rarely()
-    threading.Thread(target=introduce_worker, args=[dask.config.get(DEVICE_SETTING)], daemon=True).start()
+    for start in (partial(_start_device, dask.config.get(DEVICE_SETTING)), load_numba):
+        threading.Thread(target=start, daemon=True).start()
 
 
 def introduce_worker(device: str) -> tuple[str, str, str]:

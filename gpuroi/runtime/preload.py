@@ -18,12 +18,12 @@ def _has_started_cuda() -> bool:
     return not driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
 
 
-def _load_numba() -> None:
-    """Numba would import SciPy's BLAS, in a third of its time, for calls that no twin makes."""
+def _import_without_blas(name: str) -> None:
+    """Numba would import SciPy's BLAS, which takes a third of its start, for calls that no twin makes."""
     blas = "scipy.linalg.cython_blas"
     sys.modules.setdefault(blas, None)  # type: ignore[arg-type]
     try:
-        import_module("gpuroi.ops.cpu.threads").load_numba()
+        import_module(name)
     finally:
         if not sys.modules[blas]:
             del sys.modules[blas]
@@ -35,7 +35,9 @@ if modules := os.environ.pop(MODULES_VARIABLE, "").split():
         with suppress(Exception):  # The worker that needs it will say what is wrong.
             import_module(name)
     with suppress(Exception):
-        _load_numba()
+        _import_without_blas("numba.np.arraymath")
+        if "cupy" not in sys.modules:  # A GPU's worker does it while it waits for CUDA.
+            import_module("gpuroi.ops.cpu.threads").load_numba()
     if _has_started_cuda():  # No forked process could use it, so start again, with no modules.
         os.execv(sys.executable, sys.orig_argv)
     gc.freeze()

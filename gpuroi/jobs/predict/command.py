@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from os import PathLike
 from pathlib import Path
-from threading import Thread
+from threading import Timer
 from typing import Any
 
 from gpuroi.errors import ClusterLostError, GpuroiError, InputError, UsageError
@@ -36,6 +36,8 @@ from gpuroi.slides.opening import SlideInfo, open_slide
 
 _SETTINGS = RunOptions, OutputOptions, ExportOptions, RegionOptions, IhcOptions
 _FINGERPRINT_THREADS = 8
+_FIRST_TASKS_SECONDS = 0.1
+"""By then the client has handed them out, and has time to spare."""
 _log = logging.getLogger("gpuroi")
 
 
@@ -157,8 +159,11 @@ def predict_slides(
                 request.run, paths, request.model and request.model.settings, isolate=len(jobs) > 1
             ) as pool
         ):
-            Thread(target=prepare_predictions_page).start()  # The client has time while it waits.
-            results |= run_batch(left, pool)
+            (preparing := Timer(_FIRST_TASKS_SECONDS, prepare_predictions_page)).start()
+            try:
+                results |= run_batch(left, pool)
+            finally:
+                preparing.cancel()
     return [results[job] for job in jobs]
 
 

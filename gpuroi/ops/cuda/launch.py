@@ -23,8 +23,9 @@ def kernel_source(operation: str) -> str:
 
 @cache
 def _module(cupy: ModuleType, operation: str, defines: tuple[tuple[str, int], ...]) -> Any:
-    options = COMPILE_OPTIONS + tuple(f"-D{name}={value}" for name, value in defines)
-    module = cupy.RawModule(code=kernel_source(operation), options=options)
+    # Not as options: for each new set of those CuPy runs NVRTC, even when its cache has the module.
+    head = "".join(f"#define {name} {value}\n" for name, value in defines)
+    module = cupy.RawModule(code=head + kernel_source(operation), options=COMPILE_OPTIONS)
     # CuPy would build a new kernel object, and ask the driver for its function, on every launch.
     return SimpleNamespace(get_function=cache(module.get_function))
 
