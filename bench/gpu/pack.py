@@ -26,6 +26,7 @@ psutil python-dateutil pyyaml rich safetensors scikit-learn scipy six sortedcont
 toolz typer typing-extensions zipp
 """
 """What a bare CUDA image has of gpuroi's packages and theirs, beside CuPy and pytest."""
+FOR_TESTS = "mahotas", "pydicom"
 UNUSED = "bokeh", "xyzservices", "tzdata"
 CODECS = "shared shared_cython imcd deflate zlib zstd jpeg jpeg8 ljpeg jpeg2k png"
 """Those of imagecodecs that are kept. The rest are larger than all other packages together."""
@@ -48,7 +49,7 @@ def _lacking_wheels(python, folder):
     rapids = {_name(each): each for each in project["optional-dependencies"]["cu13"]}
     left_out = {*IN_THE_IMAGE.split(), *UNUSED}
     wanted = [each for each in (*project["dependencies"], rapids["dask-cuda"]) if _name(each) not in left_out]
-    _download(python, folder, *wanted)
+    _download(python, folder, *wanted, *FOR_TESTS)
     _download(python, folder, "--no-deps", rapids["cucim-cu13"])  # The image has all that the check needs.
     return [wheel for wheel in folder.iterdir() if _name(wheel.name.partition("-")[0]) not in left_out]
 

@@ -1,7 +1,7 @@
-"""How this machine's workers come to be: forked from one process that has done their imports.
+"""Starting this machine's workers as forks of one process that has done their imports.
 
-That process, the fork server, lives for one run, and imports while the client does. Like Python's
-`multiprocessing`, this module must be quick to import.
+That process, the fork server, lives for one run, and imports while the client does. So this module must
+be quick to import.
 """
 
 import os
@@ -28,7 +28,7 @@ WORKER_ENVIRONMENT = {
 """What a process reads as it starts. The user's own values take precedence."""
 
 # In Python 3.11.0 the server's socket is open to every user of the machine.
-_MAY_FORK = sys.platform == "linux" and sys.version_info >= (3, 11, 1)
+_MAY_FORK = sys.platform == "linux" and sys.version_info >= (3, 11, 1) and not sys.flags.ignore_environment
 _lock = threading.Lock()
 _users = 0
 _stopping = ExitStack()
@@ -42,8 +42,6 @@ def caller_left_alone() -> Iterator[None]:
     # A new process imports its parent's main module again, unless that module's name is "__main__".
     script.__spec__ = ModuleSpec("__main__", None)
     try:
-        # The fork server would look for its modules in the current folder, and not where the client does.
-        os.environ.update(PYTHONPATH=os.pathsep.join(map(str, sys.path)), PYTHONSAFEPATH="1")
         yield
     finally:
         script.__spec__ = spec
@@ -83,10 +81,13 @@ def _start(modules: Sequence[str]) -> bool:
     server.set_forkserver_preload([f"{__package__}.preload"])
     try:
         with caller_left_alone(), ctrl_c_held_back():
+            # It would look for its modules in the current folder, and not where the client does.
+            os.environ.update(PYTHONPATH=os.pathsep.join(map(str, sys.path)), PYTHONSAFEPATH="1")
             os.environ.update(WORKER_ENVIRONMENT | os.environ | {MODULES_VARIABLE: " ".join(modules)})
             server.ensure_running()
     except OSError:  # As where TMPDIR is too long for a socket's name.
         return False
+    server.set_forkserver_preload([])  # If it is killed, Python starts another, without those variables.
     return True
 
 

@@ -4,8 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
+from unittest import mock
 
 import pytest
+
+from gpuroi.runtime import workers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere workers are spawned")
 
@@ -29,9 +33,9 @@ def printed(tmp_path):
     (modules / "job.py").write_text("import os\nIMPORTED_BY = os.getpid()")
     (tmp_path / "dask.py").write_text("print('imported from the current folder')")
 
-    def run(script, **variables):
+    def run(script):
         (modules / "script.py").write_text(RUN + script)
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))} | variables
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         done = subprocess.run(
             [sys.executable, modules / "script.py"],
             capture_output=True,
@@ -88,3 +92,27 @@ def test_no_worker_is_forked_from_a_process_that_has_started_cuda(printed, tmp_p
     subprocess.run(command, input=source, text=True, check=True)
     (tmp_path / "modules/eager.py").write_text(f"import ctypes\nctypes.CDLL({str(driver)!r}).cuInit()")
     assert printed('print(run(lambda: "eager" in sys.modules, "eager"))') == ["False"]
+
+
+def test_a_run_outlives_its_fork_server(printed):
+    script = """
+os.chdir(sys.path[0])
+with open_workers(RunOptions(device="cpu", workers=1), []) as workers:
+    first, server = workers.run(lambda *_: (os.getpid(), os.getppid()), None)
+    for process in (server, first):
+        os.kill(process, 9)
+    print(workers.run(lambda *_: os.getpid(), None) != first)
+"""
+    assert printed(script) == ["True"]
+
+
+@pytest.mark.parametrize(
+    ("options", "is_folder", "expected"),
+    [({}, False, False), ({}, True, True), ({"workers": 1}, False, True), ({"scheduler": "a"}, True, False)],
+)
+def test_the_server_starts_early_only_where_workers_are_likely(
+    tmp_path, monkeypatch, options, is_folder, expected
+):
+    monkeypatch.setattr(workers, "fork_server", started := mock.MagicMock())
+    with workers.preparing_workers("job", [tmp_path if is_folder else Path(__file__)], options):
+        assert started.called == expected
