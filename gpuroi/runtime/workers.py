@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from gpuroi.runtime.processes import fork_server
 from gpuroi.settings.run import RunOptions
 from gpuroi.settings.slic import SlicSettings
+from gpuroi.slides.parts import dicom_files
 
 if TYPE_CHECKING:
     from gpuroi.runtime.pool import WorkerPool
@@ -21,9 +22,10 @@ _MANY_TILES = 64
 def likely_tiles(path: Path) -> int:
     """A guess at a slide's work from its size on disk, as opening it is left to the workers."""
     try:
-        if path.is_dir() or path.suffix.lower() in _SLIDES_IN_MANY_FILES:
+        files = dicom_files(path) if path.is_dir() else [path]
+        if not files or path.suffix.lower() in _SLIDES_IN_MANY_FILES:
             return _MANY_TILES
-        return 1 + path.stat().st_size // _FILE_BYTES_PER_TILE
+        return 1 + sum(file.stat().st_size for file in files) // _FILE_BYTES_PER_TILE
     except OSError:
         return 1
 
