@@ -21,7 +21,7 @@ from gpuroi.errors import ClusterLostError, DeviceError, UsageError, WorkerCrash
 from gpuroi.ops.transfer import Resident
 from gpuroi.runtime.cluster import local_cluster, running_cluster
 from gpuroi.runtime.dask_tasks import UnfitWorkerError, introduce_worker, own_id, packed
-from gpuroi.runtime.layout import is_roomy, local_layout
+from gpuroi.runtime.layout import has_roomy_gpus, is_roomy, local_layout
 from gpuroi.runtime.pool import Held, WorkerPool
 from gpuroi.runtime.worker_side import WorkerSetup
 from gpuroi.settings.run import RunOptions
@@ -231,12 +231,14 @@ def _introduced(client: Any, device: str, is_local: bool) -> set[str]:
 @contextmanager
 def on_dask(options: RunOptions, most_tasks: int, with_encoder: bool) -> Iterator[WorkerPool]:
     with ExitStack() as stack:
+        gpus_are_roomy = False
         if options.scheduler:
             # There `--nthreads` is a worker's share of its node.
             setup = WorkerSetup(options.device, threads=0, cpu_lanes=0, gpu_lanes=0)
             client = stack.enter_context(running_cluster(str(options.scheduler)))
         else:
             layout = local_layout(options, most_tasks, with_encoder)
+            gpus_are_roomy = options.device != "cpu" and has_roomy_gpus(layout)
             client, setup = (
                 stack.enter_context(local_cluster(layout, options.device)),
                 WorkerSetup(options.device, layout.cores, 1, layout.threads // 2),
@@ -245,6 +247,8 @@ def on_dask(options: RunOptions, most_tasks: int, with_encoder: bool) -> Iterato
         # A worker that loses its GPU must not go on unnoticed, a hundred times slower.
         pool = _OnDask(client, setup._replace(device="cuda") if has_gpu and not options.scheduler else setup)
         pool.device = "cuda" if has_gpu else "cpu"
-        pool.is_roomy = not (options.scheduler or has_gpu) and is_roomy(len(client.nthreads()))
+        pool.is_roomy = (
+            gpus_are_roomy if has_gpu else not options.scheduler and is_roomy(len(client.nthreads()))
+        )
         stack.callback(pool.close)
         yield pool

@@ -19,6 +19,7 @@ _MEMORY_PER_WORKER = 2_000_000_000
 _MEMORY_PER_ROOMY_WORKER = 3_500_000_000
 _GPU_MEMORY_PER_LANE = 3_000_000_000
 """An estimate for a default tile at its peak, with a share of the CUDA context."""
+_GPU_MEMORY_PER_ROOMY_LANE = 5_000_000_000
 _SHARE_OF_A_GPU = 0.8
 """Of its free memory. The rest is room for a fit, and for other programs to grow."""
 _WORKERS_PER_GPU = 6
@@ -50,9 +51,13 @@ def _cores_of_each(workers: int) -> int:
 
 
 class _Gpu(NamedTuple):
-    lanes: int
-    """The tiles that fit in its free memory."""
+    usable_bytes: float
     is_exclusive: bool
+
+    @property
+    def lanes(self) -> int:
+        """The tiles that fit in its free memory."""
+        return max(1, int(self.usable_bytes / _GPU_MEMORY_PER_LANE))
 
 
 def _free_bytes(runtime: Any, gpu: int) -> int:
@@ -73,7 +78,7 @@ def _visible_gpus() -> list[_Gpu]:
         runtime = import_module("cupy").cuda.runtime
         return [
             _Gpu(
-                max(1, int(_SHARE_OF_A_GPU * _free_bytes(runtime, gpu) / _GPU_MEMORY_PER_LANE)),
+                _SHARE_OF_A_GPU * _free_bytes(runtime, gpu),
                 bool(runtime.deviceGetAttribute(runtime.cudaDevAttrComputeMode, gpu)),
             )
             for gpu in range(runtime.getDeviceCount())
@@ -98,6 +103,13 @@ def is_roomy(workers: int) -> bool:
     """Beside what other programs already use, since doubled tiles are only a gain."""
     free: int = psutil.virtual_memory().available
     return min(_memory_limit(), free) >= workers * _MEMORY_PER_ROOMY_WORKER
+
+
+def has_roomy_gpus(layout: WorkerLayout) -> bool:
+    """Whether each lane has the memory for doubled tiles. Ask before the workers take any."""
+    gpus = _visible_gpus()[: max(1, layout.gpus)]
+    needed = -(-layout.workers // max(1, layout.gpus)) * (layout.threads // 2) * _GPU_MEMORY_PER_ROOMY_LANE
+    return bool(gpus) and all(gpu.usable_bytes >= needed for gpu in gpus)
 
 
 def _on_gpus(gpus: list[_Gpu], asked: int | None, fitting: int, tasks: int, alone: bool) -> WorkerLayout:

@@ -112,3 +112,11 @@ def test_room_for_doubled_tiles_is_memory_that_is_allowed_and_free(monkeypatch, 
     monkeypatch.setattr(layout, "_memory_limit", lambda: limit * 10**9)
     monkeypatch.setattr(layout.psutil, "virtual_memory", lambda: SimpleNamespace(available=free * 10**9))
     assert layout.is_roomy(2) is expected
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "expected"), [((80,), True), ((48,), False), ((80, 48), False), ((), False)]
+)
+def test_tiles_double_on_gpus_that_have_room_in_every_lane(machine, gigabytes, expected):
+    machine(*gigabytes)
+    assert layout.has_roomy_gpus(layout.local_layout(RunOptions(), 999)) is expected
