@@ -39,7 +39,7 @@ WARMING = (
     (30, ("every-kernel",)),
 )
 """Rounds of parts that run side by side, with the seconds that each round may take."""
-TIMED = {"kernels": 30, "whole-slides": 100, "cucim": 30, "peers": 55}
+TIMED = {"kernels": 30, "decoding": 25, "whole-slides": 100, "cucim": 30, "peers": 55}
 """The seconds that each may take. The checks that follow get all that is left."""
 SIDE_BY_SIDE = "streams", "jpeg-slide", "real-slide", "cuML", "dask-cuda"
 PASSED, FAILED, NOT_RUN = "passed", "FAILED", "not run"

@@ -18,7 +18,6 @@ from gpuroi.jobs.demo.synthetic import stained_image
 from gpuroi.jobs.doctor.self_check import synthetic_model
 from gpuroi.models.model_file import model_bytes
 from gpuroi.settings.training import METHODS
-from gpuroi.slides.readers.base import Level, Slide, SlideInfo
 
 SLIDE_MPP = 0.5
 SMALL_SLIDE_PX = 600
@@ -95,28 +94,3 @@ def _write_slide(path, side_px):
             for page in tiff.pages:
                 page.tags["Compression"].overwrite(tifffile.COMPRESSION.JPEG)
                 page.tags["PhotometricInterpretation"].overwrite(tifffile.PHOTOMETRIC.YCBCR)
-
-
-class PillowTiles(Slide):
-    """The first level of a drawn slide, for machines without simplejpeg. All but the decoder is gpuroi's."""
-
-    def __init__(self, path):
-        super().__init__()
-        with tifffile.TiffFile(path) as tiff:
-            page = tiff.pages.first
-            self._tiles = list(zip(page.dataoffsets, page.databytecounts, strict=True))
-            level = Level(page.imagewidth, page.imagelength, 1.0)
-        self._bytes = path.read_bytes()
-        self.info = SlideInfo(path, level.width, level.height, SLIDE_MPP, (level,), "pillow")
-
-    def chunk_shape(self, level):
-        return _TILE_PX, _TILE_PX
-
-    def decodes_in_place(self, level):
-        return True
-
-    def _decode(self, level, chunk, into):
-        across = self.info.extent.in_cells(_TILE_PX).width
-        start, size = self._tiles[chunk.y0 // _TILE_PX * across + chunk.x0 // _TILE_PX]
-        pixels = np.asarray(Image.open(io.BytesIO(self._bytes[start : start + size])))
-        return pixels[: chunk.height, : chunk.width]

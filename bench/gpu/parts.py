@@ -6,7 +6,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from bench.gpu import comparisons, peers, timings, warming, whole_slides
+from bench.gpu import comparisons, decoding, peers, timings, warming, whole_slides
 from bench.gpu.inputs import Inputs
 from bench.gpu.missing import not_run, require
 from gpuroi.jobs.doctor.command import attempt
@@ -23,6 +23,7 @@ def as_the_doctor_tries(part, package, inputs):
 PARTS = {
     **warming.SHARES,
     "kernels": timings.kernels,
+    "decoding": decoding.decoding,
     "peers": peers.peers,
     "whole-slides": whole_slides.whole_slides,
     "every-kernel": timings.every_kernel,

@@ -14,8 +14,8 @@ import numpy as np
 
 import gpuroi
 from bench.common import SIDE_PX, print_table, tiled_image
-from bench.gpu.inputs import PillowTiles
-from bench.gpu.missing import has_data
+from bench.gpu.inputs import SMALL_SLIDE_PX
+from bench.gpu.missing import has_data, require
 from gpuroi.box import Box
 from gpuroi.jobs.demo.synthetic import stained_image
 from gpuroi.jobs.doctor.self_check import synthetic_trainer
@@ -32,6 +32,7 @@ from gpuroi.ops.rings import Rings, WordMap, ring_histograms, ring_sums
 from gpuroi.ops.sharpness import sharpness
 from gpuroi.ops.transfer import downloaded, staging, uploaded
 from gpuroi.settings.training import METHODS
+from gpuroi.slides.opening import open_slide
 from gpuroi.slides.view import SlideView
 from tests.emulator import nvrtc
 
@@ -91,15 +92,16 @@ def stages(rgb, inputs):
 
 
 def untimed_work(rgb, tumor, inputs):
-    """The rest: resampling, masking, focus, training, large cells, IHC, rings and the forest."""
+    """The rest: decoding, resampling, masking, focus, training, large cells, IHC, rings and the forest."""
     cupy = import_module("cupy")
     window = LabelledWindow(cupy.asarray(rgb), Box.of_shape(rgb.shape), tumor.view(np.uint8), None, 0)
     for method in METHODS:
         model = inputs.model(method)
         model.predict(cupy.asarray(rgb), model.mpp / 1.5)
         synthetic_trainer(method).observe(window, 2, False)
-    view = SlideView(PillowTiles(inputs.slide(600)), 2.2)
+    view = SlideView(open_slide(inputs.slide(SMALL_SLIDE_PX)), 2.2)
     pixels = view.read(view.extent, None, "cuda")
+    SlideView(view.slide, 2.2, may_halve=True).read(view.extent, None, "cuda")
     rows, columns = (np.arange(side, dtype=np.int32) // 2 for side in view.extent.shape)
     grades = np.eye(rows[-1] + 1, columns[-1] + 1, dtype=np.uint8)
     fill_below(pixels, CoarseMask(*uploaded(pixels, grades, rows, columns)), 1, 255)
@@ -198,6 +200,7 @@ def kernels(inputs):
 
 def every_kernel(inputs):
     """For compute-sanitizer to watch."""
+    require("simplejpeg")
     if not inputs.emulated:
         # The pool would hide an overrun inside one of its large blocks.
         import_module("cupy").cuda.set_allocator(None)
