@@ -13,7 +13,7 @@ import typing as _typing
 
 from gpuroi import errors as errors
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Model",
     "Results",

@@ -58,3 +58,10 @@ extern "C" __global__ void enlarge(const i32* __restrict__ nodes, int columns, i
     const int bottom = lower[left] * (8 - across) + lower[right] * across;
     pixels[(i64)y * width + x] = (top * (8 - down) + bottom * down + 512) >> 10;
 }
+
+extern "C" __global__ void round_nodes(const i32* __restrict__ nodes, int stride, int x0, int y0, int columns, int rows,
+                                       u8* __restrict__ levels) {
+    const int column = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y * blockDim.y + threadIdx.y;
+    if (column >= columns || row >= rows) return;
+    levels[(i64)row * columns + column] = (nodes[(i64)(y0 + row) * stride + x0 + column] + 8) >> 4;
+}

@@ -70,10 +70,9 @@ class MaskedCohort:
         return self._spool
 
     def _called(self, model, features):
-        first = model.tumor_probability(features)
-        planes = [first, *model.further_probabilities(features, first)]
+        planes = model.planes_of(features)
         places = np.array([*map(self.classes.index, model.classes), 0], np.uint8)
-        return places[called_classes(first >= probability_level(model.threshold), planes)]
+        return places[called_classes(planes[0] >= probability_level(model.threshold), planes)]
 
     def score(self, model, squares):
         """Over the labelled pixels outside all squares. Accuracy is over those that are tissue."""

@@ -54,7 +54,7 @@ def _tile_in_lane(view, model, core, device):
     with gpu_lane() if device == "cuda" else cpu_lane():
         rgb = view.read(window, None, device)
         fill_below(rgb, CoarseMask(*uploaded(rgb, grades, rows, columns)), 1, WHITE)
-        return downloaded(*model.predict_tile(rgb, window, core)[:2])
+        return downloaded(*model.map_tile(rgb, window, core)[:2])
 
 
 def streams(inputs):
@@ -89,7 +89,7 @@ def _probabilities(path, model, device, reader="auto", tile_px=1024):
     def predicted(core):
         parcel = predict_tile(TileTask(model, canvas, 128, core, None), device)
         output = pickle.loads(parcel.files[TILE_FILE].read_bytes())
-        return decode_blocks(output.blocks[0], core), output.unfamiliar
+        return decode_blocks(output.blocks[0], core.in_cells(model.map_step_px)), output.unfamiliar
 
     with ThreadPoolExecutor(2 * GPU_LANES) as threads:
         return list(threads.map(predicted, canvas.extent.tiles(model.chunk_px or tile_px)))

@@ -58,7 +58,7 @@ def _tile(model, rgb):
         core = Box(1, 1, 2, 2).scaled(TILE_PX)
         window = model.window(core, core.grown(TILE_PX))
     more = (0, window.height - len(rgb)), (0, window.width - rgb.shape[1]), (0, 0)
-    return partial(model.predict_tile, import_module("cupy").asarray(np.pad(rgb, more, "wrap")), window, core)
+    return partial(model.map_tile, import_module("cupy").asarray(np.pad(rgb, more, "wrap")), window, core)
 
 
 def stages(rgb, inputs):

@@ -66,7 +66,7 @@ def floor_of(path_and_model, _device) -> Floor:
         for run in (
             decode,
             lambda: model.predict_working(bare),
-            lambda: model.predict_tile(rgb, window, inner),
+            lambda: model.map_tile(rgb, window, inner),
         )
     )
     cores = tile_cores(canvas, model, tile_px)

@@ -9,10 +9,10 @@ import numpy as np
 import shapely
 from pandas import Categorical, DataFrame, concat
 
-from gpuroi.api.outlines import MEASURES, outline_rows, reading
 from gpuroi.box import Box
 from gpuroi.results.cells import cell_batches, cell_labels, read_cells
 from gpuroi.results.folder_tables import folder_table
+from gpuroi.results.outlines import MEASURES, outline_rows, reading
 from gpuroi.results.result import CELLS_FILE, Result
 from gpuroi.settings.wording import with_keywords
 

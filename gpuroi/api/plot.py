@@ -15,13 +15,13 @@ from matplotlib.collections import LineCollection
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from PIL import Image
 
-from gpuroi.api.outlines import outline_rows, reading
 from gpuroi.box import Box
 from gpuroi.errors import InputError, UsageError
 from gpuroi.measuring.ihc.scores import GRADE_NAMES
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.cells import has_cells, read_cells
 from gpuroi.results.folder import ResultFolder
+from gpuroi.results.outlines import outline_rows, reading
 from gpuroi.results.report.class_colors import GRADE_COLORS, Color, class_colors
 from gpuroi.results.report.overlay import REGION_COLOR, THUMBNAIL_FILE, TISSUE_COLOR
 from gpuroi.results.result import CELLS_FILE, Result

@@ -17,6 +17,7 @@ from PIL import Image
 from gpuroi.app.server import TileImage
 from gpuroi.app.tiles import TILE_PX, Tile
 from gpuroi.box import Box
+from gpuroi.geometry.raster import Edges
 from gpuroi.measuring.classes import called_classes
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.probability import LEVEL_STEP
@@ -129,6 +130,20 @@ def class_outlines(
             smooth = window.on_tile(mask.view(np.uint8) * np.uint8(255), _MARGIN_PX)
             inks.append((color, _edge_of(cv2.threshold(smooth, 127, 255, cv2.THRESH_BINARY)[1])))
     return inks
+
+
+def written_outlines(polygons: Any, tile: Tile, color: Color) -> list[Ink]:
+    """One class's edge, as `class_outlines` draws it, from an STRtree of its polygons in level-0 pixels."""
+    box = tile.box.grown(_MARGIN_PX)
+    bounds = np.multiply(box, tile.step)
+    if not len(near := polygons.geometries[polygons.query(shapely.box(*bounds))]):
+        return []
+    return [(color, _edge_of(Edges(near, tile.step).crossings(box.y0, box.y1).fill(box, 255)))]
+
+
+def is_enlarged(planes: Planes, tile: Tile) -> bool:
+    """Whether a pixel of the map is too wide on this tile to say where an outline runs."""
+    return planes.scale > _MOST_ENLARGED * tile.step
 
 
 @cache

@@ -1,5 +1,9 @@
-"""A traced polygon as plain arrays. A slide has millions of vertices, which Shapely is slow to write."""
+"""Traced polygons as plain arrays. A slide may have millions of vertices, which Shapely is slow to write."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +78,7 @@ class TracedPolygon(NamedTuple):
     area: float
     bounds: tuple[float, float, float, float]
     mean_probability: float
+    is_stamped: bool = False
 
     @classmethod
     def of(cls, polygon: Any) -> "TracedPolygon":
@@ -82,17 +87,109 @@ class TracedPolygon(NamedTuple):
         units = np.rint(xy * UNITS_PER_PX).astype(np.int32)
         return cls(units, starts.astype(np.int64), polygon.area, polygon.bounds, np.nan)
 
-    def polygon(self) -> Any:
-        offsets = self.starts, np.array([0, len(self.starts) - 1])
-        return shapely.from_ragged_array(shapely.GeometryType.POLYGON, self.xy / UNITS_PER_PX, offsets)[0]
+    def as_batch(self) -> "TracedBatch":
+        shells = np.array([0, len(self.starts) - 1])
+        return TracedBatch(self.xy, self.starts, shells, np.array([self.mean_probability]), self.is_stamped)
 
-    def thinned(self, step_px: float) -> "TracedPolygon":
-        """With vertices about `step_px` apart, for drawing. It may no longer be valid."""
-        xy, starts = np.empty_like(self.xy), np.empty_like(self.starts)
-        _thin(self.xy, self.starts, round(step_px * UNITS_PER_PX), xy, starts)
-        return self._replace(xy=xy[: starts[-1]], starts=starts)
+    def polygon(self) -> Any:
+        return self.as_batch().polygons()[0]
 
     def geojson(self, origin: tuple[int, int]) -> str:
         text = np.empty(len(self.xy) * _MOST_BYTES_PER_VERTEX, np.uint8)
         length = _put_rings(text, self.xy, self.starts, origin[0] * UNITS_PER_PX, origin[1] * UNITS_PER_PX)
         return f'{{"type":"Polygon","coordinates":[{str(text[:length].data, "ascii")}]}}'
+
+
+def offsets_of(counts: HostArray) -> HostArray:
+    """Where parts of these lengths start when laid end to end, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class TracedBatch:
+    """Many polygons in one set of arrays, so that little is done for each of them in Python."""
+
+    xy: HostArray
+    starts: HostArray
+    """As in `TracedPolygon`."""
+    shells: HostArray
+    """Polygon i has the rings from `shells[i]` to `shells[i + 1]`."""
+    means: HostArray
+    is_stamped: bool = False
+
+    def __len__(self) -> int:
+        return len(self.means)
+
+    def __iter__(self) -> Iterator[TracedPolygon]:
+        shells, firsts = pairwise(self.shells.tolist()), pairwise(self.starts[self.shells].tolist())
+        measures = zip(
+            self.areas.tolist(), map(tuple, self.bounds.tolist()), self.means.tolist(), strict=True
+        )
+        for (shell, end), (first, stop), measured in zip(shells, firsts, measures, strict=True):
+            starts = self.starts[shell : end + 1] - first
+            yield TracedPolygon(self.xy[first:stop], starts, *measured, self.is_stamped)
+
+    @cached_property
+    def _ring_measures(self) -> HostArray:
+        measures = np.empty((len(self.starts) - 1, 5), np.int64)
+        _measure(self.xy, self.starts, measures)
+        return measures
+
+    @property
+    def is_shell(self) -> HostArray:
+        """For each ring."""
+        flags = np.zeros(len(self.starts) - 1, bool)
+        flags[self.shells[:-1]] = True
+        return flags
+
+    @property
+    def ring_areas(self) -> HostArray:
+        """In level-0 pixels; positive for a ring that runs clockwise on the screen."""
+        return np.asarray(self._ring_measures[:, 4] / (2 * UNITS_PER_PX**2))
+
+    @property
+    def areas(self) -> HostArray:
+        doubled = abs(self._ring_measures[:, 4]) * np.where(self.is_shell, 1, -1)
+        return np.asarray(np.add.reduceat(doubled, self.shells[:-1]) / (2 * UNITS_PER_PX**2))
+
+    @property
+    def bounds(self) -> HostArray:
+        return np.asarray(self._ring_measures[self.shells[:-1], :4] / UNITS_PER_PX)
+
+    def polygons(self) -> HostArray:
+        """For Shapely."""
+        if not len(self):
+            return np.empty(0, object)
+        kind, offsets = shapely.GeometryType.POLYGON, (self.starts, self.shells)
+        return np.asarray(shapely.from_ragged_array(kind, self.xy / UNITS_PER_PX, offsets))
+
+    def where(self, stays: HostArray, ring_stays: HostArray | bool = True) -> "TracedBatch":
+        """Only these polygons, and of their rings only these, among which is each one's shell."""
+        rings = np.repeat(stays, np.diff(self.shells)) & ring_stays
+        if rings.all():
+            return self
+        lengths = np.diff(self.starts)
+        xy, starts = self.xy.compress(np.repeat(rings, lengths), axis=0), offsets_of(lengths[rings])
+        shells = offsets_of(rings)[self.shells[np.append(stays, True)]]
+        return TracedBatch(xy, starts, shells, self.means[stays], self.is_stamped)
+
+    def thinned(self, step_px: float) -> "TracedBatch":
+        """With vertices about `step_px` apart, for drawing. They may no longer be valid."""
+        xy, starts = np.empty_like(self.xy), np.empty_like(self.starts)
+        _thin(self.xy, self.starts, round(step_px * UNITS_PER_PX), xy, starts)
+        return replace(self, xy=xy[: starts[-1]], starts=starts)
+
+
+@compiled
+def _measure(xy: HostArray, starts: HostArray, measures: HostArray) -> None:
+    """Each ring's bounds, and twice its signed area."""
+    for ring in range(len(starts) - 1):
+        x0 = x1 = x = np.int64(xy[starts[ring], 0])
+        y0 = y1 = y = np.int64(xy[starts[ring], 1])
+        doubled = 0
+        for vertex in range(starts[ring] + 1, starts[ring + 1]):
+            doubled += (x - xy[vertex, 0]) * (y + xy[vertex, 1])
+            x, y = np.int64(xy[vertex, 0]), np.int64(xy[vertex, 1])
+            x0, y0, x1, y1 = min(x0, x), min(y0, y), max(x1, x), max(y1, y)
+        measures[ring, 0], measures[ring, 1], measures[ring, 2], measures[ring, 3] = x0, y0, x1, y1
+        measures[ring, 4] = doubled

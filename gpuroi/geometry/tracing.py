@@ -7,19 +7,22 @@ a cut cancel. Nothing of the tiling is left in the result.
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.geometry.traced_polygon import UNITS_PER_PX, TracedPolygon
+from gpuroi.geometry.traced_polygon import UNITS_PER_PX, TracedBatch, TracedPolygon, offsets_of
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
-from gpuroi.ops.cpu.threads import compiled, inlined
+from gpuroi.ops.cpu.threads import borrowing, compiled, inlined
 
 _LINE = np.int64(1 << 32)
 """A point is `y * _LINE + x`, and a place on a grid line is `line * _LINE + position`."""
 _LANES = 64
+_BATCH_CORNERS = 150_000
 _WEIGHT_BITS = 3
 _WEIGHT_MASK = (1 << _WEIGHT_BITS) - 1
 
@@ -148,7 +151,7 @@ def _summed(corners: HostArray) -> HostArray:
     return corners[: _cancel(corners)]
 
 
-@compiled
+@borrowing
 def _pair(corners: HostArray, waiting: HostArray, points: HostArray, partners: HostArray) -> int:
     """List the ends of edges, so that 2k and 2k + 1 share a row's edge and `partners` a column's.
 
@@ -174,46 +177,42 @@ def _pair(corners: HostArray, waiting: HostArray, points: HostArray, partners: H
 
 @compiled
 def _walk(
+    corners: HostArray,
+    offsets: HostArray,
+    waiting: HostArray,
     points: HostArray,
     partners: HostArray,
-    x_edges: HostArray,
-    y_edges: HostArray,
     xy: HostArray,
     starts: HostArray,
-) -> tuple[int, int]:
-    """Fill `xy` and `starts` with the rings, each from its top left. Return their number and the area."""
-    count = rings = area = 0
-    for first in range(0, len(points), 2):
-        if points[first] < 0:
-            continue
-        starts[rings], end, enclosed = count, first, 0
-        while points[end] >= 0:
-            y = y_edges[points[end] // _LINE]
-            for along in (end, end ^ 1):
-                xy[count, 0], xy[count, 1] = x_edges[points[along] % _LINE], y
-                points[along] = -1
-                count += 1
-            enclosed += y * (xy[count - 2, 0] - xy[count - 1, 0])
-            end = partners[end ^ 1]
-        xy[count, 0], xy[count, 1] = xy[starts[rings], 0], xy[starts[rings], 1]
-        area += -enclosed if rings else enclosed
-        count, rings = count + 1, rings + 1
-    starts[rings] = count
-    return rings, area
+    shells: HostArray,
+) -> None:
+    """Fill `xy`, `starts` and `shells` with the rings of each region's corners, each from its top left."""
+    count = rings = 0
+    for region in range(len(offsets) - 1):
+        shells[region] = rings
+        ends = _pair(corners[offsets[region] : offsets[region + 1]], waiting, points, partners)
+        for first in range(0, ends, 2):
+            if points[first] < 0:
+                continue
+            starts[rings], end = count, first
+            while points[end] >= 0:
+                for along in (end, end ^ 1):
+                    xy[count, 0], xy[count, 1] = points[along] % _LINE, points[along] // _LINE
+                    points[along] = -1
+                    count += 1
+                end = partners[end ^ 1]
+            xy[count, 0], xy[count, 1] = xy[starts[rings], 0], xy[starts[rings], 1]
+            count, rings = count + 1, rings + 1
+    starts[rings], shells[-1] = count, rings
 
 
-def _rings(
-    corners: HostArray, x_edges: HostArray, y_edges: HostArray, waiting: HostArray, mean: float
-) -> TracedPolygon:
-    points, partners = np.empty((2, 2 * len(corners)), np.int64)
-    ends = _pair(corners, waiting, points, partners)
-    xy, starts = np.empty((ends + ends // 4, 2), np.int32), np.empty(ends // 4 + 1, np.int64)
-    count, area = _walk(points[:ends], partners, x_edges, y_edges, xy, starts)
-    x, y = xy[: starts[1]].T
-    x0, y0, x1, y1 = (int(edge) / UNITS_PER_PX for edge in (x.min(), y[0], x.max(), y.max()))
-    return TracedPolygon(
-        xy[: starts[count]], starts[: count + 1], area / UNITS_PER_PX**2, (x0, y0, x1, y1), mean
-    )
+def _rings(regions: list[HostArray], means: HostArray, waiting: HostArray) -> TracedBatch:
+    """From each region's corners."""
+    corners, offsets = np.concatenate(regions), offsets_of(sizes := np.array(list(map(len, regions))))
+    points, partners = np.empty((2, 2 * sizes.max()), np.int64)
+    xy, starts = np.empty((5 * len(corners) // 2, 2), np.int32), np.empty(len(corners) // 2 + 1, np.int64)
+    _walk(corners, offsets, waiting, points, partners, xy, starts, shells := np.empty_like(offsets))
+    return TracedBatch(xy[: starts[shells[-1]]], starts[: shells[-1] + 1], shells, means)
 
 
 def _side_rim(x: int, y: HostArray, pieces: HostArray) -> HostArray:
@@ -267,29 +266,66 @@ def pixel_edges(count: int, scale: float, size: int) -> HostArray:
     return np.append(np.minimum(edges[:-1], round(size - 0.01, 2)), min(edges[-1], size))
 
 
-def join(tiles: Sequence[Pieces], x_edges: HostArray, y_edges: HostArray) -> Iterator[TracedPolygon]:
-    """The regions of tiles that do not overlap, from the top left, whatever the tiles' shapes and order."""
-    if not tiles:
-        return
-    first_piece = np.cumsum([0] + [len(tile.pixels) for tile in tiles])
-    parents = np.arange(first_piece[-1])
-    rims = []
+def _roots(tiles: Sequence[Pieces], first_piece: HostArray) -> HostArray:
+    """For each piece, the first of all that it is joined to."""
+    parents, rims = np.arange(first_piece[-1]), []
     for side in range(4):
         rim = np.concatenate([tile.rims[side] + (0, 0, first_piece[i]) for i, tile in enumerate(tiles)])
         rims.append(rim[np.argsort(rim[:, 0])])
     _unite(parents, rims[0], rims[1])
     _unite(parents, rims[2], rims[3])
+    return parents
 
-    owners = np.repeat(np.arange(len(tiles)), np.diff(first_piece))
-    members: dict[int, list[tuple[Pieces, int]]] = {}
-    for index in np.argsort(np.concatenate([tile.top_lefts for tile in tiles])).tolist():
-        owner = owners[index]
-        members.setdefault(parents[index], []).append((tiles[owner], index - first_piece[owner]))
-    x_edges, y_edges = (np.rint(edges * UNITS_PER_PX).astype(np.int64) for edges in (x_edges, y_edges))
-    waiting = np.full(len(x_edges), -1)
-    for pieces in members.values():
-        parts = [tile.corners[tile.offsets[piece] : tile.offsets[piece + 1]] for tile, piece in pieces]
-        corners = _summed(np.concatenate(parts)) if len(parts) > 1 else parts[0]
-        total = sum(int(tile.totals[piece]) for tile, piece in pieces)
-        pixels = sum(int(tile.pixels[piece]) for tile, piece in pieces)
-        yield _rings(corners, x_edges, y_edges, waiting, total / (255 * pixels))
+
+def _corners_of(pieces: HostArray, tiles: Sequence[Pieces], first_piece: HostArray) -> list[HostArray]:
+    """Each tile is read once."""
+    owners, found = np.searchsorted(first_piece, pieces, "right") - 1, [pieces] * len(pieces)
+    for owner in np.unique(owners).tolist():
+        tile, places = tiles[owner], np.flatnonzero(owners == owner)
+        spans = tile.offsets[pieces[places, None] - first_piece[owner] + (0, 1)]
+        held = tile.corners[spans.min() : spans.max()]
+        for place, (start, stop) in zip(places.tolist(), (spans - spans.min()).tolist(), strict=True):
+            found[place] = held[start:stop].copy()
+    return found
+
+
+def joined(tiles: Sequence[Pieces], width: int) -> Iterator[TracedBatch]:
+    """The regions of tiles that do not overlap, from the top left, whatever the tiles' shapes and order.
+
+    Their vertices count the pixels of the plane, which is `width` wide. Each ring starts to the right.
+    """
+    first_piece = offsets_of(np.array([len(tile.pixels) for tile in tiles]))
+    if not first_piece[-1]:
+        return
+    order = np.argsort(np.concatenate([tile.top_lefts for tile in tiles]))
+    _, firsts, inverse = np.unique(_roots(tiles, first_piece)[order], return_index=True, return_inverse=True)
+    order = order[np.argsort(firsts[inverse], kind="stable")]
+    members = offsets_of(np.bincount(inverse)[np.argsort(firsts)])
+    pixels, totals = (
+        np.add.reduceat(np.concatenate(each)[order], members[:-1])
+        for each in zip(*((tile.pixels, tile.totals) for tile in tiles), strict=True)
+    )
+    sizes = np.concatenate([np.diff(tile.offsets) for tile in tiles])[order]
+    # Cuts add corners. Batches end only by the corners that are left, so they too are the same every time.
+    reads = np.flatnonzero(np.diff(offsets_of(sizes)[members[:-1]] // _BATCH_CORNERS, prepend=-1))
+    means, waiting = totals / (255 * pixels), np.full(width + 1, -1)
+    batch, count, done = [], 0, 0
+    for start, stop in pairwise([*reads.tolist(), len(means)]):
+        parts = _corners_of(order[members[start] : members[stop]], tiles, first_piece)
+        for first, end in pairwise((members[start : stop + 1] - members[start]).tolist()):
+            batch.append(_summed(np.concatenate(parts[first:end])) if end - first > 1 else parts[first])
+            if (count := count + len(batch[-1])) >= _BATCH_CORNERS or done + len(batch) == len(means):
+                yield _rings(batch, means[done : done + len(batch)], waiting)
+                batch, count, done = [], 0, done + len(batch)
+
+
+def along_pixels(batch: TracedBatch, x_edges: HostArray, y_edges: HostArray) -> TracedBatch:
+    """What `joined` gave, on the slide, where its pixels have these edges."""
+    x, y = (np.rint(edges * UNITS_PER_PX).astype(np.int32) for edges in (x_edges, y_edges))
+    return replace(batch, xy=np.column_stack([x.take(batch.xy[:, 0]), y.take(batch.xy[:, 1])]))
+
+
+def join(tiles: Sequence[Pieces], x_edges: HostArray, y_edges: HostArray) -> Iterator[TracedPolygon]:
+    """Each of the `joined` regions, `along_pixels`."""
+    for batch in joined(tiles, len(x_edges) - 1):
+        yield from along_pixels(batch, x_edges, y_edges)

@@ -38,15 +38,15 @@ def is_predicted(outline: Outline) -> bool:
     return _is_tumor(outline) and Ringed.of(outline.geometry).is_stamped
 
 
-def _has_the_same_shape(rings: Ringed, original: Geometry) -> bool:
+def _has_the_same_shape(rings: Ringed, original: Ringed) -> bool:
     """Wherever it lies: a click can drag an outline."""
-    now, then = (np.sort(xy, axis=0) for xy in (rings.xy[~rings.in_stamp], Ringed.of(original).xy))
+    now, then = (np.sort(own.xy[~own.in_stamp], axis=0) for own in (rings, original))
     return now.shape == then.shape and bool(np.ptp(now - then, axis=0).max() <= 2 * DRIFT_PX)
 
 
 def _edits_of(original: Geometry, area: Geometry, traces: Traces) -> Edits | None:
     """None unless `area` came from `original` alone, and lies where that lay."""
-    if _has_the_same_shape(traces.rings, original):
+    if _has_the_same_shape(traces.rings, Ringed.of(original, traces.stamp)):
         return Edits([], [])
     if not original.is_valid:
         return None

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
+from gpuroi.labels.formats.grid_lines import fitting_pitch, is_whole, on_lines, sought_pitch
 from gpuroi.labels.formats.outline import Geometry, polygon
 from gpuroi.labels.formats.signature import DRIFT_PX, LONG_EDGE_PX, LONGEST_STAMP_PX, TUMOR_STAMP, Ringed
 from gpuroi.ops.arrays import HostArray
+from gpuroi.ops.follow_edges import NODE_PX
 from gpuroi.settings.mroid import MroidSettings
 from gpuroi.settings.slic import SlicSettings
 from gpuroi.slides.opening import SlideInfo
@@ -17,6 +19,9 @@ _WORKING_MPPS = sorted({0.778, 1.1, 1.556, SlicSettings.working_mpp, MroidSettin
 """The defaults of every release."""
 _LEAST_OFF_PIXEL = 3
 _LEAST_STEPS = 12
+_LEAST_SHARE_ON_LINES = {False: 0.5, True: 0.1}
+"""Of a smooth outline's vertices, without stamps and with them."""
+_SOUGHT_AMONG = 60
 _SHORTEST_TRACE_PX = 12
 _MOST_STRETCHES = 3000
 _STRIP_UM = 16
@@ -29,7 +34,7 @@ class Edits(NamedTuple):
     erased: list[Geometry]
 
 
-def _on_lines(xy: HostArray, pitch: float) -> HostArray:
+def _on_pixel_edges(xy: HostArray, pitch: float) -> HostArray:
     return np.asarray(abs(xy - np.round(xy / pitch) * pitch) <= DRIFT_PX)
 
 
@@ -39,7 +44,7 @@ def _pitches(info: SlideInfo) -> list[float]:
 
 def _on_grid(xy: HostArray, pitch: float, info: SlideInfo) -> HostArray:
     at_border = xy >= np.array([info.width, info.height]) - DRIFT_PX
-    return np.asarray((_on_lines(xy, pitch) | at_border).all(axis=1))
+    return np.asarray((_on_pixel_edges(xy, pitch) | at_border).all(axis=1))
 
 
 def may_have_signs(areas: Sequence[Geometry], info: SlideInfo) -> HostArray:
@@ -47,10 +52,13 @@ def may_have_signs(areas: Sequence[Geometry], info: SlideInfo) -> HostArray:
     xy, owner = shapely.get_coordinates(np.array(areas, object), return_index=True)
     is_short = np.hypot(*np.diff(xy, axis=0).T) <= LONGEST_STAMP_PX
     found = np.bincount(owner[1:][is_short], minlength=len(areas)) > 0
-    between = ~_on_lines(xy, 1).all(axis=1)
+    between = ~_on_pixel_edges(xy, 1).all(axis=1)
     xy, owner = xy[between], owner[between]
+    counts = np.bincount(owner, minlength=len(areas))
     for pitch in _pitches(info):
         found |= np.bincount(owner[_on_grid(xy, pitch, info)], minlength=len(areas)) >= _LEAST_OFF_PIXEL
+        smooth = np.bincount(owner[on_lines(xy, NODE_PX * pitch).any(axis=1)], minlength=len(areas))
+        found |= smooth >= np.maximum(_LEAST_OFF_PIXEL, counts / 4)
     return found
 
 
@@ -80,22 +88,61 @@ def _loops(stretches: list[HostArray]) -> Iterator[list[HostArray]]:
 
 
 class Traces:
-    """A prediction runs along the edges of the model's pixels, whose corners seldom lie on the slide's."""
+    """A prediction runs along the edges of the model's pixels, whose corners seldom lie on the slide's.
+
+    A smooth one has its vertices on the lines through the points of the model's grid instead.
+    """
 
     def __init__(self, area: Geometry, info: SlideInfo, stamp: int = TUMOR_STAMP) -> None:
-        self._area, self._mpp = area, info.mpp or 1.0
+        self._area, self._mpp, self.stamp = area, info.mpp or 1.0, stamp
+        self._size = np.array([info.width, info.height])
         self.rings = rings = Ringed.of(area, stamp)
         self._upright = abs(rings.xy[rings.after] - rings.xy).min(axis=1) < 1e-6
         self._square = self._upright & self._upright[rings.before]
         self._pitches = _pitches(info)
         # The vertices that gpuroi may have put there. Without a grid, that is every right angle.
         self._ours, self._off_pixel = self._square, np.zeros(len(rings.xy), bool)
-        between = ~_on_lines(rings.xy, 1).all(axis=1) & ~rings.in_stamp
+        between = ~_on_pixel_edges(rings.xy, 1).all(axis=1) & ~rings.in_stamp
         for pitch in self._pitches if between.any() else ():
             on_grid = _on_grid(rings.xy, pitch, info)
             if _is_most(on_grid[between]) or _is_most(on_grid[between & self._square]):
                 self._ours, self._off_pixel = on_grid, on_grid & between
                 break
+        self._grid_pitch = None if self._off_pixel.any() else self._default_grid()
+        if self._grid_pitch:
+            self._off_pixel = self._on_grid_lines(self._grid_pitch)
+
+    @property
+    def _is_free(self) -> HostArray:
+        """Whether each vertex is part of no stamp and of no step, and was not drawn with a brush."""
+        return np.asarray(~(self.rings.in_stamp | self._square | is_whole(self.rings.xy)))
+
+    def _default_grid(self) -> float | None:
+        xy, is_stamped = self.rings.xy[self._is_free], self.rings.is_stamped
+        if not is_stamped:  # Any program that traces a mask may keep to whole and half pixels.
+            xy = xy[~_on_pixel_edges(xy, 0.5).any(axis=1)]
+        return fitting_pitch(
+            xy, (NODE_PX * pitch for pitch in self._pitches), _LEAST_SHARE_ON_LINES[is_stamped]
+        )
+
+    def _own_grid(self) -> float | None:
+        """That of a model with its own pixel size. The vertices around the furthest stamps tell it."""
+        rings = self.rings
+        furthest = rings.stamps[np.argsort(-rings.xy[rings.stamps].max(axis=1), kind="stable")][
+            :_SOUGHT_AMONG
+        ]
+        around = [furthest, furthest]
+        for _ in range(8):
+            around += rings.before[around[-2]], rings.after[around[-1]]
+        near = np.array(list(dict.fromkeys(np.transpose(around).ravel().tolist())), int)
+        return sought_pitch(rings.xy[near[self._is_free[near]][:_SOUGHT_AMONG]])
+
+    def _on_grid_lines(self, pitch: float) -> HostArray:
+        """The vertices of a smooth outline, less its stamps. One alone lies on a line by chance."""
+        rings = self.rings
+        on = on_lines(rings.xy, pitch).any(axis=1) & ~rings.in_stamp
+        before, after = rings.past_stamps(rings.before), rings.past_stamps(rings.after)
+        return np.asarray(on & (on[before] | on[after]))
 
     @property
     def signs(self) -> HostArray:
@@ -105,10 +152,10 @@ class Traces:
     @property
     def is_staircase(self) -> bool:
         """Whether it is all steps of a default model's pixels. Where those are whole, a mask's may be too."""
-        on_grid = (_on_lines(self.rings.xy, pitch).all(axis=1) for pitch in self._pitches)
+        on_grid = (_on_pixel_edges(self.rings.xy, pitch).all(axis=1) for pitch in self._pitches)
         return any((on & self._square).sum() >= max(_LEAST_STEPS, 0.9 * on.size) for on in on_grid)
 
-    def _traced_edges(self) -> HostArray:
+    def _traced_steps(self) -> HostArray:
         rings, ours = self.rings, self._ours.copy()
         if rings.is_stamped and not self._off_pixel.any():  # A long upright edge without a stamp was drawn.
             high = abs(rings.xy[rings.after, 1] - rings.xy[:, 1]) > LONG_EDGE_PX + DRIFT_PX
@@ -116,8 +163,33 @@ class Traces:
             ours &= ~(high | high[rings.before])
         sides = rings.before[rings.stamps], rings.after[rings.after[rings.stamps]]
         on_a_step = self._upright[rings.stamps] & (ours[sides[0]] | ours[sides[1]])
+        if rings.is_stamped and not (on_a_step.any() or self._off_pixel.any()):  # Smooth, and off its grid.
+            return np.zeros(len(ours), bool)
         ours[rings.stamps] = ours[rings.after[rings.stamps]] = on_a_step
         return np.asarray((ours & ours[rings.after]) | (self._upright & (ours | ours[rings.after])))
+
+    def _traced_curves(self, pitch: float) -> HostArray:
+        rings, xy = self.rings, self.rings.xy
+        before, after = rings.past_stamps(rings.before), rings.past_stamps(rings.after)
+        # The last line of points is moved onto the slide, if it would lie beyond it.
+        at_border = ((xy <= DRIFT_PX) | (xy >= self._size - 2 * DRIFT_PX)).any(axis=1)
+        ours = self._on_grid_lines(pitch) | at_border
+        ours |= on_lines(xy, pitch).any(axis=1) & (ours[before] | ours[after])
+        # A lone vertex was dragged, unless it only divides an edge.
+        (ax, ay), (bx, by) = (xy - xy[before]).T, (xy[after] - xy[before]).T
+        is_lone = ours[before] & ours[after]
+        ours |= is_lone & (abs(ax * by - ay * bx) <= 2 * DRIFT_PX * np.hypot(bx, by))
+        # An edit ends on an edge, and leaves a part of it.
+        is_end = ~(is_lone | is_whole(xy)) & (ours[before] | ours[after])
+        kept = ours | is_end
+        start = np.where(rings.in_stamp, before, np.arange(len(xy)))
+        return np.asarray((ours[start] & kept[after]) | (kept[start] & ours[after]))
+
+    def _traced_edges(self) -> HostArray:
+        pitch = self._grid_pitch
+        if not self._off_pixel.any() and self.rings.is_stamped:
+            pitch = pitch or self._own_grid()
+        return self._traced_curves(pitch) if pitch else self._traced_steps()
 
     def _stretches(self, traced: HostArray) -> Iterator[HostArray]:
         """The vertices of each run of edges that were drawn by hand."""

@@ -26,6 +26,14 @@ def called_classes(is_first: HostArray, planes: Sequence[HostArray]) -> HostArra
     return called
 
 
+def class_lead(planes: Sequence[HostArray], place: int, level: int) -> HostArray:
+    """By how many half levels a class wins, as `called_classes` has it. The first has only its `level`."""
+    if not place:
+        return np.asarray(2 * planes[0].astype(np.int16) - (2 * level - 1))
+    rivals = [255 - sum(planes[1:], planes[0]), *planes[1:place], *planes[place + 1 :]]
+    return np.asarray(2 * (planes[place].astype(np.int16) - np.max(rivals, axis=0)))
+
+
 def stroma_among(classes: Sequence[str]) -> str | None:
     """Its name, if there is a tumor-stroma ratio."""
     found = (name for name in classes if class_identity(name) == STROMA_IDENTITY and TUMOR_CLASS in classes)

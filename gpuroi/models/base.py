@@ -122,6 +122,11 @@ class Model(ABC):
         """Whether a tile twice the default side saves on halos, and still takes only about 2 GB."""
         return False
 
+    @property
+    def map_step_px(self) -> int:
+        """The working pixels between the points at which it computes its probabilities."""
+        return 1
+
     @abstractmethod
     def window(self, core: Box, extent: Box) -> Box:
         """The pixels that `predict_tile` needs around `core`."""
@@ -129,6 +134,10 @@ class Model(ABC):
     @abstractmethod
     def predict_tile(self, rgb: Array, window: Box, core: Box) -> TileResult:
         """`rgb` holds `window`. Without a `chunk_px`, `core` starts at multiples of UNFAMILIAR_STEP_PX."""
+
+    def map_tile(self, rgb: Array, window: Box, core: Box) -> TileResult:
+        """Like `predict_tile`, with planes over `core.in_cells(map_step_px)`, as the stored map has them."""
+        return self.predict_tile(rgb, window, core)
 
     def predict_working(self, rgb: Array) -> Array:
         """uint8 probabilities of a whole image that is already at the working pixel size."""

@@ -8,7 +8,7 @@ Where the probability is even, nothing changes.
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.ops.arrays import Array, array_module, twin
+from gpuroi.ops.arrays import Array, HostArray, array_module, twin
 
 NODE_PX = 4
 NODE_TAPS = (1, 2, 2, 3, 5, 6, 6, 7, 7, 6, 6, 5, 3, 2, 2, 1)
@@ -36,11 +36,19 @@ def shades_of(rgb: Array, box: Box) -> Array:
     return node_means(rgb, box, 1)
 
 
-def follow_edges(probability: Array, shades: Array, core: Box) -> Array:
-    """uint8 over `core`, a part of `probability`. That and `shades` cover the same box."""
+def follow_edges(probability: Array, shades: Array, core: Box, on_nodes: bool = False) -> Array:
+    """uint8 over `core`, a part of `probability`, or over its nodes. That and `shades` cover the same box."""
     xp, kernels = array_module(probability), twin("follow_edges", probability)
-    nodes, followed = xp.empty(shades.shape, np.int32), xp.empty(core.shape, np.uint8)
+    box = core.in_cells(NODE_PX) if on_nodes else core
+    nodes, followed = xp.empty(shades.shape, np.int32), xp.empty(box.shape, np.uint8)
     # The nodes get sixteenths of a level, so that a gentle slope has no terraces.
     kernels.regress(node_means(probability, Box.of_shape(probability.shape)), shades, nodes)
-    kernels.enlarge(nodes, core, followed)
+    (kernels.round_nodes if on_nodes else kernels.enlarge)(nodes, box, followed)
     return followed
+
+
+def between_nodes(levels: HostArray, box: Box) -> HostArray:
+    """uint8 over the pixels of `box`, interpolated from the uint8 `levels` of the nodes."""
+    pixels = np.empty(box.shape, np.uint8)
+    twin("follow_edges", levels).enlarge(levels.astype(np.int32) << 4, box, pixels)
+    return pixels

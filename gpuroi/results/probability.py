@@ -190,7 +190,7 @@ class ProbabilityWriter:
 class ProbabilityMap:
     """Reads windows of a map that gpuroi wrote. It pickles and is thread-safe.
 
-    Boxes are in working pixels, or in those of a coarser `level`, of which each is LEVEL_STEP times the last.
+    Boxes are in its own pixels, or in those of a coarser `level`, of which each is LEVEL_STEP times the last.
     """
 
     def __init__(self, path: Path, plane: int = 0, level: int = 0) -> None:
@@ -236,6 +236,33 @@ class ProbabilityMap:
             total += int(self.read(window)[inside].sum(dtype=np.int64))
             count += int(np.count_nonzero(inside))
         return total / (255 * count) if count else None
+
+
+class MapSampler:
+    """Reads single points of a map. It holds only the blocks that the last points lay in."""
+
+    def __init__(self, stored: ProbabilityMap) -> None:
+        self._stored, self._cells = stored, stored.extent.in_cells(BLOCK_PX)
+        self._held: dict[int, HostArray] = {}
+
+    def _block(self, number: int) -> HostArray:
+        row, column = divmod(number, self._cells.width)
+        [block] = self._stored.blocks(Box(column, row, column + 1, row + 1).scaled(BLOCK_PX))
+        return inflated(block.compressed)
+
+    def __call__(self, points: HostArray) -> HostArray:
+        """uint8 at int32 (..., 2) points, as x and y. One beyond the map takes the value at its edge."""
+        x, y = (points[..., axis].clip(0, self._stored.extent[2 + axis] - 1) for axis in (0, 1))
+        numbers, slots = (
+            y // BLOCK_PX * self._cells.width + x // BLOCK_PX,
+            np.zeros(self._cells.area, np.int64),
+        )
+        slots[numbers] = 1
+        needed = np.flatnonzero(slots).tolist()
+        self._held = {at: self._held[at] if at in self._held else self._block(at) for at in needed}
+        slots[needed] = np.arange(len(needed)) * BLOCK_PX**2
+        places = slots.take(numbers) + ((y & BLOCK_PX - 1) * BLOCK_PX + (x & BLOCK_PX - 1))
+        return np.array(list(self._held.values())).take(places)
 
 
 def map_file(classes: Sequence[str]) -> str:

@@ -55,6 +55,7 @@ class Result:
     plane: str | None = None
     bounds_offset: Sequence[int] | None = None
     scale: float | None = None
+    working_scale: float | None = None
     tissue_area_mm2: float | None = None
     tumor_area_mm2: float | None = None
     tumor_fraction: float | None = None
@@ -86,6 +87,11 @@ class Result:
     def last_good(self) -> "Result | None":
         """`earlier`, as a result."""
         return _parsed(self.earlier, self.slide)
+
+    @property
+    def map_step_px(self) -> int:
+        """Working pixels per pixel of its map."""
+        return round(self.scale / self.working_scale) if self.scale and self.working_scale else 1
 
     def flagged(self, *flags: str) -> Self:
         return replace(self, flags=tuple(dict.fromkeys((*self.flags, *flags))))

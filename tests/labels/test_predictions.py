@@ -2,21 +2,29 @@
 
 import json
 from functools import cache
+from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import shapely
 from scipy.ndimage import gaussian_filter
 from shapely.affinity import rotate, translate
+from skimage.measure import find_contours
 
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.geometry.raster import vertical_spans
+from gpuroi.geometry.traced_polygon import TracedPolygon
 from gpuroi.geometry.tracing import join, pixel_edges, trace
+from gpuroi.jobs.predict.outlining import outlines_within
 from gpuroi.labels import OTHER, TUMOR, UNKNOWN
-from gpuroi.labels.formats import qupath_properties, write_geojson
+from gpuroi.labels.formats import Outline, qupath_properties, write_geojson
+from gpuroi.labels.formats.signature import stamp_of, stamped_if_valid
+from gpuroi.labels.predictions import with_predictions_known
 from gpuroi.results.exports.asap import write_asap
 from tests.drawn import write_features
+from tests.geometry.test_smoothing import canvas_of
 from tests.rasterized import rasterize
 
 SIDE = 900
@@ -39,6 +47,18 @@ def traced(scale):
     return [region for region in regions if region.area > 5000]
 
 
+@cache
+def smooth(scale):
+    """The same discs, as a model with a grid of four pixels has them, with their stamps."""
+    canvas = canvas_of(SIDE, SIDE, scale)
+    y, x = (np.indices(canvas.extent.in_cells(4).shape) + 0.5) * 4 * scale
+    noise = gaussian_filter(np.random.default_rng(0).normal(size=x.shape), 6 / (4 * scale))
+    left, right = (np.hypot(x - center, y - 450) + 3 * noise / noise.std() for center in (250, 650))
+    depth = np.maximum(np.minimum(150 - left, left - 30), 150 - right)
+    plane = (128 + 5 * depth).clip(0, 255).astype(np.uint8)
+    return outlines_within(canvas, 4, 128, [plane], Box.of_shape(plane.shape))[0]
+
+
 def brush(*points, radius=30):
     """QuPath's brush snaps to whole pixels."""
     return shapely.set_precision(shapely.set_precision(shapely.LineString(points).buffer(radius), 1), 0)
@@ -50,14 +70,20 @@ def feature(area, properties):
 
 
 class Round:
-    """One slide's prediction, as this release or 0.2.0 writes it."""
+    """One slide's prediction, smooth or in steps, as this release or 0.2.0 writes it."""
 
     def __init__(self, folder, load, grid, old=False, within=None, label="Tumor"):
-        self.path, self.load, (self.mpp, scale) = folder / "a.geojson", load, GRIDS[grid]
-        pieces, name = traced(scale), within and "A-1"
+        self.path, self.load = folder / "a.geojson", load
+        self.mpp, scale = GRIDS[grid.removeprefix("smooth ")]
+        is_smooth, name = grid.startswith("smooth ") and not old, within and "A-1"
+        pieces = smooth(scale) if is_smooth else traced(scale)
         if within:
-            pieces = [shapely.intersection(piece.polygon(), within, grid_size=0.01) for piece in pieces]
-            pieces = [shapely.set_precision(piece, 0) for piece in pieces]
+            pieces = pieces if is_smooth else [piece.polygon() for piece in pieces]
+            pieces = shapely.set_precision(shapely.intersection(pieces, within, grid_size=0.01), 0)
+        if is_smooth:
+            pieces = [
+                stamped_if_valid(TracedPolygon.of(piece), stamp_of(label), 4 * scale) for piece in pieces
+            ]
         properties = qupath_properties(label, name, predicted=True)
         write_geojson(self.path, [(piece, {} if old else properties) for piece in pieces])
         features = json.loads(self.path.read_text())["features"]
@@ -93,18 +119,50 @@ def predict(tmp_path, load):
     return lambda *arguments, **options: Round(tmp_path, load, *arguments, **options)
 
 
-each_grid = pytest.mark.parametrize("grid", GRIDS)
+SMOOTH = [f"smooth {grid}" for grid in GRIDS]
+each_grid = pytest.mark.parametrize("grid", [*GRIDS, *SMOOTH])
 each_known_grid = pytest.mark.parametrize(
-    ("grid", "old"), [*((grid, False) for grid in GRIDS), ("default", True), ("2.2", True)]
+    ("grid", "old"), [*((grid, False) for grid in (*GRIDS, *SMOOTH)), ("default", True), ("2.2", True)]
 )
 
 
-@each_grid
+@pytest.mark.parametrize("grid", GRIDS)
 def test_the_signature_changes_no_shape_and_adds_little(tmp_path, predict, grid):
     signed = predict(grid)
     size = signed.path.stat().st_size
     assert signed.both.equals(predict(grid, old=True).both)
     assert size < 1.25 * signed.path.stat().st_size + 500
+
+
+@pytest.mark.parametrize("grid", GRIDS)
+def test_the_stamps_of_a_smooth_outline_lie_just_inside_it(predict, grid):
+    signed, plain = predict(f"smooth {grid}").both, shapely.MultiPolygon(list(smooth(GRIDS[grid][1])))
+    assert (signed - plain).area < 1e-2 and shapely.hausdorff_distance(signed, plain) <= 0.011
+    assert shapely.get_num_coordinates(signed) < 1.15 * shapely.get_num_coordinates(plain)
+
+
+@pytest.mark.parametrize("grid", ["default", "2.2", "smooth default", "smooth 2.2"])
+def test_pieces_without_a_mark_or_a_stamp_are_known_by_their_grid(predict, grid):
+    made = predict(grid)
+    for area in (made.right.simplify(1), made.right.simplify(0.1) & shapely.box(0, 0, 900, 330)):
+        assert (made.taught((area, MERGED)) == UNKNOWN).all()
+
+
+@pytest.mark.parametrize("grid", SMOOTH)
+def test_a_smooth_merger_that_left_its_grid_teaches_nothing_wrong(predict, grid):
+    made, added = predict(grid), brush((250, 330), (260, 200)) | brush((300, 330), (380, 250))
+    moved = translate(made.both, 1.37, 2.91)
+    truth = made.taught((moved | added, MERGED))
+    assert (truth[~rasterize(added, ALL, 1)] == UNKNOWN).all()
+
+
+@pytest.mark.parametrize("grid", SMOOTH)
+def test_a_dragged_vertex_is_found_without_the_packed_copy(predict, grid):
+    made = predict(grid)
+    xy = shapely.get_coordinates(made.right)[:-1]
+    xy[xy[:, 0].argmax()] += 60.123, 0.456
+    truth = made.taught((dragged := shapely.Polygon(xy), MERGED))
+    assert min(overlap(truth, TUMOR, dragged - made.right)) > 0.85
 
 
 @each_known_grid
@@ -213,9 +271,11 @@ def test_an_old_merger_on_whole_pixels_is_known_by_its_marked_neighbor(predict):
     assert (made.taught((made.left, made.left_mark), (made.right, MERGED)) == UNKNOWN).all()
 
 
-@pytest.mark.parametrize("old", [False, True])
-def test_a_merger_saved_as_asap_xml_is_known_with_its_hole(predict, old):
-    made, added = predict("default", old), brush((250, 330), (260, 200))
+@pytest.mark.parametrize(
+    ("grid", "old"), [("default", False), ("default", True), *((each, False) for each in SMOOTH)]
+)
+def test_a_merger_saved_as_asap_xml_is_known_with_its_hole(predict, grid, old):
+    made, added = predict(grid, old), brush((250, 330), (260, 200))
     made.path.unlink()
     batches = [[made.both | added]]
     write_asap(path := made.path.with_suffix(".xml"), batches, vertical_spans(batches))
@@ -233,6 +293,20 @@ def test_a_user_s_own_outlines_are_never_taken_for_predictions(predict, mpp):
     boxes = [shapely.box(110, 220, 330, 440), shapely.box(100.5, 200.25, 300.75, 400.1)]
     for area in (*masks, translate(masks[1], 0.5, 0.5), wand, brush((99, 99), (400, 500)), *boxes):
         assert overlap(made.taught((area, MERGED), (made.right, made.right_mark)), TUMOR, area)[0] > 0.99
+
+
+@pytest.mark.parametrize("mpp", [None, 0.25, 0.275, 0.2527, 0.5, 1.1])
+def test_thousands_of_small_drawn_outlines_and_traced_masks_stay_the_user_s(mpp):
+    rng, info = np.random.default_rng(0), SimpleNamespace(width=90_000, height=90_000, mpp=mpp)
+    areas = [
+        shapely.MultiPoint((rng.uniform(0, 80_000, 2) + rng.uniform(0, 200, (count, 2))).round(2)).convex_hull
+        for count in rng.integers(3, 30, 3000)
+    ]
+    noise = gaussian_filter(np.pad(rng.normal(size=(100, 100)), 20), 3)
+    for values, factor in product((noise, (noise > 0.05) * 0.1), (1, 4, 16)):
+        areas += [shapely.Polygon((ring + 0.5) * factor) for ring in find_contours(values, 0.05)]
+    known, *_ = with_predictions_known([Outline(area, "Tumor") for area in areas], info)
+    assert not any(outline.predicted for outline in known)
 
 
 NECROSIS = {"classification": {"name": "Necrosis"}}

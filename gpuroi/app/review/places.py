@@ -18,8 +18,9 @@ _MOST_PLACES = 400
 
 def _close_calls(slide: StoredSlide) -> list[tuple[float, list[float]]]:
     """Squares with much tissue near the threshold, and how much. A large slide is sampled evenly."""
-    level = min(1, slide.planes.levels - 1)
-    stored, side = slide.planes.maps[level][0], _SIDE_PX // LEVEL_STEP**level
+    step = slide.result.map_step_px
+    level = min(1, slide.planes.levels - 1) if step == 1 else 0
+    stored, side = slide.planes.maps[level][0], _SIDE_PX // (step * LEVEL_STEP**level)
     size, blocks, found = slide.planes.scale * LEVEL_STEP**level, stored.varied_blocks(), []
     for block in blocks[:: len(blocks) // _MOST_BLOCKS + 1]:
         values = slide.planes.read(level, block)[0].astype(np.int16)

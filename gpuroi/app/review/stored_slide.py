@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,13 @@ from gpuroi.app.server import NotServedError, TileImage
 from gpuroi.app.tiles import OpenSlides, SlideTiles, Tile, cut_from, jpeg, numbered
 from gpuroi.box import Box
 from gpuroi.errors import InputError
+from gpuroi.files.keeping import is_as_recorded
 from gpuroi.labels.formats import read_annotations
 from gpuroi.measuring.ihc.scores import GRADE_NAMES
 from gpuroi.models.base import probability_level
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.cells import read_cells
+from gpuroi.results.outlines import classes_file, outline_batches
 from gpuroi.results.probability import ProbabilityMap, map_file
 from gpuroi.results.region_tables import CORE_OUTLINES_FILE
 from gpuroi.results.report.class_colors import GRADE_COLORS, class_colors
@@ -155,13 +158,29 @@ class StoredSlide:
     def core_rings(self) -> dict[str, list[list[float]]]:
         return {core.name: ring_of(core.geometry) for core in self._outlines_in(CORE_OUTLINES_FILE)}
 
+    @cached_property
+    def _smooth_outlines(self) -> dict[str, Any] | None:
+        """An STRtree for each class, if its outlines run between the map's points and are as written."""
+        name = f"{self.result.slide}/{classes_file(self.result)}"
+        file, record = self.folder.parent / name, self.result.receipt.files.get(name)
+        if self.result.map_step_px == 1 or not is_as_recorded(file, record):
+            return None
+        polygons: dict[str, list[Any]] = {label: [] for label in self.classes}
+        for label, batch in outline_batches(self.folder.parent, self.result):
+            polygons[label] += list(batch)
+        return {label: shapely.STRtree(own) for label, own in polygons.items()}
+
+    def _class_outlines(self, tile: Tile) -> list[overlays.Ink]:
+        colors = class_colors(self.classes)
+        if overlays.is_enlarged(self.planes, tile) and (trees := self._smooth_outlines):
+            inks = (overlays.written_outlines(trees[name], tile, colors[name]) for name in reversed(trees))
+            return list(chain(*inks))
+        least_area_px = self.result.settings.get("min_area", 0) / (self.result.mpp or 1) ** 2
+        return overlays.class_outlines(self.planes, tile, list(colors.values()), self.level, least_area_px)
+
     def outlines(self, tile: Tile) -> TileImage:
-        inks = [overlays.edges(self._tissue_edges, self._within(tile), TISSUE_COLOR)]
-        if self.classes:
-            least_area_px = self.result.settings.get("min_area", 0) / (self.result.mpp or 1) ** 2
-            colors = list(class_colors(self.classes).values())
-            inks += overlays.class_outlines(self.planes, tile, colors, self.level, least_area_px)
-        return overlays.inked(inks)
+        tissue = overlays.edges(self._tissue_edges, self._within(tile), TISSUE_COLOR)
+        return overlays.inked([tissue, *(self._class_outlines(tile) if self.classes else ())])
 
     def heat(self, place: int, tile: Tile) -> TileImage:
         numbered(self.classes, place)

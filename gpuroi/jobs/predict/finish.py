@@ -14,21 +14,25 @@ import shapely
 from gpuroi.files.atomic import without_flushing, write_atomically
 from gpuroi.files.keeping import file_record
 from gpuroi.files.spool import Spool
-from gpuroi.geometry.tracing import Pieces, join, pixel_edges, spooled
+from gpuroi.geometry.traced_polygon import TracedBatch, TracedPolygon
+from gpuroi.geometry.tracing import Pieces, spooled
 from gpuroi.jobs.predict.ihc_finish import IhcScorer
+from gpuroi.jobs.predict.outlining import Outliner
 from gpuroi.jobs.predict.pictures import with_close_ups
 from gpuroi.jobs.predict.plan import SlidePlan
 from gpuroi.jobs.predict.request import Request
 from gpuroi.jobs.predict.stored_survey import SURVEY_FILE
 from gpuroi.jobs.predict.tile import TILE_FILE, TileOutput, in_scratch
 from gpuroi.labels.formats import qupath_properties, write_geojson
+from gpuroi.labels.formats.signature import stamp_of, stamped, stamped_if_valid
 from gpuroi.measuring.areas import in_mm2, measurements
 from gpuroi.measuring.classes import class_measures
 from gpuroi.measuring.doubts import Doubts, flags_for
+from gpuroi.measuring.regions import SlideRegions
 from gpuroi.ops.arrays import Device
 from gpuroi.results.exports import write_exports
 from gpuroi.results.exports.cells import write_cell_outlines
-from gpuroi.results.probability import ProbabilityMap, ProbabilityWriter, write_maps
+from gpuroi.results.probability import MapSampler, ProbabilityMap, ProbabilityWriter, write_maps
 from gpuroi.results.region_tables import write_regions
 from gpuroi.results.report.class_colors import class_colors
 from gpuroi.results.report.marks import Marks
@@ -38,9 +42,10 @@ from gpuroi.runtime.parcel import Parcel
 from gpuroi.settings.classes import ONLY_TUMOR, TISSUE_CLASS, TUMOR_CLASS
 from gpuroi.tissue.regions import MISSING
 
-_BATCH_VERTICES = 200_000
 _DRAWN_STEP = 1.5
 """Pixels of the overlay between the vertices that are drawn."""
+_Found = tuple[TracedPolygon, str | None, float | None]
+"""An outline, its region, and its mean probability."""
 
 
 class FinishTask(NamedTuple):
@@ -63,16 +68,20 @@ class _Outlines:
     def __init__(
         self,
         task: FinishTask,
-        name: str,
+        place: int,
         tiles: Sequence[Pieces],
+        outliner: Outliner,
         stored: ProbabilityMap,
         spool: Spool,
         marks: Marks,
     ) -> None:
-        self._request, self._plan, self._tiles, self._stored = task.request, task.plan, tiles, stored
+        self._plan, self._place, self._tiles, self._stored = task.plan, place, tiles, stored
         self._least_area_px = task.request.outputs.min_area / (task.plan.survey.mpp or 1) ** 2
-        self._name, self._color = name, class_colors(task.request.classes)[name]
-        self._marks = marks
+        self._name = name = task.request.classes[place]
+        self._color, self._stamp = class_colors(task.request.classes)[name], stamp_of(name)
+        self._outliner, self._marks = outliner, marks
+        self._pitch = outliner.pitch if outliner.step > 1 else None
+        self._drawn_step = _DRAWN_STEP * task.plan.survey.tissue.thumbnail_step
         self.area_px = 0.0
         self.in_regions_px: Any = 0.0
         self.drawn: list[Any] = []
@@ -82,44 +91,34 @@ class _Outlines:
             name == TUMOR_CLASS and task.request.exports.has_outlines
         )
 
-    def _batches(self) -> Iterator[list[Any]]:
-        canvas = self._plan.canvas
-        x_edges = pixel_edges(canvas.extent.width, canvas.scale, canvas.info.width)
-        batch, vertices = [], 0
-        for traced in join(
-            self._tiles, x_edges, pixel_edges(canvas.extent.height, canvas.scale, canvas.info.height)
-        ):
+    def _whole(self, batch: TracedBatch, keeps: bool) -> list[_Found]:
+        batch = stamped(batch, self._stamp, self._pitch, may_be_cut=False)
+        batch = batch.where(batch.areas >= self._least_area_px)
+        self.drawn += list(batch.thinned(self._drawn_step).polygons())
+        if keeps and len(batch):
+            self.polygons.append(list(batch.polygons()))
+        return [(traced, None, traced.mean_probability) for traced in batch]
+
+    def _in_regions(self, batch: TracedBatch, keeps: bool, regions: SlideRegions) -> list[_Found]:
+        found: list[_Found] = []
+        for name, piece in regions.cut(batch.where(batch.areas >= self._least_area_px).polygons()):
+            traced = stamped_if_valid(TracedPolygon.of(piece), self._stamp, self._pitch)
             if traced.area >= self._least_area_px:
-                batch.append(traced)
-                if (vertices := vertices + len(traced.xy)) >= _BATCH_VERTICES:
-                    yield batch
-                    batch, vertices = [], 0
-        yield batch
+                found.append((traced, name, self._stored.mean_inside(piece, self._outliner.pitch)))
+        polygons = [traced.polygon() for traced, *_ in found]
+        self.drawn += list(shapely.simplify(polygons, self._drawn_step / 8, preserve_topology=False))
+        self.in_regions_px += regions.areas_inside(polygons)
+        if keeps and polygons:
+            self.polygons.append(polygons)
+        return found
 
     def features(self) -> Iterator[tuple[Any, dict[str, Any]]]:
         """Each pass measures anew."""
-        self.area_px, self.in_regions_px, self.drawn = 0.0, 0.0, []
-        survey, regions, scale = self._plan.survey, self._plan.regions, self._plan.canvas.scale
-        step = _DRAWN_STEP * survey.tissue.thumbnail_step
+        survey, regions = self._plan.survey, self._plan.regions
+        self.area_px, self.in_regions_px, self.drawn = 0.0, regions.areas_inside([]) if regions else 0.0, []
         keeps = self._keeps_polygons and not self.polygons
-        for batch in self._batches():
-            polygons = [traced.polygon() for traced in batch] if regions or keeps else []
-            found: list[tuple[Any, str | None, float | None]]
-            if regions:
-                pieces = [
-                    (name, piece)
-                    for name, piece in regions.cut(polygons)
-                    if piece.area >= self._least_area_px
-                ]
-                polygons = [piece for _, piece in pieces]
-                found = [(piece, name, self._stored.mean_inside(piece, scale)) for name, piece in pieces]
-                self.drawn += list(shapely.simplify(polygons, step / 8, preserve_topology=False))
-                self.in_regions_px += regions.areas_inside(polygons)
-            else:
-                found = [(traced, None, traced.mean_probability) for traced in batch]
-                self.drawn += [traced.thinned(step).polygon() for traced in batch]
-            if keeps and polygons:
-                self.polygons.append(polygons)
+        for batch in self._outliner.batches(self._place, self._tiles):
+            found = self._in_regions(batch, keeps, regions) if regions else self._whole(batch, keeps)
             self._marks.add_exact(self._name, [shape for shape, *_ in found])
             for shape, name, mean in found:
                 self.area_px += shape.area
@@ -195,9 +194,11 @@ def finish_slide(task: FinishTask, _device: Device, *tiles: Parcel) -> Finished:
         def scratch() -> IO[bytes]:
             return stack.enter_context(tempfile.TemporaryFile(dir=Parcel.scratch))
 
-        corners, blocks = scratch(), scratch()
+        corners, blocks, step = scratch(), scratch(), task.request.map_step_px
         scorer = IhcScorer(task.plan, task.request.ihc, scratch()) if task.plan.ihc else None
-        writers = {name: ProbabilityWriter(canvas.extent, blocks) for name in task.request.classes}
+        writers = {
+            name: ProbabilityWriter(canvas.extent.in_cells(step), blocks) for name in task.request.classes
+        }
         doubts = Doubts(canvas.extent, canvas.scale)
         pieces, devices, parcel = [], set(), Parcel({})
         folder = parcel.path / result.slide
@@ -218,10 +219,18 @@ def finish_slide(task: FinishTask, _device: Device, *tiles: Parcel) -> Finished:
         result = replace(result, uncertain=doubts.close_calls(present, task.request.level))
         result = with_close_ups(result, task.plan, doubts.probes, task.kept, folder)
         marks = Marks(folder, result.pictures, task.request.classes)
-        stored = write_maps(folder, writers, survey.mpp and survey.mpp * canvas.scale)
+        stored = write_maps(folder, writers, survey.mpp and survey.mpp * canvas.scale * step)
+        samplers = list(map(MapSampler, stored))
+        outliner = Outliner(canvas, step, task.request.level, samplers, Spool(scratch(), []))
         classes = {
             name: _Outlines(
-                task, name, [tile[place] for tile in pieces], stored[place], Spool(scratch(), []), marks
+                task,
+                place,
+                [tile[place] for tile in pieces],
+                outliner,
+                stored[place],
+                Spool(scratch(), []),
+                marks,
             )
             for place, name in enumerate(writers)
         }

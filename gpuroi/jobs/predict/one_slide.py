@@ -109,7 +109,10 @@ class SlideRun:
         mpp, source = pixel_size(job.ref, info, request.run.mpp, aloud=True)
         self._result = replace(self._result, width=info.width, height=info.height, mpp=mpp, mpp_source=source)
         result = replace(self._result, reader=info.reader, plane=info.plane, bounds_offset=info.bounds_offset)
-        result = replace(result, scale=plan.canvas.scale, stain=plan.stain.name).flagged(*plan.stain.flags)
+        result = replace(
+            result, scale=plan.canvas.scale * request.map_step_px, working_scale=plan.canvas.scale
+        )
+        result = replace(result, stain=plan.stain.name).flagged(*plan.stain.flags)
         if reused:
             result = replace(result, unfamiliar=reused.unfamiliar, out_of_focus=reused.out_of_focus)
             result = replace(result, device=reused.device, pictures=reused.pictures)
@@ -151,7 +154,8 @@ class SlideRun:
 
     def _tile(self, plan: SlidePlan, stored: list[ProbabilityMap] | None, core: Box) -> TileTask:
         request, step = self._request, focus_step_px(plan.survey.mpp, plan.canvas.scale)
-        blocks = None if stored is None else [plane.blocks(core) for plane in stored]
+        box = core.in_cells(request.map_step_px)
+        blocks = None if stored is None else [plane.blocks(box) for plane in stored]
         dab = self._stored_dab(plan, core)
         return TileTask(request.model, plan.canvas, request.level, core, blocks, step, plan.ihc, dab)
 

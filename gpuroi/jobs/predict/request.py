@@ -40,6 +40,10 @@ class Request:
         return self.model.chunk_px if self.model else None
 
     @property
+    def map_step_px(self) -> int:
+        return self.model.map_step_px if self.model else 1
+
+    @property
     def threshold(self) -> float:
         return self.outputs.threshold or (self.model.threshold if self.model else 1.0)
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.files.atomic import writing_in
-from gpuroi.geometry.tracing import Pieces, trace
+from gpuroi.geometry.tracing import Pieces
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.predict.ihc_tile import Dab, DabMeter, IhcPlan, restored
-from gpuroi.measuring.classes import called_classes
+from gpuroi.jobs.predict.outlining import at_points, traced_classes
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, Model, probes_in
 from gpuroi.ops.arrays import Device, HostArray
 from gpuroi.ops.copies import contiguous
@@ -40,6 +40,10 @@ class TileTask(NamedTuple):
     focus_step: int = 1
     ihc: IhcPlan | None = None
     stored_dab: Dab | Callable[[], Dab] | None = None
+
+    @property
+    def map_step_px(self) -> int:
+        return self.model.map_step_px if self.model else 1
 
 
 class TileOutput(NamedTuple):
@@ -78,9 +82,11 @@ def _predicted(task: TileTask, device: Device) -> list[Any]:
             if not task.model:
                 return [np.zeros(probes_in(core).shape, bool), *downloaded(detail), dab]
             pixels = contiguous(rgb[window.relative_to(read).slices])
-            result = task.model.predict_tile(pixels, window, core)
-            for plane in (planes := [result.probability, *result.further]):
-                fill_below(plane, mask.part(core.relative_to(read)), TISSUE, 0)
+            result = task.model.map_tile(pixels, window, core)
+            planes = [result.probability, *result.further]
+            if task.map_step_px == 1:
+                for plane in planes:
+                    fill_below(plane, mask.part(core.relative_to(read)), TISSUE, 0)
             return [*downloaded(*planes, result.unfamiliar, detail), dab]
 
 
@@ -94,30 +100,22 @@ def _dab_alone(task: TileTask, device: Device) -> Dab | None:
     return meter.dab
 
 
-def _traced(planes: list[HostArray], level: int, core: Box) -> list[Pieces]:
-    pieces = [trace(plane, level, core) for plane in planes[:1]]
-    if planes[1:]:
-        called = called_classes(planes[0] >= level, planes)
-        pieces += [trace(planes[place] * (called == place), 1, core) for place in range(1, len(planes))]
-    return pieces
-
-
 def predict_tile(task: TileTask, device: Device) -> Parcel:
-    core = task.core
-    grades, rows, columns = task.canvas.mask.over(core, task.canvas.scale)
-    probes = (
-        at[-start % UNFAMILIAR_STEP_PX :: UNFAMILIAR_STEP_PX]
-        for at, start in ((rows, core.y0), (columns, core.x0))
-    )
-    judged = grades[np.ix_(*probes)] == TISSUE
+    core, step = task.core, task.map_step_px
+    grades, rows, columns = mask = task.canvas.mask.over(core, task.canvas.scale)
+    top, left, box = -core.y0 % UNFAMILIAR_STEP_PX, -core.x0 % UNFAMILIAR_STEP_PX, core.in_cells(step)
+    judged = grades[np.ix_(rows[top::UNFAMILIAR_STEP_PX], columns[left::UNFAMILIAR_STEP_PX])] == TISSUE
     if task.stored is None:
         *planes, unfamiliar, detail, dab = _predicted(task, device)
+        if step > 1:  # These planes are too small to be worth an upload of their mask.
+            for plane in planes:
+                fill_below(plane, at_points(mask, step), TISSUE, 0)
     else:
-        planes, unfamiliar = [decode_blocks(own, core) for own in task.stored], np.zeros_like(judged)
+        planes, unfamiliar = [decode_blocks(own, box) for own in task.stored], np.zeros_like(judged)
         detail, dab = np.zeros(OCTAVES, np.int32), _dab_alone(task, device)
-    blocks, pieces = [encode_blocks(plane, core) for plane in planes], _traced(planes, task.level, core)
-    top, left, step = -core.y0 % UNFAMILIAR_STEP_PX, -core.x0 % UNFAMILIAR_STEP_PX, UNFAMILIAR_STEP_PX
-    probability = planes[0][top::step, left::step] if planes else None
+    blocks, pieces = [encode_blocks(plane, box) for plane in planes], traced_classes(planes, task.level, box)
+    apart = UNFAMILIAR_STEP_PX // step
+    probability = planes[0][top // step :: apart, left // step :: apart] if planes else None
     output = TileOutput(core, blocks, pieces, judged, judged & unfamiliar, detail, probability, device, dab)
     with in_scratch():
         return Parcel({TILE_FILE: pickle.dumps(output, pickle.HIGHEST_PROTOCOL)})

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,18 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.files.spool import Spool, open_spool
+from gpuroi.geometry.raster import Edges
+from gpuroi.jobs.predict.outlining import at_points, outlines_within
 from gpuroi.jobs.scores.files import ImageScore, check_folder, write_scores
 from gpuroi.jobs.scores.measures import BOUNDARY_REACH_PX
-from gpuroi.jobs.scores.windows import SlideScore, WindowScore, preview_step, score_window
+from gpuroi.jobs.scores.windows import (
+    SlideScore,
+    WindowScore,
+    at_working_size,
+    called_inside,
+    preview_step,
+    score_window,
+)
 from gpuroi.jobs.train.class_choice import log_learned
 from gpuroi.jobs.train.fine_tuning import tuned_model
 from gpuroi.jobs.train.labelled_slides import (
@@ -44,6 +53,7 @@ from gpuroi.runtime.pool import WorkerPool
 from gpuroi.runtime.progress import track
 from gpuroi.runtime.workers import open_workers
 from gpuroi.settings.classes import ONLY_TUMOR
+from gpuroi.tissue.mask import TISSUE
 
 _log = logging.getLogger("gpuroi")
 
@@ -84,32 +94,43 @@ class _Scoring:
     source: list[HostArray] | Model
     """The window's probabilities; or the model, for a window that no fold learns from and so is unread."""
     threshold: float
+    map_step_px: int
     step: int
 
 
 def _replayed(window: WindowTask, model: Model, observation: Any) -> list[HostArray]:
-    """A plane for each of the run's classes. One that was too scarce in this fold is missed everywhere."""
-    planes = [first := window.trainer.replay(model, observation)]
+    """A map for each of the run's classes. One that was too scarce in this fold is missed everywhere."""
     if isinstance(model, SlicModel):
-        planes += model.further_probabilities(observation.features, first)
+        planes = model.planes_of(replace(observation.features, on_nodes=True))
+    else:
+        planes = [window.trainer.replay(model, observation)]
     by_name = dict(zip(model.classes, planes, strict=True))
-    return [by_name.get(name, np.zeros_like(first)) for name in window.classes]
+    return [by_name.get(name, np.zeros_like(planes[0])) for name in window.classes]
 
 
 def _score(task: _Scoring, device: Device) -> WindowScore:
-    window = task.window
+    window, step, level = task.window, task.map_step_px, probability_level(task.threshold)
+    canvas, core, box = window.canvas, window.core, window.core.in_cells(step)
     if not isinstance(task.source, Model):
         planes = task.source
     elif (observation := observe_window(window, device)[1]) is not None:
         planes = _replayed(window, task.source, observation)
     else:
-        planes = [np.zeros(window.core.shape, np.uint8)] * len(window.classes)
-    tissue = window.canvas.tissue(window.core)
-    planes = [plane * tissue for plane in planes]
-    called = called_classes(planes[0] >= probability_level(task.threshold), planes)
-    return score_window(
-        window.canvas, window.labels, window.core, window.classes, planes[0], called, task.step
+        planes = [np.zeros(box.shape, np.uint8)] * len(window.classes)
+    # The window's last points stand in for those of its neighbors.
+    around = box.grown(step > 1).clipped(canvas.extent.in_cells(step))
+    grades, rows, columns = at_points(
+        canvas.mask.over(around.scaled(step).clipped(canvas.extent), canvas.scale), step
     )
+    tissue = (grades == TISSUE)[np.ix_(rows, columns)]
+    planes = [np.pad(plane, 1, "edge")[around.relative_to(box.grown(1)).slices] * tissue for plane in planes]
+    if step > 1:
+        outlines = outlines_within(canvas, step, level, planes, around)
+        called = called_inside(canvas, core, [Edges(own, canvas.scale) for own in outlines])
+    else:
+        called = called_classes(planes[0] >= level, planes)
+    probability = at_working_size(planes[0], around, step, canvas, core)
+    return score_window(canvas, window.labels, core, window.classes, probability, called, task.step)
 
 
 def _score_held_out(
@@ -130,7 +151,7 @@ def _score_held_out(
                 window = WindowTask(trainer, mapped.canvas, labels, core, replayable=True, classes=classes)
                 # Replaying here costs less than sending the observation to a worker.
                 source = _replayed(window, model, spool[places[core]]) if core in places else model
-                yield _Scoring(window, source, model.threshold, step)
+                yield _Scoring(window, source, model.threshold, model.map_step_px, step)
 
     windows = workers.map(_score, tasks())
     for slide, mapped, _ in held_out:

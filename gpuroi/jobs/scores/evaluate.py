@@ -7,18 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import shapely
-
 from gpuroi.errors import InputError, UsageError
-from gpuroi.geometry.raster import Edges
+from gpuroi.files.spool import Spool, open_spool
+from gpuroi.geometry.raster import BatchedEdges, vertical_spans
 from gpuroi.jobs.predict.command import check_slide, loaded, predict_slides
 from gpuroi.jobs.predict.one_slide import describe_failure
 from gpuroi.jobs.predict.request import Request
 from gpuroi.jobs.predict.stored_survey import SURVEY_FILE, read_survey
 from gpuroi.jobs.scores.files import TRAINING, ImageScore, check_folder, write_scores
 from gpuroi.jobs.scores.measures import Tally
-from gpuroi.jobs.scores.windows import SlideScore, score_window
+from gpuroi.jobs.scores.windows import SlideScore, at_working_size, called_inside, score_window
 from gpuroi.jobs.train.labelled_slides import (
     AnyPath,
     LabelledSlide,
@@ -29,15 +27,15 @@ from gpuroi.jobs.train.labelled_slides import (
     map_tissue,
     open_labelled,
 )
-from gpuroi.labels.formats import read_annotations
 from gpuroi.measuring.classes import called_classes
 from gpuroi.models.base import Model, probability_level
 from gpuroi.ops.arrays import Device
+from gpuroi.results.outlines import outline_batches
 from gpuroi.results.overview import write_overview
 from gpuroi.results.probability import stored_maps
 from gpuroi.results.report.overlay import THUMBNAIL_FILE
 from gpuroi.results.report.page import PREDICTIONS_FOLDER
-from gpuroi.results.result import CLASSES_FILE, FAILED, OK, TUMOR_FILE, Result
+from gpuroi.results.result import FAILED, OK, Result
 from gpuroi.runtime.pool import WorkerPool
 from gpuroi.runtime.workers import open_workers
 from gpuroi.settings.classes import ONLY_TUMOR, class_identity
@@ -48,39 +46,41 @@ _SURVEY_FILES = SURVEY_FILE, THUMBNAIL_FILE
 _log = logging.getLogger("gpuroi")
 
 
+def _written_edges(folder: Path, result: Result, scale: float, spool: Spool) -> list[BatchedEdges]:
+    """Each class's outlines, which wait in `spool`, since a slide's may not fit in memory."""
+    places: dict[str, list[int]] = {name: [] for name in result.classes or ONLY_TUMOR}
+    for name, polygons in outline_batches(folder, result):
+        places[name].append(len(spool))
+        spool.append(polygons)
+    return [BatchedEdges(own, vertical_spans(own), scale) for own in map(spool.subset, places.values())]
+
+
 def _score_slide(
     slide: LabelledSlide, result: Result, folder: Path, run: RunOptions, device: Device
 ) -> tuple[Tally, bytes]:
     """Read back the files that a user gets, so that whatever they lack counts as missed."""
-    written, scale, settings = (
-        folder / PREDICTIONS_FOLDER / slide.ref.name,
-        result.scale or 1,
-        result.settings,
-    )
+    written, settings = folder / PREDICTIONS_FOLDER / slide.ref.name, result.settings
+    scale, step = result.working_scale or 1, result.map_step_px
     kept = {name: (written / name).read_bytes() for name in _SURVEY_FILES if (written / name).is_file()}
     if len(kept) == len(_SURVEY_FILES):
         mapped = map_tissue(slide, *read_survey(kept, slide.info)[:2], scale, run)
     else:
         mapped = map_slide(slide, scale, run, device)
-    # Outlines follow the edges of the map's pixels exactly, and a slide's may not fit in memory.
-    # So they are read only where some were dropped.
-    classes, edges = tuple(result.classes or ONLY_TUMOR), []
-    if settings["min_area"]:
-        file = written / (CLASSES_FILE if result.classes else TUMOR_FILE)
-        outlines = read_annotations(file, slide.info.bounds_offset).outlines
-        for name in classes:
-            own = [outline.geometry for outline in outlines if outline.label == name]
-            edges.append(Edges(np.array(own or [shapely.Polygon()]), scale))
+    classes, canvas = tuple(result.classes or ONLY_TUMOR), mapped.canvas
     stored, score = stored_maps(written, classes), SlideScore(mapped, classes)
-    for core, *_ in mapped.windows:
-        planes = [plane.read(core) for plane in stored]
-        if edges:
-            called = np.full(core.shape, len(classes), np.uint8)
-            for place, each in enumerate(edges):
-                called[each.crossings(core.y0, core.y1).fill(core).view(bool)] = place
-        else:
-            called = called_classes(planes[0] >= probability_level(settings["threshold"]), planes)
-        score.add(score_window(mapped.canvas, slide.labels, core, classes, planes[0], called, score.step))
+    with open_spool() as spool:
+        # Outlines that follow the edges of the map's pixels need no reading, unless some were dropped.
+        is_read = step > 1 or settings["min_area"]
+        edges = _written_edges(written.parent, result, scale, spool) if is_read else None
+        for core, *_ in mapped.windows:
+            box = core.in_cells(step).grown(step > 1).clipped(stored[0].extent)
+            probability = at_working_size(stored[0].read(box), box, step, canvas, core)
+            if edges:
+                called = called_inside(canvas, core, edges)
+            else:
+                planes = [probability, *(plane.read(core) for plane in stored[1:])]
+                called = called_classes(probability >= probability_level(settings["threshold"]), planes)
+            score.add(score_window(canvas, slide.labels, core, classes, probability, called, score.step))
     return score.tally, score.panel()
 
 

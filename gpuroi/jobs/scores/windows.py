@@ -10,12 +10,14 @@ import numpy as np
 from PIL import Image
 
 from gpuroi.box import Box
+from gpuroi.geometry.raster import BatchedEdges, Edges
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.scores.classes import confusion_of
 from gpuroi.jobs.scores.measures import BOUNDARY_REACH_PX, Tally, tally_window
 from gpuroi.jobs.train.labelled_slides import MappedSlide
 from gpuroi.labels import UNKNOWN, SlideLabels
 from gpuroi.ops.arrays import HostArray
+from gpuroi.ops.follow_edges import between_nodes
 from gpuroi.results.report.plots import PANEL_SIDE_PX, draw_panel
 from gpuroi.settings.classes import ONLY_TUMOR
 
@@ -26,6 +28,23 @@ class WindowScore(NamedTuple):
     """Where the preview lies, in steps from the slide's origin."""
     preview: HostArray
     """The labels, the probabilities and the calls, at every step; then the labelled and the called class."""
+
+
+def called_inside(canvas: SlideCanvas, core: Box, outlines: Sequence[Edges | BatchedEdges]) -> HostArray:
+    """Each working pixel's place among the classes that have these outlines, or the next for none."""
+    # A last pixel whose center lies beyond the slide goes with the one before it.
+    ends = (max(1, math.ceil(side / canvas.scale - 0.5)) for side in canvas.info.extent[2:])
+    on_slide = core.grown(1).clipped(Box(0, 0, *ends))
+    called = np.full(on_slide.shape, len(outlines), np.uint8)
+    for place, edges in enumerate(outlines):
+        called[edges.crossings(on_slide.y0, on_slide.y1).fill(on_slide).view(bool)] = place
+    return np.pad(called, (0, 1), "edge")[core.relative_to(on_slide).slices]
+
+
+def at_working_size(plane: HostArray, box: Box, step: int, canvas: SlideCanvas, core: Box) -> HostArray:
+    """The probabilities of `core`, from a map's `plane` over `box`, whose points are `step` pixels apart."""
+    inside = core.relative_to(box.scaled(step))
+    return between_nodes(plane, inside) * canvas.tissue(core) if step > 1 else plane[inside.slices]
 
 
 def score_window(

@@ -173,8 +173,7 @@ def _prior_from_pixels(
 def _prior_from_features(
     model: SlicModel, features: Features, rows: HostArray, columns: HostArray
 ) -> HostArray:
-    first = model.tumor_probability(features)
-    planes = np.dstack([to_host(plane) for plane in (first, *model.further_probabilities(features, first))])
+    planes = np.dstack([to_host(plane) for plane in model.planes_of(features)])
     return np.asarray(planes[rows - features.core.y0, columns - features.core.x0])
 
 

@@ -13,7 +13,7 @@ import shapely
 from gpuroi.files.atomic import atomic_path
 from gpuroi.geometry.traced_polygon import TracedPolygon
 from gpuroi.labels.formats.outline import Annotations, Geometry, Kind, Outline, class_name, line, polygon
-from gpuroi.labels.formats.signature import CLASS_STAMP, TUMOR_STAMP, packed, stamped
+from gpuroi.labels.formats.signature import packed, stamp_of, stamped, stamped_if_valid
 
 _GEOMETRIES = {
     "GeometryCollection", "Polygon", "MultiPolygon", "LineString", "MultiLineString", "Point", "MultiPoint",
@@ -139,13 +139,12 @@ def _signed(geometry: Geometry, properties: Mapping[str, Any]) -> tuple[Geometry
     metadata, mark = properties.get("metadata", {}), _predicted_mark(label)
     if mark not in metadata or label == "Tissue":
         return geometry, properties
-    stamp = TUMOR_STAMP if label == "Tumor" else CLASS_STAMP
     if isinstance(geometry, TracedPolygon):
-        rings, geometry = geometry, stamped(geometry, stamp)
+        rings = geometry
+        if not rings.is_stamped:
+            [geometry] = stamped(rings.as_batch(), stamp_of(label))
     elif (rounded := _as_imported(geometry, (0, 0))).geom_type == "Polygon" and not rounded.is_empty:
-        # A stamp on a slanted edge is rounded too, and so may come to cross another edge.
-        with_stamps = stamped(rings := TracedPolygon.of(rounded), stamp)
-        geometry = with_stamps if with_stamps.polygon().is_valid else rings
+        geometry = stamped_if_valid(rings := TracedPolygon.of(rounded), stamp_of(label))
     else:
         return geometry, properties
     return geometry, {**properties, "metadata": metadata | {mark: packed(rings)}}

@@ -1,76 +1,125 @@
 """What a predicted outline carries through an editor, so that it and its edits can be told later.
 
 QuPath's brush keeps an outline's metadata, which therefore holds a packed copy of it. Merging, subtracting
-and splitting keep only the vertices, so some edges bear a stamp: two more vertices, which change no shape.
+and splitting keep only the vertices, so some edges bear a stamp: two more vertices, within 0.01 px of it.
 """
 
 import base64
+import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import shapely
 from imagecodecs import ZstdError, zstd_decode, zstd_encode
 
-from gpuroi.geometry.traced_polygon import UNITS_PER_PX, TracedPolygon
+from gpuroi.geometry.traced_polygon import UNITS_PER_PX, TracedBatch, TracedPolygon
+from gpuroi.labels.formats.grid_lines import on_lines
 from gpuroi.labels.formats.outline import Geometry
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.cpu.threads import compiled, inlined
+from gpuroi.ops.cpu.threads import borrowing, compiled, inlined
+from gpuroi.settings.classes import TUMOR_CLASS
 
 DRIFT_PX = 0.03
 """QuPath holds a polygon as float32, and rounds it to 0.01 px."""
 LONG_EDGE_PX = 64
-"""Every edge that is this high has a stamp."""
+"""Every edge of a staircase that is this high has a stamp."""
 
 _FIRST, _LEAST_REST = 10, 18
 """The length of a stamp's first edge, and the least that is left after a stamp, in 1 / UNITS_PER_PX."""
 TUMOR_STAMP, CLASS_STAMP = 22, 32
 """The length of its second edge. They differ, so that tumor given another class is the user's own."""
 LONGEST_STAMP_PX = CLASS_STAMP / UNITS_PER_PX + 2 * DRIFT_PX
-_VERTICES_PER_STAMP = 64
+_VERTICES_PER_STAMP, _SMOOTH_VERTICES_PER_STAMP = 64, 24
 _MOST_VERTICES_UNSTAMPED = 5
 _LEAST_COSINE = 0.95
+_SHARPEST_COSINE = 0.9
+"""In a sharper tip, a rounded stamp could cross the other edge."""
 _DOWN, _GOES_ON, _BACK = 1, 2, 4
 _MOST_BYTES_PER_VERTEX = 16
 _MOST_PACKED_BYTES = 100_000_000
 
 
+@borrowing
+def _stepped(across: int, down: int, before: tuple[int, int], length: int, inward: int) -> tuple[int, int]:
+    """A point `length` further along an edge than `before`. It is rounded into the polygon, never out."""
+    share = length / math.sqrt(across * across + down * down)
+    if abs(across) > abs(down):
+        x, sign = before[0] + round(across * share), inward if across > 0 else -inward
+        return x, sign * math.ceil(sign * x * down / across)
+    y, sign = before[1] + round(down * share), -inward if down > 0 else inward
+    return sign * math.ceil(sign * y * across / down), y
+
+
 @compiled
 def _stamp(
-    xy: HostArray, starts: HostArray, second: int, stamped: HostArray, stamped_starts: HostArray
+    xy: HostArray,
+    starts: HostArray,
+    inward: HostArray,
+    is_due: HostArray,
+    is_cut: HostArray,
+    lengths: tuple[int, int, int, int],
+    stamped: HostArray,
+    stamped_starts: HostArray,
 ) -> None:
-    """Stamps are spread along the shell, and are on every edge that may be the border of a --regions outline.
+    """Stamps are spread along the rings that are due, and one is on each run of edges that a region cut.
 
     None is horizontal, as Java's `Area` joins such edges.
     """
-    count = 0
+    (second, apart, least_vertices, long_edge), count = lengths, 0
     for ring in range(len(starts) - 1):
         stamped_starts[ring] = count
         first, last = starts[ring], starts[ring + 1] - 1
-        due, was_slanted = first if ring == 0 else last, False
+        due, is_marked = first if is_due[ring] else last, False
         for vertex in range(first, last + 1):
-            x, y = xy[vertex, 0], xy[vertex, 1]
+            x, y = np.int64(xy[vertex, 0]), np.int64(xy[vertex, 1])
             stamped[count, 0], stamped[count, 1] = x, y
             count += 1
-            if vertex == last or last - first < _MOST_VERTICES_UNSTAMPED or xy[vertex + 1, 1] == y:
+            is_marked &= is_cut[vertex]
+            if vertex == last or last - first < least_vertices or xy[vertex + 1, 1] == y:
                 continue
             across, down = xy[vertex + 1, 0] - x, xy[vertex + 1, 1] - y
-            if not across:
-                was_slanted = False
-            if vertex >= due or abs(down) >= LONG_EDGE_PX * UNITS_PER_PX or (across and not was_slanted):
-                length = np.hypot(float(across), float(down))
-                if length >= _FIRST + second + _LEAST_REST:
-                    for along in (_FIRST, _FIRST + second):
-                        stamped[count, 0] = x + round(across * along / length)
-                        stamped[count, 1] = y + round(down * along / length)
+            if vertex >= due or abs(down) >= long_edge or (is_cut[vertex] and not is_marked):
+                before = vertex - 1 if vertex > first else last - 1
+                back_x, back_y = float(xy[before, 0] - x), float(xy[before, 1] - y)
+                length = math.sqrt(across * across + down * down)
+                cosine = (back_x * across + back_y * down) / (length * math.sqrt(back_x**2 + back_y**2))
+                if length >= _FIRST + second + _LEAST_REST and cosine < _SHARPEST_COSINE:
+                    at = 0, 0
+                    for step in (_FIRST, second):
+                        at = _stepped(across, down, at, step, inward[ring])
+                        stamped[count, 0], stamped[count, 1] = x + at[0], y + at[1]
                         count += 1
-                    due, was_slanted = max(due, vertex + _VERTICES_PER_STAMP), across != 0
+                    due, is_marked = max(due, vertex + apart), is_cut[vertex]
     stamped_starts[-1] = count
 
 
-def stamped(rings: TracedPolygon, stamp: int = TUMOR_STAMP) -> TracedPolygon:
-    xy, starts = np.empty((3 * len(rings.xy), 2), np.int32), np.empty_like(rings.starts)
-    _stamp(rings.xy, rings.starts, stamp, xy, starts)
-    return rings._replace(xy=xy[: starts[-1]], starts=starts)
+def stamp_of(label: str) -> int:
+    return TUMOR_STAMP if label == TUMOR_CLASS else CLASS_STAMP
+
+
+def stamped(
+    batch: TracedBatch, stamp: int, pitch: float | None = None, may_be_cut: bool = True
+) -> TracedBatch:
+    """With stamps. Smooth outlines come with the `pitch` of their grid, and others are steps."""
+    is_due, is_cut = batch.is_shell | bool(pitch), np.zeros(len(batch.xy), bool)
+    if pitch:
+        lengths = stamp, _SMOOTH_VERTICES_PER_STAMP, 0, np.iinfo(np.int32).max
+        if may_be_cut:
+            is_cut = ~on_lines(batch.xy / UNITS_PER_PX, pitch).any(axis=1)
+    else:
+        lengths = stamp, _VERTICES_PER_STAMP, _MOST_VERTICES_UNSTAMPED, LONG_EDGE_PX * UNITS_PER_PX
+        is_cut[:-1] = batch.xy[1:, 0] != batch.xy[:-1, 0]
+    inward = np.where((batch.ring_areas > 0) == batch.is_shell, 1, -1)
+    xy, starts = np.empty((3 * len(batch.xy), 2), np.int32), np.empty_like(batch.starts)
+    _stamp(batch.xy, batch.starts, inward, is_due, is_cut, lengths, xy, starts)
+    return replace(batch, xy=xy[: starts[-1]], starts=starts, is_stamped=True)
+
+
+def stamped_if_valid(rings: TracedPolygon, stamp: int, pitch: float | None = None) -> TracedPolygon:
+    """For a polygon that was cut. Its edges may lie so close that a rounded stamp would cross one."""
+    [with_stamps] = stamped(rings.as_batch(), stamp, pitch)
+    return with_stamps if with_stamps.polygon().is_valid else rings._replace(is_stamped=True)
 
 
 @inlined
@@ -155,6 +204,13 @@ class Ringed(NamedTuple):
         stamps, in_stamp = middle[is_stamp & (cosines >= _LEAST_COSINE).all(axis=0)], np.zeros(len(xy), bool)
         in_stamp[stamps] = in_stamp[after[stamps]] = True
         return cls(xy, ring, before, after, lengths, stamps, in_stamp)
+
+    def past_stamps(self, neighbors: HostArray) -> HostArray:
+        """`before` or `after`, as it would be without the stamps."""
+        found = neighbors
+        for _ in range(2):
+            found = np.where(self.in_stamp[found], neighbors[found], found)
+        return found
 
     @property
     def is_stamped(self) -> bool:

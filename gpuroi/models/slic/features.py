@@ -37,6 +37,8 @@ class Features:
     """Over `layout.pooled`: each cell encoder's values in turn."""
     shades: Array | None = None
     """Over `layout.painted`, where outlines follow the tissue."""
+    on_nodes: bool = False
+    """Whether `painted` then gives only the nodes, and not the pixels between them."""
 
     @property
     def label_grid(self) -> Box:
@@ -69,7 +71,9 @@ class Features:
         copy_into(by_label[self.described_labels], values.reshape(self.layout.described.shape))
         box = self.layout.painted
         flat = paint(self.labels, by_label.reshape(-1), box.relative_to(self.layout.segmented))
-        return flat if self.shades is None else follow_edges(flat, self.shades, self.core.relative_to(box))
+        if self.shades is None:
+            return flat
+        return follow_edges(flat, self.shades, self.core.relative_to(box), self.on_nodes)
 
     def on_host(self) -> "Features":
         return replace(

@@ -1,5 +1,7 @@
 """A trained model that classifies every SLIC superpixel."""
 
+from dataclasses import replace
+
 from gpuroi.box import Box
 from gpuroi.encoders.base import ArrayShapes
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, Model, TileResult
@@ -11,6 +13,7 @@ from gpuroi.models.slic.head import class_probabilities, head_shapes
 from gpuroi.models.slic.layout import layout_for
 from gpuroi.models.slic.recipe import recipe_for
 from gpuroi.ops.arrays import Array
+from gpuroi.ops.follow_edges import NODE_PX
 from gpuroi.ops.texture import CELL_PX
 from gpuroi.settings.slic import SlicSettings
 
@@ -38,10 +41,20 @@ class SlicModel(Model):
     def may_double_tiles(self) -> bool:
         return not self.settings.encoder and self.settings.cell_px >= CELL_PX and len(self.classes) <= 4
 
+    @property
+    def map_step_px(self) -> int:
+        return NODE_PX if self.settings.outlines == "tissue" else 1
+
     def window(self, core: Box, extent: Box) -> Box:
         return layout_for(self.settings, core, extent).window
 
     def predict_tile(self, rgb: Array, window: Box, core: Box) -> TileResult:
+        return self._predicted(rgb, window, core, on_nodes=False)
+
+    def map_tile(self, rgb: Array, window: Box, core: Box) -> TileResult:
+        return self._predicted(rgb, window, core, on_nodes=True)
+
+    def _predicted(self, rgb: Array, window: Box, core: Box, on_nodes: bool) -> TileResult:
         recipe_for(self.settings).load(self.encoder_folder)
         features = extract(
             as_seen(rgb, self.settings),
@@ -50,12 +63,14 @@ class SlicModel(Model):
             self.arrays,
             origin=window[:2],
         )
-        first = self.tumor_probability(features)
-        return TileResult(first, self._unfamiliar(features), self.further_probabilities(features, first))
+        features = replace(features, on_nodes=on_nodes)
+        first, *further = self.planes_of(features)
+        return TileResult(first, self._unfamiliar(features), further)
 
-    def further_probabilities(self, features: Features, first: Array) -> list[Array]:
-        recipe = recipe_for(self.settings)
-        return further_probabilities(recipe, self.arrays, features, first, len(self.classes))
+    def planes_of(self, features: Features) -> list[Array]:
+        """Like `tumor_probability`, for each class."""
+        recipe, first = recipe_for(self.settings), self.tumor_probability(features)
+        return [first, *further_probabilities(recipe, self.arrays, features, first, len(self.classes))]
 
     def tumor_probability(self, features: Features) -> Array:
         """uint8 over the core."""

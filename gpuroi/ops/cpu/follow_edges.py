@@ -101,3 +101,7 @@ def regress(values: HostArray, shades: HostArray, nodes: HostArray) -> None:
 
 def enlarge(nodes: HostArray, box: Box, pixels: HostArray) -> None:
     in_bands(_enlarge, box.height, nodes, box.x0, box.y0, pixels)
+
+
+def round_nodes(nodes: HostArray, box: Box, levels: HostArray) -> None:
+    np.right_shift(nodes[box.slices] + 8, 4, out=levels, casting="unsafe")

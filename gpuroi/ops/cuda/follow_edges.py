@@ -33,3 +33,7 @@ def regress(values: Array, shades: Array, nodes: Array) -> None:
 
 def enlarge(nodes: Array, box: Box, pixels: Array) -> None:
     _fill(pixels, "enlarge", (nodes,), *nodes.shape[::-1], box.x0, box.y0)
+
+
+def round_nodes(nodes: Array, box: Box, levels: Array) -> None:
+    _fill(levels, "round_nodes", (nodes,), nodes.shape[1], box.x0, box.y0)

@@ -46,14 +46,12 @@ class Marks:
         self._in_crops = [np.zeros(box.shape, np.uint8) for box in self._crops.boxes]
         self._first_grade = 1 + 2 * len(classes)
 
-    def add_exact(self, name: str, shapes: Sequence[Any]) -> None:
-        """A batch of a class's polygons, Shapely's or traced, before they are thinned for small pictures."""
+    def add_exact(self, name: str, shapes: Sequence[TracedPolygon]) -> None:
+        """A batch of a class's polygons, before they are thinned for small pictures."""
         x0, y0, x1, y1 = np.reshape([shape.bounds for shape in shapes], (-1, 4)).T
         for box, plane in zip(self._crops.boxes, self._in_crops, strict=True):
             near = np.flatnonzero((x0 < box.x1) & (x1 > box.x0) & (y0 < box.y1) & (y1 > box.y0)).tolist()
-            polygons = (
-                shapes[at].polygon() if isinstance(shapes[at], TracedPolygon) else shapes[at] for at in near
-            )
+            polygons = (shapes[at].polygon() for at in near)
             fill(plane, fixed_rings(polygons, 1, box[:2]), 1 + self._classes.index(name))
 
     def write(self, result: Result, drawn: Mapping[str, Sequence[Any]], regions: Sequence[Region]) -> None:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from gpuroi.results.region_tables import CORE_OUTLINES_FILE
 from gpuroi.results.result import CLASSES_FILE, TISSUE_FILE, TUMOR_FILE, Result
 
 MEASURES = ("area_mm2", "area_px", "mean_probability")
+_BATCH_BYTES = 2 << 20
 
 
 @contextmanager
@@ -24,9 +26,13 @@ def reading(file: Path) -> Iterator[None]:
         raise InputError(f"{file}: missing, or not as gpuroi wrote it; run the slide again") from error
 
 
+def classes_file(result: Result) -> str:
+    return CLASSES_FILE if result.classes else TUMOR_FILE
+
+
 def _file_name(result: Result, of: str) -> str | None:
     if of == "classes":
-        return CLASSES_FILE if result.classes else TUMOR_FILE if result.model_hash else None
+        return classes_file(result) if result.model_hash else None
     if of == "cores":
         return CORE_OUTLINES_FILE if result.settings.get("tma") and result.regions else None
     if of == "tissue":
@@ -54,3 +60,17 @@ def outline_rows(folder: Path, result: Result, of: str) -> list[dict[str, Any]]:
         return []
     with reading(file := folder / result.slide / name):
         return list(map(_row, json.loads(file.read_bytes(), object_hook=_as_shape)["features"]))
+
+
+def outline_batches(folder: Path, result: Result) -> Iterator[tuple[str, Any]]:
+    """A class's name with some of its polygons, in level-0 pixels, and so on through all that were written.
+
+    The file must be unedited, with a feature on each line, so that only a batch is held at a time.
+    """
+    offset = np.array(result.bounds_offset or (0, 0))
+    with reading(path := folder / result.slide / classes_file(result)), path.open("rb") as file:
+        while lines := file.readlines(_BATCH_BYTES):
+            features = (line.rstrip(b",\r\n") for line in lines if line.startswith(b'{"type":"Feature",'))
+            rows = [_row(json.loads(feature, object_hook=_as_shape)) for feature in features]
+            for name, own in groupby(rows, lambda row: row["class_name"]):
+                yield name, shapely.transform([row["geometry"] for row in own], lambda xy: xy + offset)
