@@ -6,6 +6,7 @@ cross their gates, they are simple and keep apart, and that stays so as long as 
 all of the gates whose crossings it leaves out. So simplifying needs no look at any other ring.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,20 +17,19 @@ from gpuroi.geometry.traced_polygon import UNITS_PER_PX, TracedBatch
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu.threads import borrowing, compiled
 
-TOLERANCE_PX = 0.5
+TOLERANCE_PX = 0.6
 """In working pixels: how far an outline may pass from a crossing."""
 LEAST_AREA_PX = 1
 """A ring around less is dropped."""
 
-_MASK_TOLERANCE_PX = 1.0
-"""The same along the tissue's edge, whose own pixels are several times as wide."""
 _SHARED_TOLERANCE_PX = 0.08
 """The same beside an earlier class, so that both turn at the same places."""
 _GAP_UNITS = 4
 """Between two classes, and the least between an outline and a point of the grid."""
 _GATE_PER_MARGIN = 64
 _OFF_WHOLE_UNITS = 2
-_INTERPOLATED, _MASKED, _SHARED, _BORDER = range(4)
+_FREE, _SHARED, _BORDER = range(3)
+_KIND, _GATE = 6, 7
 UNCLAIMED = -1
 
 
@@ -78,7 +78,7 @@ class Gates:
 
     @classmethod
     def of(cls, batch: TracedBatch) -> "Gates":
-        lengths = abs(np.diff(batch.xy, axis=0))
+        lengths = abs(batch.xy[1:] - batch.xy[:-1])
         lengths[batch.starts[1:-1] - 1] = 0
         points = np.empty((lengths.sum(), 2, 2), np.int32)
         _list_gates(batch.xy, batch.starts, batch.is_shell, points, starts := np.empty_like(batch.starts))
@@ -129,7 +129,7 @@ def _cross(
         axis = int(points[gate, 0, 0] == points[gate, 1, 0])
         inner, outer, row = points[gate, 0, axis], points[gate, 1, axis], points[gate, 0, 1 - axis]
         sign, start, stop = outer - inner, lines[axis, inner + 1], lines[axis, outer + 1]
-        kind, least, most = _INTERPOLATED, margin, abs(stop - start) - margin - 2 * _GAP_UNITS
+        kind, least, most = _FREE, margin, abs(stop - start) - margin - 2 * _GAP_UNITS
         ahead, behind = max(float(leads[gate, 0]), 0.0), max(-float(leads[gate, 1]), 0.0)
         share = ahead / (ahead + behind) if ahead + behind else 0.5
         best = round(sign * ((inner + 0.5) * pitch - start) + share * pitch)
@@ -145,7 +145,7 @@ def _cross(
             if not (tissue[last, beside] if axis else tissue[beside, last]):
                 while tissue[at, beside] if axis else tissue[beside, at]:
                     at += sign
-                kind, best = _MASKED, sign * ((at + (sign < 0)) * tissue_step * UNITS_PER_PX - start)
+                best = sign * ((at + (sign < 0)) * tissue_step * UNITS_PER_PX - start)
         best = min(max(best, least), most)
         if kind != _BORDER and (start + sign * best) % UNITS_PER_PX == 0:  # Whole pixels tell of a brush.
             best += _OFF_WHOLE_UNITS if best - _OFF_WHOLE_UNITS < least else -_OFF_WHOLE_UNITS
@@ -155,37 +155,41 @@ def _cross(
         crossings[gate, 4] = start + sign * most
 
 
+@borrowing
+def _put(path: HostArray, at: int, kind: int, line: int, places: tuple[int, int, int], gate: int) -> None:
+    axis = kind & 1
+    for which in range(3):
+        path[at, 2 * which + axis], path[at, 2 * which + 1 - axis] = places[which], line
+    path[at, _KIND], path[at, _GATE] = kind, gate
+
+
 @compiled
-def _square_off(crossings: HostArray, starts: HostArray, path: HostArray, path_starts: HostArray) -> None:
-    """Copy each ring's crossings with their numbers, and close it. It meets the slide's border squarely."""
+def _square_off(
+    crossings: HostArray, starts: HostArray, is_shell: HostArray, path: HostArray, path_starts: HostArray
+) -> None:
+    """Each ring's crossings as a closed path, which meets the slide's border squarely.
+
+    A row has the x and y of the best crossing, of the rightmost and of the leftmost, its kind and its gate.
+    """
     count = 0
     for ring in range(len(starts) - 1):
         path_starts[ring], first, last = count, starts[ring], starts[ring + 1] - 1
+        right, left = (2, 4) if is_shell[ring] else (4, 2)
         for gate in range(first, last + 1):
             before, after = gate - 1 if gate > first else last, gate + 1 if gate < last else first
-            is_border = crossings[gate, 0] >> 1 == _BORDER
-            is_beside = crossings[before, 0] >> 1 == _BORDER
-            if (is_border or is_beside) and (crossings[gate, 0] ^ crossings[before, 0]) & 1:
-                path[count, 0], path[count, 1] = 2 * _BORDER + crossings[gate, 0] % 2, crossings[before, 3]
-                path[count, 2] = path[count, 3] = path[count, 4] = crossings[gate, 3]
-                path[count, 5] = -1
+            kind, best = crossings[gate, 0], crossings[gate, 3]
+            is_fixed = kind >> 1 == _BORDER or crossings[before, 0] >> 1 == _BORDER
+            if is_fixed and (kind ^ crossings[before, 0]) & 1:
+                _put(path, count, kind, crossings[before, 3], (best, best, best), -1)
                 count += 1
-            for column in range(5):
-                path[count, column] = crossings[gate, column]
-            if is_beside or crossings[after, 0] >> 1 == _BORDER:
-                path[count, 2] = path[count, 4] = crossings[gate, 3]
-            path[count, 5] = gate
+            is_fixed |= crossings[after, 0] >> 1 == _BORDER
+            places = (best, best, best) if is_fixed else (best, crossings[gate, right], crossings[gate, left])
+            _put(path, count, kind, crossings[gate, 1], places, gate)
             count += 1
-        for column in range(6):
+        for column in range(path.shape[1]):
             path[count, column] = path[path_starts[ring], column]
         count += 1
     path_starts[-1] = count
-
-
-@borrowing
-def _point(path: HostArray, at: int, column: int) -> tuple[float, float]:
-    along, line = float(path[at, column]), float(path[at, 1])
-    return (line, along) if path[at, 0] & 1 else (along, line)
 
 
 @borrowing
@@ -205,7 +209,6 @@ def _narrowed(cone: Any, right_x: float, right_y: float, left_x: float, left_y: 
 def _simplify(
     path: HostArray,
     starts: HostArray,
-    is_shell: HostArray,
     tolerances: HostArray,
     xy: HostArray,
     xy_starts: HostArray,
@@ -213,69 +216,68 @@ def _simplify(
 ) -> None:
     """From each vertex, go to the furthest crossing in the cone of directions that suit all before it.
 
-    `crossed` gets the place at which each gate is crossed in the end.
+    Unless it is empty, `crossed` gets the place at which each gate is crossed in the end.
     """
     count = 0
     for ring in range(len(starts) - 1):
         xy_starts[ring], vertex, last = count, starts[ring], starts[ring + 1] - 1
-        right, left = (2, 4) if is_shell[ring] else (4, 2)
         while True:
-            x, y = _point(path, vertex, 3)
-            xy[count, 0], xy[count, 1] = x, y
+            x, y = xy[count, 0], xy[count, 1] = path[vertex, 0], path[vertex, 1]
             count += 1
             if vertex == last:
                 break
-            reached, cone = vertex + 1, (True, 0.0, 0.0, 0.0, 0.0)
+            reached = vertex + 1
+            row = path[reached]
+            cone = True, float(row[2] - x), float(row[3] - y), float(row[4] - x), float(row[5] - y)
             for at in range(vertex + 1, last + 1):
-                (dx, dy), (ax, ay), (bx, by) = (
-                    _point(path, at, 3),
-                    _point(path, at, right),
-                    _point(path, at, left),
+                row = path[np.uint64(at)]
+                dx, dy = float(row[0] - x), float(row[1] - y)
+                if (dx * cone[2] >= dy * cone[1]) & (dx * cone[4] <= dy * cone[3]):
+                    reached = at
+                cone = _narrowed(
+                    cone, float(row[2] - x), float(row[3] - y), float(row[4] - x), float(row[5] - y)
                 )
-                dx, dy = dx - x, dy - y
-                if at == vertex + 1:
-                    cone = True, ax - x, ay - y, bx - x, by - y
-                else:
-                    if dx * cone[2] >= dy * cone[1] and dx * cone[4] <= dy * cone[3]:
-                        reached = at
-                    cone = _narrowed(cone, ax - x, ay - y, bx - x, by - y)
-                spread = tolerances[path[at, 0] >> 1] / np.sqrt(dx * dx + dy * dy)
-                if spread < 1:
-                    aside_x, aside_y = -dy * spread, dx * spread
-                    cone = _narrowed(cone, dx + aside_x, dy + aside_y, dx - aside_x, dy - aside_y)
+                length, aside = math.sqrt(dx * dx + dy * dy), tolerances[row[_KIND] >> 1]
+                if length > aside:
+                    ahead_x, ahead_y, aside_x, aside_y = dx * length, dy * length, -dy * aside, dx * aside
+                    cone = _narrowed(
+                        cone, ahead_x + aside_x, ahead_y + aside_y, ahead_x - aside_x, ahead_y - aside_y
+                    )
                 if not cone[0]:
                     break
-            dx, dy = _point(path, reached, 3)
-            for at in range(vertex + 1, reached + 1):
-                if path[at, 5] >= 0:
-                    if path[at, 0] & 1:
-                        crossed[path[at, 5]] = round(y + (dy - y) * (path[at, 1] - x) / (dx - x))
-                    else:
-                        crossed[path[at, 5]] = round(x + (dx - x) * (path[at, 1] - y) / (dy - y))
+            for at in range(vertex + 1, reached + 1 if len(crossed) else 0):
+                if path[at, _GATE] >= 0:
+                    along, start, stop = path[at, _KIND] & 1, path[vertex], path[reached]
+                    share = (path[at, 1 - along] - start[1 - along]) / (stop[1 - along] - start[1 - along])
+                    crossed[path[at, _GATE]] = round(start[along] + share * (stop[along] - start[along]))
             vertex = reached
     xy_starts[-1] = count
 
 
 def smoothed(
-    batch: TracedBatch, gates: Gates, leads: HostArray, grid: Grid, claims: HostArray | None = None
-) -> tuple[TracedBatch, HostArray]:
-    """The outlines of what `tracing.joined` gave, and the place along each gate at which they cross it.
+    batch: TracedBatch,
+    gates: Gates,
+    leads: HostArray,
+    grid: Grid,
+    claims: HostArray,
+    crossed: HostArray,
+) -> TracedBatch:
+    """The outlines of what `tracing.joined` gave.
 
     `leads` has a number for each of `gates.points`, which is zero on the outline and positive inside.
     `claims` has the place at which an earlier class crosses a gate from its other end, or UNCLAIMED.
+    `crossed` is empty, or is filled with the place at which these outlines cross each gate.
     """
-    count, crossings = len(leads), np.empty((len(leads), 5), np.int32)
-    claims = np.full(count, UNCLAIMED, np.int32) if claims is None else claims
     on_slide = grid.lines(), grid.counts, float(grid.pitch * UNITS_PER_PX)
+    crossings = np.empty((len(leads), 5), np.int32)
     _cross(
         gates.points, leads, claims, *on_slide, grid.tissue, grid.tissue_lines, grid.tissue_step, crossings
     )
-    path = np.empty((2 * count + len(gates.starts), 6), np.int32)
-    _square_off(crossings, gates.starts, path, path_starts := np.empty_like(gates.starts))
-    tolerances = np.array([TOLERANCE_PX, _MASK_TOLERANCE_PX, _SHARED_TOLERANCE_PX, TOLERANCE_PX])
+    path = np.empty((2 * len(leads) + len(gates.starts), _GATE + 1), np.int32)
+    _square_off(crossings, gates.starts, batch.is_shell, path, path_starts := np.empty_like(gates.starts))
+    tolerances = np.array([TOLERANCE_PX, _SHARED_TOLERANCE_PX, TOLERANCE_PX])
     xy, starts = np.empty((path_starts[-1], 2), np.int32), np.empty_like(path_starts)
-    crossed = np.empty(count, np.int32)
-    _simplify(path, path_starts, batch.is_shell, tolerances * grid.scale * UNITS_PER_PX, xy, starts, crossed)
+    _simplify(path, path_starts, tolerances * grid.scale * UNITS_PER_PX, xy, starts, crossed)
     batch = replace(batch, xy=xy[: starts[-1]], starts=starts)
     is_large = abs(batch.ring_areas) >= LEAST_AREA_PX * grid.scale**2
-    return batch.where(is_large[batch.shells[:-1]], is_large), crossed
+    return batch.where(is_large[batch.shells[:-1]], is_large)

@@ -1,6 +1,6 @@
 """Traced polygons as plain arrays. A slide may have millions of vertices, which Shapely is slow to write."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.cpu.threads import compiled, inlined
+from gpuroi.ops.cpu.threads import borrowing, compiled
 
 UNITS_PER_PX = 100
 """QuPath snaps to 0.01 px."""
@@ -19,41 +19,44 @@ _MOST_BYTES_PER_VERTEX = 32
 _OPEN, _CLOSE, _COMMA, _MINUS, _POINT, _ZERO = b"[],-.0"
 
 
-@inlined
+@borrowing
 def _put_number(text: HostArray, at: int, hundredths: int) -> int:
     if hundredths < 0:
         text[at] = _MINUS
-        at, hundredths = at + 1, -hundredths
-    whole, fraction = hundredths // 100, hundredths % 100
+        at += 1
+    # Unsigned numbers divide faster, and as indices they need no test for a negative one.
+    number, ten = np.uint32(abs(hundredths)), np.uint32(10)
+    whole, fraction = np.uint32(number // np.uint32(100)), np.uint32(number % np.uint32(100))
     digits, limit = 1, 10
     while whole >= limit:
         digits, limit = digits + 1, limit * 10
     for place in range(at + digits - 1, at - 1, -1):
-        text[place] = _ZERO + whole % 10
-        whole //= 10
+        text[np.uint64(place)] = _ZERO + whole % ten
+        whole = np.uint32(whole // ten)
     at += digits
-    if fraction:
-        text[at], text[at + 1], text[at + 2] = _POINT, _ZERO + fraction // 10, _ZERO + fraction % 10
-        at += 3
-    return at
+    text[at], text[at + 1], text[at + 2] = _POINT, _ZERO + fraction // ten, _ZERO + fraction % ten
+    return at + 3 * (fraction > 0)
 
 
 @compiled
-def _put_rings(text: HostArray, xy: HostArray, starts: HostArray, left: int, top: int) -> int:
+def _put_polygons(
+    text: HostArray, xy: HostArray, starts: HostArray, shells: HostArray, left: int, top: int, ends: HostArray
+) -> None:
     at = 0
-    for ring in range(len(starts) - 1):
-        text[at] = _OPEN
-        at += 1
-        for vertex in range(starts[ring], starts[ring + 1]):
+    for polygon in range(len(ends)):
+        for ring in range(shells[polygon], shells[polygon + 1]):
             text[at] = _OPEN
-            at = _put_number(text, at + 1, xy[vertex, 0] - left)
-            text[at] = _COMMA
-            at = _put_number(text, at + 1, xy[vertex, 1] - top)
-            text[at], text[at + 1] = _CLOSE, _COMMA
-            at += 2
-        text[at - 1], text[at] = _CLOSE, _COMMA
-        at += 1
-    return at - 1
+            at += 1
+            for vertex in range(starts[ring], starts[ring + 1]):
+                text[at] = _OPEN
+                at = _put_number(text, at + 1, xy[vertex, 0] - left)
+                text[at] = _COMMA
+                at = _put_number(text, at + 1, xy[vertex, 1] - top)
+                text[at], text[at + 1] = _CLOSE, _COMMA
+                at += 2
+            text[at - 1], text[at] = _CLOSE, _COMMA
+            at += 1
+        ends[polygon] = at = at - 1
 
 
 @compiled
@@ -80,29 +83,28 @@ class TracedPolygon(NamedTuple):
     mean_probability: float
     is_stamped: bool = False
 
-    @classmethod
-    def of(cls, polygon: Any) -> "TracedPolygon":
-        """From a Shapely polygon whose vertices are on that grid already. It has no probability."""
-        _, xy, (starts, _) = shapely.to_ragged_array([polygon])
-        units = np.rint(xy * UNITS_PER_PX).astype(np.int32)
-        return cls(units, starts.astype(np.int64), polygon.area, polygon.bounds, np.nan)
-
     def as_batch(self) -> "TracedBatch":
         shells = np.array([0, len(self.starts) - 1])
         return TracedBatch(self.xy, self.starts, shells, np.array([self.mean_probability]), self.is_stamped)
 
     def polygon(self) -> Any:
-        return self.as_batch().polygons()[0]
-
-    def geojson(self, origin: tuple[int, int]) -> str:
-        text = np.empty(len(self.xy) * _MOST_BYTES_PER_VERTEX, np.uint8)
-        length = _put_rings(text, self.xy, self.starts, origin[0] * UNITS_PER_PX, origin[1] * UNITS_PER_PX)
-        return f'{{"type":"Polygon","coordinates":[{str(text[:length].data, "ascii")}]}}'
+        xy = self.xy / UNITS_PER_PX
+        if len(self.starts) == 2:
+            return shapely.polygons(xy)
+        shell, *holes = (
+            shapely.linearrings(xy[start:stop]) for start, stop in pairwise(self.starts.tolist())
+        )
+        return shapely.polygons(shell, holes)
 
 
 def offsets_of(counts: HostArray) -> HostArray:
     """Where parts of these lengths start when laid end to end, and where the last one ends."""
     return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+
+
+def cut_up(data: HostArray, ends: HostArray) -> list[bytes]:
+    whole = data[: ends.max(initial=0)].tobytes()
+    return [whole[start:stop] for start, stop in pairwise([0, *ends.tolist()])]
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,27 @@ class TracedBatch:
     """Polygon i has the rings from `shells[i]` to `shells[i + 1]`."""
     means: HostArray
     is_stamped: bool = False
+
+    @classmethod
+    def of(cls, polygons: Sequence[Any]) -> "TracedBatch":
+        """From Shapely polygons whose vertices are on that grid already. They have no probability."""
+        xy, offsets = np.empty((0, 2)), np.zeros((2, 1))
+        if len(polygons):
+            _, xy, offsets = shapely.to_ragged_array(polygons)
+        starts, shells = (own.astype(np.int64) for own in offsets)
+        return cls(
+            np.rint(xy * UNITS_PER_PX).astype(np.int32), starts, shells, np.full(len(polygons), np.nan)
+        )
+
+    @classmethod
+    def together(cls, batches: Sequence["TracedBatch"]) -> "TracedBatch":
+        if len(batches) == 1:
+            return batches[0]
+        parts = [
+            (own.xy, np.diff(own.starts), np.diff(own.shells), own.means) for own in (cls.of([]), *batches)
+        ]
+        xy, lengths, rings, means = map(np.concatenate, zip(*parts, strict=True))
+        return cls(xy, offsets_of(lengths), offsets_of(rings), means)
 
     def __len__(self) -> int:
         return len(self.means)
@@ -163,15 +186,30 @@ class TracedBatch:
         kind, offsets = shapely.GeometryType.POLYGON, (self.starts, self.shells)
         return np.asarray(shapely.from_ragged_array(kind, self.xy / UNITS_PER_PX, offsets))
 
+    def coordinates(self, origin: tuple[int, int]) -> list[bytes]:
+        """Each polygon's rings as GeoJSON has them, without the brackets around them all."""
+        text, ends = np.empty(len(self.xy) * _MOST_BYTES_PER_VERTEX, np.uint8), np.empty(len(self), np.int64)
+        left, top = (edge * UNITS_PER_PX for edge in origin)
+        _put_polygons(text, self.xy, self.starts, self.shells, left, top, ends)
+        return cut_up(text, ends)
+
     def where(self, stays: HostArray, ring_stays: HostArray | bool = True) -> "TracedBatch":
         """Only these polygons, and of their rings only these, among which is each one's shell."""
         rings = np.repeat(stays, np.diff(self.shells)) & ring_stays
         if rings.all():
             return self
+        if not rings.any():
+            return self.of([])
         lengths = np.diff(self.starts)
         xy, starts = self.xy.compress(np.repeat(rings, lengths), axis=0), offsets_of(lengths[rings])
         shells = offsets_of(rings)[self.shells[np.append(stays, True)]]
         return TracedBatch(xy, starts, shells, self.means[stays], self.is_stamped)
+
+    def near(self, bounds: Sequence[float]) -> "TracedBatch":
+        """Only the rings whose own bounds reach into these."""
+        own = self._ring_measures[:, :4] / UNITS_PER_PX
+        reaches = ((own[:, :2] < bounds[2:]) & (own[:, 2:] > bounds[:2])).all(axis=1)
+        return self.where(reaches[self.shells[:-1]], reaches)
 
     def thinned(self, step_px: float) -> "TracedBatch":
         """With vertices about `step_px` apart, for drawing. They may no longer be valid."""

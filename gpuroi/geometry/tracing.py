@@ -19,10 +19,11 @@ from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
 from gpuroi.ops.cpu.threads import borrowing, compiled, inlined
 
-_LINE = np.int64(1 << 32)
+_LINE_BITS = 32
+_LINE = np.int64(1 << _LINE_BITS)
 """A point is `y * _LINE + x`, and a place on a grid line is `line * _LINE + position`."""
 _LANES = 64
-_BATCH_CORNERS = 150_000
+_BATCH_PIXELS = 1_000_000
 _WEIGHT_BITS = 3
 _WEIGHT_MASK = (1 << _WEIGHT_BITS) - 1
 
@@ -179,6 +180,7 @@ def _pair(corners: HostArray, waiting: HostArray, points: HostArray, partners: H
 def _walk(
     corners: HostArray,
     offsets: HostArray,
+    counts: HostArray,
     waiting: HostArray,
     points: HostArray,
     partners: HostArray,
@@ -190,7 +192,7 @@ def _walk(
     count = rings = 0
     for region in range(len(offsets) - 1):
         shells[region] = rings
-        ends = _pair(corners[offsets[region] : offsets[region + 1]], waiting, points, partners)
+        ends = _pair(corners[offsets[region] : offsets[region] + counts[region]], waiting, points, partners)
         for first in range(0, ends, 2):
             if points[first] < 0:
                 continue
@@ -206,12 +208,13 @@ def _walk(
     starts[rings], shells[-1] = count, rings
 
 
-def _rings(regions: list[HostArray], means: HostArray, waiting: HostArray) -> TracedBatch:
-    """From each region's corners."""
-    corners, offsets = np.concatenate(regions), offsets_of(sizes := np.array(list(map(len, regions))))
-    points, partners = np.empty((2, 2 * sizes.max()), np.int64)
+def _rings(
+    corners: HostArray, offsets: HostArray, counts: HostArray, means: HostArray, waiting: HostArray
+) -> TracedBatch:
+    """Region i has `counts[i]` corners, from `offsets[i]` on."""
+    points, partners = np.empty((2, 2 * counts.max()), np.int64)
     xy, starts = np.empty((5 * len(corners) // 2, 2), np.int32), np.empty(len(corners) // 2 + 1, np.int64)
-    _walk(corners, offsets, waiting, points, partners, xy, starts, shells := np.empty_like(offsets))
+    _walk(corners, offsets, counts, waiting, points, partners, xy, starts, shells := np.empty_like(offsets))
     return TracedBatch(xy[: starts[shells[-1]]], starts[: shells[-1] + 1], shells, means)
 
 
@@ -228,19 +231,23 @@ def trace(probability: HostArray, level: int, box: Box) -> Pieces:
     runs[:, 2] = parents = np.arange(len(runs))
     below = runs + np.array([_LINE, _LINE, 0])
     _unite(parents, runs, below)
-    roots, pieces = np.unique(parents, return_inverse=True)
+    is_root = parents == runs[:, 2]
+    pieces = (np.cumsum(is_root) - 1).take(parents)
     runs[:, 2] = below[:, 2] = pieces
 
     # One sort of plain integers, by piece and then by place in the tile, brings equal corners together.
-    (y, x0), x1 = np.divmod(runs[:, 0], _LINE), runs[:, 1] % _LINE
-    columns, rows = box.width + 1, box.height + 1
-    line = (pieces * rows + y - box.y0) * columns - box.x0
-    ends = ((x0, 1), (x1, -1), (x0 + columns, -1), (x1 + columns, 1))
-    local = _summed(np.concatenate([(line + x) << _WEIGHT_BITS | weight + 2 for x, weight in ends]))
-    owner_and_y, x = np.divmod(local >> _WEIGHT_BITS, columns)
-    owners, corner_y = np.divmod(owner_and_y, rows)
-    corners = ((corner_y + box.y0) * _LINE + x + box.x0) << _WEIGHT_BITS | local & _WEIGHT_MASK
-    offsets = np.searchsorted(owners, np.arange(len(roots) + 1))
+    y, x0, x1 = runs[:, 0] >> _LINE_BITS, runs[:, 0] & _LINE - 1, runs[:, 1] & _LINE - 1
+    x_bits, y_bits = int(box.width).bit_length(), int(box.height).bit_length()
+    line, columns = ((pieces << y_bits) + y - box.y0 << x_bits) - box.x0, 1 << x_bits
+    left_end, right_end = line + x0 << _WEIGHT_BITS, line + x1 << _WEIGHT_BITS
+    ends = ((left_end, 0, 1), (right_end, 0, -1), (left_end, columns, -1), (right_end, columns, 1))
+    local = _summed(
+        np.concatenate([end + ((down << _WEIGHT_BITS) + weight + 2) for end, down, weight in ends])
+    )
+    owner_and_y = local >> x_bits + _WEIGHT_BITS
+    owners, corners = owner_and_y >> y_bits, (owner_and_y & (1 << y_bits) - 1) << _LINE_BITS + _WEIGHT_BITS
+    corners += (local & (columns << _WEIGHT_BITS) - 1) + (box.y0 * _LINE + box.x0 << _WEIGHT_BITS)
+    offsets = np.searchsorted(owners, np.arange(np.count_nonzero(is_root) + 1))
     left, right = x0 == box.x0, x1 == box.x1
     return Pieces(
         pixels=np.bincount(pieces, x1 - x0).astype(np.int64),
@@ -277,16 +284,20 @@ def _roots(tiles: Sequence[Pieces], first_piece: HostArray) -> HostArray:
     return parents
 
 
-def _corners_of(pieces: HostArray, tiles: Sequence[Pieces], first_piece: HostArray) -> list[HostArray]:
-    """Each tile is read once."""
-    owners, found = np.searchsorted(first_piece, pieces, "right") - 1, [pieces] * len(pieces)
+def _corners_of(
+    pieces: HostArray, sizes: HostArray, tiles: Sequence[Pieces], first_piece: HostArray
+) -> HostArray:
+    """Those of these pieces, which have `sizes` of them, end to end. Each tile is read once."""
+    owners, places = np.searchsorted(first_piece, pieces, "right") - 1, offsets_of(sizes)
+    held, sources, count = [], np.empty_like(pieces), 0
     for owner in np.unique(owners).tolist():
-        tile, places = tiles[owner], np.flatnonzero(owners == owner)
-        spans = tile.offsets[pieces[places, None] - first_piece[owner] + (0, 1)]
-        held = tile.corners[spans.min() : spans.max()]
-        for place, (start, stop) in zip(places.tolist(), (spans - spans.min()).tolist(), strict=True):
-            found[place] = held[start:stop].copy()
-    return found
+        is_own = owners == owner
+        starts = tiles[owner].offsets[pieces[is_own] - first_piece[owner]]
+        held.append(tiles[owner].corners[starts.min() : (starts + sizes[is_own]).max()])
+        sources[is_own], count = starts - starts.min() + count, count + len(held[-1])
+    return np.asarray(
+        np.concatenate(held).take(np.repeat(sources - places[:-1], sizes) + np.arange(places[-1]))
+    )
 
 
 def joined(tiles: Sequence[Pieces], width: int) -> Iterator[TracedBatch]:
@@ -306,17 +317,17 @@ def joined(tiles: Sequence[Pieces], width: int) -> Iterator[TracedBatch]:
         for each in zip(*((tile.pixels, tile.totals) for tile in tiles), strict=True)
     )
     sizes = np.concatenate([np.diff(tile.offsets) for tile in tiles])[order]
-    # Cuts add corners. Batches end only by the corners that are left, so they too are the same every time.
-    reads = np.flatnonzero(np.diff(offsets_of(sizes)[members[:-1]] // _BATCH_CORNERS, prepend=-1))
+    # Batches go by pixels, which unlike the corners do not depend on the cuts.
+    batches = np.flatnonzero(np.diff(offsets_of(pixels)[:-1] // _BATCH_PIXELS, prepend=-1))
     means, waiting = totals / (255 * pixels), np.full(width + 1, -1)
-    batch, count, done = [], 0, 0
-    for start, stop in pairwise([*reads.tolist(), len(means)]):
-        parts = _corners_of(order[members[start] : members[stop]], tiles, first_piece)
-        for first, end in pairwise((members[start : stop + 1] - members[start]).tolist()):
-            batch.append(_summed(np.concatenate(parts[first:end])) if end - first > 1 else parts[first])
-            if (count := count + len(batch[-1])) >= _BATCH_CORNERS or done + len(batch) == len(means):
-                yield _rings(batch, means[done : done + len(batch)], waiting)
-                batch, count, done = [], 0, done + len(batch)
+    for start, stop in pairwise([*batches.tolist(), len(means)]):
+        own, pieces = members[start : stop + 1], slice(members[start], members[stop])
+        corners = _corners_of(order[pieces], sizes[pieces], tiles, first_piece)
+        offsets = offsets_of(sizes[pieces])[own - own[0]]
+        counts = np.diff(offsets)
+        for region in np.flatnonzero(np.diff(own) > 1).tolist():
+            counts[region] = len(_summed(corners[offsets[region] : offsets[region + 1]]))
+        yield _rings(corners, offsets, counts, means[start:stop], waiting)
 
 
 def along_pixels(batch: TracedBatch, x_edges: HostArray, y_edges: HostArray) -> TracedBatch:

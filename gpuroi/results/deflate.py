@@ -1,10 +1,12 @@
 """Deflate for blocks of a probability map, several times as fast as a general compressor.
 
-A block is stored as TIFF's horizontal differences. Most of those are 0 or nearly so, so one Huffman code
-suits every block, and the only matches looked for are runs and the row above. RFC 1951 has the format.
+A block is stored as TIFF's horizontal differences. Two Huffman codes suit every block: one for a map of
+working pixels, whose differences are mostly 0 or nearly so, and one for the steeper slopes of a coarse grid.
+The only matches looked for are runs and the row above. RFC 1951 has the format.
 """
 
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -17,35 +19,51 @@ SIDE_PX = 256
 _LANES = 32
 _SHORTEST, _LONGEST = 16, 257
 _LITERALS_AT_ONCE = 8
-_BITS = [1, 3, 5, 7, 7, *[12] * 247, 7, 7, 5, 3, 12, *[9] * 9, *[8] * 20]
+_GENTLE_BITS = [1, 3, 5, 7, 7, *[12] * 247, 7, 7, 5, 3, 12, *[9] * 9, *[8] * 20]
 """The length of each symbol's code: the differences, the end, and the matches. Together they leave no gap."""
+_RISING = [3, 5, 5, *[6] * 3, *[7] * 5, *[8] * 8, *[9] * 12, *[10] * 16, *[11] * 17, *[12] * 63]
+_STEEP_BITS = [2, *_RISING, 12, *_RISING[::-1], 12, *[11] * 28, 10]
+_GENTLEST, _STEEP_SHARE = 4, 1 / 12
+"""A block is steep if this share of its differences is larger."""
+_ROWS_PER_SAMPLE = 16
+
+
+class _Code(NamedTuple):
+    tokens: HostArray
+    """The bits and their count: for each difference, the end, each length of a run, and each from above."""
+    header: HostArray
+    header_bits: int
 
 
 def _number(value: int, bits: int) -> str:
     return f"{value:016b}"[::-1][:bits]
 
 
-def _code(symbol: int) -> str:
+def _symbols(lengths: list[int]) -> list[str]:
     """Codes count up, the shorter ones first."""
-    before = sum(
-        1 << 12 - bits for other, bits in enumerate(_BITS) if (bits, other) < (_BITS[symbol], symbol)
+    symbols, before = [""] * len(lengths), 0
+    for symbol in sorted(range(len(lengths)), key=lengths.__getitem__):
+        symbols[symbol] = f"{before:012b}"[: lengths[symbol]]
+        before += 1 << 12 - lengths[symbol]
+    return symbols
+
+
+@cache
+def _code(is_steep: bool) -> _Code:
+    symbols = _symbols(lengths := _STEEP_BITS if is_steep else _GENTLE_BITS)
+
+    def match(length: int) -> str:
+        extra = max(0, (rest := max(0, length - 3)).bit_length() - 3)
+        return symbols[257 + 4 * extra + (rest >> extra)] + _number(rest, extra)
+
+    distances = "0", "1" + _number(63, 6)  # 1, and SIDE_PX
+    tokens = [*symbols[:257], *(match(length) + far for far in distances for length in range(_LONGEST + 1))]
+    header = "101" + _number(29, 5) + _number(15, 5) + _number(15, 4) + 3 * _number(0, 3) + 16 * _number(4, 3)
+    header += "".join(f"{bits:04b}" for bits in (*lengths, 1, *[0] * 14, 1))
+    words = [int(header[at : at + 32][::-1], 2) for at in range(0, len(header), 32)]
+    return _Code(
+        np.array([int(bits[::-1], 2) << 8 | len(bits) for bits in tokens]), np.array(words), len(header)
     )
-    return f"{before:012b}"[: _BITS[symbol]]
-
-
-def _match(length: int) -> str:
-    extra = max(0, (rest := max(0, length - 3)).bit_length() - 3)
-    return _SYMBOLS[257 + 4 * extra + (rest >> extra)] + _number(rest, extra)
-
-
-_SYMBOLS = list(map(_code, range(len(_BITS))))
-_DISTANCES = "0", "1" + _number(63, 6)  # 1, and SIDE_PX
-_TOKENS = [*_SYMBOLS[:257], *(_match(length) + far for far in _DISTANCES for length in range(_LONGEST + 1))]
-_CODES = np.array([int(bits[::-1], 2) << 8 | len(bits) for bits in _TOKENS])
-"""The bits and their count: for each difference, the end, each length of a run, and each from above."""
-_HEADER = "101" + _number(29, 5) + _number(15, 5) + _number(15, 4) + 3 * _number(0, 3) + 16 * _number(4, 3)
-_HEADER += "".join(f"{bits:04b}" for bits in (*_BITS, 1, *[0] * 14, 1))
-_HEADER_WORDS = np.array([int(_HEADER[at : at + 32][::-1], 2) for at in range(0, len(_HEADER), 32)])
 
 
 @inlined
@@ -96,8 +114,10 @@ def _encode(
 def deflated(block: HostArray) -> bytes:
     """A contiguous uint8 square of SIDE_PX, as a zlib stream of its differences."""
     values, words = np.empty(block.size, np.uint8), np.empty(block.size // 2, "<u4")
-    words[: len(_HEADER_WORDS)] = _HEADER_WORDS
-    size = _encode(block.reshape(-1), _CODES, values, words, len(_HEADER))
+    sample = np.diff(block[::_ROWS_PER_SAMPLE]) + np.uint8(_GENTLEST)
+    code = _code(np.count_nonzero(sample > 2 * _GENTLEST) > _STEEP_SHARE * sample.size)
+    words[: len(code.header)] = code.header
+    size = _encode(block.reshape(-1), code.tokens, values, words, code.header_bits)
     return (
         b"\x78\x01" + words.data.cast("B")[:size] + imagecodecs.deflate_adler32(values.tobytes()).to_bytes(4)
     )

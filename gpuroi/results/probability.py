@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from html import escape
 from itertools import chain
 from pathlib import Path
@@ -164,8 +165,8 @@ class ProbabilityWriter:
         sizes = [writer._places[0][..., 1] for writer in writers]
         is_big = np.maximum(sizes, _BLANK_BYTES).sum() > _CLASSIC_TIFF_BYTES
         with (
-            atomic_path(path) as partial,
-            tifffile.TiffWriter(partial, bigtiff=bool(is_big), ome=False) as tiff,
+            atomic_path(path) as new,
+            tifffile.TiffWriter(new, bigtiff=bool(is_big), ome=False) as tiff,
         ):
             for level, extent in enumerate(self._extents):
                 per_cm = 1e4 / (mpp * LEVEL_STEP**level) if mpp else 1
@@ -238,31 +239,38 @@ class ProbabilityMap:
         return total / (255 * count) if count else None
 
 
+@compiled
+def _look_up(points: HostArray, extent: Any, slots: HostArray, blocks: HostArray, values: HostArray) -> None:
+    """Without `blocks`, it only sets the `slots` of those that it needs to 1."""
+    for point in range(len(points)):
+        x = np.uint32(min(max(points[point, 0], 0), extent[2] - 1))  # Unsigned, it divides by a shift.
+        y = np.uint32(min(max(points[point, 1], 0), extent[3] - 1))
+        if len(blocks):
+            values[point] = blocks[slots[y // BLOCK_PX, x // BLOCK_PX], y % BLOCK_PX, x % BLOCK_PX]
+        else:
+            slots[y // BLOCK_PX, x // BLOCK_PX] = 1
+
+
 class MapSampler:
-    """Reads single points of a map. It holds only the blocks that the last points lay in."""
+    """Reads single points of a map. Asked from the top down, it inflates a block once, and then drops it."""
 
     def __init__(self, stored: ProbabilityMap) -> None:
-        self._stored, self._cells = stored, stored.extent.in_cells(BLOCK_PX)
-        self._held: dict[int, HostArray] = {}
-
-    def _block(self, number: int) -> HostArray:
-        row, column = divmod(number, self._cells.width)
-        [block] = self._stored.blocks(Box(column, row, column + 1, row + 1).scaled(BLOCK_PX))
-        return inflated(block.compressed)
+        self._stored = stored
+        self._held: dict[Box, HostArray] = {}
 
     def __call__(self, points: HostArray) -> HostArray:
         """uint8 at int32 (..., 2) points, as x and y. One beyond the map takes the value at its edge."""
-        x, y = (points[..., axis].clip(0, self._stored.extent[2 + axis] - 1) for axis in (0, 1))
-        numbers, slots = (
-            y // BLOCK_PX * self._cells.width + x // BLOCK_PX,
-            np.zeros(self._cells.area, np.int64),
-        )
-        slots[numbers] = 1
-        needed = np.flatnonzero(slots).tolist()
-        self._held = {at: self._held[at] if at in self._held else self._block(at) for at in needed}
-        slots[needed] = np.arange(len(needed)) * BLOCK_PX**2
-        places = slots.take(numbers) + ((y & BLOCK_PX - 1) * BLOCK_PX + (x & BLOCK_PX - 1))
-        return np.array(list(self._held.values())).take(places)
+        extent, values = self._stored.extent, np.empty(points.shape[:-1], np.uint8)
+        slots = np.zeros(extent.in_cells(BLOCK_PX).shape, np.int32)
+        look_up = partial(_look_up, points.reshape(-1, 2), tuple(extent), slots)
+        look_up(np.empty((0, 0, 0), np.uint8), values.reshape(-1))
+        needed = [Box(x, y, x + 1, y + 1).scaled(BLOCK_PX) for y, x in np.argwhere(slots).tolist()]
+        self._held = {box: held for box, held in self._held.items() if box.y0 >= needed[0].y0}
+        for box in set(needed) - self._held.keys():
+            self._held[box] = inflated(self._stored.blocks(box)[0].compressed)
+        slots[slots > 0] = np.arange(len(needed))
+        look_up(np.array([self._held[box] for box in needed]), values.reshape(-1))
+        return values
 
 
 def map_file(classes: Sequence[str]) -> str:

@@ -96,7 +96,8 @@ def test_rings_agree_with_shapely(scale):
         polygon = rings.polygon()
         assert (rings.area, rings.bounds) == (pytest.approx(polygon.area), polygon.bounds)
         moved = shapely.transform(polygon, lambda xy: xy - (7, 2))
-        assert shapely.from_geojson(rings.geojson((7, 2))).equals_exact(moved, 1e-6)
+        [text] = rings.as_batch().coordinates((7, 2))
+        assert shapely.from_geojson(b'{"type":"Polygon","coordinates":[%b]}' % text).equals_exact(moved, 1e-6)
         [thinned] = rings.as_batch().thinned(4 * scale)
         assert len(thinned.xy) <= len(rings.xy)
         assert thinned.polygon().hausdorff_distance(polygon) <= 4 * scale

@@ -15,7 +15,7 @@ from skimage.measure import find_contours
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.geometry.raster import vertical_spans
-from gpuroi.geometry.traced_polygon import TracedPolygon
+from gpuroi.geometry.traced_polygon import TracedBatch
 from gpuroi.geometry.tracing import join, pixel_edges, trace
 from gpuroi.jobs.predict.outlining import outlines_within
 from gpuroi.labels import OTHER, TUMOR, UNKNOWN
@@ -82,7 +82,7 @@ class Round:
             pieces = shapely.set_precision(shapely.intersection(pieces, within, grid_size=0.01), 0)
         if is_smooth:
             pieces = [
-                stamped_if_valid(TracedPolygon.of(piece), stamp_of(label), 4 * scale) for piece in pieces
+                stamped_if_valid(TracedBatch.of([piece]), stamp_of(label), 4 * scale) for piece in pieces
             ]
         properties = qupath_properties(label, name, predicted=True)
         write_geojson(self.path, [(piece, {} if old else properties) for piece in pieces])
@@ -144,7 +144,7 @@ def test_the_stamps_of_a_smooth_outline_lie_just_inside_it(predict, grid):
 @pytest.mark.parametrize("grid", ["default", "2.2", "smooth default", "smooth 2.2"])
 def test_pieces_without_a_mark_or_a_stamp_are_known_by_their_grid(predict, grid):
     made = predict(grid)
-    for area in (made.right.simplify(1), made.right.simplify(0.1) & shapely.box(0, 0, 900, 330)):
+    for area in (made.right.simplify(1), made.right.simplify(0.1) & shapely.box(0, 0, 900, 331)):
         assert (made.taught((area, MERGED)) == UNKNOWN).all()
 
 
@@ -160,9 +160,10 @@ def test_a_smooth_merger_that_left_its_grid_teaches_nothing_wrong(predict, grid)
 def test_a_dragged_vertex_is_found_without_the_packed_copy(predict, grid):
     made = predict(grid)
     xy = shapely.get_coordinates(made.right)[:-1]
-    xy[xy[:, 0].argmax()] += 60.123, 0.456
+    xy[at := xy[:, 0].argmax()] += 60.123, 0.456
     truth = made.taught((dragged := shapely.Polygon(xy), MERGED))
-    assert min(overlap(truth, TUMOR, dragged - made.right)) > 0.85
+    assert overlap(truth, TUMOR, dragged - made.right)[0] > 0.99
+    assert overlap(truth, TUMOR, shapely.Polygon(xy[at - 1 : at + 2]))[1] > 0.99
 
 
 @each_known_grid

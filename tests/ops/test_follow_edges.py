@@ -12,7 +12,7 @@ def reference_means(plane):
     return ((windows * np.outer(op.NODE_TAPS, op.NODE_TAPS)).sum(axis=(2, 3)) + 2048) // 4096
 
 
-def reference(probability, shade):
+def reference_nodes(probability, shade):
     """In floats, so it is right to within rounding."""
 
     def mean(plane, taps=op.WIDE_TAPS):
@@ -21,8 +21,11 @@ def reference(probability, shade):
     value, shade = reference_means(probability), shade.astype(float)
     covariance, variance = (mean(shade * other) - mean(shade) * mean(other) for other in (value, shade))
     slope = op.GAIN_QUARTERS / 4 * covariance / (variance + op.FAINTEST_EDGE**2)
-    nodes = (mean(value, op.NARROW_TAPS) + slope * (shade - mean(shade))).clip(0, 255)
-    return map_coordinates(nodes, (np.indices(probability.shape) - 1.5) / 4, order=1, mode="nearest")
+    return (mean(value, op.NARROW_TAPS) + slope * (shade - mean(shade))).clip(0, 255)
+
+
+def enlarged(nodes, shape):
+    return map_coordinates(nodes.astype(float), (np.indices(shape) - 1.5) / 4, order=1, mode="nearest")
 
 
 def blocks(rng, shape, side, levels):
@@ -39,9 +42,15 @@ def test_matches_the_reference(cupy, shape, levels):
 
     probability, whole = blocks(rng, shape, 16, levels), Box.of_shape(shape)
     followed = op.follow_edges(probability, shades, whole)
-    assert np.abs(followed - reference(probability, shades)).max() < 0.65
+    nodes, expected = op.follow_edges(probability, shades, whole, True), reference_nodes(probability, shades)
+    assert np.abs(followed - enlarged(expected, shape)).max() < 0.65
+    assert np.abs(nodes - expected).max() < 0.65
+    assert np.abs(op.between_nodes(nodes, whole) - enlarged(nodes, shape)).max() <= 0.5
     for core in (whole, Box(shape[1] // 3, shape[0] // 2, *whole[2:])):
         assert_both_give(followed[core.slices], cupy, op.follow_edges, probability, shades, core)
+        assert_both_give(
+            nodes[core.in_cells(4).slices], cupy, op.follow_edges, probability, shades, core, True
+        )
 
 
 @pytest.mark.parametrize("level", [0, 97, 255])

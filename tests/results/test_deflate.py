@@ -29,3 +29,12 @@ def test_the_longest_codes_fit_and_a_flat_block_is_small():
     noise = np.random.default_rng(0).integers(0, 256, (SIDE_PX, SIDE_PX), np.uint8)
     assert np.array_equal(read_by_zlib(deflated(noise)), noise)
     assert len(deflated(np.zeros_like(noise))) < 640
+
+
+@pytest.mark.parametrize("slope", [1, 12])
+def test_gentle_and_steep_slopes_take_little_more_than_zlib_needs(slope):
+    rng = np.random.default_rng(0)
+    differences = np.rint(rng.laplace(0, slope, (SIDE_PX, SIDE_PX)) * rng.random((SIDE_PX, SIDE_PX)) ** 2)
+    block = (differences := differences.astype(np.int8).view(np.uint8)).cumsum(axis=1, dtype=np.uint8)
+    assert np.array_equal(read_by_zlib(stream := deflated(block)), block)
+    assert len(stream) < 1.1 * len(zlib.compress(differences.tobytes()))

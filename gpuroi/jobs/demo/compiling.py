@@ -39,7 +39,7 @@ def _superpixels() -> None:
 
 def _descriptors() -> None:
     describe(_RGB, np.zeros(_BOX.shape, np.int32), 32, _BOX.in_cells(32))
-    follow_edges(_RGB[..., 0].copy(), shades_of(_RGB, _BOX), _BOX)
+    follow_edges(_RGB[..., 0].copy(), shades_of(_RGB, _BOX), _BOX, on_nodes=True)
     encode_blocks(np.ones(_BOX.shape, np.uint8), _BOX)
     dense(points := np.zeros((1, 8), np.int8), np.zeros((16, 8), np.int16))
     nearest_words(points, points)

@@ -9,12 +9,13 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+import numpy as np
 import shapely
 
 from gpuroi.files.atomic import without_flushing, write_atomically
 from gpuroi.files.keeping import file_record
 from gpuroi.files.spool import Spool
-from gpuroi.geometry.traced_polygon import TracedBatch, TracedPolygon
+from gpuroi.geometry.traced_polygon import TracedBatch
 from gpuroi.geometry.tracing import Pieces, spooled
 from gpuroi.jobs.predict.ihc_finish import IhcScorer
 from gpuroi.jobs.predict.outlining import Outliner
@@ -44,8 +45,8 @@ from gpuroi.tissue.regions import MISSING
 
 _DRAWN_STEP = 1.5
 """Pixels of the overlay between the vertices that are drawn."""
-_Found = tuple[TracedPolygon, str | None, float | None]
-"""An outline, its region, and its mean probability."""
+_FINER_IN_REGIONS = 6
+"""Cores have pictures of their own."""
 
 
 class FinishTask(NamedTuple):
@@ -84,33 +85,21 @@ class _Outlines:
         self._drawn_step = _DRAWN_STEP * task.plan.survey.tissue.thumbnail_step
         self.area_px = 0.0
         self.in_regions_px: Any = 0.0
-        self.drawn: list[Any] = []
+        self.drawn: list[TracedBatch] = []
         self.polygons = spool
         """In batches, if anything asks for them."""
         self._keeps_polygons = bool(task.plan.ihc) or (
             name == TUMOR_CLASS and task.request.exports.has_outlines
         )
 
-    def _whole(self, batch: TracedBatch, keeps: bool) -> list[_Found]:
-        batch = stamped(batch, self._stamp, self._pitch, may_be_cut=False)
-        batch = batch.where(batch.areas >= self._least_area_px)
-        self.drawn += list(batch.thinned(self._drawn_step).polygons())
-        if keeps and len(batch):
-            self.polygons.append(list(batch.polygons()))
-        return [(traced, None, traced.mean_probability) for traced in batch]
+    def _large(self, batch: TracedBatch) -> TracedBatch:
+        return batch.where(batch.areas >= self._least_area_px)
 
-    def _in_regions(self, batch: TracedBatch, keeps: bool, regions: SlideRegions) -> list[_Found]:
-        found: list[_Found] = []
-        for name, piece in regions.cut(batch.where(batch.areas >= self._least_area_px).polygons()):
-            traced = stamped_if_valid(TracedPolygon.of(piece), self._stamp, self._pitch)
-            if traced.area >= self._least_area_px:
-                found.append((traced, name, self._stored.mean_inside(piece, self._outliner.pitch)))
-        polygons = [traced.polygon() for traced, *_ in found]
-        self.drawn += list(shapely.simplify(polygons, self._drawn_step / 8, preserve_topology=False))
-        self.in_regions_px += regions.areas_inside(polygons)
-        if keeps and polygons:
-            self.polygons.append(polygons)
-        return found
+    def _in_regions(self, batch: TracedBatch, regions: SlideRegions) -> Iterator[tuple[TracedBatch, str]]:
+        for name, piece in regions.cut(self._large(batch).polygons()):
+            if len(own := self._large(stamped_if_valid(TracedBatch.of([piece]), self._stamp, self._pitch))):
+                mean = self._stored.mean_inside(piece, self._outliner.pitch)
+                yield replace(own, means=np.array([mean], float)), name
 
     def features(self) -> Iterator[tuple[Any, dict[str, Any]]]:
         """Each pass measures anew."""
@@ -118,12 +107,23 @@ class _Outlines:
         self.area_px, self.in_regions_px, self.drawn = 0.0, regions.areas_inside([]) if regions else 0.0, []
         keeps = self._keeps_polygons and not self.polygons
         for batch in self._outliner.batches(self._place, self._tiles):
-            found = self._in_regions(batch, keeps, regions) if regions else self._whole(batch, keeps)
-            self._marks.add_exact(self._name, [shape for shape, *_ in found])
-            for shape, name, mean in found:
-                self.area_px += shape.area
-                measured = measurements(shape, mean, survey.mpp, survey.info.bounds_offset)
-                yield shape, qupath_properties(self._name, name, measured, predicted=True, color=self._color)
+            found: list[tuple[TracedBatch, str | None]] = (
+                list(self._in_regions(batch, regions))
+                if regions
+                else [(self._large(stamped(batch, self._stamp, self._pitch, may_be_cut=False)), None)]
+            )
+            batch = TracedBatch.together([own for own, _ in found])
+            polygons = list(batch.polygons()) if regions or keeps else []
+            if regions:
+                self.in_regions_px += regions.areas_inside(polygons)
+            if keeps and polygons:
+                self.polygons.append(polygons)
+            self.drawn.append(batch.thinned(self._drawn_step / (_FINER_IN_REGIONS if regions else 1)))
+            self._marks.add_exact(self._name, batch)
+            for own, name in found:
+                self.area_px += float(own.areas.sum())
+                measured = measurements(own, survey.mpp, survey.info.bounds_offset)
+                yield own, qupath_properties(self._name, name, measured, predicted=True, color=self._color)
 
 
 def _has_further(classes: Iterable[str]) -> bool:
@@ -141,11 +141,9 @@ def _write_outlines(task: FinishTask, classes: dict[str, _Outlines], root: Path)
     if _has_further(classes):
         write_geojson(folder / CLASSES_FILE, chain(*(own.features() for own in classes.values())), offset)
     tissue = regions.clip(survey.tissue.outline()) if regions else survey.tissue.outline()
-    features = (
-        (part, qupath_properties(TISSUE_CLASS, None, measurements(part, None, mpp, offset), predicted=True))
-        for part in shapely.get_parts(tissue)
-    )
-    write_geojson(folder / TISSUE_FILE, features, offset)
+    parts = TracedBatch.of(shapely.get_parts(tissue))
+    properties = qupath_properties(TISSUE_CLASS, None, measurements(parts, mpp, offset), predicted=True)
+    write_geojson(folder / TISSUE_FILE, [(parts, properties)], offset)
     if not request.model and request.exports.has_outlines:
         batches = [shapely.get_parts(tissue)] * (not tissue.is_empty)
         write_exports(root, result.slide, survey.info, mpp, batches, request.exports, TISSUE_CLASS)
@@ -175,7 +173,7 @@ def _with_areas(result: Result, plan: SlidePlan, classes: dict[str, _Outlines], 
             tumor_area_px=round(tumor.area_px, 4),
             tumor_area_mm2=in_mm2(tumor.area_px, mpp),
             tumor_fraction=round(min(1.0, tumor.area_px / tissue.area), 6) if tissue.area else None,
-            tumor_regions=len(tumor.drawn),
+            tumor_regions=sum(map(len, tumor.drawn)),
         )
     return replace(
         result,

@@ -65,9 +65,11 @@ class Outliner:
         size, mask = (canvas.info.width, canvas.info.height), canvas.mask
         return Grid(self.step, canvas.scale, size, mask.pixels, mask.step, (columns, rows))
 
-    def _claimed(self, place: int, keys: HostArray) -> HostArray:
-        claims, low, high = np.full(len(keys), UNCLAIMED, np.int32), keys.min(), keys.max()
+    def _claimed(self, place: int, gates: Gates) -> HostArray:
+        claims = np.full(len(gates.points), UNCLAIMED, np.int32)
         for earlier in range(place):
+            keys = gates.keys
+            low, high = keys.min(), keys.max()
             for first, last, index in self._claims[earlier]:
                 if first <= high and low <= last:
                     theirs, crossed = self._spool[index]
@@ -79,10 +81,10 @@ class Outliner:
         gates = Gates.of(batch)
         values = [sample(gates.points) for sample in (self._samplers if place else self._samplers[:1])]
         leads = class_lead(values, place, self._level)
-        batch, crossed = smoothed(
-            batch, gates, leads, self._grid, self._claimed(place, gates.keys) if place else None
-        )
-        if place < len(self._samplers) - 1:
+        is_followed = place < len(self._samplers) - 1
+        crossed = np.empty(len(leads) if is_followed else 0, np.int32)
+        batch = smoothed(batch, gates, leads, self._grid, self._claimed(place, gates), crossed)
+        if is_followed:
             keys = gates.keys[order := np.argsort(gates.keys)]
             self._claims[place].append((keys[0], keys[-1], len(self._spool)))
             self._spool.append((keys, crossed[order]))

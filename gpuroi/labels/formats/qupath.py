@@ -1,9 +1,7 @@
 """QuPath's GeoJSON, read and written. Its coordinates leave out the slide's bounds offset."""
 
 import json
-import math
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +9,9 @@ import numpy as np
 import shapely
 
 from gpuroi.files.atomic import atomic_path
-from gpuroi.geometry.traced_polygon import TracedPolygon
+from gpuroi.geometry.traced_polygon import TracedBatch, TracedPolygon
 from gpuroi.labels.formats.outline import Annotations, Geometry, Kind, Outline, class_name, line, polygon
-from gpuroi.labels.formats.signature import packed, stamp_of, stamped, stamped_if_valid
+from gpuroi.labels.formats.signature import packed, stamp_of, stamped_if_valid
 
 _GEOMETRIES = {
     "GeometryCollection", "Polygon", "MultiPolygon", "LineString", "MultiLineString", "Point", "MultiPoint",
@@ -25,6 +23,8 @@ _DETECTIONS = {"detection", "cell", "tile", "PathDetectionObject", "PathCellObje
 _COLORS = {"Tumor": (200, 0, 0), "Tissue": (0, 150, 130)}
 _OTHER_COLOR = (60, 100, 220)
 _DECIMALS = 2
+_RINGS, _TEXT, _NUMBER = "\0rings", "\0text", "\0number"
+"""What stands in a template for each polygon's own values."""
 
 SQUARE_MARK = "gpuroi square"
 
@@ -99,13 +99,13 @@ def read_qupath(document: Any, found: Annotations) -> None:
 def qupath_properties(
     label: str | None,
     name: str | None = None,
-    measurements: Mapping[str, float | None] | None = None,
+    measurements: Mapping[str, Any] | None = None,
     predicted: bool = False,
     color: tuple[int, int, int] = _OTHER_COLOR,
 ) -> dict[str, Any]:
     """The properties of an annotation of the class `label`. Measurements without a value are left out."""
     properties: dict[str, Any] = {"objectType": "annotation"}
-    numbers = {key: n for key, n in (measurements or {}).items() if n is not None and math.isfinite(n)}
+    numbers = {key: n for key, n in (measurements or {}).items() if n is not None and np.isfinite(n).all()}
     if name is not None:
         properties["name"] = name
     if label is not None:
@@ -126,28 +126,50 @@ def _as_imported(geometry: Geometry, bounds_offset: tuple[int, int]) -> Geometry
     return shapely.set_precision(valid, 10**-_DECIMALS)
 
 
-def _geometry_text(geometry: Geometry, bounds_offset: tuple[int, int]) -> str | None:
-    if isinstance(geometry, TracedPolygon):  # Valid on QuPath's grid already.
-        return geometry.geojson(bounds_offset)
-    shape = _as_imported(geometry, bounds_offset)
-    return None if shape.is_empty else str(shapely.to_geojson(shape))
-
-
-def _signed(geometry: Geometry, properties: Mapping[str, Any]) -> tuple[Geometry, Mapping[str, Any]]:
-    """A predicted class gets its stamps and its packed copy."""
+def _signed_label(properties: Mapping[str, Any]) -> str | None:
+    """The label of a predicted class, whose outlines get stamps and a packed copy."""
     label = properties.get("classification", {}).get("name")
-    metadata, mark = properties.get("metadata", {}), _predicted_mark(label)
-    if mark not in metadata or label == "Tissue":
-        return geometry, properties
-    if isinstance(geometry, TracedPolygon):
-        rings = geometry
-        if not rings.is_stamped:
-            [geometry] = stamped(rings.as_batch(), stamp_of(label))
-    elif (rounded := _as_imported(geometry, (0, 0))).geom_type == "Polygon" and not rounded.is_empty:
-        geometry = stamped_if_valid(rings := TracedPolygon.of(rounded), stamp_of(label))
-    else:
-        return geometry, properties
-    return geometry, {**properties, "metadata": metadata | {mark: packed(rings)}}
+    return label if label != "Tissue" and _predicted_mark(label) in properties.get("metadata", {}) else None
+
+
+def _feature(geometry: str, properties: Mapping[str, Any]) -> str:
+    stated = json.dumps(properties, separators=(",", ":"), allow_nan=False)
+    return f'{{"type":"Feature","geometry":{geometry},"properties":{stated}}}'
+
+
+def _traced_features(
+    batch: TracedBatch, properties: Mapping[str, Any], bounds_offset: tuple[int, int]
+) -> list[bytes]:
+    """They are valid on QuPath's grid already, and all are written by one template."""
+    columns: list[list[Any]] = []
+    blank = dict(properties)
+    if label := _signed_label(properties):
+        columns.append(packed(batch))
+        batch = batch if batch.is_stamped else stamped_if_valid(batch, stamp_of(label))
+        blank["metadata"] = blank["metadata"] | {_predicted_mark(label): _TEXT}
+    if measured := properties.get("measurements"):
+        columns += [np.broadcast_to(values, len(batch)).tolist() for values in measured.values()]
+        blank["measurements"] = dict.fromkeys(measured, _NUMBER)
+    template = _feature(
+        json.dumps({"type": "Polygon", "coordinates": [_RINGS]}, separators=(",", ":")), blank
+    )
+    template = template.replace("%", "%%")
+    for place, field in ((_RINGS, "%b"), (_TEXT, '"%b"'), (_NUMBER, "%.15g")):
+        template = template.replace(json.dumps(place), field)
+    return list(map(template.encode().__mod__, zip(batch.coordinates(bounds_offset), *columns, strict=True)))
+
+
+def _features(
+    geometry: Geometry, properties: Mapping[str, Any], bounds_offset: tuple[int, int]
+) -> list[bytes]:
+    if isinstance(geometry, TracedBatch | TracedPolygon):
+        batch = geometry if isinstance(geometry, TracedBatch) else geometry.as_batch()
+        return _traced_features(batch, properties, bounds_offset)
+    if (shape := _as_imported(geometry, bounds_offset)).is_empty:
+        return []
+    if _signed_label(properties) and shape.geom_type == "Polygon":
+        return _traced_features(TracedBatch.of([_as_imported(geometry, (0, 0))]), properties, bounds_offset)
+    return [_feature(shapely.to_geojson(shape), properties).encode()]
 
 
 def write_geojson(
@@ -155,13 +177,15 @@ def write_geojson(
     features: Iterable[tuple[Geometry, Mapping[str, Any]]],
     bounds_offset: tuple[int, int] = (0, 0),
 ) -> None:
-    """Write a FeatureCollection, one feature at a time, whole or not at all."""
-    with atomic_path(path) as partial, partial.open("w", encoding="utf-8") as file:
-        file.write('{"type":"FeatureCollection","features":[')
-        separator = "\n"
-        for geometry, properties in starmap(_signed, features):
-            if shape := _geometry_text(geometry, bounds_offset):
-                stated = json.dumps(properties, separators=(",", ":"), allow_nan=False)
-                file.write(f'{separator}{{"type":"Feature","geometry":{shape},"properties":{stated}}}')
-                separator = ",\n"
-        file.write("\n]}\n")
+    """Write a FeatureCollection with a feature on each line, whole or not at all.
+
+    A `TracedBatch` gives a feature for each of its polygons, and its measurements may be arrays.
+    """
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        file.write(b'{"type":"FeatureCollection","features":[')
+        separator = b"\n"
+        for geometry, properties in features:
+            if lines := _features(geometry, properties, bounds_offset):
+                file.writelines([separator, b",\n".join(lines)])
+                separator = b",\n"
+        file.write(b"\n]}\n")

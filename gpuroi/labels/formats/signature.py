@@ -4,8 +4,8 @@ QuPath's brush keeps an outline's metadata, which therefore holds a packed copy 
 and splitting keep only the vertices, so some edges bear a stamp: two more vertices, within 0.01 px of it.
 """
 
-import base64
 import math
+from binascii import a2b_base64, b2a_base64
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,11 +13,11 @@ import numpy as np
 import shapely
 from imagecodecs import ZstdError, zstd_decode, zstd_encode
 
-from gpuroi.geometry.traced_polygon import UNITS_PER_PX, TracedBatch, TracedPolygon
+from gpuroi.geometry.traced_polygon import UNITS_PER_PX, TracedBatch, cut_up
 from gpuroi.labels.formats.grid_lines import on_lines
 from gpuroi.labels.formats.outline import Geometry
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.cpu.threads import borrowing, compiled, inlined
+from gpuroi.ops.cpu.threads import borrowing, compiled
 from gpuroi.settings.classes import TUMOR_CLASS
 
 DRIFT_PX = 0.03
@@ -37,6 +37,7 @@ _SHARPEST_COSINE = 0.9
 """In a sharper tip, a rounded stamp could cross the other edge."""
 _DOWN, _GOES_ON, _BACK = 1, 2, 4
 _MOST_BYTES_PER_VERTEX = 16
+_MOST_BYTES_PER_STEP = 3
 _MOST_PACKED_BYTES = 100_000_000
 
 
@@ -116,13 +117,13 @@ def stamped(
     return replace(batch, xy=xy[: starts[-1]], starts=starts, is_stamped=True)
 
 
-def stamped_if_valid(rings: TracedPolygon, stamp: int, pitch: float | None = None) -> TracedPolygon:
+def stamped_if_valid(batch: TracedBatch, stamp: int, pitch: float | None = None) -> TracedBatch:
     """For a polygon that was cut. Its edges may lie so close that a rounded stamp would cross one."""
-    [with_stamps] = stamped(rings.as_batch(), stamp, pitch)
-    return with_stamps if with_stamps.polygon().is_valid else rings._replace(is_stamped=True)
+    with_stamps = stamped(batch, stamp, pitch)
+    return with_stamps if shapely.is_valid(with_stamps.polygons()).all() else replace(batch, is_stamped=True)
 
 
-@inlined
+@borrowing
 def _put_varint(data: HostArray, at: int, number: int) -> int:
     while number > 127:
         data[at] = number & 127 | 128
@@ -132,33 +133,46 @@ def _put_varint(data: HostArray, at: int, number: int) -> int:
 
 
 @compiled
-def _put_steps(xy: HostArray, starts: HostArray, data: HostArray) -> int:
-    """Varints: the count of rings, where each ends, and the steps to each vertex, mostly along one axis."""
-    at = _put_varint(data, 0, len(starts) - 1)
-    for ring in range(1, len(starts)):
-        at = _put_varint(data, at, starts[ring])
-    x = y = 0
-    for vertex in range(len(xy)):
-        across, down = xy[vertex, 0] - x, xy[vertex, 1] - y
-        x, y = x + across, y + down
-        if across:
-            at = _put_varint(data, at, abs(across) << 3 | (across < 0) * _BACK | (down != 0) * _GOES_ON)
-        if down or not across:
-            at = _put_varint(data, at, abs(down) << 3 | (down < 0) * _BACK | _DOWN)
-    return at
+def _put_steps(xy: HostArray, starts: HostArray, shells: HostArray, data: HostArray, ends: HostArray) -> None:
+    """Varints for each polygon: the count of its rings, where each ends, and the steps to each vertex."""
+    at = 0
+    for polygon in range(len(ends)):
+        shell, stop = shells[polygon], shells[polygon + 1]
+        at = _put_varint(data, at, stop - shell)
+        for ring in range(shell, stop):
+            at = _put_varint(data, at, starts[ring + 1] - starts[shell])
+        x = y = 0
+        for vertex in range(starts[shell], starts[stop]):
+            across, down = xy[vertex, 0] - x, xy[vertex, 1] - y
+            x, y = x + across, y + down
+            if across:
+                at = _put_varint(data, at, abs(across) << 3 | (across < 0) * _BACK | (down != 0) * _GOES_ON)
+            if down or not across:
+                at = _put_varint(data, at, abs(down) << 3 | (down < 0) * _BACK | _DOWN)
+        ends[polygon] = at
 
 
-def packed(rings: TracedPolygon) -> str:
-    data = np.empty(_MOST_BYTES_PER_VERTEX * len(rings.xy), np.uint8)
-    size = _put_steps(rings.xy, rings.starts, data)
-    return f"{size}:{base64.b64encode(zstd_encode(data[:size].tobytes(), 1)).decode()}"
+def _pack(steps: bytes, vertices: int) -> bytes:
+    """A staircase repeats itself, and is compressed after its size. Other steps follow a 0 as they are."""
+    if len(steps) > _MOST_BYTES_PER_STEP * vertices:
+        return b"0:" + b2a_base64(steps, newline=False)
+    return b"%d:%b" % (len(steps), b2a_base64(zstd_encode(steps, 1), newline=False))
+
+
+def packed(batch: TracedBatch) -> list[bytes]:
+    """A copy of each polygon, in ASCII."""
+    data, ends = np.empty(_MOST_BYTES_PER_VERTEX * len(batch.xy), np.uint8), np.empty(len(batch), np.int64)
+    _put_steps(batch.xy, batch.starts, batch.shells, data, ends)
+    return list(map(_pack, cut_up(data, ends), np.diff(batch.starts[batch.shells]).tolist()))
 
 
 def unpacked(text: str) -> Geometry | None:
     """None for the mark of an older release, or for one that was changed."""
     try:
         size, encoded = text.split(":")
-        contents = zstd_decode(base64.b64decode(encoded), out=min(int(size), _MOST_PACKED_BYTES))
+        contents = a2b_base64(encoded)
+        if int(size):
+            contents = bytes(zstd_decode(contents, out=min(int(size), _MOST_PACKED_BYTES)))
         data = np.frombuffer(contents, np.uint8).astype(np.int64)
         firsts = np.flatnonzero(np.append(0, data[:-1]) < 128)
         places = np.arange(len(data)) - np.repeat(firsts, np.diff(firsts, append=len(data)))

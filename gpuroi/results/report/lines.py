@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import shapely
 
+from gpuroi.geometry.traced_polygon import UNITS_PER_PX, TracedBatch, offsets_of
 from gpuroi.ops.arrays import HostArray
 
 FRACTION_BITS = 4
@@ -20,13 +21,22 @@ def in_fixed_point(points: HostArray, step: float, origin: tuple[float, float] =
     return np.rint(points).clip(-(2**30), 2**30).astype(np.int32)
 
 
+def _rings_of(geometry: Any) -> tuple[HostArray, HostArray]:
+    if isinstance(geometry, TracedBatch):
+        return geometry.xy / UNITS_PER_PX, geometry.starts
+    rings = shapely.get_rings(shapely.get_parts(geometry))
+    return shapely.get_coordinates(rings), offsets_of(shapely.get_num_coordinates(rings))
+
+
 def fixed_rings(
     geometries: Iterable[Any], step: float, origin: tuple[float, float] = (0, 0)
 ) -> list[HostArray]:
-    rings = shapely.get_rings(shapely.get_parts(np.array(list(geometries), object)))
-    points = in_fixed_point(shapely.get_coordinates(rings), step, origin)
-    ends = np.cumsum(shapely.get_num_coordinates(rings)).tolist()
-    return [points[start:stop] for start, stop in pairwise([0, *ends])]
+    """Those of Shapely's geometries, or of batches."""
+    found = []
+    for xy, starts in map(_rings_of, geometries):
+        points = in_fixed_point(xy, step, origin)
+        found += [points[start:stop] for start, stop in pairwise(starts.tolist())]
+    return found
 
 
 def fill(plane: HostArray, rings: list[HostArray], value: int) -> None:

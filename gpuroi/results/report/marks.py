@@ -7,11 +7,10 @@ from typing import Any
 
 import cv2
 import numpy as np
-import shapely
 from PIL import Image
 
 from gpuroi.box import Box
-from gpuroi.geometry.traced_polygon import TracedPolygon
+from gpuroi.geometry.traced_polygon import TracedBatch
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.cells import has_cells, read_cells
 from gpuroi.results.report.class_colors import GRADE_COLORS, class_colors
@@ -46,31 +45,35 @@ class Marks:
         self._in_crops = [np.zeros(box.shape, np.uint8) for box in self._crops.boxes]
         self._first_grade = 1 + 2 * len(classes)
 
-    def add_exact(self, name: str, shapes: Sequence[TracedPolygon]) -> None:
-        """A batch of a class's polygons, before they are thinned for small pictures."""
-        x0, y0, x1, y1 = np.reshape([shape.bounds for shape in shapes], (-1, 4)).T
+    def add_exact(self, name: str, batch: TracedBatch) -> None:
+        """Some of a class's polygons, before they are thinned for small pictures."""
         for box, plane in zip(self._crops.boxes, self._in_crops, strict=True):
-            near = np.flatnonzero((x0 < box.x1) & (x1 > box.x0) & (y0 < box.y1) & (y1 > box.y0)).tolist()
-            polygons = (shapes[at].polygon() for at in near)
-            fill(plane, fixed_rings(polygons, 1, box[:2]), 1 + self._classes.index(name))
+            fill(plane, fixed_rings([batch.near(box)], 1, box[:2]), 1 + self._classes.index(name))
 
-    def write(self, result: Result, drawn: Mapping[str, Sequence[Any]], regions: Sequence[Region]) -> None:
+    def write(
+        self, result: Result, drawn: Mapping[str, Sequence[TracedBatch]], regions: Sequence[Region]
+    ) -> None:
         for box, plane in zip(self._crops.boxes, self._in_crops, strict=True):
             glow, lines = inner_glow(plane, _GLOW_PX), inner_lines(plane, _LINE_PX)
             plane[:] = lines + ((glow > 0) & (lines == 0)) * (glow + len(self._classes))
             self._draw_cells(plane, box, result)
         self._save(self._crops, self._in_crops)
-        trees, left = {name: shapely.STRtree(polygons) for name, polygons in drawn.items()}, iter(regions)
+        left = iter(regions)
         for sheet in core_sheets(self._layout, regions):
-            planes = [self._core(next(left), box, sheet.side_px, trees, result) for box in sheet.boxes]
+            planes = [self._core(next(left), box, sheet.side_px, drawn, result) for box in sheet.boxes]
             self._save(sheet, planes)
 
     def _core(
-        self, region: Region, box: Box, side_px: int, trees: Mapping[str, Any], result: Result
+        self,
+        region: Region,
+        box: Box,
+        side_px: int,
+        drawn: Mapping[str, Sequence[TracedBatch]],
+        result: Result,
     ) -> HostArray:
         plane, step = np.zeros((side_px, side_px), np.uint8), box.width / side_px
-        for name, tree in trees.items():
-            near = tree.geometries[np.sort(tree.query(region.outline))]
+        for name, batches in drawn.items():
+            near = (batch.near(region.outline.bounds) for batch in batches)
             fill(plane, fixed_rings(near, step, box[:2]), 1 + self._classes.index(name))
         lines = inner_lines(plane, _LINE_PX)
         plane.fill(0)

@@ -10,6 +10,7 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.files.atomic import write_atomically
 from gpuroi.ops.arrays import HostArray
+from gpuroi.ops.cpu.threads import compiled
 from gpuroi.results.report.class_colors import TUMOR_COLOR, Color, class_colors
 from gpuroi.results.report.lines import (
     FRACTION_BITS,
@@ -30,7 +31,19 @@ REGION_COLOR: Color = (30, 70, 160)
 _STATUS_COLORS: dict[str, Color] = {MISSING: (140, 140, 140), OFF_GRID: (210, 40, 30)}
 
 _SIDE_PER_LINE_PX = 500
+_GLOW_IN_256THS = round(256 * GLOW_OPACITY)
 _LEAST_SIDE_WITH_NAMES_PX = 1400
+
+
+@compiled
+def _tint(rgb: HostArray, glow: HostArray, lines: HostArray, colors: HostArray) -> None:
+    for y in range(rgb.shape[0]):
+        for x in range(rgb.shape[1]):
+            if glow[y, x]:
+                weight = 256 if lines[y, x] else _GLOW_IN_256THS
+                for channel in range(3):
+                    mixed = weight * colors[glow[y, x], channel] + (256 - weight) * rgb[y, x, channel]
+                    rgb[y, x, channel] = mixed + 128 >> 8
 
 
 def write_overlay(
@@ -53,17 +66,8 @@ def write_overlay(
     classes = np.zeros(rgb.shape[:2], np.uint8)
     for value, outlines in enumerate((*(further or {}).values(), tumor), 1):
         fill(classes, fixed_rings(outlines, step), value)
-    width_px, pixels = max(2, round(max(rgb.shape) / _SIDE_PER_LINE_PX)), rgb.reshape(-1, 3)
-    glowing, lined = (
-        np.flatnonzero(band > 0)
-        for band in (inner_glow(classes, 3 * width_px), inner_lines(classes, width_px))
-    )
-    if len(glowing):
-        tint = colors.take(classes.take(glowing), axis=0)
-        pixels[glowing] = cv2.addWeighted(
-            tint, GLOW_OPACITY, pixels.take(glowing, axis=0), 1 - GLOW_OPACITY, 0
-        )
-    pixels[lined] = colors.take(classes.take(lined), axis=0)
+    width_px = max(2, round(max(rgb.shape) / _SIDE_PER_LINE_PX))
+    _tint(rgb, inner_glow(classes, 3 * width_px), inner_lines(classes, width_px), colors)
     draw_regions(rgb, step, regions)
 
     write_atomically(folder / THUMBNAIL_FILE, tissue.thumbnail)

@@ -12,6 +12,7 @@ from gpuroi.jobs.demo.synthetic import MPP, smooth_noise, stained_image, write_p
 from gpuroi.jobs.doctor.self_check import synthetic_model
 from gpuroi.models.slic import model as risp
 from gpuroi.models.slic.layout import layout_for
+from gpuroi.ops.follow_edges import between_nodes
 from gpuroi.ops.resample import resample
 from gpuroi.slides.opening import open_slide
 from tests.jobs.predicting import files_of, result_in
@@ -69,9 +70,13 @@ def test_tiles_give_the_pixels_of_one_pass_over_the_image_in_memory(tmp_path, se
     slide = drawn_slide(tmp_path, seed, glass=False)
     outputs(slide, tmp_path / "out", trained("risp"), tile_size=512)
     with open_slide(slide) as opened:
-        rgb = resample(opened.read(0, opened.info.extent), result_in(tmp_path / f"out/{seed}")["scale"])
+        rgb = resample(
+            opened.read(0, opened.info.extent), result_in(tmp_path / f"out/{seed}")["working_scale"]
+        )
     stored = tifffile.imread(tmp_path / f"out/{seed}/probability.ome.tif")
-    assert np.array_equal(stored, trained("risp").predict_working(rgb))
+    whole = Box.of_shape(rgb.shape)
+    assert np.array_equal(stored, trained("risp").map_tile(rgb, whole, whole).probability)
+    assert np.abs(between_nodes(stored, whole) - trained("risp").predict_working(rgb).astype(int)).max() <= 1
 
 
 def test_one_worker_and_two_give_the_files_of_an_untiled_pass(tmp_path):
