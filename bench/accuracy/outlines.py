@@ -9,6 +9,7 @@ import argparse
 from collections import Counter
 from io import BytesIO
 from itertools import islice
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -22,10 +23,15 @@ from bench.common import data_folder, print_table
 from bench.data.labelled_sets import SETS
 from bench.data.ocelot import UNKNOWN, fields, patients_first
 from gpuroi.box import Box
-from gpuroi.jobs.canvas import survey_slide
+from gpuroi.geometry.raster import Edges
+from gpuroi.jobs.canvas import SlideCanvas, survey_slide
+from gpuroi.jobs.predict.outlining import outlines_within
+from gpuroi.models.base import probability_level
 from gpuroi.ops.resample import resample
 from gpuroi.settings.run import RunOptions
 from gpuroi.slides.finding import SlideRef
+from gpuroi.slides.opening import Level, SlideInfo
+from gpuroi.tissue.mask import TissueMask
 
 BOUNDARY_UM = 8
 SIMPLIFIED_UM = 2
@@ -87,12 +93,25 @@ def pooled(fields_counts):
     }
 
 
+def outlined(model, rgb, mpp):
+    """The image's pixels that lie in the outlines of `predict`, were it all tissue."""
+    (height, width), scale = rgb.shape[:2], model.scale_for(mpp)
+    working, step = resample(rgb, scale), model.map_step_px
+    info = SlideInfo(Path(), width, height, mpp, (Level(width, height, 1),), "", (0, 0))
+    canvas = SlideCanvas(
+        info, scale, TissueMask.of(np.ones((1, 1), bool), width, height, max(width, height), 0)
+    )
+    plane = model.map_tile(working, canvas.extent, canvas.extent).probability
+    level = probability_level(model.threshold)
+    [polygons] = outlines_within(canvas, step, level, [plane], Box.of_shape(plane.shape))
+    return Edges(polygons, 1).crossings(0, height).fill(info.extent).view(bool)
+
+
 def scored(model, name, split="test"):
     """`pooled` on one of SETS."""
     mpp = SETS[name].mpp
     return pooled(
-        field_counts(model.predict(rgb, mpp) >= model.threshold, truth, mpp)
-        for rgb, truth in SETS[name].fields(split)
+        field_counts(outlined(model, rgb, mpp), truth, mpp) for rgb, truth in SETS[name].fields(split)
     )
 
 

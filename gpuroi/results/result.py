@@ -55,7 +55,6 @@ class Result:
     plane: str | None = None
     bounds_offset: Sequence[int] | None = None
     scale: float | None = None
-    working_scale: float | None = None
     tissue_area_mm2: float | None = None
     tumor_area_mm2: float | None = None
     tumor_fraction: float | None = None
@@ -91,7 +90,7 @@ class Result:
     @property
     def map_step_px(self) -> int:
         """Working pixels per pixel of its map."""
-        return round(self.scale / self.working_scale) if self.scale and self.working_scale else 1
+        return int((self.model or {}).get("map_step_px", 1))
 
     def flagged(self, *flags: str) -> Self:
         return replace(self, flags=tuple(dict.fromkeys((*self.flags, *flags))))

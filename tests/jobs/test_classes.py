@@ -98,25 +98,27 @@ def test_further_classes_change_nothing_about_the_tumor(labelled, model, slide, 
     assert all(files[name] == tumor_files[name] for name in ("a/tumor.geojson", "a/probability.ome.tif"))
 
 
-def test_outlines_planes_and_tables_agree_whatever_the_tile_size(model, slide, tmp_path):
+def test_outlines_planes_and_tables_agree_whatever_the_tile_size(model, slide, tmp_path, monkeypatch):
+    monkeypatch.setattr("gpuroi.geometry.smoothing.LEAST_AREA_PX", 0)
     [result] = gpuroi.predict(slide, model, out := tmp_path / "out")
     gpuroi.predict(slide, model, tmp_path / "small", tile_size=256)
     assert files_of(out) == files_of(tmp_path / "small")
 
     with tifffile.TiffFile(out / "a/classes.ome.tif") as tiff:
-        planes, reduced = (level.asarray() for level in tiff.series[0].levels)
+        planes = tiff.asarray()
         channels = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]["Pixels"]["Channel"]
     assert tuple(channel["Name"] for channel in channels) == NAMES
-    assert np.abs(planes.reshape(3, 100, 4, 275, 4).mean((2, 4)) - reduced).max() <= 0.5
+    assert planes.shape == (3, 100, 275) and (result["scale"], result["working_scale"]) == (4, 1)
     assert np.array_equal(planes[0], tifffile.imread(out / "a/probability.ome.tif"))
 
     called, truth = called_classes(planes[0] / 255 >= model.threshold, planes), drawn(5, (400, 1100))[1]
+    truth = truth[2::4, 2::4]
     at_even_odds = called_classes(planes[0] >= 128, planes)
     assert min((at_even_odds[truth == value] == value).mean() for value in range(4)) > 0.7
     areas = {name: shapely.MultiPolygon(own) for name, own in outlines_in(out / "a/classes.geojson").items()}
     assert all((first & second).area == 0 for first, second in combinations(areas.values(), 2))
     for value, name in enumerate(NAMES):
-        assert np.array_equal(rasterize(areas[name], Box.of_shape(truth.shape), 1), called == value)
+        assert np.array_equal(rasterize(areas[name], Box.of_shape(truth.shape), 4), called == value)
         assert result["classes"][name] == pytest.approx(
             {
                 "area_mm2": areas[name].area * MPP**2 / 1e6,

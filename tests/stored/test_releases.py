@@ -2,33 +2,52 @@
 
 Each archive was written by its release, from one drawn slide: a model of each recipe with its uint8
 probabilities, a folder of results with an export and a failed slide, and one with cores, less its
-overlay. The backbone's weights are random.
+overlay. The backbone's weights are random. That of 0.3.0 has two recipes, and no backbone.
 """
 
 import json
 import tarfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
+import shapely
 import tifffile
 
 import gpuroi
+from gpuroi.app.review.command import open_review
+from gpuroi.app.tiles import Tile
 from gpuroi.cli.main import main
 from gpuroi.files.keeping import strangers
+from gpuroi.labels.formats import read_annotations
+from gpuroi.labels.predictions import with_predictions_known
 from gpuroi.results.probability import ProbabilityMap
+from gpuroi.results.report.class_colors import TUMOR_COLOR
 from gpuroi.results.result import read_results
-from tests.jobs.predicting import MPP, result_in
+from gpuroi.slides.opening import open_slide
+from tests.app.test_tiles import picture
+from tests.drawn import write_features
+from tests.jobs.predicting import MPP, files_of, result_in
+from tests.labels.test_predictions import MERGED, brush, feature
 
 
-@pytest.fixture(params=["0.1.0", "0.2.0"])
+@pytest.fixture(params=["0.1.0", "0.2.0", "0.3.0"])
 def study(request, tmp_path):
     with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
     return tmp_path
 
 
-@pytest.mark.parametrize("recipe", ["default", "paper", "mroid", "forest"])
+@pytest.mark.parametrize(
+    ("study", "recipe"),
+    [
+        *product(["0.1.0", "0.2.0"], ["default", "paper", "mroid", "forest"]),
+        ("0.3.0", "default"),
+        ("0.3.0", "paper"),
+    ],
+    indirect=["study"],
+)
 def test_a_model_gives_the_same_probabilities(study, recipe):
     model, expected = gpuroi.load_model(study / f"{recipe}.safetensors"), np.load(study / f"{recipe}.npy")
     assert np.ptp(expected) > 100
@@ -64,6 +83,57 @@ def test_a_rerun_knows_the_files_as_its_own(study):
     [result] = gpuroi.predict(study / "a.tif", study / "default.safetensors", study / "results", device="cpu")
     assert result["status"] == "ok"
     assert not list(study.rglob("*.kept-*"))
+
+
+def test_its_outlines_open_in_python_and_in_a_review(study):
+    results = gpuroi.load_results(study / "results")
+    [outline] = read_annotations(study / "results/a/tumor.geojson").outlines
+    assert outline.geometry.area == pytest.approx(results[0]["tumor_area_px"])
+    with open_review(study / "results", browser=False) as server:
+        rgba = picture(server.url, "outlines/0", Tile(0, 0, 0))
+    y, x = np.nonzero((rgba[..., :3] == TUMOR_COLOR).all(axis=2) & (rgba[..., 3] > 200))
+    assert shapely.distance(shapely.points(x + 0.5, y + 0.5), outline.geometry.boundary).max() < 3.25
+
+
+only_steps_on_a_grid = pytest.mark.parametrize("study", ["0.3.0"], indirect=True)
+
+
+@only_steps_on_a_grid
+@pytest.mark.parametrize("options", [{}, {"threshold": 0.6}])
+def test_a_rerun_over_a_full_size_map_equals_a_fresh_run(study, options):
+    before = result_in(study / "results/a")
+    for folder in ("results", "fresh"):
+        [after] = gpuroi.predict(
+            study / "a.tif", study / "default.safetensors", study / folder, device="cpu", **options
+        )
+    fresh = files_of(study / "fresh")
+    assert {name: own for name, own in files_of(study / "results").items() if name.startswith("a/")} == fresh
+    assert (after["scale"], after["working_scale"]) == (4 * before["scale"], before["scale"])
+    if not options:
+        assert after["tumor_area_px"] == pytest.approx(before["tumor_area_px"], rel=0.005)
+
+
+@only_steps_on_a_grid
+@pytest.mark.parametrize("keeps_its_mark", [True, False])
+def test_the_edits_of_its_outlines_are_found(study, keeps_its_mark):
+    [stored] = json.loads((study / "results/a/tumor.geojson").read_text())["features"]
+    area, properties = (
+        shapely.geometry.shape(stored["geometry"]),
+        stored["properties"] if keeps_its_mark else MERGED,
+    )
+    middle = shapely.maximum_inscribed_circle(area).coords[0]
+    eraser = brush(middle, np.add(middle, 3), radius=12)
+    stroke = brush(*shapely.maximum_inscribed_circle(shapely.box(0, 0, 384, 320) - area).coords, radius=12)
+    with open_slide(study / "a.tif") as slide:
+        for edited, gained, lost in (
+            (area, 0, 0),
+            ((area | stroke) - eraser, (stroke - area).area, eraser.area),
+        ):
+            write_features(path := study / "edited.geojson", feature(edited, properties))
+            [known], added, erased = with_predictions_known(read_annotations(path).outlines, slide.info)
+            assert known.predicted
+            assert sum(each.geometry.area for each in added) == pytest.approx(gained, rel=0.1)
+            assert shapely.area(erased).sum() == pytest.approx(lost, rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,9 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import reduce
 from itertools import chain
+from operator import add
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -104,7 +106,11 @@ class _Outlines:
     def features(self) -> Iterator[tuple[Any, dict[str, Any]]]:
         """Each pass measures anew."""
         survey, regions = self._plan.survey, self._plan.regions
-        self.area_px, self.in_regions_px, self.drawn = 0.0, regions.areas_inside([]) if regions else 0.0, []
+        self.area_px, self.in_regions_px, self.drawn = (
+            0.0,
+            np.zeros(len(regions.regions) if regions else 0),
+            [],
+        )
         keeps = self._keeps_polygons and not self.polygons
         for batch in self._outliner.batches(self._place, self._tiles):
             found: list[tuple[TracedBatch, str | None]] = (
@@ -121,7 +127,7 @@ class _Outlines:
             self.drawn.append(batch.thinned(self._drawn_step / (_FINER_IN_REGIONS if regions else 1)))
             self._marks.add_exact(self._name, batch)
             for own, name in found:
-                self.area_px += float(own.areas.sum())
+                self.area_px = reduce(add, own.areas.tolist(), self.area_px)  # The same in any batches.
                 measured = measurements(own, survey.mpp, survey.info.bounds_offset)
                 yield own, qupath_properties(self._name, name, measured, predicted=True, color=self._color)
 

@@ -109,10 +109,8 @@ class SlideRun:
         mpp, source = pixel_size(job.ref, info, request.run.mpp, aloud=True)
         self._result = replace(self._result, width=info.width, height=info.height, mpp=mpp, mpp_source=source)
         result = replace(self._result, reader=info.reader, plane=info.plane, bounds_offset=info.bounds_offset)
-        result = replace(
-            result, scale=plan.canvas.scale * request.map_step_px, working_scale=plan.canvas.scale
-        )
-        result = replace(result, stain=plan.stain.name).flagged(*plan.stain.flags)
+        result = replace(result, scale=plan.canvas.scale * request.map_step_px, stain=plan.stain.name)
+        result = result.flagged(*plan.stain.flags)
         if reused:
             result = replace(result, unfamiliar=reused.unfamiliar, out_of_focus=reused.out_of_focus)
             result = replace(result, device=reused.device, pictures=reused.pictures)

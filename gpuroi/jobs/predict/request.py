@@ -62,6 +62,7 @@ class Request:
         if not model:
             return {"settings": {name: settings[name] for name in settings if name not in OF_A_MODEL}}
         about: dict[str, Any] = {"method": model.method, "mpp": model.mpp, "threshold": model.threshold}
+        about |= {"map_step_px": model.map_step_px}
         about |= {"settings": asdict(model.settings), "held_out": model.training.get("held_out")}
         about = json.loads(json.dumps(about, default=str))
         return {"model_hash": model.hash, "model": about, "settings": settings}

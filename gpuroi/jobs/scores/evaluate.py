@@ -60,7 +60,7 @@ def _score_slide(
 ) -> tuple[Tally, bytes]:
     """Read back the files that a user gets, so that whatever they lack counts as missed."""
     written, settings = folder / PREDICTIONS_FOLDER / slide.ref.name, result.settings
-    scale, step = result.working_scale or 1, result.map_step_px
+    scale, step = (result.scale or 1) / result.map_step_px, result.map_step_px
     kept = {name: (written / name).read_bytes() for name in _SURVEY_FILES if (written / name).is_file()}
     if len(kept) == len(_SURVEY_FILES):
         mapped = map_tissue(slide, *read_survey(kept, slide.info)[:2], scale, run)

@@ -59,7 +59,7 @@ def test_a_planted_short_halo_is_caught(tmp_path, monkeypatch):
         layout = layout_for(settings, core, extent)
         return layout._replace(window=layout.window.clipped(core.grown(192)))
 
-    slide = drawn_slide(tmp_path, 0)
+    slide = drawn_slide(tmp_path, 0, glass=False)
     monkeypatch.setattr(risp, "layout_for", short)
     with pytest.raises(AssertionError, match="seams"):
         assert_no_seams(slide, trained("risp"))

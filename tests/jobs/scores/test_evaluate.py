@@ -5,17 +5,20 @@ import zipfile
 
 import numpy as np
 import pytest
-import tifffile
+import shapely
 from PIL import Image
 
 import gpuroi
+from gpuroi.box import Box
 from gpuroi.cli.main import main
 from gpuroi.errors import InputError, UsageError
 from gpuroi.jobs.demo.synthetic import GLASS, MPP, stained_image
 from gpuroi.jobs.scores.crossval import deal_folds
+from gpuroi.labels.formats import read_annotations
 from gpuroi.models.model_file import model_bytes
 from gpuroi.models.slic.training import SlicTrainer
 from tests.labelled import QUICK, with_a_quick_default, without_a_cluster, write_labelled
+from tests.rasterized import rasterize
 
 COUNTS = ("tp", "fp", "fn", "tn")
 
@@ -43,7 +46,8 @@ def test_scores_are_those_of_the_written_files(tmp_path, model):
     scores = gpuroi.evaluate(images, model, out, labels=masks, mpp=MPP, groups=tmp_path / "groups.csv")
 
     truth = np.asarray(Image.open(masks / "1.png")) > 0
-    called = tifffile.imread(out / "predictions/1/probability.ome.tif") / 255 >= model.threshold
+    outlines = [each.geometry for each in read_annotations(out / "predictions/1/tumor.geojson").outlines]
+    called = rasterize(shapely.MultiPolygon(outlines), Box.of_shape(truth.shape), 1)
     image = by_name(scores)["1"]
     assert [image[name] for name in COUNTS[:3]] == [
         (called & truth).sum(),
@@ -51,7 +55,9 @@ def test_scores_are_those_of_the_written_files(tmp_path, model):
         (called < truth).sum(),
     ]
     written = json.loads((out / "predictions/1/result.json").read_text())
-    assert image["predicted_area_mm2"] == pytest.approx(written["tumor_area_mm2"], rel=1e-4)
+    assert image["predicted_area_mm2"] == pytest.approx(called.sum() * MPP**2 / 1e6, rel=1e-6)
+    # An outline cuts through pixels, of which about half count.
+    assert abs(called.sum() - written["tumor_area_px"]) < shapely.length(outlines).sum() ** 0.5
 
     pooled = scores["pooled"]
     assert (
