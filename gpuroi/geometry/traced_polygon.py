@@ -35,7 +35,7 @@ def _put_number(text: HostArray, at: int, hundredths: int) -> int:
         whole = np.uint32(whole // ten)
     at += digits
     text[at], text[at + 1], text[at + 2] = _POINT, _ZERO + fraction // ten, _ZERO + fraction % ten
-    return at + 3 * (fraction > 0)
+    return at + (3 if fraction else 0)
 
 
 @compiled
@@ -208,7 +208,7 @@ class TracedBatch:
     def near(self, bounds: Sequence[float]) -> "TracedBatch":
         """Only the rings whose own bounds reach into these."""
         own = self._ring_measures[:, :4] / UNITS_PER_PX
-        reaches = ((own[:, :2] < bounds[2:]) & (own[:, 2:] > bounds[:2])).all(axis=1)
+        reaches = np.asarray(((own[:, :2] < bounds[2:]) & (own[:, 2:] > bounds[:2])).all(axis=1))
         return self.where(reaches[self.shells[:-1]], reaches)
 
     def thinned(self, step_px: float) -> "TracedBatch":

@@ -108,7 +108,7 @@ def test_outlines_planes_and_tables_agree_whatever_the_tile_size(model, slide, t
         planes = tiff.asarray()
         channels = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]["Pixels"]["Channel"]
     assert tuple(channel["Name"] for channel in channels) == NAMES
-    assert planes.shape == (3, 100, 275) and (result["scale"], result["working_scale"]) == (4, 1)
+    assert planes.shape == (3, 100, 275) and (result["scale"], result["model"]["map_step_px"]) == (4, 4)
     assert np.array_equal(planes[0], tifffile.imread(out / "a/probability.ome.tif"))
 
     called, truth = called_classes(planes[0] / 255 >= model.threshold, planes), drawn(5, (400, 1100))[1]

@@ -108,7 +108,7 @@ def test_a_rerun_over_a_full_size_map_equals_a_fresh_run(study, options):
         )
     fresh = files_of(study / "fresh")
     assert {name: own for name, own in files_of(study / "results").items() if name.startswith("a/")} == fresh
-    assert (after["scale"], after["working_scale"]) == (4 * before["scale"], before["scale"])
+    assert (after["scale"], after["model"]["map_step_px"]) == (4 * before["scale"], 4)
     if not options:
         assert after["tumor_area_px"] == pytest.approx(before["tumor_area_px"], rel=0.005)
 

@@ -98,7 +98,7 @@ class _Outlines:
         return batch.where(batch.areas >= self._least_area_px)
 
     def _in_regions(self, batch: TracedBatch, regions: SlideRegions) -> Iterator[tuple[TracedBatch, str]]:
-        for name, piece in regions.cut(self._large(batch).polygons()):
+        for name, piece in regions.cut(list(self._large(batch).polygons())):
             if len(own := self._large(stamped_if_valid(TracedBatch.of([piece]), self._stamp, self._pitch))):
                 mean = self._stored.mean_inside(piece, self._outliner.pitch)
                 yield replace(own, means=np.array([mean], float)), name

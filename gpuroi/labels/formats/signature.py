@@ -107,7 +107,7 @@ def stamped(
     if pitch:
         lengths = stamp, _SMOOTH_VERTICES_PER_STAMP, 0, np.iinfo(np.int32).max
         if may_be_cut:
-            is_cut = ~on_lines(batch.xy / UNITS_PER_PX, pitch).any(axis=1)
+            is_cut[:] = ~on_lines(batch.xy / UNITS_PER_PX, pitch).any(axis=1)
     else:
         lengths = stamp, _VERTICES_PER_STAMP, _MOST_VERTICES_UNSTAMPED, LONG_EDGE_PX * UNITS_PER_PX
         is_cut[:-1] = batch.xy[1:, 0] != batch.xy[:-1, 0]

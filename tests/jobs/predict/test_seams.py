@@ -70,9 +70,7 @@ def test_tiles_give_the_pixels_of_one_pass_over_the_image_in_memory(tmp_path, se
     slide = drawn_slide(tmp_path, seed, glass=False)
     outputs(slide, tmp_path / "out", trained("risp"), tile_size=512)
     with open_slide(slide) as opened:
-        rgb = resample(
-            opened.read(0, opened.info.extent), result_in(tmp_path / f"out/{seed}")["working_scale"]
-        )
+        rgb = resample(opened.read(0, opened.info.extent), result_in(tmp_path / f"out/{seed}")["scale"] / 4)
     stored = tifffile.imread(tmp_path / f"out/{seed}/probability.ome.tif")
     whole = Box.of_shape(rgb.shape)
     assert np.array_equal(stored, trained("risp").map_tile(rgb, whole, whole).probability)

@@ -9,7 +9,7 @@ import tifffile
 
 import gpuroi
 from gpuroi.app.review.command import open_review
-from gpuroi.app.tiles import Tile
+from gpuroi.app.tiles import TILE_PX, Tile
 from gpuroi.box import Box
 from gpuroi.jobs.demo.synthetic import MPP, smooth_noise, stained_image, write_pyramid
 from gpuroi.labels.formats import read_annotations
@@ -114,7 +114,7 @@ def test_a_review_draws_the_written_outline_and_does_without_its_file(model, sli
     edges = shapely.MultiPolygon(polygons_in(tmp_path / "a/tumor.geojson")).boundary
     x, y = (int(each) for each in edges.interpolate(0.5, normalized=True).coords[0])
     for tile, slack_px in (
-        (Tile(-2, x // 128, y // 128), 0),
+        (Tile(-2, 4 * x // TILE_PX, 4 * y // TILE_PX), 0),
         (Tile(0, 1, 0), 0),
         (Tile(2, 0, 0), 0),
         (Tile(0, 1, 0), 4 * SCALE),
