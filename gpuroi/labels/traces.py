@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from gpuroi.labels.formats.grid_lines import fitting_pitch, is_whole, on_lines, sought_pitch
+from gpuroi.labels.formats.grid_lines import fitting_pitch, is_halved, is_whole, on_lines, sought_pitch
 from gpuroi.labels.formats.outline import Geometry, polygon
 from gpuroi.labels.formats.signature import DRIFT_PX, LONG_EDGE_PX, LONGEST_STAMP_PX, TUMOR_STAMP, Ringed
 from gpuroi.ops.arrays import HostArray
@@ -22,6 +22,7 @@ _LEAST_STEPS = 12
 _LEAST_SHARE_ON_LINES = {False: 0.5, True: 0.1}
 """Of a smooth outline's vertices, without stamps and with them."""
 _SOUGHT_AMONG = 60
+_SOUGHT_ERROR_PX = 0.01
 _SHORTEST_TRACE_PX = 12
 _MOST_STRETCHES = 3000
 _STRIP_UM = 16
@@ -95,11 +96,13 @@ class Traces:
 
     def __init__(self, area: Geometry, info: SlideInfo, stamp: int = TUMOR_STAMP) -> None:
         self._area, self._mpp, self.stamp = area, info.mpp or 1.0, stamp
-        self._size = np.array([info.width, info.height])
         self.rings = rings = Ringed.of(area, stamp)
         self._upright = abs(rings.xy[rings.after] - rings.xy).min(axis=1) < 1e-6
         self._square = self._upright & self._upright[rings.before]
         self._pitches = _pitches(info)
+        # A grid's last line lies just within the slide, if it would lie beyond it.
+        far_side = np.array([info.width, info.height]) - 2 * DRIFT_PX
+        self._at_border = ((rings.xy <= DRIFT_PX) | (rings.xy >= far_side)).any(axis=1)
         # The vertices that gpuroi may have put there. Without a grid, that is every right angle.
         self._ours, self._off_pixel = self._square, np.zeros(len(rings.xy), bool)
         between = ~_on_pixel_edges(rings.xy, 1).all(axis=1) & ~rings.in_stamp
@@ -119,8 +122,8 @@ class Traces:
 
     def _default_grid(self) -> float | None:
         xy, is_stamped = self.rings.xy[self._is_free], self.rings.is_stamped
-        if not is_stamped:  # Any program that traces a mask may keep to whole and half pixels.
-            xy = xy[~_on_pixel_edges(xy, 0.5).any(axis=1)]
+        if not is_stamped:
+            xy = xy[~is_halved(xy)]
         return fitting_pitch(
             xy, (NODE_PX * pitch for pitch in self._pitches), _LEAST_SHARE_ON_LINES[is_stamped]
         )
@@ -135,7 +138,13 @@ class Traces:
         for _ in range(8):
             around += rings.before[around[-2]], rings.after[around[-1]]
         near = np.array(list(dict.fromkeys(np.transpose(around).ravel().tolist())), int)
-        return sought_pitch(rings.xy[near[self._is_free[near]][:_SOUGHT_AMONG]])
+        pitch = sought_pitch(rings.xy[near[self._is_free[near]][:_SOUGHT_AMONG]])
+        beside_stamps = rings.xy[rings.before[rings.stamps]]
+        return (
+            pitch
+            if pitch and on_lines(beside_stamps, pitch, _SOUGHT_ERROR_PX).any(axis=1).mean() >= 0.5
+            else None
+        )
 
     def _on_grid_lines(self, pitch: float) -> HostArray:
         """The vertices of a smooth outline, less its stamps. One alone lies on a line by chance."""
@@ -163,7 +172,8 @@ class Traces:
             ours &= ~(high | high[rings.before])
         sides = rings.before[rings.stamps], rings.after[rings.after[rings.stamps]]
         on_a_step = self._upright[rings.stamps] & (ours[sides[0]] | ours[sides[1]])
-        if rings.is_stamped and not (on_a_step.any() or self._off_pixel.any()):  # Smooth, and off its grid.
+        is_step = (ours & ~self._at_border)[np.array(sides)].any(axis=0) & on_a_step
+        if rings.is_stamped and not (is_step.any() or self._off_pixel.any()):  # Smooth, on an unknown grid.
             return np.zeros(len(ours), bool)
         ours[rings.stamps] = ours[rings.after[rings.stamps]] = on_a_step
         return np.asarray((ours & ours[rings.after]) | (self._upright & (ours | ours[rings.after])))
@@ -171,10 +181,10 @@ class Traces:
     def _traced_curves(self, pitch: float) -> HostArray:
         rings, xy = self.rings, self.rings.xy
         before, after = rings.past_stamps(rings.before), rings.past_stamps(rings.after)
-        # The last line of points is moved onto the slide, if it would lie beyond it.
-        at_border = ((xy <= DRIFT_PX) | (xy >= self._size - 2 * DRIFT_PX)).any(axis=1)
-        ours = self._on_grid_lines(pitch) | at_border
-        ours |= on_lines(xy, pitch).any(axis=1) & (ours[before] | ours[after])
+        ours = self._on_grid_lines(pitch) | self._at_border
+        # Simplifying may keep a vertex of a stamp in place of the one beside it.
+        near = on_lines(xy, pitch, _SOUGHT_ERROR_PX if rings.is_stamped else LONGEST_STAMP_PX).any(axis=1)
+        ours |= near & ~rings.in_stamp & (ours[before] | ours[after] | near[before] | near[after])
         # A lone vertex was dragged, unless it only divides an edge.
         (ax, ay), (bx, by) = (xy - xy[before]).T, (xy[after] - xy[before]).T
         is_lone = ours[before] & ours[after]

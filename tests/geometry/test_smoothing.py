@@ -57,7 +57,7 @@ def outlines_of(canvas, planes, level=128, boxes=None):
 
 def noise(rng, shape, sigma):
     values = ndimage.gaussian_filter(rng.normal(size=shape), sigma)
-    return values / (values.std() or 1)
+    return (values / (values.std() or 1)).clip(-9, 9)
 
 
 def drawn_case(seed):

@@ -24,7 +24,7 @@ from gpuroi.labels.formats.signature import stamp_of, stamped_if_valid
 from gpuroi.labels.predictions import with_predictions_known
 from gpuroi.results.exports.asap import write_asap
 from tests.drawn import write_features
-from tests.geometry.test_smoothing import canvas_of
+from tests.geometry.test_smoothing import canvas_of, noise, outlines_of
 from tests.rasterized import rasterize
 
 SIDE = 900
@@ -308,6 +308,17 @@ def test_thousands_of_small_drawn_outlines_and_traced_masks_stay_the_user_s(mpp)
         areas += [shapely.Polygon((ring + 0.5) * factor) for ring in find_contours(values, 0.05)]
     known, *_ = with_predictions_known([Outline(area, "Tumor") for area in areas], info)
     assert not any(outline.predicted for outline in known)
+
+
+@pytest.mark.parametrize("scale", [2.2, 1.7, 4.353])
+def test_smooth_noise_that_lost_its_marks_is_known_and_has_no_edits(scale):
+    side = int(1000 * scale)
+    canvas, info = canvas_of(side, side, scale), SimpleNamespace(width=side, height=side, mpp=0.5)
+    plane = (90 + 60 * noise(np.random.default_rng(0), (250, 250), 2)).clip(0, 255).astype(np.uint8)
+    [areas] = outlines_of(canvas, [plane])
+    outlines = [Outline(shapely.geometry.shape(feature(area, {})["geometry"]), "Tumor") for area in areas]
+    known, added, erased = with_predictions_known(outlines, info)
+    assert len(known) > 200 and all(outline.predicted for outline in known) and not added and not erased
 
 
 NECROSIS = {"classification": {"name": "Necrosis"}}

@@ -1,7 +1,7 @@
 """The lines through the points of a map's grid. Every vertex of a smooth outline lies on one."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -11,7 +11,8 @@ _ROUNDING_PX = 0.006
 _LEAST_SURPRISE, _LEAST_SURPRISE_IF_SOUGHT = 13, 28
 """Natural logarithms of the odds against chance."""
 _LEAST_PITCH_PX = 1.99
-_ANCHORS, _FIRST_WITNESSES = 12, 3
+_LEAST_VERTICES, _FIRST_WITNESSES = 8, 3
+_ANCHORS, _ENOUGH_ANCHORS = 16, 4
 
 
 def _slack(xy: HostArray) -> HostArray:
@@ -28,14 +29,19 @@ def is_whole(xy: HostArray) -> HostArray:
     return np.asarray((abs(xy - np.round(xy)) < _ROUNDING_PX / 2).all(axis=1))
 
 
-def on_lines(xy: HostArray, pitch: float) -> HostArray:
+def is_halved(xy: HostArray) -> HostArray:
+    """Whether each vertex has a coordinate on whole or half pixels, as in a mask that any program traced."""
+    return np.asarray((abs(2 * xy - np.round(2 * xy)) < _ROUNDING_PX).any(axis=1))
+
+
+def on_lines(xy: HostArray, pitch: float, reach_px: float = 0) -> HostArray:
     """For the x and the y of each vertex that is not whole."""
-    return np.asarray((_misses(xy, pitch) <= _slack(xy)) & ~is_whole(xy)[:, None])
+    return np.asarray((_misses(xy, pitch) <= _slack(xy) + reach_px) & ~is_whole(xy)[:, None])
 
 
 def _surprise(xy: HostArray, on: HostArray, pitch: float, slack: float) -> float:
-    """How unlikely so many vertices are to lie on lines by chance. Those on one line count once."""
-    repeats = on.sum() - sum(len(np.unique(xy[on[:, axis], axis] // pitch)) for axis in (0, 1))
+    """How unlikely so many vertices are to lie on lines by chance. A further one on a line counts half."""
+    repeats = (on.sum() - sum(len(np.unique(xy[on[:, axis], axis] // pitch)) for axis in (0, 1))) / 2
     hits, count = max(0, on.any(axis=1).sum() - repeats), max(1, len(xy) - repeats)
     ways = math.lgamma(count + 1) - math.lgamma(hits + 1) - math.lgamma(count - hits + 1)
     return float(hits * math.log(pitch / (4 * slack)) - ways)
@@ -53,25 +59,33 @@ def fitting_pitch(xy: HostArray, pitches: Iterable[float], least_share: float) -
     return None
 
 
+def _pitches_through(anchor: float, others: HostArray, slack: float) -> Iterator[tuple[float, float]]:
+    """Those with a line at `anchor` that hold many `others` too, each after its surprise."""
+    pitches = anchor / (np.arange(anchor // _LEAST_PITCH_PX) + 0.5)
+    fits = (_misses(others[:_FIRST_WITNESSES, :, None], pitches) <= slack).any(axis=1)
+    pitches = pitches[fits.sum(axis=0) >= _FIRST_WITNESSES - 1]
+    on = _misses(others, pitches[:, None, None]) <= slack
+    for at in np.flatnonzero(on.any(axis=2).sum(axis=1) >= len(others) / 3):
+        yield _surprise(others, on[at], pitches[at], slack), pitches[at]
+
+
 def sought_pitch(xy: HostArray) -> float | None:
     """The pitch of a model with its own pixel size, from vertices of which the first are likeliest to be its.
 
     One of them lies on some line, which leaves few pitches, and the others choose among those.
     """
-    slack = 3 * _slack(xy).max(initial=0)
-    for place, anchor in enumerate(xy[:_ANCHORS].max(axis=1)):
-        pitches, others = anchor / (np.arange(anchor // _LEAST_PITCH_PX) + 0.5), np.delete(xy, place, 0)
-        fits = (_misses(others[:_FIRST_WITNESSES, :, None], pitches) <= slack).any(axis=1)
-        pitches = pitches[fits.sum(axis=0) >= _FIRST_WITNESSES - 1]
-        on = _misses(others, pitches[:, None, None]) <= slack
-        likely = np.flatnonzero(on.any(axis=2).mean(axis=1) >= 1 / 3) if len(pitches) else ()
-        surprise, best = max(
-            ((_surprise(others, on[at], pitches[at], slack), at) for at in likely), default=(0, 0)
-        )
-        if surprise >= _LEAST_SURPRISE_IF_SOUGHT:
-            lines = np.floor((found := others[on[best]]) / pitches[best]) + 0.5
-            # The middle of what they all allow, were it not for a few that lie there by chance.
-            pitch = float(found @ lines / (lines @ lines))
-            near = np.argsort(abs(found - lines * pitch))[: 1 + 3 * len(found) // 4]
-            return float(found[near] @ lines[near] / (lines[near] @ lines[near]))
-    return None
+    slack, found = 3 * _slack(xy).max(initial=0), []
+    for place, anchor in enumerate(xy[:_ANCHORS].max(axis=1) if len(xy) >= _LEAST_VERTICES else ()):
+        best = max(_pitches_through(anchor, np.delete(xy, place, 0), slack), default=(0, 0))
+        if best[0] >= _LEAST_SURPRISE_IF_SOUGHT:
+            found.append(best)
+        if (
+            len(found) == _ENOUGH_ANCHORS
+        ):  # One that lies between the lines may suggest a fraction of the pitch.
+            break
+    if not found:
+        return None
+    _, pitch = max(found)
+    places = xy[_misses(xy, pitch) <= slack]
+    lines = np.floor(places / pitch) + 0.5
+    return float(places @ lines / (lines @ lines))
