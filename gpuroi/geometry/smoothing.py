@@ -33,7 +33,7 @@ _KIND, _GATE = 6, 7
 UNCLAIMED = -1
 
 
-class Grid(NamedTuple):
+class MapGrid(NamedTuple):
     """Points in the middle of squares of `step` × `step` working pixels, from the slide's origin on."""
 
     step: int
@@ -258,7 +258,7 @@ def smoothed(
     batch: TracedBatch,
     gates: Gates,
     leads: HostArray,
-    grid: Grid,
+    grid: MapGrid,
     claims: HostArray,
     crossed: HostArray,
 ) -> TracedBatch:

@@ -102,7 +102,7 @@ class Traces:
         self._pitches = _pitches(info)
         # A grid's last line lies just within the slide, if it would lie beyond it.
         far_side = np.array([info.width, info.height]) - 2 * DRIFT_PX
-        self._at_border = ((rings.xy <= DRIFT_PX) | (rings.xy >= far_side)).any(axis=1)
+        self._at_border = np.asarray(((rings.xy <= DRIFT_PX) | (rings.xy >= far_side)).any(axis=1))
         # The vertices that gpuroi may have put there. Without a grid, that is every right angle.
         self._ours, self._off_pixel = self._square, np.zeros(len(rings.xy), bool)
         between = ~_on_pixel_edges(rings.xy, 1).all(axis=1) & ~rings.in_stamp
@@ -131,25 +131,20 @@ class Traces:
     def _own_grid(self) -> float | None:
         """That of a model with its own pixel size. The vertices around the furthest stamps tell it."""
         rings = self.rings
-        furthest = rings.stamps[np.argsort(-rings.xy[rings.stamps].max(axis=1), kind="stable")][
-            :_SOUGHT_AMONG
-        ]
-        around = [furthest, furthest]
+        furthest = rings.stamps[np.argsort(-rings.xy[rings.stamps].max(axis=1), kind="stable")]
+        around = [furthest[:_SOUGHT_AMONG]] * 2
         for _ in range(8):
             around += rings.before[around[-2]], rings.after[around[-1]]
         near = np.array(list(dict.fromkeys(np.transpose(around).ravel().tolist())), int)
-        pitch = sought_pitch(rings.xy[near[self._is_free[near]][:_SOUGHT_AMONG]])
-        beside_stamps = rings.xy[rings.before[rings.stamps]]
-        return (
-            pitch
-            if pitch and on_lines(beside_stamps, pitch, _SOUGHT_ERROR_PX).any(axis=1).mean() >= 0.5
-            else None
-        )
+        if not (pitch := sought_pitch(rings.xy[near[self._is_free[near]][:_SOUGHT_AMONG]])):
+            return None
+        beside_stamps = on_lines(rings.xy[rings.before[rings.stamps]], pitch, _SOUGHT_ERROR_PX)
+        return pitch if beside_stamps.any(axis=1).mean() >= 0.5 else None
 
     def _on_grid_lines(self, pitch: float) -> HostArray:
         """The vertices of a smooth outline, less its stamps. One alone lies on a line by chance."""
         rings = self.rings
-        on = on_lines(rings.xy, pitch).any(axis=1) & ~rings.in_stamp
+        on = np.asarray(on_lines(rings.xy, pitch).any(axis=1) & ~rings.in_stamp)
         before, after = rings.past_stamps(rings.before), rings.past_stamps(rings.after)
         return np.asarray(on & (on[before] | on[after]))
 
@@ -184,7 +179,8 @@ class Traces:
         ours = self._on_grid_lines(pitch) | self._at_border
         # Simplifying may keep a vertex of a stamp in place of the one beside it.
         near = on_lines(xy, pitch, _SOUGHT_ERROR_PX if rings.is_stamped else LONGEST_STAMP_PX).any(axis=1)
-        ours |= near & ~rings.in_stamp & (ours[before] | ours[after] | near[before] | near[after])
+        near = np.asarray(near & ~rings.in_stamp)
+        ours |= near & (ours[before] | ours[after] | near[before] | near[after])
         # A lone vertex was dragged, unless it only divides an edge.
         (ax, ay), (bx, by) = (xy - xy[before]).T, (xy[after] - xy[before]).T
         is_lone = ours[before] & ours[after]

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.files.spool import Spool
-from gpuroi.geometry.smoothing import UNCLAIMED, Gates, Grid, smoothed
+from gpuroi.geometry.smoothing import UNCLAIMED, Gates, MapGrid, smoothed
 from gpuroi.geometry.traced_polygon import TracedBatch
 from gpuroi.geometry.tracing import Pieces, along_pixels, joined, pixel_edges, trace
 from gpuroi.jobs.canvas import SlideCanvas
@@ -57,13 +57,13 @@ class Outliner:
         return self.step * self._canvas.scale
 
     @cached_property
-    def _grid(self) -> Grid:
+    def _grid(self) -> MapGrid:
         canvas, extent = self._canvas, self._canvas.extent
         # From before the origin, so that the indices are those of the whole mask.
         grades, rows, columns = canvas.mask.over(extent._replace(x0=-1, y0=-1), canvas.scale)
         _, rows, columns = at_points(CoarseMask(grades, rows[1:], columns[1:]), self.step)
         size, mask = (canvas.info.width, canvas.info.height), canvas.mask
-        return Grid(self.step, canvas.scale, size, mask.pixels, mask.step, (columns, rows))
+        return MapGrid(self.step, canvas.scale, size, mask.pixels, mask.step, (columns, rows))
 
     def _claimed(self, place: int, gates: Gates) -> HostArray:
         claims = np.full(len(gates.points), UNCLAIMED, np.int32)
