@@ -132,8 +132,7 @@ def crossval(
         A tile's side in working pixels, rounded up to 256. Default: 4096, or twice that where memory
         and the amount of work allow. From 1 to 16,384.
     reader
-        What decodes the slides. With cucim a GPU does, and its pixels may differ slightly. Default:
-        'auto'.
+        What reads the slides. With cucim on a GPU, the pixels may differ slightly. Default: 'auto'.
     scheduler
         A running Dask scheduler: its address or its scheduler file.
     seed
@@ -354,8 +353,7 @@ def evaluate(
         A tile's side in working pixels, rounded up to 256. Default: 4096, or twice that where memory
         and the amount of work allow. From 1 to 16,384.
     reader
-        What decodes the slides. With cucim a GPU does, and its pixels may differ slightly. Default:
-        'auto'.
+        What reads the slides. With cucim on a GPU, the pixels may differ slightly. Default: 'auto'.
     scheduler
         A running Dask scheduler: its address or its scheduler file.
     seed
@@ -449,8 +447,7 @@ def label(
         Worker processes. Default: up to one per core, as far as memory allows. GPUs are shared among
         them. From 1 to 1,024.
     reader
-        What decodes the slides. With cucim a GPU does, and its pixels may differ slightly. Default:
-        'auto'.
+        What reads the slides. With cucim on a GPU, the pixels may differ slightly. Default: 'auto'.
     scheduler
         A running Dask scheduler: its address or its scheduler file.
     seed
@@ -571,8 +568,7 @@ def measure(
         A tile's side in working pixels, rounded up to 256. Default: 4096, or twice that where memory
         and the amount of work allow. From 1 to 16,384.
     reader
-        What decodes the slides. With cucim a GPU does, and its pixels may differ slightly. Default:
-        'auto'.
+        What reads the slides. With cucim on a GPU, the pixels may differ slightly. Default: 'auto'.
     scheduler
         A running Dask scheduler: its address or its scheduler file.
     seed
@@ -673,8 +669,7 @@ def predict(
         A tile's side in working pixels, rounded up to 256. Default: 4096, or twice that where memory
         and the amount of work allow. From 1 to 16,384.
     reader
-        What decodes the slides. With cucim a GPU does, and its pixels may differ slightly. Default:
-        'auto'.
+        What reads the slides. With cucim on a GPU, the pixels may differ slightly. Default: 'auto'.
     scheduler
         A running Dask scheduler: its address or its scheduler file.
     seed
@@ -792,8 +787,7 @@ def suggest(
         Worker processes. Default: up to one per core, as far as memory allows. GPUs are shared among
         them. From 1 to 1,024.
     reader
-        What decodes the slides. With cucim a GPU does, and its pixels may differ slightly. Default:
-        'auto'.
+        What reads the slides. With cucim on a GPU, the pixels may differ slightly. Default: 'auto'.
     scheduler
         A running Dask scheduler: its address or its scheduler file.
     seed
@@ -924,8 +918,7 @@ def train(
         A tile's side in working pixels, rounded up to 256. Default: 4096, or twice that where memory
         and the amount of work allow. From 1 to 16,384.
     reader
-        What decodes the slides. With cucim a GPU does, and its pixels may differ slightly. Default:
-        'auto'.
+        What reads the slides. With cucim on a GPU, the pixels may differ slightly. Default: 'auto'.
     scheduler
         A running Dask scheduler: its address or its scheduler file.
     seed

@@ -33,7 +33,7 @@ class RunOptions:
     )
     reader: str = setting(
         "auto",
-        "What decodes the slides. With cucim a GPU does, and its pixels may differ slightly.",
+        "What reads the slides. With cucim on a GPU, the pixels may differ slightly.",
         choices=("auto", "cucim", "tifffile", "openslide"),
     )
     scheduler: str | None = setting(None, "A running Dask scheduler: its address or its scheduler file.")
