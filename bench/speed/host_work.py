@@ -24,7 +24,7 @@ from bench.speed.ihc_slides import ki67_mosaic
 from gpuroi.jobs.predict.command import predict_slides
 from gpuroi.jobs.predict.request import Request
 from gpuroi.results.overview import write_overview
-from gpuroi.runtime import cluster
+from gpuroi.runtime import cluster, processes
 from gpuroi.runtime.workers import open_workers
 from gpuroi.settings.ihc import IhcOptions
 from gpuroi.settings.run import OutputOptions, RunOptions
@@ -87,6 +87,7 @@ def main():
     given = parser.parse_args()
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[2])
     stub_driver.install()
+    processes._MAY_FORK = False  # The fork server would import CuPy before the stub is there.
     cluster._PRELOAD.insert(0, stub_driver.__name__)
     header = "slide", "Gpx", "decoding each tile once", "all host work", "ratio", "MB written"
     print_table("The host's CPU seconds, under the stub driver", header, rows(given.model, given.only))
