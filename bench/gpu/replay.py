@@ -1,13 +1,14 @@
 """Real results for a worker under the stub driver, whose kernels give only zeros.
 
 The first time that a tile comes, the CPU predicts it. From then on the tile takes its whole way through CuPy,
-and the CPU's probabilities and nuclei stand in for what is downloaded.
+and the CPU's overview, probabilities and nuclei stand in for what is downloaded.
 """
 
 import threading
 
 import numpy as np
 
+from gpuroi.jobs import canvas
 from gpuroi.jobs.predict import tile
 from gpuroi.measuring.ihc.gauge import IhcGauge
 from gpuroi.ops.cpu import nuclei as cpu_nuclei
@@ -15,8 +16,15 @@ from gpuroi.ops.cuda import nuclei as cuda_nuclei
 from gpuroi.slides import view
 
 _recorded, _thread = {}, threading.local()
-_predicted, _cells = tile._predicted, IhcGauge.cells
+_predicted, _cells, _read_on_gpu = tile._predicted, IhcGauge.cells, canvas._read_on_gpu
 _measure_on_cpu, _measure_on_gpu = cpu_nuclei.measure, cuda_nuclei.measure
+
+
+def _replayed_overview(whole):
+    if (key := (whole.extent, whole.scale)) not in _recorded:
+        _recorded[key] = canvas.read_whole(whole)
+    _read_on_gpu(whole)
+    return _recorded[key]
 
 
 def _replayed_tile(task, device):
@@ -46,4 +54,5 @@ def start_replaying(_item, _device):
     _recorded.clear()
     view._JPEG_STRIP_PX["cpu"] = view._JPEG_STRIP_PX["cuda"]
     tile._predicted, IhcGauge.cells = _replayed_tile, _noting_the_place
+    canvas._read_on_gpu = _replayed_overview
     cpu_nuclei.measure, cuda_nuclei.measure = _recorded_nuclei, _replayed_nuclei

@@ -40,7 +40,7 @@ def decoding_seconds(path):
     slide = open_slide(path)
     tiles, chunks = slide.jpeg_tiles(0), slide.chunks(0, slide.info.extent)
     into = tiles.decoded(chunks[0]).copy()
-    return best_seconds(lambda: [tiles.decoded(chunk, into) for chunk in chunks], 3, time.process_time)
+    return best_seconds(lambda: [tiles.decoded(chunk, into) for chunk in chunks], 1, time.process_time)
 
 
 def _cpu_seconds():
@@ -73,11 +73,13 @@ def rows(model, only):
             request = Request(model, RUN, OutputOptions(allow_unfamiliar=True), ihc=IhcOptions(ihc=ihc))
             with open_workers(RUN, [path]) as workers:
                 workers.run(start_replaying, None)
-                _, _, *runs = (host_run(request, path, workers) for _ in range(2 + REPEATS))
-            host, decoding = statistics.median(seconds for seconds, _ in runs), decoding_seconds(path)
-            gigapixels = open_slide(path).info.extent.area / 1e9
-            figures = gigapixels, decoding, host, host / decoding
-            yield name, *(f"{figure:.2f}" for figure in figures), f"{runs[0][1]:.1f}"
+                # Both in turn, since the machine's pace drifts. The first records, and the second warms up.
+                runs = [
+                    (decoding_seconds(path), *host_run(request, path, workers)) for _ in range(2 + REPEATS)
+                ]
+            decoding, host, megabytes = map(statistics.median, zip(*runs[2:], strict=True))
+            figures = open_slide(path).info.extent.area / 1e9, decoding, host, host / decoding
+            yield name, *(f"{figure:.2f}" for figure in figures), f"{megabytes:.1f}"
 
 
 def main():

@@ -12,9 +12,10 @@ from itertools import pairwise
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+import shapely
 
 from gpuroi.box import Box
-from gpuroi.geometry.traced_polygon import UNITS_PER_PX, TracedBatch, TracedPolygon, offsets_of
+from gpuroi.geometry.traced_polygon import UNITS_PER_PX, TracedBatch, offsets_of
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
 from gpuroi.ops.cpu.threads import borrowing, compiled, inlined
@@ -336,7 +337,8 @@ def along_pixels(batch: TracedBatch, x_edges: HostArray, y_edges: HostArray) -> 
     return replace(batch, xy=np.column_stack([x.take(batch.xy[:, 0]), y.take(batch.xy[:, 1])]))
 
 
-def join(tiles: Sequence[Pieces], x_edges: HostArray, y_edges: HostArray) -> Iterator[TracedPolygon]:
-    """Each of the `joined` regions, `along_pixels`."""
-    for batch in joined(tiles, len(x_edges) - 1):
-        yield from along_pixels(batch, x_edges, y_edges)
+def outline_of(mask: HostArray, x_edges: HostArray, y_edges: HostArray) -> Any:
+    """The exact edge of a boolean mask whose pixels have these edges, as a MultiPolygon."""
+    batches = joined([trace(mask.view(np.uint8), 1, Box.of_shape(mask.shape))], mask.shape[1])
+    parts = [along_pixels(batch, x_edges, y_edges).polygons() for batch in batches]
+    return shapely.multipolygons(np.concatenate(parts)) if parts else shapely.MultiPolygon()

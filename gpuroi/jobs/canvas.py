@@ -1,7 +1,7 @@
 """Slides as the workers see them. Only workers open slides, so a file that crashes its reader ends no run."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,13 +9,16 @@ from gpuroi.box import Box
 from gpuroi.ops.arrays import Array, Device, HostArray
 from gpuroi.ops.masking import CoarseMask, fill_below
 from gpuroi.ops.resample import resampled_extent
-from gpuroi.ops.transfer import uploaded
-from gpuroi.runtime.worker_side import kernel_lane, reading_lane
+from gpuroi.ops.transfer import downloaded, uploaded
+from gpuroi.runtime.worker_side import gpu_lane, kernel_lane, reading_lane
 from gpuroi.settings.run import RunOptions
 from gpuroi.slides.finding import SlideRef, pixel_size
 from gpuroi.slides.opening import WHITE, Slide, SlideInfo, kept_open
 from gpuroi.slides.view import SlideView, Wanted, read_strips
 from gpuroi.tissue.mask import NEAR, TissueMask, find_tissue
+from gpuroi.tissue.overview import read_whole
+
+_LEAST_PX_FOR_A_GPU = 2_000_000
 
 
 class Survey(NamedTuple):
@@ -25,10 +28,20 @@ class Survey(NamedTuple):
     tissue: TissueMask
 
 
-def survey_slide(ref: SlideRef, options: RunOptions) -> Survey:
+def _read_on_gpu(view: SlideView) -> HostArray:
+    """The same pixels as `read_whole`. That is quicker for a small level, and for one with holes."""
+    tiles, info = view.slide.jpeg_tiles(view.level), view.slide.info
+    is_large = info.levels[view.level].extent.area >= _LEAST_PX_FOR_A_GPU
+    if tiles and is_large and tiles.sizes.all() and info.reader != "cucim":
+        with suppress(MemoryError), gpu_lane():
+            return downloaded(view.read(view.extent, None, "cuda"))[0]
+    return read_whole(view)
+
+
+def survey_slide(ref: SlideRef, options: RunOptions, device: Device = "cpu") -> Survey:
     with kept_open(ref.path, options.reader) as slide:
         mpp, source = pixel_size(ref, slide.info, options.mpp)
-        tissue = find_tissue(slide, mpp)
+        tissue = find_tissue(slide, mpp, _read_on_gpu if device == "cuda" else read_whole)
         return Survey(slide.info, mpp, source, tissue)  # by now it says which levels are not to be used
 
 

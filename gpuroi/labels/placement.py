@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from gpuroi.box import Box
 from gpuroi.errors import UsageError
-from gpuroi.geometry.tracing import join, trace
+from gpuroi.geometry.tracing import outline_of
 from gpuroi.labels.classes import Role, role_of
 from gpuroi.labels.formats import Annotations, Geometry
 from gpuroi.labels.masks import MaskLabels
@@ -39,8 +38,7 @@ def ground_of(slide: Slide, mpp: float | None) -> Ground | None:
     if found is not None and found[0].any() and not found[0].all():
         cells, (height, width) = found
         edges = np.arange(cells.shape[1] + 1) * width, np.arange(cells.shape[0] + 1) * height
-        pieces = trace(cells.astype(np.uint8), 1, Box.of_shape(cells.shape))
-        scanned = shapely.MultiPolygon([region.polygon() for region in join([pieces], *edges)])
+        scanned = outline_of(cells, *edges)
     elif any(info.bounds_offset):
         scanned = shapely.box(*info.bounds_offset, info.width, info.height)
     else:

@@ -5,6 +5,7 @@ is the mean of the source over that span, widened to one source pixel when enlar
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +55,7 @@ def source_box(box: Box, scale: float, source_extent: Box) -> Box:
     return Box(int(x0[0]), int(y0[0]), int(x1[1]), int(y1[1])).in_cells(1 << _SUBPIXEL_BITS)
 
 
+@lru_cache(32)  # A window's strips have the same columns.
 def _taps(start: int, stop: int, scale: float, size: int, held_start: int, held_stop: int) -> Taps:
     low, high = _spans(np.arange(start, stop), scale, size)
     first = low >> _SUBPIXEL_BITS

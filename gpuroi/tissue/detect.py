@@ -80,7 +80,7 @@ def measure_staining(rgb: HostArray, pixel_um: float, evenly_lit: bool = False) 
     greyscale = not raw_chroma.any()
     chroma = np.minimum(lightest - darkest, raw_chroma)
     dark = darkness >= _LEAST_DARKNESS
-    ink = find_ink(balanced, pixel_um, greyscale)
+    ink = find_ink(balanced, darkest, pixel_um, greyscale)
     dark &= ~ink.covered
     clear = _colored(dark, chroma, np.maximum(darkness // 5, _CLEAR_CHROMA), radius_px=2)
     bluish = balanced[..., 2] > balanced[..., 1]

@@ -12,14 +12,22 @@ import numpy as np
 import shapely
 
 from gpuroi.box import Box
-from gpuroi.geometry.tracing import join, trace
+from gpuroi.geometry.tracing import outline_of
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.masking import CoarseMask
 from gpuroi.slides.opening import Slide
 from gpuroi.slides.readers.jpeg import decode_jpeg
 from gpuroi.tissue.detect import measure_staining, tissue_in
 from gpuroi.tissue.morphology import dilated
-from gpuroi.tissue.overview import LEAST_SIDE_PX, finest_pyramid_step, read_overview, shrunk, step_for_side
+from gpuroi.tissue.overview import (
+    LEAST_SIDE_PX,
+    WholeReader,
+    finest_pyramid_step,
+    read_overview,
+    read_whole,
+    shrunk,
+    step_for_side,
+)
 
 MARGIN_UM = 60
 """Pixels further than this from tissue are white in every pass, and are never decoded."""
@@ -105,8 +113,7 @@ class TissueMask:
 
     def outline(self) -> Any:
         """The mask's exact edge, as a MultiPolygon in level-0 pixels."""
-        pieces = trace(self.pixels.astype(np.uint8), 1, Box.of_shape(self.shape))
-        return shapely.MultiPolygon([region.polygon() for region in join([pieces], *self._edges())])
+        return outline_of(self.pixels, *self._edges())
 
     def within(self, regions: Iterable[Any]) -> "TissueMask":
         """Only the mask pixels that these geometries touch. The margin stays: context is unchanged."""
@@ -124,7 +131,7 @@ class TissueMask:
         return xs, ys
 
 
-def find_tissue(slide: Slide, mpp: float | None) -> TissueMask:
+def find_tissue(slide: Slide, mpp: float | None, read: WholeReader = read_whole) -> TissueMask:
     """Find the tissue on a coarse level of the slide. `mpp` is level 0's pixel size, if it is known."""
     width, height = slide.info.width, slide.info.height
     mpp = mpp or _ASSUMED_MPP
@@ -136,7 +143,7 @@ def find_tissue(slide: Slide, mpp: float | None) -> TissueMask:
     thumbnail_step = max(step_for_side(slide, _THUMBNAIL_SIDE_PX), finest_step)
 
     read_step = min(step, thumbnail_step)
-    overview = read_overview(slide, read_step)
+    overview = read_overview(slide, read_step, read)
     staining = measure_staining(shrunk(overview, step // read_step), step * mpp)
     tissue = tissue_in(staining, step * mpp)
     mask = TissueMask.of(tissue, width, height, step, math.ceil(MARGIN_UM / (step * mpp)))

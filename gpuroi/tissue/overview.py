@@ -1,6 +1,7 @@
 """Reading a whole slide small."""
 
 import math
+from collections.abc import Callable
 
 import cv2
 import numpy as np
@@ -12,6 +13,8 @@ from gpuroi.slides.view import SlideView
 
 LEAST_SIDE_PX = 512
 """An overview needs over half this many pixels on its longer side to find tissue on."""
+
+WholeReader = Callable[[SlideView], HostArray]
 
 _PIECE_LEVEL0_PX = 8192
 _LEAST_PIECE_PX = 256
@@ -30,25 +33,25 @@ def finest_pyramid_step(slide: Slide) -> int:
     return 1 << math.ceil(math.log2(levels[1].downsample) - 0.05)
 
 
-def read_overview(slide: Slide, step: int) -> HostArray:
+def read_whole(view: SlideView) -> HostArray:
+    rgb = np.empty((*view.extent.shape, 3), np.uint8)
+    for box in view.extent.tiles(max(_LEAST_PIECE_PX, int(_PIECE_LEVEL0_PX // view.scale))):
+        rgb[box.slices] = view.read(box)
+    return rgb
+
+
+def read_overview(slide: Slide, step: int, read: WholeReader = read_whole) -> HostArray:
     """RGB with one pixel for each `step` × `step` pixels of level 0.
 
     The first one also serves to compare the slide's levels, so take `slide.info` afterwards.
     """
     view = SlideView(slide, step)
-    rgb = _read_whole(view, step)
+    rgb = read(view)
     if not slide.is_compared:
         compare_levels(slide, rgb, step, view.level)
         if view.level in slide.info.unused_levels:
-            rgb = _read_whole(SlideView(slide, step), step)
+            rgb = read(SlideView(slide, step))
     check_colors(slide, rgb)
-    return rgb
-
-
-def _read_whole(view: SlideView, step: int) -> HostArray:
-    rgb = np.empty((*view.extent.shape, 3), np.uint8)
-    for box in view.extent.tiles(max(_LEAST_PIECE_PX, _PIECE_LEVEL0_PX // step)):
-        rgb[box.slices] = view.read(box)
     return rgb
 
 

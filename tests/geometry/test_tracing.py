@@ -7,7 +7,7 @@ import shapely
 from scipy import ndimage
 
 from gpuroi.box import Box
-from gpuroi.geometry.tracing import join, pixel_edges, spooled, trace
+from gpuroi.geometry.tracing import along_pixels, joined, pixel_edges, spooled, trace
 
 
 def regions_of(probability, boxes=None, level=128, scale=1.0, size=None):
@@ -17,7 +17,8 @@ def regions_of(probability, boxes=None, level=128, scale=1.0, size=None):
         spool = io.BytesIO()
         tiles = [spooled(tile, spool) for tile in tiles]
     size = size or (math.ceil(width * scale), math.ceil(height * scale))
-    return list(join(tiles, pixel_edges(width, scale, size[0]), pixel_edges(height, scale, size[1])))
+    edges = pixel_edges(width, scale, size[0]), pixel_edges(height, scale, size[1])
+    return [region for batch in joined(tiles, width) for region in along_pixels(batch, *edges)]
 
 
 def drawn(*rows):

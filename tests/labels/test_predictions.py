@@ -16,7 +16,7 @@ from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.geometry.raster import vertical_spans
 from gpuroi.geometry.traced_polygon import TracedBatch
-from gpuroi.geometry.tracing import join, pixel_edges, trace
+from gpuroi.geometry.tracing import along_pixels, joined, pixel_edges, trace
 from gpuroi.jobs.predict.outlining import outlines_within
 from gpuroi.labels import OTHER, TUMOR, UNKNOWN
 from gpuroi.labels.formats import Outline, qupath_properties, write_geojson
@@ -43,8 +43,8 @@ def traced(scale):
     left, right = (np.hypot(x - center, y - 450) + 3 * noise / noise.std() for center in (250, 650))
     mask = ((left < 150) & (left > 30)) | (right < 150)
     edges = pixel_edges(count, scale, SIDE)
-    regions = join([trace(mask.view(np.uint8), 1, Box.of_shape(mask.shape))], edges, edges)
-    return [region for region in regions if region.area > 5000]
+    [batch] = joined([trace(mask.view(np.uint8), 1, Box.of_shape(mask.shape))], count)
+    return [region for region in along_pixels(batch, edges, edges) if region.area > 5000]
 
 
 @cache

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from gpuroi.box import Box
 from gpuroi.errors import GpuroiError
 from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import replacing_in
-from gpuroi.geometry.tracing import join, trace
+from gpuroi.geometry.tracing import outline_of
 from gpuroi.jobs.demo.compiling import compiling_meanwhile
 from gpuroi.jobs.demo.synthetic import MPP, smooth_noise, stained_image, write_pyramid
 from gpuroi.jobs.demo.synthetic_ihc import ihc_image
@@ -144,7 +143,6 @@ def _tma(seed: int) -> tuple[HostArray, HostArray]:
 
 def write_labelled_slide(path: Path, rgb: HostArray, tumor: HostArray) -> None:
     write_pyramid(path, rgb, MPP)
-    pieces = trace(tumor.view(np.uint8), 1, Box.of_shape(tumor.shape))
-    regions = join([pieces], np.arange(tumor.shape[1] + 1.0), np.arange(tumor.shape[0] + 1.0))
-    features = ((region.polygon().simplify(1), qupath_properties("Tumor")) for region in regions)
+    outline = outline_of(tumor, np.arange(tumor.shape[1] + 1.0), np.arange(tumor.shape[0] + 1.0))
+    features = ((part.simplify(1), qupath_properties("Tumor")) for part in outline.geoms)
     write_geojson(path.with_suffix(".geojson"), features)

@@ -81,7 +81,7 @@ def plan_slide(task: PlanTask, device: Device) -> SlidePlan:
             info, tissue, found = read_survey(kept, slide.info)
             survey = Survey(info, *pixel_size(ref, info, request.run.mpp), tissue)
         else:
-            survey = survey_slide(ref, request.run)
+            survey = survey_slide(ref, request.run, device)
         stain = judge_stain(request, ref, survey)
         found = found_cores(slide, survey.mpp, files) if found is None else found
         regions = load_regions(slide, found, files) if files else None

@@ -61,7 +61,7 @@ def _version(path: Path) -> list[int] | None:
 
 
 def _survey(ref: SlideRef, run: RunOptions, device: Device) -> tuple[Surveyed, TissueMask]:
-    version, found = _version(ref.path), survey_slide(ref, run)
+    version, found = _version(ref.path), survey_slide(ref, run, device)
     stain, tissue = find_stain(found.tissue, found.mpp), found.tissue.without_thumbnail()
     return Surveyed(found.info, found.mpp, fingerprint(ref.path), stain, tissue.area_px, version), tissue
 

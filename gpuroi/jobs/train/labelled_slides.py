@@ -168,7 +168,7 @@ def map_slide(
     if earlier:
         info = replace(slide.info, unused_levels=earlier.unused_levels)
         return map_tissue(slide, info, earlier.mask, scale, run)._replace(stain=earlier.stain)
-    survey = survey_slide(slide.ref, run)
+    survey = survey_slide(slide.ref, run, device)
     mapped = map_tissue(slide, survey.info, survey.tissue, scale, run)
     return mapped._replace(stain=find_stain(survey.tissue, slide.mpp))
 

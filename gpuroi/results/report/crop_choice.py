@@ -11,6 +11,7 @@ from gpuroi.measuring.doubts import Probes
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.result import Result
 from gpuroi.tissue.mask import TissueMask
+from gpuroi.tissue.overview import shrunk
 
 _THUMBNAIL_SHRINK = 8
 _EVEN_ODDS = 127.5
@@ -20,8 +21,7 @@ _PALEST_SHARE = 0.15
 
 
 def _brightness(tissue: TissueMask, centers: HostArray) -> HostArray:
-    gray = cv2.imdecode(np.frombuffer(tissue.thumbnail, np.uint8), cv2.IMREAD_REDUCED_GRAYSCALE_8)
-    assert gray is not None
+    gray = shrunk(cv2.cvtColor(tissue.thumbnail_pixels, cv2.COLOR_RGB2GRAY), _THUMBNAIL_SHRINK)
     x, y = (centers // (tissue.thumbnail_step * _THUMBNAIL_SHRINK)).astype(int).T
     return np.asarray(cv2.blur(gray, (3, 3))[y.clip(0, len(gray) - 1), x.clip(0, gray.shape[1] - 1)], float)
 

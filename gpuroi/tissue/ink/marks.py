@@ -23,9 +23,9 @@ class InkMarks(NamedTuple):
     """Booleans: the part of it that was drawn with a pen."""
 
 
-def find_ink(rgb: HostArray, pixel_um: float, greyscale: bool) -> InkMarks:
-    """`rgb` is an overview with neutral glass."""
-    view = ink_view(rgb, pixel_um)
+def find_ink(rgb: HostArray, darkest: HostArray, pixel_um: float, greyscale: bool) -> InkMarks:
+    """`rgb` is an overview with neutral glass, and `darkest` its darkest channel."""
+    view = ink_view(rgb, darkest, pixel_um)
     black_pen, other_black = black_marks(view, greyscale)
     pen = green_and_blue_pen(view, rgb) | black_pen
     pen |= smooth_strokes(view, pen)

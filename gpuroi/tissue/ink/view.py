@@ -1,14 +1,12 @@
 """An overview's colors and texture, as the searches for ink need them."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.tissue.planes import (
-    extremes,
-)
 from gpuroi.tissue.texture import grain
 
 CLEAR = 230
@@ -40,11 +38,11 @@ class InkView(NamedTuple):
         return max(2, round(_PEN_FRINGE_UM / self.pixel_um))
 
 
-def ink_view(rgb: HostArray, pixel_um: float) -> InkView:
-    smooth = cv2.blur(rgb, (3, 3))
-    planes = tuple(plane.astype(np.int16) for plane in cv2.split(smooth))
-    lightest, darkest = extremes(smooth)
-    sharp = extremes(rgb)[1]
+def ink_view(rgb: HostArray, sharp: HostArray, pixel_um: float) -> InkView:
+    """`sharp` is the darkest channel of `rgb`."""
+    smooth = cv2.split(cv2.blur(rgb, (3, 3)))
+    planes = tuple(plane.astype(np.int16) for plane in smooth)
+    lightest, darkest = reduce(cv2.max, smooth), reduce(cv2.min, smooth)
     fine = either = grain(sharp, pixel_um)
     if pixel_um < _DEFOCUS_UM / 1.5:
         either = np.maximum(fine, grain(sharp, pixel_um, _DEFOCUS_UM, within=darkest < CLEAR - 10))
