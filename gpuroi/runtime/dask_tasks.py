@@ -8,10 +8,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from importlib import import_module
 from typing import Any
 
 import cloudpickle
-import cv2
 import dask.config
 from distributed import get_worker
 from distributed.utils import sync
@@ -84,7 +84,8 @@ def _run_packed(version: str, payload: bytes, *inputs: Any) -> Any:
         on_gpu, threads = chosen_device(setup.device)[0] == "cuda", worker.state.nthreads
         if on_gpu:
             _use_the_allotted_cores()
-            cv2.setNumThreads(1)  # Its threads spin between calls, on the few cores that feed the GPU.
+            # Its threads spin between calls, on the few cores that feed the GPU.
+            import_module("cv2").setNumThreads(1)
         if not setup.threads:  # A CPU worker runs that many tiles, and a GPU worker decodes on that many.
             setup = setup._replace(
                 threads=threads if on_gpu else 1, cpu_lanes=threads, gpu_lanes=gpu_lanes_for(threads)

@@ -73,9 +73,17 @@ def _stop(server: Any, preload: list[str]) -> None:
     server.set_forkserver_preload(preload)
 
 
+def _caller_has_other_threads() -> bool:
+    """One of them might start processes from the server meanwhile, and lose them as the run ends."""
+    others = (thread for thread in threading.enumerate() if thread is not threading.current_thread())
+    return any(not thread.name.startswith(("gpuroi", "Dask-")) for thread in others)
+
+
 def _start(modules: Sequence[str]) -> bool:
     """Python has one fork server for a process, and no public way to see whether it runs, or to stop it."""
-    if not _MAY_FORK or (server := import_module("multiprocessing.forkserver")._forkserver)._forkserver_pid:
+    if not _MAY_FORK or _caller_has_other_threads():
+        return False
+    if (server := import_module("multiprocessing.forkserver")._forkserver)._forkserver_pid:
         return False
     _stopping.callback(_stop, server, server._preload_modules)
     server.set_forkserver_preload([f"{__package__}.preload"])

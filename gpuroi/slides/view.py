@@ -29,13 +29,16 @@ def best_level(info: SlideInfo, scale: float) -> int:
     return max(fine_enough, default=0)
 
 
-def strips(box: Box, step: float, least_width: int, most_px: int = _STRIP_PX) -> Iterator[Box]:
+def strips(
+    box: Box, step: float, least_width: int, most_px: int = _STRIP_PX, overhang: int = 0
+) -> Iterator[Box]:
     """Cut `box` into parts that each draw on a bounded piece of a level, at `step` of its pixels to one.
 
-    They run down one column after another, so the tiles that two parts share are still cached.
+    They run down one column after another, so the tiles that two parts share are still cached. `overhang`
+    is how many of the level's columns are decoded beside a part, because they lie in its tiles.
     """
     width = min(box.width, max(1, int(max(_STRIP_WIDTH_PX, least_width, math.isqrt(most_px)) / step)))
-    height = max(1, int(most_px / max(step, 1) ** 2 / width))
+    height = max(1, int(most_px / max(step, 1) ** 2 / (width + overhang / max(step, 1))))
     for x in range(box.x0, box.x1, width):
         for y in range(box.y0, box.y1, height):
             yield Box(x, y, x + width, y + height).clipped(box)
@@ -79,11 +82,11 @@ class SlideView:
         """`box` in parts of bounded size, in this view and in a `finer` one that is read along with it."""
         view = finer or self
         step = max(view._step, 1) * self.scale / view.scale if finer else self._step
-        width, most_px = self.slide.chunk_shape(view.level)[1], _STRIP_PX
-        if self.slide.jpeg_tiles(view.level):
-            # A finer view has halos of its own, which squares keep small.
-            width, most_px = width if finer else _JPEG_WIDTH_PX, _JPEG_STRIP_PX[device]
-        return list(strips(box, step, width, most_px))
+        width = self.slide.chunk_shape(view.level)[1]
+        if not self.slide.jpeg_tiles(view.level):
+            return list(strips(box, step, width, _STRIP_PX))
+        # A finer view has halos of its own, which squares keep small.
+        return list(strips(box, step, width if finer else _JPEG_WIDTH_PX, _JPEG_STRIP_PX[device], width))
 
     def _reach(self, start: int, stop: int, chunk: int) -> HostArray:
         """Along one axis, the span of pixels that each chunk from `start` to `stop` bears on."""

@@ -164,7 +164,7 @@ def test_its_own_outlines_are_no_labels(model, slide, tmp_path):
     assert set(gpuroi.train(slide, labels=file, trust_predicted=True).classes) == set(NAMES)
 
 
-def test_the_gpu_gives_the_cpus_files_with_three_uploads_and_one_wait(model, tmp_path, cupy, monkeypatch):
+def test_the_gpu_gives_the_cpus_files_with_three_uploads_and_two_waits(model, tmp_path, cupy, monkeypatch):
     slide = slide_at(tmp_path / "a.tif", mpp=MPP / 2, rgb=drawn(5, (300, 500))[0])
     monkeypatch.setattr(worker_side, "_choose_once", choose_device)
     files, predict, counts = [], tile._predicted, []
@@ -183,7 +183,7 @@ def test_the_gpu_gives_the_cpus_files_with_three_uploads_and_one_wait(model, tmp
         files.append(files_of(tmp_path / device))
         assert files[-1]["a/result.json"].pop("device") == device
     assert files[0] == files[1]
-    assert counts == [(0, 0), (3, 1)] * emulated
+    assert counts == [(0, 0), (3, 2)] * emulated
 
 
 @pytest.mark.parametrize("options", [{}, {"min_area": 3000}])

@@ -10,7 +10,8 @@ import gpuroi
 from gpuroi.errors import ClusterLostError
 from gpuroi.runtime import dask_workers, worker_side
 from gpuroi.runtime.cluster import LOCAL_ARGUMENTS
-from tests.jobs.predicting import blotched, darkness_model, files_of, slide_at
+from tests.drawn import write_pyramid
+from tests.jobs.predicting import MPP, blotched, darkness_model, files_of, slide_at
 
 
 @contextmanager
@@ -73,7 +74,7 @@ def test_in_this_process_a_fault_ends_the_run_but_pinned_memory_only_shrinks_the
 
     monkeypatch.setattr(worker_side, "_choose_once", lambda _: ("cuda", "a test"))
     monkeypatch.setattr(emulated_cupy.cuda, "alloc_pinned_memory", allocate)
-    slide = slide_at(tmp_path / "a.tif", rgb=blotched(250, 1400))
+    slide = write_pyramid(tmp_path / "a.tif", blotched(250, 1400), MPP)  # Not JPEG, which goes up compressed.
     if status == 2:
         assert gpuroi.predict(slide, darkness_model(0), tmp_path / "out")[0]["status"] == "ok"
         assert "going on with tiles of 768 px" in caplog.text

@@ -73,6 +73,17 @@ print(run(os.getppid) == os.getpid(), psutil.Process().children() == own)
     assert printed(script) == ["True", "True"]
 
 
+def test_beside_a_thread_of_the_callers_workers_are_spawned_and_else_forked_again_and_again(printed):
+    script = """
+import threading
+
+print(*(run(os.getppid) == os.getpid() for _ in range(2)))
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+print(run(os.getppid) == os.getpid())
+"""
+    assert printed(script) == ["False", "False", "True"]
+
+
 def test_without_room_for_the_servers_socket_workers_are_spawned(printed):
     script = """
 import multiprocessing.connection

@@ -11,9 +11,11 @@ from gpuroi.ops.transfer import staging
 
 LEAST_SIDE_PX = 8
 """Of smaller tiles, libjpeg would make the half in another way."""
+LONGEST_SIDE_PX = 65_500
+"""libjpeg's own limit."""
 MOST_TILE_PX = 2048 * 2048
-MOST_TILE_BYTES = 1 << 26
-"""The kernels count a tile's bits in an int."""
+MOST_TILE_BYTES = 4 << 20
+"""One warp decodes a tile, so a larger one could hold up the GPU for seconds."""
 
 _WARP = 32
 _DCT_THREADS = 128

@@ -11,7 +11,7 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.ops.arrays import Array, HostArray, module_for, to_device
 from gpuroi.ops.cpu.threads import thread_count
-from gpuroi.ops.cuda.jpeg import LEAST_SIDE_PX, MOST_TILE_BYTES, MOST_TILE_PX, CodedTiles
+from gpuroi.ops.cuda.jpeg import LEAST_SIDE_PX, LONGEST_SIDE_PX, MOST_TILE_BYTES, MOST_TILE_PX, CodedTiles
 from gpuroi.ops.cuda.trials import passes
 from gpuroi.ops.transfer import downloaded
 from gpuroi.slides.readers.jpeg import END, RESTARTS, decode_halved, decode_jpeg, tile_prefix
@@ -23,6 +23,7 @@ _MOST_GAP_BYTES = 1024
 _MOST_BYTES_PER_PX = 8
 """Twice what noise takes at the highest quality. A larger size comes from a damaged table."""
 _MOST_HEADER_BYTES = 1 << 16
+_MOST_FILE_BYTES = 1 << 60
 _TRIAL_SHAPE = 72, 88
 _DISTRUST = "The JPEG decoder gave wrong pixels on %s, so the CPU decodes."
 
@@ -62,8 +63,8 @@ def _trial_for(shrink: int) -> partial[Array]:
 
 def gpu_decodes(tiles: JpegTiles, shrink: int) -> bool:
     """Whether the kernels take tiles of this size, and have passed their trial on this GPU."""
-    height, width = tiles.shape
-    fits = min(height, width) >= LEAST_SIDE_PX and height * width <= MOST_TILE_PX
+    short, long = sorted(tiles.shape)
+    fits = short >= LEAST_SIDE_PX and long <= LONGEST_SIDE_PX and short * long <= MOST_TILE_PX
     return fits and passes(_trial_for(shrink), module_for("cuda").empty(0), _DISTRUST)
 
 
@@ -88,9 +89,8 @@ def decode_on_gpu(
     """The tiles of these `cells`, white where not `wanted`, and for each whether it is left to the CPU."""
     offsets, sizes = tiles.offsets[cells.slices].ravel(), tiles.sizes[cells.slices].ravel()
     most_bytes = min(MOST_TILE_BYTES, _MOST_HEADER_BYTES + _MOST_BYTES_PER_PX * np.prod(tiles.shape))
-    is_sent = wanted & (sizes > 0) & (sizes <= most_bytes)
-    starts = np.zeros_like(offsets)
-    lead = len(END) * tiles.are_intervals
+    lead, starts = len(END) * tiles.are_intervals, np.zeros_like(offsets)
+    is_sent = wanted & (sizes > 0) & (sizes <= most_bytes) & (offsets >= lead) & (offsets < _MOST_FILE_BYTES)
     runs, starts[is_sent] = _runs(offsets[is_sent] - lead, sizes[is_sent] + lead)
     coded = CodedTiles(tiles.prefix, len(sizes), int(runs[:, 2].max(initial=0)), tiles.are_intervals)
 

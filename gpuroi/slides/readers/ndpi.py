@@ -19,11 +19,12 @@ from tifffile import COMPRESSION
 from gpuroi.box import Box
 from gpuroi.ops.arrays import Array, Device, HostArray
 from gpuroi.ops.cpu.threads import thread_count
+from gpuroi.ops.cuda.jpeg import LONGEST_SIDE_PX
 from gpuroi.slides.readers.base import WHITE, Slide, SlideInfo, check_untiled_size, level_of
 from gpuroi.slides.readers.color import not_brightfield
 from gpuroi.slides.readers.jpeg import decode_halved, decode_jpeg
 from gpuroi.slides.readers.jpeg_tiles import JpegTiles
-from gpuroi.slides.readers.ndpi_intervals import BLOCK_PX, LONGEST_JPEG_SIDE_PX, LevelJpeg, stacked
+from gpuroi.slides.readers.ndpi_intervals import BLOCK_PX, LevelJpeg, stacked
 from gpuroi.slides.readers.patience import broken, damage_reported, read_each, unsupported
 from gpuroi.slides.readers.scenes import MAIN_PLANE
 from gpuroi.slides.readers.tiff_layout import check_whole, stated_mpp
@@ -178,8 +179,8 @@ def _tiles_of(path: Path, jpeg: LevelJpeg) -> JpegTiles:
         raise not_brightfield(path, "a greyscale or fluorescence image")
     if intervals := jpeg.intervals():
         return intervals
-    if max(jpeg.extent.shape) > LONGEST_JPEG_SIDE_PX:
-        raise unsupported(path, f"a JPEG over {LONGEST_JPEG_SIDE_PX:,} pixels a side with no restart markers")
+    if max(jpeg.extent.shape) > LONGEST_SIDE_PX:
+        raise unsupported(path, f"a JPEG over {LONGEST_SIDE_PX:,} pixels a side with no restart markers")
     check_untiled_size(path, jpeg.extent.width, jpeg.extent.height, 3)
     return jpeg.as_one_tile()
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
+from gpuroi.ops.cuda.jpeg import LONGEST_SIDE_PX
 from gpuroi.slides.readers.jpeg import (
     END,
     RESTARTS,
@@ -20,8 +21,6 @@ from gpuroi.slides.readers.jpeg import (
 from gpuroi.slides.readers.jpeg_tiles import JpegTiles
 from gpuroi.slides.readers.tile_grid import TileGrid
 
-LONGEST_JPEG_SIDE_PX = 65_500
-"""libjpeg's limit. For a longer side, the scanner leaves zero or any other number in the JPEG's header."""
 BLOCK_PX = 8
 
 _STRIP_OFFSETS, _STRIP_BYTE_COUNTS, _STARTS, _STARTS_HIGH_WORDS = 273, 279, 65426, 65432
@@ -51,7 +50,8 @@ class LevelJpeg:
             raise ValueError("its JPEG header is damaged")
         self._header = data[: self._spans[SCAN].stop]
         sides = zip(frame_shape(data), self.extent.shape, strict=True)
-        if any(own != side and side <= LONGEST_JPEG_SIDE_PX for own, side in sides):
+        # For a side past libjpeg's limit, the scanner leaves zero or any other number in the header.
+        if any(own != side and side <= LONGEST_SIDE_PX for own, side in sides):
             raise ValueError("its JPEG has another size than its header says")
         self._sampling = data[frame_span(self._spans)][7::3]
 
@@ -69,7 +69,7 @@ class LevelJpeg:
         width = BLOCK_PX * max(factors >> 4 for factors in self._sampling)
         units = int.from_bytes(self._header[self._spans[_RESTART_INTERVAL]])
         fills_rows = units and not -(-self.extent.width // width) % units
-        return (height, units * width) if fills_rows and units * width <= LONGEST_JPEG_SIDE_PX else None
+        return (height, units * width) if fills_rows and units * width <= LONGEST_SIDE_PX else None
 
     def _listed_starts(self, count: int) -> HostArray | None:
         """From the page's tags. None if they have no table, or a wrong one."""

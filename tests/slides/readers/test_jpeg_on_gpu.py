@@ -12,6 +12,7 @@ from gpuroi.box import Box
 from gpuroi.errors import BrokenSlideError
 from gpuroi.ops.cuda import jpeg, trials
 from gpuroi.slides.opening import Slide, open_slide
+from gpuroi.slides.readers.jpeg_on_gpu import decode_on_gpu
 from tests.drawn import section, write_pyramid
 from tests.slides.jpeg_cases import jpeg_levels
 from tests.slides.surveyed import pyramid
@@ -121,6 +122,15 @@ def test_damage_fails_the_slide_as_on_the_cpu(cupy, tmp_path, accident, shrink):
         file.write(b"\xff\xd9" * 8) if accident == "overwritten" else file.truncate()
     with pytest.raises(BrokenSlideError, match="x=384, y=256"):
         pixels(slide, 0, slide.info.extent, "cuda", shrink=shrink)
+
+
+@pytest.mark.parametrize("offset", [-1, 10**9, 2**63 - 9])
+def test_a_tile_outside_the_file_is_left_to_the_cpu(cupy, tmp_path, offset):
+    slide = open_slide(write_jpeg_ndpi(tmp_path / "a.ndpi", RGB[:16, :256], interval=128, downsamples=(1,)))
+    tiles = slide.jpeg_tiles(0)
+    tiles.offsets[1, 0] = offset
+    _, refused = decode_on_gpu(slide.info.path, tiles, Box(0, 0, 2, 2), np.ones(4, bool), 1)
+    assert refused.tolist() == [False, False, True, False]
 
 
 def test_one_wrong_bit_in_the_trial_ends_the_trust_and_changes_no_pixel(cupy, tmp_path, monkeypatch, caplog):
