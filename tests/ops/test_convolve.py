@@ -65,6 +65,16 @@ def test_the_largest_products_do_not_saturate(cupy, largest):
     assert_both_give(expected, cupy, with_filters(convolve, filters), values, 1, 0, None, -128)
 
 
+@pytest.mark.parametrize("weight", [1, 43, 44, 64, 65])
+def test_products_that_are_summed_in_16_bits_do_not_overflow(weight):
+    """Six of 43 just fit."""
+    signs = np.resize(np.int8([weight, -weight, 0, 1]), 64)
+    weights = np.broadcast_to(signs[:, None], (3, 3, 16, 64, 4)).copy()
+    filters = Filters(weights, np.zeros(64, np.int32), np.full(64, 16, np.int32))
+    expected = np.broadcast_to(9 * 64 * 127 * signs.astype(int) >> 16, (2, 4, 64))
+    np.testing.assert_equal(convolve(np.full((4, 8, 64), 127, np.int8), filters, 2, lowest=-128), expected)
+
+
 def test_the_sharpest_patterns_do_not_saturate(cupy):
     rng = np.random.default_rng(0)
     weights = rng.choice(np.int8([-128, 127]), (3, 3, 1, 64, 1)).repeat(16, 2).repeat(4, 4)

@@ -5,27 +5,36 @@ import numpy as np
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.convolve import CHANNEL_GROUP, Filters
 from gpuroi.ops.cpu import simd, winograd
-from gpuroi.ops.cpu.filter_groups import FILTERS, QUAD_PIXELS, add_quads, finish, grouped, once_for_each
+from gpuroi.ops.cpu.filter_groups import FILTERS, PIXELS, add_quads, finish, once_for_each
+from gpuroi.ops.cpu.quad_spans import QuadSpans, in_spans
 from gpuroi.ops.cpu.threads import borrowing, compiled, in_bands, inlined
 
 
 @once_for_each
-def _grouped_rows(weights: HostArray) -> HostArray:
-    return grouped(weights.reshape(len(weights), -1, *weights.shape[3:]))
+def _grouped_rows(weights: HostArray) -> QuadSpans:
+    return in_spans(weights.reshape(len(weights), -1, *weights.shape[3:]))
 
 
 @once_for_each
-def _grouped_colors(weights: HostArray) -> HostArray:
+def _grouped_colors(weights: HostArray) -> QuadSpans:
     """Without each pixel's fourth byte, a row of the stem's filters is a quad shorter."""
     size, _, _, count, _ = weights.shape
     rows = weights[:, :, 0, :, :3].swapaxes(1, 2).reshape(size, count, -1)
     rows = np.pad(rows, ((0, 0), (0, 0), (0, -rows.shape[2] % 4)))
-    return grouped(rows.reshape(size, count, -1, 4).swapaxes(1, 2))
+    return in_spans(rows.reshape(size, count, -1, 4).swapaxes(1, 2))
 
 
 @inlined
 def _new_lines(size: int, width: int, stride: int, channels: int) -> HostArray:
-    return np.zeros((size, (width + size + QUAD_PIXELS * stride) * channels + CHANNEL_GROUP), np.int8)
+    return np.zeros((size, (width + size + PIXELS * stride) * channels + CHANNEL_GROUP), np.int8)
+
+
+@inlined
+def _places(quads: HostArray, lines: HostArray) -> HostArray:
+    places = np.empty(len(quads), np.int64)
+    for row in range(len(quads)):
+        places[row] = quads[row, 0] * lines.shape[1] + 4 * quads[row, 1]
+    return places
 
 
 @borrowing
@@ -46,26 +55,29 @@ def _read_lines(values: HostArray, middle: int, shift: int, lines: HostArray) ->
 @compiled
 def _filter_row(
     lines: HostArray,
+    places: HostArray,
     first: int,
     step: int,
-    filters: tuple[HostArray, HostArray, HostArray],
+    filters: tuple[HostArray, ...],
     adds: bool,
     lowest: int,
     row: HostArray,
 ) -> None:
     """`first` and `step` are in bytes."""
-    weights, biases, shifts = filters
+    weights, _, stops, biases, shifts = filters
     groups, size, run = weights.shape[:3]
     width, channels = row.shape
     for group in range(groups):
-        for x in range(0, width, QUAD_PIXELS):
+        for x in range(0, width, PIXELS):
             bias = simd.load(biases, group * FILTERS, FILTERS)
             sums = bias, bias, bias, bias, bias, bias
-            for dy in range(size):
-                start = dy * lines.shape[1] + first + x * step
-                sums = add_quads(sums, lines, start, step, weights, (group * size + dy) * run, run)
+            start = group * size * run
+            while start < (group + 1) * size * run:
+                stop = stops[np.uint64(start)]
+                sums = add_quads(sums, lines, first + x * step, step, weights, places, start, stop)
+                start = stop
             shift = simd.load(shifts, group * FILTERS, FILTERS)
-            for pixel in range(min(QUAD_PIXELS, width - x)):
+            for pixel in range(min(PIXELS, width - x)):
                 finish(sums[pixel] >> shift, adds, lowest, row, (x + pixel) * channels + group * FILTERS)
 
 
@@ -74,7 +86,7 @@ def _convolve(
     start: int,
     stop: int,
     values: HostArray,
-    filters: tuple[HostArray, HostArray, HostArray],
+    filters: tuple[HostArray, ...],
     stride: int,
     first: int,
     adds: bool,
@@ -83,24 +95,23 @@ def _convolve(
 ) -> None:
     _, width, channels = values.shape
     lines = _new_lines(filters[0].shape[1], width, stride, channels)
+    places = _places(filters[1], lines)
     for y in range(start, stop):
         _read_lines(values, y * stride + first, 0, lines)
-        _filter_row(lines, first * channels, stride * channels, filters, adds, lowest, filtered[y])
+        _filter_row(lines, places, first * channels, stride * channels, filters, adds, lowest, filtered[y])
 
 
 @compiled
-def _stem(
-    start: int, stop: int, rgb: HostArray, filters: tuple[HostArray, HostArray, HostArray], pooled: HostArray
-) -> None:
+def _stem(start: int, stop: int, rgb: HostArray, filters: tuple[HostArray, ...], pooled: HostArray) -> None:
     """The filtered image is the network's largest, so only three of its rows exist at a time."""
     size, channels = filters[0].shape[1], pooled.shape[2]
     height, width = (len(rgb) + 1) // 2, (rgb.shape[1] + 1) // 2
     lines = _new_lines(size, rgb.shape[1], 2, 3)
-    rows = np.empty((3, width, channels), np.int8)
+    rows, places = np.empty((3, width, channels), np.int8), _places(filters[1], lines)
     for y in range(start, stop):
         for row in range(2 * y - (y == start), 2 * y + 2):
             _read_lines(rgb, 2 * min(max(row, 0), height - 1), 1, lines)
-            _filter_row(lines, 0, 6, filters, False, 0, rows[row % 3])
+            _filter_row(lines, places, 0, 6, filters, False, 0, rows[row % 3])
         for x in range(pooled.shape[1]):
             for channel in range(0, channels, CHANNEL_GROUP):
                 most = simd.splat(np.int8(0), CHANNEL_GROUP)
@@ -131,7 +142,7 @@ def _root_means(start: int, stop: int, values: HostArray, cell: int, roots: Host
 
 
 def stem(rgb: HostArray, filters: Filters, pooled: HostArray) -> None:
-    in_bands(_stem, len(pooled), rgb, (_grouped_colors(filters.weights), *filters[1:]), pooled)
+    in_bands(_stem, len(pooled), rgb, (*_grouped_colors(filters.weights), *filters[1:]), pooled)
 
 
 def convolve(
@@ -146,7 +157,7 @@ def convolve(
     if stride == 1 and first == 0 and (spread := winograd.spread_weights(filters.weights)).size:
         winograd.convolve(values, filters._replace(weights=spread), adds, lowest, filtered)
         return
-    rows = _grouped_rows(filters.weights), *filters[1:]
+    rows = *_grouped_rows(filters.weights), *filters[1:]
     in_bands(_convolve, len(filtered), values, rows, stride, first, adds, lowest, filtered)
 
 

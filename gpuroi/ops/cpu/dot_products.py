@@ -56,10 +56,7 @@ def _added(builder: Any, sums: Any, x: Any, y: Any) -> Any:
         text = f"{prefix}{'vpdpbusd' if are_bytes else 'vpdpwssd'} $3, $2, $0"
         kind = ir.FunctionType(sums.type, [sums.type, x.type, y.type])
         return builder.asm(kind, text, f"={register},0,{register},{register}", [sums, x, y], False)
-    pairs = _pairs(builder, x, y)
-    if are_bytes:
-        pairs = _pairs(builder, pairs, pairs.type([1] * pairs.type.count))
-    return builder.add(sums, pairs)
+    return builder.add(sums, _pairs(builder, x, y))
 
 
 @operation
@@ -74,11 +71,25 @@ def dot_pairs(_: Any, left: Any, right: Any) -> Any:
 def dot_words(_: Any, sums: Any, word: Any, weights: Any) -> Any:
     """int32 `sums` plus each 32 bits of `weights` times the int32 `word`, which is read as their type.
 
-    That is two int16, or four int8 of which the word's are from 0 to 127.
+    That is two int16 or, with VNNI, four int8 of which the word's are from 0 to 127.
     """
     assert weights.lanes * weights.dtype.bitwidth == 32 * sums.lanes and 4 * sums.lanes % REGISTER_BYTES == 0
+    assert HAS_VNNI or weights.dtype == types.int16
 
     def emit(context: Any, builder: Any, total: Any, x: Any, y: Any) -> Any:
         return _added(builder, total, builder.bitcast(as_vector(context, builder, x, word, sums), y.type), y)
+
+    return typed(sums, (sums, word, weights), emit)
+
+
+@operation
+def dot_bytes(_: Any, sums: Any, word: Any, weights: Any) -> Any:
+    """As `dot_words` of int8 on any processor, but each of the int16 `sums` takes only two products."""
+    assert (sums.dtype, weights.dtype, weights.lanes) == (types.int16, types.int8, 2 * sums.lanes)
+    words = Vector(types.int32, weights.lanes // 4)
+
+    def emit(context: Any, builder: Any, total: Any, x: Any, y: Any) -> Any:
+        values = builder.bitcast(as_vector(context, builder, x, word, words), y.type)
+        return builder.add(total, _pairs(builder, values, y))
 
     return typed(sums, (sums, word, weights), emit)

@@ -2,27 +2,28 @@
 
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
-from gpuroi.ops.cpu.dot_products import HAS_VNNI, REGISTER_BYTES, dot_words
+from gpuroi.ops.cpu.dot_products import HAS_VNNI, REGISTER_BYTES, dot_bytes, dot_pairs, dot_words
 from gpuroi.ops.cpu.threads import borrowing, inlined
+
+_Prepared = TypeVar("_Prepared")
 
 PIXELS = 6
 FILTERS = 64 if REGISTER_BYTES == 64 else 16
 """Their sums at that many pixels just fit the registers."""
-QUAD_PIXELS = PIXELS if HAS_VNNI or REGISTER_BYTES == 64 else 5
-"""Adding bytes' products in three instructions takes two more registers."""
+_SHORT_LANES, _QUAD_LANES = 2 * FILTERS, 4 * FILTERS
 
 
-def once_for_each(prepare: Callable[[HostArray], HostArray]) -> Callable[[HostArray], HostArray]:
+def once_for_each(prepare: Callable[[HostArray], _Prepared]) -> Callable[[HostArray], _Prepared]:
     """Keep what `prepare` makes of an array for as long as that array lives."""
-    prepared: dict[int, HostArray] = {}
+    prepared: dict[int, _Prepared] = {}
 
-    def cached(weights: HostArray) -> HostArray:
+    def cached(weights: HostArray) -> _Prepared:
         if id(weights) not in prepared:
             prepared[id(weights)] = prepare(weights)
             weakref.finalize(weights, prepared.pop, id(weights), None)
@@ -48,46 +49,98 @@ def grouped(weights: HostArray) -> HostArray:
     return np.asarray(aligned)
 
 
-def _adding(lanes: int, pixels: int, word_items: int) -> Callable[..., Any]:
-    """For weights of `lanes` to a row, and values in an array with `word_items` to 32 bits."""
+def _adding(word_items: int, dot: Any) -> Callable[..., Any]:
+    """For values in an array with `word_items` to 32 bits."""
 
     @borrowing
     def word(values: HostArray, at: int) -> Any:
         return simd.lane(simd.bitcast(simd.load(values, at, word_items), np.int32), 0)
 
     @borrowing
-    def add(
-        sums: Any,
-        values: HostArray,
-        start: int,
-        step: int,
-        weights: HostArray,
-        first: int,
-        count: int,
-        ahead: int = 0,
-    ) -> Any:
-        """Each of `sums` plus `count` words, `step` from the last one's, times the rows from `first`.
-
-        For each row, a quarter of a row of weights is fetched into the cache, from the row `ahead` on.
-        """
-        a, b, c, d, e, f = sums
-        for row in range(count):
-            taps, at = simd.load(weights, (first + row) * lanes, lanes), start + row * word_items
-            if word_items == 1:
-                simd.prefetch(weights, (4 * ahead + row) * (lanes // 4))
-            a = dot_words(a, word(values, at), taps)
-            b = dot_words(b, word(values, at + step), taps)
-            c = dot_words(c, word(values, at + 2 * step), taps)
-            d = dot_words(d, word(values, at + 3 * step), taps)
-            e = dot_words(e, word(values, at + 4 * step), taps)
-            if pixels > 5:
-                f = dot_words(f, word(values, at + 5 * step), taps)
-        return a, b, c, d, e, f
+    def add(sums: Any, values: HostArray, at: int, step: int, taps: Any) -> Any:
+        """Each of `sums` plus a word, `step` from the last one's, times a row of weights."""
+        return (
+            dot(sums[0], word(values, at), taps),
+            dot(sums[1], word(values, at + step), taps),
+            dot(sums[2], word(values, at + 2 * step), taps),
+            dot(sums[3], word(values, at + 3 * step), taps),
+            dot(sums[4], word(values, at + 4 * step), taps),
+            dot(sums[5], word(values, at + 5 * step), taps),
+        )
 
     return add
 
 
-add_quads, add_pairs = _adding(4 * FILTERS, QUAD_PIXELS, 4), _adding(2 * FILTERS, PIXELS, 1)
+_add_pair, _add_quad = _adding(1, dot_words), _adding(4, dot_words if HAS_VNNI else dot_bytes)
+
+
+@borrowing
+def add_pairs(
+    sums: Any,
+    values: HostArray,
+    start: int,
+    step: int,
+    weights: HostArray,
+    first: int,
+    count: int,
+    ahead: int = 0,
+) -> Any:
+    """Each of `sums` plus `count` words of two int16, times the rows of weights from `first`.
+
+    For each row, a quarter of a row of weights is fetched into the cache, from the row `ahead` on.
+    """
+    for row in range(count):
+        simd.prefetch(weights, (4 * ahead + row) * (_SHORT_LANES // 4))
+        sums = _add_pair(
+            sums, values, start + row, step, simd.load(weights, (first + row) * _SHORT_LANES, _SHORT_LANES)
+        )
+    return sums
+
+
+@borrowing
+def _add_quads(
+    sums: Any,
+    values: HostArray,
+    start: int,
+    step: int,
+    weights: HostArray,
+    places: HostArray,
+    first: int,
+    stop: int,
+) -> Any:
+    """Each of `sums` plus the quads at `places` from `start`, times the weights' rows `first` to `stop`."""
+    for row in range(first, stop):
+        taps = simd.load(weights, row * _QUAD_LANES, _QUAD_LANES)
+        sums = _add_quad(sums, values, start + places[np.uint64(row)], step, taps)
+    return sums
+
+
+@borrowing
+def _add_quads_in_16_bits(
+    sums: Any,
+    values: HostArray,
+    start: int,
+    step: int,
+    weights: HostArray,
+    places: HostArray,
+    first: int,
+    stop: int,
+) -> Any:
+    zero, one = simd.splat(np.int16(0), _SHORT_LANES), simd.splat(np.int16(1), _SHORT_LANES)
+    short = _add_quads(
+        (zero, zero, zero, zero, zero, zero), values, start, step, weights, places, first, stop
+    )
+    return (
+        sums[0] + dot_pairs(short[0], one),
+        sums[1] + dot_pairs(short[1], one),
+        sums[2] + dot_pairs(short[2], one),
+        sums[3] + dot_pairs(short[3], one),
+        sums[4] + dot_pairs(short[4], one),
+        sums[5] + dot_pairs(short[5], one),
+    )
+
+
+add_quads = _add_quads if HAS_VNNI else _add_quads_in_16_bits
 
 
 @borrowing
