@@ -2,7 +2,7 @@
 
     python -m bench speed.prediction MODEL [--against CHECKOUT ITS_MODEL]
 
-Each is run with AVX-512 on and off. It needs the extra torch.
+Each is run with AVX-512 on and off, where the processor has it. It needs the extra torch.
 """
 
 import argparse
@@ -25,6 +25,7 @@ from gpuroi.jobs.canvas import SlideCanvas, survey_slide
 from gpuroi.jobs.predict.tile import TileTask, predict_tile
 from gpuroi.jobs.predict.tiling import tile_cores
 from gpuroi.models.base import probability_level
+from gpuroi.ops.cpu.dot_products import REGISTER_BYTES
 from gpuroi.ops.cpu.threads import set_thread_count
 from gpuroi.settings.run import RunOptions
 from gpuroi.slides.finding import SlideRef
@@ -49,11 +50,16 @@ def side_by_side(model, against, gigapixels, folder):
     rivals = {"gpuroi": (ROOT, model)} | ({release_of(against[0]): against} if against else {})
     for copy in (batch := [Path(folder, f"{number}.tif") for number in range(BATCH)]):
         copy.hardlink_to(slide)
-    for avx512, slides in (("on", [slide]), ("on", batch), ("off", [slide])):
+    cases = (("on", [slide]), ("on", batch), ("off", [slide]))
+    for avx512, slides in cases if REGISTER_BYTES == 64 else (("none", [slide]), ("none", batch)):
         with mock.patch.dict(os.environ, without_avx512() if avx512 == "off" else {}):
             for rival in rivals.values():
                 run_of(*rival, [mosaic(0.01, glass=0.5, mpp=0.25)])  # Compiles.
-            runs = {name: run_of(*rival, slides) for name, rival in rivals.items()}
+            # In turn, since the machine's pace drifts.
+            turns = [
+                [run_of(*rival, slides) for rival in rivals.values()] for _ in range(BATCH // len(slides))
+            ]
+            runs = {name: sorted(own)[len(own) // 2] for name, *own in zip(rivals, *turns, strict=True)}
             peer = float(subprocess.check_output([sys.executable, "-m", patch_classifier.__name__, slide]))
         ours = runs["gpuroi"]
         mm2 = sum(result.tissue_area_mm2 for result in ours.results)
