@@ -29,7 +29,7 @@ class Survey(NamedTuple):
 
 
 def _read_on_gpu(view: SlideView) -> HostArray:
-    """The same pixels as `read_whole`. That is quicker for a small level, and for one with holes."""
+    """The pixels of `read_whole`, which itself is quicker for a small level and for one with holes."""
     tiles, info = view.slide.jpeg_tiles(view.level), view.slide.info
     is_large = info.levels[view.level].extent.area >= _LEAST_PX_FOR_A_GPU
     if tiles and is_large and tiles.sizes.all() and info.reader != "cucim":
