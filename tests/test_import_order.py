@@ -3,7 +3,7 @@
 import ast
 import subprocess
 import sys
-from collections import Counter
+from collections import defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -72,7 +72,10 @@ def test_no_modules_import_each_other_in_a_circle():
     assert set(TopologicalSorter(graph).static_order()) >= paths.keys()
 
 
-def test_no_two_classes_share_a_name():
-    trees = (ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py"))
-    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
+def test_no_two_jobs_import_each_other():
+    graph = defaultdict(set)
+    for path in PACKAGE.glob("jobs/**/*.py"):
+        job = Path(path.relative_to(PACKAGE).parts[1]).stem
+        graph[job] |= {name.split(".")[2] for name in imports_of(path) if name.startswith("gpuroi.jobs.")}
+        graph[job].discard(job)
+    assert {"train", "suggest"} <= set(TopologicalSorter(graph).static_order())

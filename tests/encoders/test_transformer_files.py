@@ -13,7 +13,7 @@ import pytest
 from gpuroi.encoders.transformer import encoder, files
 from gpuroi.errors import EncoderError
 from gpuroi.jobs.demo.synthetic import stained_image
-from gpuroi.jobs.train.observing import TrainingRequest
+from gpuroi.jobs.labelled.observing import TrainingRequest
 from gpuroi.settings.encoders import CARDS, IMAGENET
 from gpuroi.settings.slic import DEFAULT
 from tests.encoders.small_transformers import (

@@ -14,6 +14,24 @@ from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.files.spool import Spool, open_spool
 from gpuroi.geometry.raster import Edges
+from gpuroi.jobs.labelled.class_choice import log_learned
+from gpuroi.jobs.labelled.fine_tuning import tuned_model
+from gpuroi.jobs.labelled.labelled_slides import (
+    AnyPath,
+    LabelledSlide,
+    MappedSlide,
+    find_images,
+    log_labels,
+    open_labelled,
+)
+from gpuroi.jobs.labelled.observing import (
+    TrainingRequest,
+    WindowTask,
+    fit_model,
+    map_slides,
+    observe_slides,
+    observe_window,
+)
 from gpuroi.jobs.predict.outlining import at_points, outlines_within
 from gpuroi.jobs.scores.files import ImageScore, check_folder, write_scores
 from gpuroi.jobs.scores.measures import BOUNDARY_REACH_PX
@@ -24,24 +42,6 @@ from gpuroi.jobs.scores.windows import (
     called_inside,
     preview_step,
     score_window,
-)
-from gpuroi.jobs.train.class_choice import log_learned
-from gpuroi.jobs.train.fine_tuning import tuned_model
-from gpuroi.jobs.train.labelled_slides import (
-    AnyPath,
-    LabelledSlide,
-    MappedSlide,
-    find_images,
-    log_labels,
-    open_labelled,
-)
-from gpuroi.jobs.train.observing import (
-    TrainingRequest,
-    WindowTask,
-    fit_model,
-    map_slides,
-    observe_slides,
-    observe_window,
 )
 from gpuroi.measuring.classes import called_classes
 from gpuroi.models.base import Model, Trainer, probability_level

@@ -10,14 +10,7 @@ from typing import Any
 from gpuroi.errors import InputError, UsageError
 from gpuroi.files.spool import Spool, open_spool
 from gpuroi.geometry.raster import BatchedEdges, vertical_spans
-from gpuroi.jobs.predict.command import check_slide, loaded, predict_slides
-from gpuroi.jobs.predict.one_slide import describe_failure
-from gpuroi.jobs.predict.request import Request
-from gpuroi.jobs.predict.stored_survey import SURVEY_FILE, read_survey
-from gpuroi.jobs.scores.files import TRAINING, ImageScore, check_folder, write_scores
-from gpuroi.jobs.scores.measures import Tally
-from gpuroi.jobs.scores.windows import SlideScore, at_working_size, called_inside, score_window
-from gpuroi.jobs.train.labelled_slides import (
+from gpuroi.jobs.labelled.labelled_slides import (
     AnyPath,
     LabelledSlide,
     find_images,
@@ -27,6 +20,13 @@ from gpuroi.jobs.train.labelled_slides import (
     map_tissue,
     open_labelled,
 )
+from gpuroi.jobs.predict.command import check_slide, loaded, predict_slides
+from gpuroi.jobs.predict.one_slide import describe_failure
+from gpuroi.jobs.predict.request import Request
+from gpuroi.jobs.predict.stored_survey import SURVEY_FILE, read_survey
+from gpuroi.jobs.scores.files import TRAINING, ImageScore, check_folder, write_scores
+from gpuroi.jobs.scores.measures import Tally
+from gpuroi.jobs.scores.windows import SlideScore, at_working_size, called_inside, score_window
 from gpuroi.measuring.classes import called_classes
 from gpuroi.models.base import Model, probability_level
 from gpuroi.ops.arrays import Device

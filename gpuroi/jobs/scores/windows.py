@@ -12,9 +12,9 @@ from PIL import Image
 from gpuroi.box import Box
 from gpuroi.geometry.raster import BatchedEdges, Edges
 from gpuroi.jobs.canvas import SlideCanvas
+from gpuroi.jobs.labelled.labelled_slides import MappedSlide
 from gpuroi.jobs.scores.classes import confusion_of
 from gpuroi.jobs.scores.measures import BOUNDARY_REACH_PX, Tally, tally_window
-from gpuroi.jobs.train.labelled_slides import MappedSlide
 from gpuroi.labels import UNKNOWN, SlideLabels
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.follow_edges import between_nodes

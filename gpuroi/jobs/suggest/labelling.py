@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from gpuroi.errors import GpuroiError, UsageError
 from gpuroi.jobs.canvas import SlideCanvas
+from gpuroi.jobs.labelled.labelled_slides import AnyPath, paths_of
 from gpuroi.jobs.suggest.learning import Fit
 from gpuroi.jobs.suggest.opening import Opened, open_project
 from gpuroi.jobs.suggest.project import Square
 from gpuroi.jobs.suggest.rounds import Rounds
-from gpuroi.jobs.train.labelled_slides import AnyPath, paths_of
 from gpuroi.models.base import Model
 from gpuroi.models.fitting import cuml_process
 from gpuroi.runtime.pool import Stopped

@@ -6,12 +6,12 @@ from functools import lru_cache
 import numpy as np
 
 from gpuroi.box import Box
+from gpuroi.jobs.labelled.window_choice import seed_for
 from gpuroi.jobs.suggest.encoding import grid_boxes, on_level_0, tissue_points
 from gpuroi.jobs.suggest.learning import Learner
 from gpuroi.jobs.suggest.ledger import Kind, Offer
 from gpuroi.jobs.suggest.project import Project, Square
 from gpuroi.jobs.suggest.sample import Sample
-from gpuroi.jobs.train.window_choice import seed_for
 from gpuroi.models.answers import choice
 from gpuroi.ops.arrays import Device
 from gpuroi.slides.finding import SlideRef

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from gpuroi.errors import UsageError
 from gpuroi.files.atomic import write_atomically
+from gpuroi.jobs.labelled.labelled_slides import AnyPath, find_images
+from gpuroi.jobs.labelled.observing import TrainingRequest
 from gpuroi.jobs.suggest.encoding import Encoding, suits_answers
 from gpuroi.jobs.suggest.project import SAMPLE_FOLDER, Project, checked_class
 from gpuroi.jobs.suggest.sample import Sample
 from gpuroi.jobs.suggest.stored import SUFFIX, load, store
-from gpuroi.jobs.train.labelled_slides import AnyPath, find_images
-from gpuroi.jobs.train.observing import TrainingRequest
 from gpuroi.labels.squares import PROJECT_FILE
 from gpuroi.models.base import Model
 from gpuroi.models.model_file import load_model, model_bytes, with_encoder_folder

@@ -12,6 +12,8 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.errors import InputError, UsageError
 from gpuroi.jobs.canvas import SlideCanvas
+from gpuroi.jobs.labelled.labelled_slides import for_each_slide
+from gpuroi.jobs.labelled.window_choice import seed_for
 from gpuroi.jobs.suggest.encoding import (
     Encoding,
     PatchTask,
@@ -22,8 +24,6 @@ from gpuroi.jobs.suggest.encoding import (
 )
 from gpuroi.jobs.suggest.stored import SUFFIX, load, short_hash, store
 from gpuroi.jobs.suggest.surveys import Surveys
-from gpuroi.jobs.train.labelled_slides import for_each_slide
-from gpuroi.jobs.train.window_choice import seed_for
 from gpuroi.models.answers.rows import SquareRows
 from gpuroi.ops.resample import resampled_extent
 from gpuroi.runtime.pool import Stopped, WorkerPool

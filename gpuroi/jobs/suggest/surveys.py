@@ -10,8 +10,8 @@ import numpy as np
 
 from gpuroi.errors import InputError
 from gpuroi.jobs.canvas import SlideCanvas, survey_slide
+from gpuroi.jobs.labelled.labelled_slides import for_each_slide
 from gpuroi.jobs.suggest.stored import SUFFIX, load, short_hash, store
-from gpuroi.jobs.train.labelled_slides import for_each_slide
 from gpuroi.ops.arrays import Device
 from gpuroi.runtime.pool import WorkerPool
 from gpuroi.settings.run import RunOptions

@@ -1,1 +1,1 @@
-"""`gpuroi train`, and the labelled slides that it shares with the scores."""
+"""`gpuroi train`."""

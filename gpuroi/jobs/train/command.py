@@ -12,12 +12,12 @@ from safetensors import SafetensorError, safe_open
 from gpuroi.errors import UsageError
 from gpuroi.files.keeping import replacing_file
 from gpuroi.files.spool import open_spool
-from gpuroi.jobs.train.class_choice import log_learned
-from gpuroi.jobs.train.fine_tuning import fine_tuned
+from gpuroi.jobs.labelled.class_choice import log_learned
+from gpuroi.jobs.labelled.fine_tuning import fine_tuned
+from gpuroi.jobs.labelled.labelled_slides import AnyPath, find_images, log_labels, open_labelled
+from gpuroi.jobs.labelled.observing import TrainingRequest, fit_model, map_slides, observe_slides
+from gpuroi.jobs.labelled.window_cache import WindowCache
 from gpuroi.jobs.train.from_answers import learns_from_answers, train_on_answers
-from gpuroi.jobs.train.labelled_slides import AnyPath, find_images, log_labels, open_labelled
-from gpuroi.jobs.train.observing import TrainingRequest, fit_model, map_slides, observe_slides
-from gpuroi.jobs.train.window_cache import WindowCache
 from gpuroi.labels.answered import find_answers
 from gpuroi.models.base import Model
 from gpuroi.models.fitting import cuml_process

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gpuroi.errors import InputError, UsageError
+from gpuroi.jobs.labelled.observing import TrainingRequest
 from gpuroi.jobs.suggest.cohort import Cohort
 from gpuroi.jobs.suggest.encoding import Encoding, suits_answers
 from gpuroi.jobs.suggest.learning import Learner
@@ -15,7 +16,6 @@ from gpuroi.jobs.suggest.opening import remembered_encoding, requested_encoding
 from gpuroi.jobs.suggest.project import SAMPLE_FOLDER, Project
 from gpuroi.jobs.suggest.sample import Sample
 from gpuroi.jobs.suggest.surveys import Surveys
-from gpuroi.jobs.train.observing import TrainingRequest
 from gpuroi.labels.answered import Answered
 from gpuroi.labels.formats import Annotations, Outline, read_annotations
 from gpuroi.labels.predictions import with_predictions_known

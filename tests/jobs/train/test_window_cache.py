@@ -7,7 +7,7 @@ from PIL import Image
 
 import gpuroi
 from gpuroi.jobs.demo.synthetic import MPP
-from gpuroi.jobs.train import labelled_slides, window_cache
+from gpuroi.jobs.labelled import labelled_slides, window_cache
 from gpuroi.models.slic.training import SlicTrainer
 from tests.jobs.train.test_command import write_outlines
 from tests.labelled import with_a_quick_default, without_a_cluster, write_labelled

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from gpuroi.box import Box
-from gpuroi.jobs.train.labelled_slides import WINDOW_PX, Window
+from gpuroi.jobs.labelled.labelled_slides import WINDOW_PX, Window
 from gpuroi.labels import UNKNOWN, SlideLabels
 from gpuroi.labels.drawn import Shapes
 from gpuroi.settings.training import TrainingOptions

@@ -11,10 +11,16 @@ from gpuroi.encoders.pytorch import require
 from gpuroi.errors import InputError, UsageError, WorkerCrashError
 from gpuroi.files.spool import Spool
 from gpuroi.jobs.canvas import SlideCanvas
-from gpuroi.jobs.train.class_choice import classes_of
-from gpuroi.jobs.train.labelled_slides import LabelledSlide, MappedSlide, for_each_slide, map_slide, raise_all
-from gpuroi.jobs.train.window_cache import WindowCache, tissue_keys, trainer_key, window_key
-from gpuroi.jobs.train.window_choice import choose_windows, samples_per_window, seed_for, window_limit
+from gpuroi.jobs.labelled.class_choice import classes_of
+from gpuroi.jobs.labelled.labelled_slides import (
+    LabelledSlide,
+    MappedSlide,
+    for_each_slide,
+    map_slide,
+    raise_all,
+)
+from gpuroi.jobs.labelled.window_cache import WindowCache, tissue_keys, trainer_key, window_key
+from gpuroi.jobs.labelled.window_choice import choose_windows, samples_per_window, seed_for, window_limit
 from gpuroi.labels import UNKNOWN, SlideLabels
 from gpuroi.models.base import LabelledWindow, Model, Trainer
 from gpuroi.models.fitting.holdout import Apart

@@ -15,7 +15,7 @@ from platformdirs import user_cache_path
 import gpuroi
 from gpuroi.errors import OutputError
 from gpuroi.files.atomic import write_atomically
-from gpuroi.jobs.train.labelled_slides import LabelledSlide
+from gpuroi.jobs.labelled.labelled_slides import LabelledSlide
 from gpuroi.models.base import LabelledWindow, Trainer, model_hash
 from gpuroi.ops.arrays import to_host
 from gpuroi.slides.parts import parts_of

@@ -11,8 +11,8 @@ from gpuroi.encoders.backbone import pretrained_weights
 from gpuroi.encoders.quantization import quantize_resnet
 from gpuroi.errors import UsageError
 from gpuroi.files.spool import open_spool
-from gpuroi.jobs.train.labelled_slides import LabelledSlide, MappedSlide
-from gpuroi.jobs.train.observing import TrainingRequest, fit_model, observe_slides
+from gpuroi.jobs.labelled.labelled_slides import LabelledSlide, MappedSlide
+from gpuroi.jobs.labelled.observing import TrainingRequest, fit_model, observe_slides
 from gpuroi.models.base import Model, Trainer
 from gpuroi.models.fitting.holdout import Apart, Folds, split_folds
 from gpuroi.models.slic.pieces import PieceCutter, PieceIndex

@@ -1,0 +1,1 @@
+"""Slides with outlines or masks: opening them, choosing their windows, and fitting a model to those."""
