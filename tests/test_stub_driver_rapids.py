@@ -92,14 +92,14 @@ def slide(tmp_path_factory):
 
 
 def predicted(cupy, slide, model, output, options=()):
-    """The slide's result, and each finished tile's core and traffic."""
+    """The slide's result, and each finished tile's interior and traffic."""
     tiles, predict_tile, alone = [], tile._predicted, threading.Lock()
 
     def counted(task, device):
         with alone:
             stub_driver.reset_traffic()
             arrays = predict_tile(task, device)
-            tiles.append((task.core, traffic.copy()))
+            tiles.append((task.interior, traffic.copy()))
         return arrays
 
     with mock.patch.object(tile, "_predicted", counted):
@@ -165,7 +165,7 @@ def test_status_2_shrinks_the_tiles(stubbed, slide, tmp_path, call, times):
     result, tiles = stubbed(predicted_with_a_fault, call, 2, {"times": times}, *arguments)
     assert result["status"] == "ok"
     assert len(tiles) == 4
-    assert max(max(core.shape) for core, _ in tiles) == 256
+    assert max(max(interior.shape) for interior, _ in tiles) == 256
 
 
 def round_trip(cupy, use_pinned):
@@ -327,7 +327,7 @@ def pool_and_copy(cupy, model):
     window, rng = labelled(0, 192), np.random.default_rng(0)
     window = window._replace(rgb=cupy.asarray(window.rgb))
     rgb = copies.as_saved(copies.with_glass(window, rng).rgb, rng)
-    features = extract(rgb, window.core, model.settings, model.arrays, quarter_turns=1)
+    features = extract(rgb, window.interior, model.settings, model.arrays, quarter_turns=1)
     return pooled_texture(features, recipe_for(model.settings), np.int32([3, 1])).shape
 
 

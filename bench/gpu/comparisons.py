@@ -87,8 +87,8 @@ def _probabilities(path, model, device, reader="auto", tile_px=1024):
     canvas = SlideCanvas(survey.info, model.scale_for(survey.mpp), survey.tissue, reader)
 
     def predicted(core):
-        parcel = predict_tile(TileTask(model, canvas, 128, core, None), device)
-        output = pickle.loads(parcel.files[TILE_FILE].read_bytes())
+        spilled = predict_tile(TileTask(model, canvas, 128, core, None), device)
+        output = pickle.loads(spilled.files[TILE_FILE].read_bytes())
         return decode_blocks(output.blocks[0], core.in_cells(model.map_step_px)), output.unfamiliar
 
     with ThreadPoolExecutor(2 * GPU_LANES) as threads:

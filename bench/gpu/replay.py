@@ -10,13 +10,13 @@ import numpy as np
 
 from gpuroi.jobs import canvas
 from gpuroi.jobs.predict import tile
-from gpuroi.measuring.ihc.gauge import IhcGauge
+from gpuroi.measuring.ihc.calibration import IhcCalibration
 from gpuroi.ops.cpu import nuclei as cpu_nuclei
 from gpuroi.ops.cuda import nuclei as cuda_nuclei
 from gpuroi.slides import view
 
 _recorded, _thread = {}, threading.local()
-_predicted, _cells, _read_on_gpu = tile._predicted, IhcGauge.cells, canvas._read_on_gpu
+_predicted, _cells, _read_on_gpu = tile._predicted, IhcCalibration.cells, canvas._read_on_gpu
 _measure_on_cpu, _measure_on_gpu = cpu_nuclei.measure, cuda_nuclei.measure
 
 
@@ -28,14 +28,14 @@ def _replayed_overview(whole):
 
 
 def _replayed_tile(task, device):
-    if (key := (task.canvas.extent, task.core)) not in _recorded:
+    if (key := (task.canvas.extent, task.interior)) not in _recorded:
         _recorded[key] = _predicted(task, "cpu")[:-1]
     return [*_recorded[key], _predicted(task, device)[-1]]
 
 
-def _noting_the_place(gauge, rgb, window, core):
-    _thread.place = window, core
-    return _cells(gauge, rgb, window, core)
+def _noting_the_place(calibration, rgb, window, interior):
+    _thread.place = window, interior
+    return _cells(calibration, rgb, window, interior)
 
 
 def _recorded_nuclei(*arguments):
@@ -53,6 +53,6 @@ def start_replaying(_item, _device):
     """A task, which also forgets the slide before."""
     _recorded.clear()
     view._JPEG_STRIP_PX["cpu"] = view._JPEG_STRIP_PX["cuda"]
-    tile._predicted, IhcGauge.cells = _replayed_tile, _noting_the_place
+    tile._predicted, IhcCalibration.cells = _replayed_tile, _noting_the_place
     canvas._read_on_gpu = _replayed_overview
     cpu_nuclei.measure, cuda_nuclei.measure = _recorded_nuclei, _replayed_nuclei

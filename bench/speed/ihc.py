@@ -15,7 +15,7 @@ from skimage import color, feature, filters, measure, segmentation
 
 from bench.common import best_seconds, data_folder, print_table
 from gpuroi.box import Box
-from gpuroi.measuring.ihc.gauge import IhcGauge
+from gpuroi.measuring.ihc.calibration import IhcCalibration
 from gpuroi.measuring.ihc.lookup import lookup_tables
 from gpuroi.measuring.ihc.scores import GradeCounts
 from gpuroi.measuring.ihc.stains import estimate_stains
@@ -40,7 +40,7 @@ def images():
 
 def with_gpuroi(rgb, stains):
     box = Box.of_shape(rgb.shape)
-    cells = IhcGauge(NUCLEAR, 1, 0.5, stains).cells(rgb, box, box)
+    cells = IhcCalibration(NUCLEAR, 1, 0.5, stains).cells(rgb, box, box)
     return GradeCounts.of(cells["dab"], IhcOptions().cuts_for(stains.strong_dab)).total
 
 

@@ -23,7 +23,7 @@ from bench.speed.measured_run import measured_run, without_avx512
 from gpuroi.box import Box
 from gpuroi.jobs.canvas import SlideCanvas, survey_slide
 from gpuroi.jobs.predict.tile import TileTask, predict_tile
-from gpuroi.jobs.predict.tiling import tile_cores
+from gpuroi.jobs.predict.tiling import tile_interiors
 from gpuroi.models.base import probability_level
 from gpuroi.ops.cpu.dot_products import REGISTER_BYTES
 from gpuroi.ops.cpu.threads import set_thread_count
@@ -96,7 +96,7 @@ def tile_costs(model):
         (tile for tile in part.extent.tiles(side) if tile.area == side**2),
         key=lambda tile: abs(part.tissue(tile).mean() - 0.5),
     )
-    cores = [core for core in tile_cores(part, model, side) if core.clipped(tile) == core]
+    cores = [core for core in tile_interiors(part, model, side) if core.clipped(tile) == core]
     edge = seconds(part, cores)
     yield (
         f"{side} px at the tissue's edge",

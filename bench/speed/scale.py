@@ -18,7 +18,7 @@ from bench.data.mosaic import FIELD_MPP, mosaic
 from bench.speed.measured_run import measured_run
 from gpuroi.box import Box
 from gpuroi.jobs.canvas import SlideCanvas, survey_slide
-from gpuroi.jobs.predict.tiling import tile_cores
+from gpuroi.jobs.predict.tiling import tile_interiors
 from gpuroi.ops.cpu.threads import set_thread_count
 from gpuroi.runtime.workers import open_workers
 from gpuroi.settings.run import RunOptions
@@ -69,7 +69,7 @@ def floor_of(path_and_model, _device) -> Floor:
             lambda: model.map_tile(rgb, window, inner),
         )
     )
-    cores = tile_cores(canvas, model, tile_px)
+    cores = tile_interiors(canvas, model, tile_px)
     tiles = _pixels(*cores) / _pixels(inner)
     halo = _pixels(*(model.window(core, canvas.extent) for core in cores)) / _pixels(*cores) - 1
     inner_halo, inner_kernel_halo = _pixels(window) / _pixels(inner) - 1, with_halos / kernels - 1

@@ -82,7 +82,7 @@ def _pixels(folder: Path, result: Result, shown: Box) -> tuple[HostArray, Box]:
         path = Path(ResultFolder(folder, result.slide).last_seen(result))
         try:
             with open_slide(path) as slide:
-                if fingerprint(path) != result.receipt.keys.get("slide"):
+                if fingerprint(path) != result.manifest.keys.get("slide"):
                     raise InputError(f"{path}: it has changed since it was measured")
                 return SlideView(slide, step).read(shown.in_cells(step)), shown.aligned(step)
         except InputError as error:

@@ -11,8 +11,8 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from gpuroi.encoders.patience import answered
 from gpuroi.encoders.quantization import quantize_resnet
+from gpuroi.encoders.timeouts import answered
 from gpuroi.errors import OutputError, UsageError
 from gpuroi.files.atomic import atomic_path
 from gpuroi.ops.arrays import HostArray

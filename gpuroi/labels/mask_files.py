@@ -10,7 +10,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.ops.arrays import Device, HostArray
-from gpuroi.slides.opening import open_patiently
+from gpuroi.slides.opening import open_with_timeout
 from gpuroi.slides.parts import is_tiff
 from gpuroi.slides.readers.plain import PlainImage
 from gpuroi.slides.readers.tiff import TiffSlide
@@ -137,4 +137,4 @@ def _open(path: Path) -> PlainMask | TiffMask:
 
 def open_mask(path: Path) -> PlainMask | TiffMask:
     """A slide whose `read` gives (H, W) integers, with 0 for tiles that the file leaves out."""
-    return open_patiently(path, _open)
+    return open_with_timeout(path, _open)

@@ -44,13 +44,13 @@ class Doubts:
 
     def add(
         self,
-        core: Box,
+        interior: Box,
         judged: HostArray,
         unfamiliar: HostArray,
         detail: HostArray,
         probability: HostArray | None,
     ) -> None:
-        samples = probes_in(core).slices
+        samples = probes_in(interior).slices
         self._judged[samples], self._unfamiliar[samples] = judged, unfamiliar
         self._detail[samples] = detail * judged[..., None]
         if probability is not None:

@@ -18,7 +18,7 @@ from gpuroi.errors import UsageError
 from gpuroi.ops.arrays import Array, Device, HostArray, array_module, to_host
 from gpuroi.ops.resample import resample, sample_nearest
 from gpuroi.ops.tally import tally
-from gpuroi.ops.transfer import Resident, uploaded
+from gpuroi.ops.transfer import BroadcastArrays, uploaded
 from gpuroi.settings.classes import ONLY_TUMOR, TUMOR_CLASS
 from gpuroi.settings.wording import called_from_python
 from gpuroi.tissue.stain import Stain
@@ -41,9 +41,9 @@ def probability_level(threshold: float) -> int:
 
 class TileResult(NamedTuple):
     probability: Array
-    """uint8 over the tile's core; 255 is certain tumor."""
+    """uint8 over the tile's interior; 255 is certain tumor."""
     unfamiliar: Array
-    """Booleans, over `probes_in(core)`."""
+    """Booleans, over `probes_in(interior)`."""
     further: Sequence[Array] = ()
     """Like `probability`, which is that of the model's first class, for each of the others."""
 
@@ -63,7 +63,7 @@ class Model(ABC):
     method: ClassVar[str]
 
     settings: Any
-    arrays: Resident
+    arrays: BroadcastArrays
     mpp: float | None
     """The working pixel size in µm; None for a model that works in pixels."""
     threshold: float
@@ -128,16 +128,16 @@ class Model(ABC):
         return 1
 
     @abstractmethod
-    def window(self, core: Box, extent: Box) -> Box:
-        """The pixels that `predict_tile` needs around `core`."""
+    def window(self, interior: Box, extent: Box) -> Box:
+        """The pixels that `predict_tile` needs around `interior`."""
 
     @abstractmethod
-    def predict_tile(self, rgb: Array, window: Box, core: Box) -> TileResult:
-        """`rgb` holds `window`. Without a `chunk_px`, `core` starts at multiples of UNFAMILIAR_STEP_PX."""
+    def predict_tile(self, rgb: Array, window: Box, interior: Box) -> TileResult:
+        """`rgb` holds `window`. Without `chunk_px`, `interior` starts at multiples of UNFAMILIAR_STEP_PX."""
 
-    def map_tile(self, rgb: Array, window: Box, core: Box) -> TileResult:
-        """Like `predict_tile`, with planes over `core.in_cells(map_step_px)`, as the stored map has them."""
-        return self.predict_tile(rgb, window, core)
+    def map_tile(self, rgb: Array, window: Box, interior: Box) -> TileResult:
+        """Like `predict_tile`, with planes over `interior.in_cells(map_step_px)`, as in the stored map."""
+        return self.predict_tile(rgb, window, interior)
 
     def predict_working(self, rgb: Array) -> Array:
         """uint8 probabilities of a whole image that is already at the working pixel size."""
@@ -146,12 +146,12 @@ class Model(ABC):
     def _planes(self, rgb: Array) -> list[Array]:
         xp, extent = array_module(rgb), Box.of_shape(rgb.shape)
         planes = [xp.empty(extent.shape, np.uint8) for _ in self.classes]
-        for core in extent.tiles(self.chunk_px or max(extent.shape)):
-            window = self.window(core, extent)
+        for interior in extent.tiles(self.chunk_px or max(extent.shape)):
+            window = self.window(interior, extent)
             pixels = xp.ascontiguousarray(rgb[window.slices])
-            result = self.predict_tile(pixels, window, core)
+            result = self.predict_tile(pixels, window, interior)
             for plane, part in zip(planes, (result.probability, *result.further), strict=True):
-                plane[core.slices] = part
+                plane[interior.slices] = part
         return planes
 
     def scale_for(self, mpp: float | None) -> float:
@@ -202,13 +202,13 @@ class LabelledWindow(NamedTuple):
     """One piece of a training slide."""
 
     rgb: Array
-    """The pixels of `Trainer.window(core, extent)`, contiguous, on the device that is to work on them."""
-    core: Box
+    """The pixels of `Trainer.window(interior, extent)`, contiguous, on the device that is to work on them."""
+    interior: Box
     """The labelled part, in the coordinates of `rgb`."""
     truth: HostArray
-    """uint8 over `core`: 0 other, 1 tumor, 255 unknown or not tissue."""
+    """uint8 over `interior`: 0 other, 1 tumor, 255 unknown or not tissue."""
     outlines: HostArray | None
-    """int32 over `core`: which drawn outline gave each pixel its label, 0 for none."""
+    """int32 over `interior`: which drawn outline gave each pixel its label, 0 for none."""
     seed: int
     """Fixed by the run's seed, the slide's name and the window's place."""
     weight: float = 1.0
@@ -216,15 +216,15 @@ class LabelledWindow(NamedTuple):
     original_outlines: float = math.inf
     """Outlines with a higher id are corrections."""
     classes: HostArray | None = None
-    """uint8 over `core`, for several classes: each pixel's place among them, or the next for none."""
+    """uint8 over `interior`, for several classes: each pixel's place among them, or the next for none."""
     origin: tuple[int, int] = (0, 0)
     """Where `rgb` starts on the slide."""
 
-    def tallies(self, labels: Array, core: Box, count: int) -> HostArray:
-        """`ops.tally` for `count` superpixels, whose `labels` hold this window's core at `core`."""
+    def tallies(self, labels: Array, interior: Box, count: int) -> HostArray:
+        """`ops.tally` for `count` superpixels, whose `labels` hold this window's interior at `interior`."""
         outlines = np.zeros(self.truth.shape, np.int32) if self.outlines is None else self.outlines
         truth, ids = uploaded(labels, self.truth, outlines)
-        return to_host(tally(labels, core, truth, ids, count))
+        return to_host(tally(labels, interior, truth, ids, count))
 
 
 class Trainer(Protocol, Generic[_Observation]):
@@ -233,8 +233,8 @@ class Trainer(Protocol, Generic[_Observation]):
     def suited_to(self, ihc_share: float) -> "Trainer[_Observation]":
         """The trainer for a set in which this share of the slides is IHC."""
 
-    def window(self, core: Box, extent: Box) -> Box:
-        """The pixels that `observe` needs around `core`."""
+    def window(self, interior: Box, extent: Box) -> Box:
+        """The pixels that `observe` needs around `interior`."""
 
     def observe(self, window: LabelledWindow, samples: int, replayable: bool) -> _Observation:
         """Do the pixel work, on a worker, and keep about `samples` examples.
@@ -256,4 +256,4 @@ class Trainer(Protocol, Generic[_Observation]):
         """
 
     def replay(self, model: Any, observation: _Observation) -> HostArray:
-        """The model's uint8 probabilities over the window's core, without its pixels."""
+        """The model's uint8 probabilities over the window's interior, without its pixels."""

@@ -17,7 +17,7 @@ from gpuroi.models.implied_stains import implied_stains
 from gpuroi.models.mroid.model import MroidModel
 from gpuroi.models.slic.model import SlicModel
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.settings.mroid import MroidSettings
 from gpuroi.settings.slic import SlicSettings
 from gpuroi.tissue.stain import Stain
@@ -81,7 +81,7 @@ def load_model(path: str | PathLike[str], encoder_folder: str | PathLike[str] | 
         settings = settings_class(**described["settings"])
         about = described["mpp"], described["threshold"], metadata["training"], tuple(described["classes"])
         stains = tuple(Stain(name, tuple(hues)) for name, hues in described["stains"])
-        model = model_class(settings, Resident(arrays), *about, stains)
+        model = model_class(settings, BroadcastArrays(arrays), *about, stains)
         model.check_arrays()
         # Results name their model by this, and an upgrade would change it.
         vars(model)["hash"] = metadata["hash"]

@@ -36,10 +36,10 @@ def shades_of(rgb: Array, box: Box) -> Array:
     return node_means(rgb, box, 1)
 
 
-def follow_edges(probability: Array, shades: Array, core: Box, on_nodes: bool = False) -> Array:
-    """uint8 over `core`, a part of `probability`, or over its nodes. That and `shades` cover the same box."""
+def follow_edges(probability: Array, shades: Array, interior: Box, on_nodes: bool = False) -> Array:
+    """uint8 over `interior`, a part of `probability`, or over its nodes. `shades` covers the same box."""
     xp, kernels = array_module(probability), twin("follow_edges", probability)
-    box = core.in_cells(NODE_PX) if on_nodes else core
+    box = interior.in_cells(NODE_PX) if on_nodes else interior
     nodes, followed = xp.empty(shades.shape, np.int32), xp.empty(box.shape, np.uint8)
     # The nodes get sixteenths of a level, so that a gentle slope has no terraces.
     kernels.regress(node_means(probability, Box.of_shape(probability.shape)), shades, nodes)

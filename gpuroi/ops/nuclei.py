@@ -71,9 +71,9 @@ def ray_steps() -> HostArray:
 
 
 def find_nuclei(
-    rgb: Array, core: Box, table: Array, amounts: Array, rules: NucleusRules = RULES
+    rgb: Array, interior: Box, table: Array, amounts: Array, rules: NucleusRules = RULES
 ) -> HostArray:
-    """The NUCLEUS records whose middles are in `core`, by row and then column, on the host.
+    """The NUCLEUS records whose middles are in `interior`, by row and then column, on the host.
 
     `table` is for `stain_planes`, and `amounts` as for `dab_samples`.
     """
@@ -82,5 +82,5 @@ def find_nuclei(
     bins = array_module(rgb).zeros(Box.of_shape(rgb.shape).in_cells(BIN_PX).shape, np.int32)
     steps = twin("nuclei", rgb)
     steps.claim(planes, blobs(planes), rules, bins)
-    nuclei: HostArray = steps.measure(rgb, planes, bins, core, amounts, rules).view(NUCLEUS).ravel()
+    nuclei: HostArray = steps.measure(rgb, planes, bins, interior, amounts, rules).view(NUCLEUS).ravel()
     return nuclei[np.argsort(nuclei["y"].astype(np.int64) * rgb.shape[1] + nuclei["x"])]

@@ -46,14 +46,14 @@ def downloaded(*arrays: Array) -> list[HostArray]:
     if not on_device(arrays[0]):
         return list(arrays)
     copies = [a.get(out=staging(a.shape, "cuda", a.dtype), blocking=False) for a in arrays]
-    # Waiting for the stream would spin, on a core that decodes.
+    # Waiting for the stream would spin, on a CPU that decodes.
     done = array_module(arrays[0]).cuda.Event(block=True, disable_timing=True)
     done.record()
     done.synchronize()
     return copies
 
 
-class Resident(dict[str, HostArray]):
+class BroadcastArrays(dict[str, HostArray]):
     """Named arrays that no longer change. They are sent to each worker once, and go up to each GPU once."""
 
     def __init__(self, arrays: Mapping[str, HostArray] | None = None) -> None:
@@ -62,7 +62,7 @@ class Resident(dict[str, HostArray]):
         self._copies: dict[tuple[ModuleType, int], dict[str, Array]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Resident, (dict(self),)
+        return BroadcastArrays, (dict(self),)
 
     def beside(self, like: Array) -> Mapping[str, Array]:
         """These arrays where `like` lives."""
@@ -78,8 +78,8 @@ class Resident(dict[str, HostArray]):
 
 
 @cache
-def _table(make: Callable[..., HostArray], arguments: tuple[Any, ...]) -> Resident:
-    return Resident({"table": make(*arguments)})
+def _table(make: Callable[..., HostArray], arguments: tuple[Any, ...]) -> BroadcastArrays:
+    return BroadcastArrays({"table": make(*arguments)})
 
 
 def table(like: Array, make: Callable[..., HostArray], *arguments: Any) -> Array:

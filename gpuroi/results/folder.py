@@ -32,7 +32,7 @@ _MOVED_FILE = ".gpuroi-moved"
 
 def listed_files(result: Result | None) -> dict[str, FileRecord]:
     """Those of a result's files that lie in the output folder, whatever its result.json has come to say."""
-    files = result.receipt.files if result else {}
+    files = result.manifest.files if result else {}
     return {name: files[name] for name in files if not Path(name).anchor and ".." not in Path(name).parts}
 
 
@@ -58,7 +58,7 @@ class ResultFolder:
 
     def has_files_of(self, result: Result) -> bool:
         """By size alone, which keeps resuming a large batch quick."""
-        files = [(self.root / name, record["bytes"]) for name, record in result.receipt.files.items()]
+        files = [(self.root / name, record["bytes"]) for name, record in result.manifest.files.items()]
         return bool(files) and all(file.is_file() and file.stat().st_size == size for file, size in files)
 
     def is_as_written(self, name: str, result: Result | None) -> bool:
@@ -68,7 +68,7 @@ class ResultFolder:
         """Where the result's slide was read, or where a later run found that it had moved to."""
         with suppress(OSError):
             content, _, path = os.fsdecode((self.path / _MOVED_FILE).read_bytes()).partition(" ")
-            if content == result.receipt.keys.get("slide"):
+            if content == result.manifest.keys.get("slide"):
                 return path
         return result.path
 
@@ -91,7 +91,7 @@ class ResultFolder:
                 self._move_into_place()
 
     def note_move(self, result: Result, path: Path) -> None:
-        write_atomically(self.path / _MOVED_FILE, os.fsencode(f"{result.receipt.keys['slide']} {path}"))
+        write_atomically(self.path / _MOVED_FILE, os.fsencode(f"{result.manifest.keys['slide']} {path}"))
 
     @contextmanager
     def staging(self) -> Iterator[Path]:

@@ -18,14 +18,14 @@ from gpuroi.results.privacy import for_passing_on
 from gpuroi.results.region_tables import CORES_FILE, REGIONS_FILE, core_table, has_cores, own_region_table
 from gpuroi.results.report.page import REPORT_FILE
 from gpuroi.results.report.predictions import write_predictions_page
-from gpuroi.results.result import OTHER_MODEL_FLAG, SUMMARY_FILE, Receipt, Result, is_unedited, read_results
+from gpuroi.results.result import OTHER_MODEL_FLAG, SUMMARY_FILE, Manifest, Result, is_unedited, read_results
 from gpuroi.results.slide_tables import slide_table
 from gpuroi.results.unrecorded import unedited_overview
 from gpuroi.results.verdicts import Verdicts
 
 _FILES = (SUMMARY_FILE, CORES_FILE, REPORT_FILE)
 _REVIEWED = "reviewed"
-"""Marks a receipt, so that its regions.csv is cleared if the file of verdicts is deleted."""
+"""Marks a manifest, so that its regions.csv is cleared if the file of verdicts is deleted."""
 _log = logging.getLogger("gpuroi")
 
 
@@ -66,20 +66,20 @@ def adopt_overview(folder: Path) -> None:
 def _show_verdicts(place: ResultFolder, verdicts: Verdicts) -> None:
     """In a slide's regions.csv, and so in the record of that file in its result.json. Edited ones stay."""
     name = f"{place.name}/{REGIONS_FILE}"
-    if not (result := place.read()) or not result.regions or name not in result.receipt.files:
+    if not (result := place.read()) or not result.regions or name not in result.manifest.files:
         return
     table = csv_bytes(*own_region_table(result, verdicts))
     record = {"bytes": len(table), "sha256": hashlib.sha256(table).hexdigest()}
     # A run that holds the lock writes the overview when it ends.
-    if record != result.receipt.files[name] and place.try_lock():
+    if record != result.manifest.files[name] and place.try_lock():
         try:
-            is_ours = is_as_recorded(place.root / name, record, result.receipt.files[name])
+            is_ours = is_as_recorded(place.root / name, record, result.manifest.files[name])
             if is_ours and place.read() == result and is_unedited(place.path):
                 write_atomically(place.root / name, table)
-                receipt = Receipt(
-                    result.receipt.keys | {_REVIEWED: True}, result.receipt.files | {name: record}
+                manifest = Manifest(
+                    result.manifest.keys | {_REVIEWED: True}, result.manifest.files | {name: record}
                 )
-                place.replace_result(replace(result, receipt=receipt))
+                place.replace_result(replace(result, manifest=manifest))
         finally:
             place.unlock()
 
@@ -94,7 +94,7 @@ def write_overview(folder: Path, warns: bool = True) -> None:
         if results := read_results(folder):
             write_views(folder, results, replacement.staged)
         for result in results:
-            if result.regions and (result.slide in verdicts.slides or _REVIEWED in result.receipt.keys):
+            if result.regions and (result.slide in verdicts.slides or _REVIEWED in result.manifest.keys):
                 _show_verdicts(ResultFolder(folder, result.slide), verdicts)
     if warns and (lapsed := verdicts.lapsed_rejections(results)):
         _log.warning(

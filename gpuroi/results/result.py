@@ -29,7 +29,7 @@ _IHC_SETTINGS = [declared.name for declared in fields(IhcOptions)]
 
 
 @dataclass(frozen=True)
-class Receipt:
+class Manifest:
     """All that resuming compares."""
 
     keys: dict[str, Any] = field(default_factory=dict)
@@ -80,7 +80,7 @@ class Result:
     earlier: dict[str, Any] | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     written_by: str = f"gpuroi {__version__}"
-    receipt: Receipt = field(default_factory=Receipt)
+    manifest: Manifest = field(default_factory=Manifest)
 
     @property
     def last_good(self) -> "Result | None":
@@ -96,8 +96,8 @@ class Result:
         return replace(self, flags=tuple(dict.fromkeys((*self.flags, *flags))))
 
     def text(self) -> str:
-        own = {name: value for name, value in vars(self).items() if name != "receipt"}
-        stored = {"format": FORMAT_VERSION} | own | vars(self.receipt)
+        own = {name: value for name, value in vars(self).items() if name != "manifest"}
+        stored = {"format": FORMAT_VERSION} | own | vars(self.manifest)
         return _text(stored | {"checksum": _checksum(json.loads(json.dumps(stored)))})
 
     def as_dict(self) -> dict[str, Any]:
@@ -131,8 +131,8 @@ def _parsed(stored: Any, slide: str) -> Result | None:
         if stored["format"] != FORMAT_VERSION or not stored["written_by"].startswith("gpuroi "):
             return None
         # In a folder that was copied or renamed, the listed files are another folder's.
-        receipt = Receipt(stored["keys"], stored["files"] if stored["slide"] == slide else {})
-        stored = stored | {"slide": slide, "flags": tuple(stored["flags"]), "receipt": receipt}
+        manifest = Manifest(stored["keys"], stored["files"] if stored["slide"] == slide else {})
+        stored = stored | {"slide": slide, "flags": tuple(stored["flags"]), "manifest": manifest}
         return Result(**{each.name: stored[each.name] for each in fields(Result) if each.name in stored})
     except (KeyError, TypeError, AttributeError):
         return None

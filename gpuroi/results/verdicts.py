@@ -52,7 +52,7 @@ def basis_of(result: Result, row: dict[str, Any] | None = None, names: Iterable[
     """A digest of what is judged: the slide's pixels, and its numbers or those of one of its `regions`."""
     measured = vars(result) if row is None else row
     judged = {name: measured[name] for name in names if measured.get(name) is not None}
-    text = json.dumps([result.receipt.keys.get("slide"), judged], sort_keys=True)
+    text = json.dumps([result.manifest.keys.get("slide"), judged], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

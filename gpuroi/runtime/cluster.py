@@ -1,4 +1,4 @@
-"""Starting a Dask cluster on this machine's GPUs or cores, or joining one that is running."""
+"""Starting a Dask cluster on this machine's GPUs or CPUs, or joining one that is running."""
 
 import logging
 import os
@@ -76,7 +76,7 @@ def _dealing_over(gpus: int) -> Any:
     """dask-cuda's cluster, with any number of workers on a GPU, and without what it adds to each.
 
     Its additions import cuDF, which takes a second and replaces CuPy's memory pool; pin the worker to the
-    cores beside its GPU, however few; and ask NVML about the GPU, to spill arrays that no task returns.
+    CPUs beside its GPU, however few; and ask NVML about the GPU, to spill arrays that no task returns.
     """
     dask_cuda = import_module("dask_cuda")
 

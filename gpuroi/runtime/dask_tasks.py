@@ -20,9 +20,9 @@ import gpuroi
 from gpuroi.errors import ClusterLostError, DeviceError, GpuFaultError, GpuroiError
 from gpuroi.ops.cpu.threads import load_numba
 from gpuroi.ops.device import gpu_label
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.runtime.garbage import collect_rarely
-from gpuroi.runtime.parcel import Parcel
+from gpuroi.runtime.spilled import SpilledResult
 from gpuroi.runtime.worker_side import chosen_device, gpu_lanes_for, run_task
 
 DEVICE_SETTING = "gpuroi.device"
@@ -49,14 +49,14 @@ class _Callable:
         return partial, (_run_packed, gpuroi.__version__, self.payload)
 
 
-def packed(call: tuple[Any, ...], publish: Callable[[Resident], str]) -> bytes:
+def packed(call: tuple[Any, ...], publish: Callable[[BroadcastArrays], str]) -> bytes:
     """`publish` puts arrays in the scheduler's metadata, and gives their key."""
 
     class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
             return (
                 (_resident, (publish(value),))
-                if isinstance(value, Resident)
+                if isinstance(value, BroadcastArrays)
                 else super().reducer_override(value)
             )
 
@@ -77,14 +77,14 @@ def _run_packed(version: str, payload: bytes, *inputs: Any) -> Any:
         raise ClusterLostError(f"{found}; install {version} there and run again to resume")
     with _fetching:
         setup, task, item = pickle.loads(payload)
-    Parcel.scratch = worker.local_directory
+    SpilledResult.scratch = worker.local_directory
     # Errors are made anew: Dask turns one whose cause does not pickle into a plain Exception.
     error: Exception
     try:
         on_gpu, threads = chosen_device(setup.device)[0] == "cuda", worker.state.nthreads
         if on_gpu:
             _use_the_allotted_cores()
-            # Its threads spin between calls, on the few cores that feed the GPU.
+            # Its threads spin between calls, on the few CPUs that feed the GPU.
             import_module("cv2").setNumThreads(1)
         if not setup.threads:  # A CPU worker runs that many tiles, and a GPU worker decodes on that many.
             setup = setup._replace(
@@ -101,7 +101,7 @@ def _run_packed(version: str, payload: bytes, *inputs: Any) -> Any:
 
 
 def _use_the_allotted_cores() -> None:
-    """dask-cuda pins a worker to its GPU's cores, of which taskset or SLURM may have allotted only one."""
+    """dask-cuda pins a worker to its GPU's CPUs, of which taskset or SLURM may have allotted only one."""
     if len(allotted := os.sched_getaffinity(os.getppid())) < (os.cpu_count() or 0):
         os.sched_setaffinity(0, allotted)  # Of this thread, and of the decoders that it starts.
 

@@ -18,11 +18,11 @@ from distributed.client import FutureCancelledError
 
 import gpuroi
 from gpuroi.errors import ClusterLostError, DeviceError, UsageError, WorkerCrashError
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.runtime.cluster import local_cluster, running_cluster
 from gpuroi.runtime.dask_tasks import UnfitWorkerError, introduce_worker, own_id, packed
 from gpuroi.runtime.layout import has_roomy_gpus, is_roomy, local_layout
-from gpuroi.runtime.pool import Held, WorkerPool
+from gpuroi.runtime.pool import TaskHandle, WorkerPool
 from gpuroi.runtime.worker_side import WorkerSetup
 from gpuroi.settings.run import RunOptions
 
@@ -103,7 +103,7 @@ class _OnDask(WorkerPool):
                 raise ClusterLostError("the Dask scheduler has gone; run again to resume") from error
             raise
 
-    def _publish(self, arrays: Resident) -> str:
+    def _publish(self, arrays: BroadcastArrays) -> str:
         if arrays.key not in self._published:
             self._published[arrays.key] = key = f"gpuroi-{uuid.uuid4().hex}"
             self._client.set_metadata([key], pickle.dumps(arrays))
@@ -115,19 +115,19 @@ class _OnDask(WorkerPool):
             for key in self._published.values() if self._client.status == "running" else ():
                 self._client.set_metadata([key], None)
 
-    def _submit(self, held: Held[Any]) -> None:
+    def _submit(self, handle: TaskHandle[Any]) -> None:
         with self._turn, self._naming_a_lost_cluster():
-            for each in held.inputs:
+            for each in handle.inputs:
                 if each.future.status == "error":
                     self._submit(each)
-            task = Task(None, pickle.loads, packed((self._setup, held.task, held.item), self._publish))
+            task = Task(None, pickle.loads, packed((self._setup, handle.task, handle.item), self._publish))
             # Dask learns how long each kind of task takes. One with inputs frees them, so it goes first.
             key, inputs = (
-                f"gpuroi_{held.task.__name__}-{uuid.uuid4().hex}",
-                [each.future for each in held.inputs],
+                f"gpuroi_{handle.task.__name__}-{uuid.uuid4().hex}",
+                [each.future for each in handle.inputs],
             )
-            held.future = self._client.submit(operator.call, task, *inputs, key=key, priority=bool(inputs))
-            self._futures[key] = held.future
+            handle.future = self._client.submit(operator.call, task, *inputs, key=key, priority=bool(inputs))
+            self._futures[key] = handle.future
 
     def _error_of(self, future: Any) -> BaseException | None:
         while True:
@@ -140,33 +140,33 @@ class _OnDask(WorkerPool):
                 error: BaseException | None = future.exception(timeout=_POLL_SECONDS)
                 return error
 
-    def wait(self, held: Held[Any]) -> None:
-        while error := self._error_of(held.future):
+    def wait(self, handle: TaskHandle[Any]) -> None:
+        while error := self._error_of(handle.future):
             if isinstance(error, UnfitWorkerError):
                 self._replace_worker(*error.args)
-                self._submit(held)
+                self._submit(handle)
             elif isinstance(error, KilledWorker):
-                self._try_alone(held)
+                self._try_alone(handle)
             else:
                 with self._naming_a_lost_cluster():
                     raise error
 
-    def fetch(self, held: Held[_Result]) -> _Result:
+    def fetch(self, handle: TaskHandle[_Result]) -> _Result:
         while True:
-            self.wait(held)
+            self.wait(handle)
             # Its worker may be lost just now, and the task fail as it runs again.
             with suppress(KilledWorker, UnfitWorkerError, TimeoutError), self._naming_a_lost_cluster():
-                result: _Result = held.future.result(timeout=_FETCH_SECONDS)
+                result: _Result = handle.future.result(timeout=_FETCH_SECONDS)
                 return result
 
-    def _try_alone(self, held: Held[Any]) -> None:
+    def _try_alone(self, handle: TaskHandle[Any]) -> None:
         """Dask blames every task that a dying worker held. Only one that also dies alone is at fault."""
         with self._turn:
             for other in list(self._futures.values()):
                 if not other.done():
                     self._error_of(other)
-            self._submit(held)
-            if isinstance(self._error_of(held.future), KilledWorker):
+            self._submit(handle)
+            if isinstance(self._error_of(handle.future), KilledWorker):
                 raise WorkerCrashError(
                     "it crashed every worker that tried it; if the file opens in other programs, "
                     "memory may have run out: try a smaller --tile-size or fewer --workers"
@@ -241,7 +241,7 @@ def on_dask(options: RunOptions, most_tasks: int, with_encoder: bool) -> Iterato
             gpus_are_roomy = options.device != "cpu" and has_roomy_gpus(layout)
             client, setup = (
                 stack.enter_context(local_cluster(layout, options.device)),
-                WorkerSetup(options.device, layout.cores, 1, layout.threads // 2),
+                WorkerSetup(options.device, layout.cpus, 1, layout.threads // 2),
             )
         has_gpu = "cuda" in _introduced(client, options.device, not options.scheduler)
         # A worker that loses its GPU must not go on unnoticed, a hundred times slower.

@@ -1,4 +1,4 @@
-"""How many workers this machine's cores, memory and GPUs take."""
+"""How many workers this machine's CPUs, memory and GPUs take."""
 
 import logging
 from contextlib import ExitStack, suppress
@@ -23,7 +23,7 @@ _GPU_MEMORY_PER_ROOMY_LANE = 5_000_000_000
 _SHARE_OF_A_GPU = 0.8
 """Of its free memory. The rest is room for a fit, and for other programs to grow."""
 _WORKERS_PER_GPU = 6
-"""Python lets a worker use about one core on JPEG slides. More would only take turns at the GPU."""
+"""Python lets a worker use about one CPU on JPEG slides. More would only take turns at the GPU."""
 _LANES_OF_A_SHARING_WORKER = 2
 """One tile's Python runs while the other waits for the GPU."""
 _TASKS_PER_GPU_WORKER = 8
@@ -40,13 +40,13 @@ class WorkerLayout(NamedTuple):
     """Those over which dask-cuda is to deal the workers; 0 if all take the first."""
 
     @property
-    def cores(self) -> int:
+    def cpus(self) -> int:
         """Of each worker."""
         return _cores_of_each(self.workers)
 
 
 def _cores_of_each(workers: int) -> int:
-    """Rounded up, or six workers would leave a quarter of 16 cores idle."""
+    """Rounded up, or six workers would leave a quarter of 16 CPUs idle."""
     return -(-CPU_COUNT // workers)
 
 

@@ -24,12 +24,12 @@ class Stopped(BaseException):
 
 
 @dataclass(eq=False)
-class Held(Generic[_Result]):
+class TaskHandle(Generic[_Result]):
     """`task(item, the worker's device, *the results of inputs)`. Its result stays on the workers."""
 
     task: Callable[..., _Result]
     item: Any
-    inputs: Sequence["Held[Any]"]
+    inputs: Sequence["TaskHandle[Any]"]
     future: Any = None
 
 
@@ -48,34 +48,34 @@ class WorkerPool(ABC):
         """How many tasks run at once."""
 
     @abstractmethod
-    def _submit(self, held: Held[Any]) -> None:
+    def _submit(self, handle: TaskHandle[Any]) -> None:
         """Start it, and set its future."""
 
     def check_running(self) -> None:
         if self.stopping:
             raise Stopped
 
-    def start(self, task: Callable[..., _Result], item: Any, *inputs: Held[Any]) -> Held[_Result]:
+    def start(self, task: Callable[..., _Result], item: Any, *inputs: TaskHandle[Any]) -> TaskHandle[_Result]:
         self.check_running()
-        self._submit(held := Held(task, item, inputs))
-        return held
+        self._submit(handle := TaskHandle(task, item, inputs))
+        return handle
 
-    def wait(self, held: Held[Any]) -> None:
+    def wait(self, handle: TaskHandle[Any]) -> None:
         """Raises the task's error."""
-        self.fetch(held)
+        self.fetch(handle)
 
-    def fetch(self, held: Held[_Result]) -> _Result:
-        return cast(_Result, held.future.result())
+    def fetch(self, handle: TaskHandle[_Result]) -> _Result:
+        return cast(_Result, handle.future.result())
 
-    def run(self, task: Callable[..., _Result], item: Any, *inputs: Held[Any]) -> _Result:
+    def run(self, task: Callable[..., _Result], item: Any, *inputs: TaskHandle[Any]) -> _Result:
         return self.fetch(self.start(task, item, *inputs))
 
     def start_each(
         self, task: Callable[[_Item, Device], _Result], items: Iterable[_Item]
-    ) -> Iterator[Held[_Result]]:
+    ) -> Iterator[TaskHandle[_Result]]:
         """In order, and a few ahead of the one that is yielded."""
         items = iter(items)
-        ahead: deque[Held[_Result]] = deque()
+        ahead: deque[TaskHandle[_Result]] = deque()
         try:
             while True:
                 ahead.extend(
@@ -85,8 +85,8 @@ class WorkerPool(ABC):
                     return
                 yield ahead.popleft()
         finally:
-            for held in () if self.stopping else ahead:
-                held.future.cancel()
+            for handle in () if self.stopping else ahead:
+                handle.future.cancel()
 
     def map(self, task: Callable[[_Item, Device], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
         return map(self.fetch, self.start_each(task, items))
@@ -98,9 +98,9 @@ class _ThisProcess(WorkerPool):
     def __init__(self, threads: ThreadPoolExecutor, setup: WorkerSetup, device: Device) -> None:
         self._threads, self._setup, self.device = threads, setup, device
 
-    def _submit(self, held: Held[Any]) -> None:
-        setup, task, item, inputs = self._setup, held.task, held.item, held.inputs
-        held.future = self._threads.submit(lambda: run_task(setup, task, item, *map(self.fetch, inputs)))
+    def _submit(self, handle: TaskHandle[Any]) -> None:
+        setup, task, item, inputs = self._setup, handle.task, handle.item, handle.inputs
+        handle.future = self._threads.submit(lambda: run_task(setup, task, item, *map(self.fetch, inputs)))
 
 
 @contextmanager

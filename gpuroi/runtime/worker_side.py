@@ -39,9 +39,9 @@ class WorkerSetup(NamedTuple):
 _choose_once = cache(choose_device)
 
 
-def gpu_lanes_for(cores: int) -> int:
-    """Each lane takes its own share of the GPU's memory, and few cores cannot keep several busy."""
-    return min(max(1, cores // 2), GPU_LANES)
+def gpu_lanes_for(cpus: int) -> int:
+    """Each lane takes its own share of the GPU's memory, and few CPUs cannot keep several busy."""
+    return min(max(1, cpus // 2), GPU_LANES)
 
 
 def chosen_device(requested: str) -> tuple[Device, str]:

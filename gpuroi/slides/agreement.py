@@ -14,7 +14,7 @@ from gpuroi.errors import BrokenSlideError
 from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.opening import WHITE, Slide
 from gpuroi.slides.readers.color import has_misread_glass
-from gpuroi.slides.readers.patience import broken
+from gpuroi.slides.readers.timeouts import broken
 
 Spot = tuple[float, float]
 """(x, y) in level-0 pixels."""

@@ -17,7 +17,7 @@ from gpuroi.slides.parts import (
     packed_slide,
 )
 from gpuroi.slides.readers.base import WHITE, Level, Slide, SlideInfo
-from gpuroi.slides.readers.patience import broken, damage_reported, extra_needed, read_each, unsupported
+from gpuroi.slides.readers.timeouts import broken, damage_reported, extra_needed, read_each, unsupported
 
 __all__ = ["WHITE", "Level", "Slide", "SlideInfo", "as_in_openslide", "kept_open", "open_slide"]
 
@@ -25,7 +25,7 @@ _Opened = TypeVar("_Opened")
 _SLIDES_KEPT_OPEN = 3
 
 
-def open_patiently(path: Path, opener: Callable[[Path], _Opened]) -> _Opened:
+def open_with_timeout(path: Path, opener: Callable[[Path], _Opened]) -> _Opened:
     """`opener(path)` under the time limit, with every failure as an InputError."""
     opened: list[_Opened] = []
 
@@ -126,7 +126,7 @@ def _open(path: Path, reader: str) -> Slide:
 
 def open_slide(path: Path | str, reader: str = "auto") -> Slide:
     """Open a slide file, a plain image or a folder of DICOM files. Every failure is an InputError."""
-    slide = open_patiently(Path(path), partial(_open, reader=reader))
+    slide = open_with_timeout(Path(path), partial(_open, reader=reader))
     if reader not in ("auto", slide.info.reader):
         raise NotASlideError(f"{path}: --reader {reader} cannot read this kind of file; leave the option out")
     return slide
@@ -145,7 +145,7 @@ def as_in_openslide(info: SlideInfo) -> SlideInfo:
 @contextmanager
 def kept_open(path: Path, reader: str) -> Iterator[Slide]:
     """The slide, kept open for this process's next tasks unless its file changes or a read fails."""
-    status = open_patiently(path, Path.stat)
+    status = open_with_timeout(path, Path.stat)
     try:
         yield _kept(path, reader, status.st_size, status.st_mtime_ns)
     except InputError:

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from gpuroi.slides.readers.patience import damage_reported
+from gpuroi.slides.readers.timeouts import damage_reported
 
 VENDOR_SUFFIXES = {".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi"}
 TIFF_SUFFIXES = {".svs", ".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".ptif", ".ptiff"}

@@ -1,4 +1,4 @@
-"""Telling stained tissue from glass, pen and slide furniture on a small overview.
+"""Telling stained tissue from glass, pen and other artifacts on a small overview.
 
 No threshold is fitted to the image's histogram: such a cut lands inside the tissue when there is no glass,
 and between the pale and the dark cores of an IHC slide. Tissue is what is darker than the glass *and* has
@@ -84,8 +84,8 @@ def measure_staining(rgb: HostArray, pixel_um: float, evenly_lit: bool = False) 
     dark &= ~ink.covered
     clear = _colored(dark, chroma, np.maximum(darkness // 5, _CLEAR_CHROMA), radius_px=2)
     bluish = balanced[..., 2] > balanced[..., 1]
-    furniture = _furniture(darkness, dark & ~dilated(clear & (bluish | (chroma > 25)), 1))
-    dark &= ~furniture
+    artifacts = _artifacts(darkness, dark & ~dilated(clear & (bluish | (chroma > 25)), 1))
+    dark &= ~artifacts
 
     # Pale IHC is nearly as grey as a scratch or a bubble's rim, but it comes in solid patches.
     faint = _colored(dark & ~clear, chroma, np.maximum(darkness // 12, _FAINT_CHROMA), radius_px=5)
@@ -99,19 +99,19 @@ def measure_staining(rgb: HostArray, pixel_um: float, evenly_lit: bool = False) 
     if (rims := _rims(darkness, dark & ~stained)).any():
         stained &= ~rims | opened(clear, _FAINT_RADIUS_PX)
     stained &= ~_tinted_glass(darkness, stained, pixel_um)
-    return Staining(balanced, darkness, chroma, stained, ink.covered | furniture, ink.pen)
+    return Staining(balanced, darkness, chroma, stained, ink.covered | artifacts, ink.pen)
 
 
-def _furniture(darkness: HostArray, dull: HostArray) -> HostArray:
+def _artifacts(darkness: HostArray, dull: HostArray) -> HostArray:
     """Coverslip and slide edges and the glue beside them: dull streaks that change in one direction only."""
-    furniture = np.zeros(dull.shape, bool)
+    artifacts = np.zeros(dull.shape, bool)
     for window, piece in pieces(dull, max(30, max(dull.shape) / 25), margin_px=1):
         length, breadth = length_and_breadth(piece)
         if length > 4 * breadth:
             dx, dy = (slope[piece].astype(np.float32) for slope in cv2.spatialGradient(darkness[window]))
             slopes = dx + 1j * dy
-            furniture[window] |= piece & (abs(np.sum(slopes**2)) > 0.75 * np.sum(abs(slopes) ** 2))
-    return furniture
+            artifacts[window] |= piece & (abs(np.sum(slopes**2)) > 0.75 * np.sum(abs(slopes) ** 2))
+    return artifacts
 
 
 def _rims(darkness: HostArray, grey: HostArray) -> HostArray:

@@ -17,7 +17,7 @@ from gpuroi.jobs.demo.synthetic import GLASS, smooth_noise, write_pyramid
 from gpuroi.jobs.predict.one_slide import SlideRun
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, Model, TileResult
 from gpuroi.ops.arrays import array_module, to_host
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 
 MPP = 0.778
 STROMA, TUMOR, ODD = (225, 160, 200), (110, 50, 150), (190, 140, 90)
@@ -62,7 +62,7 @@ class DarknessModel(Model):
 
 
 def darkness_model(radius_px=8, mpp=MPP, **faults):
-    return DarknessModel(DarknessSettings(radius_px), Resident(), mpp, 0.6, faults)
+    return DarknessModel(DarknessSettings(radius_px), BroadcastArrays(), mpp, 0.6, faults)
 
 
 def command_line(arguments):

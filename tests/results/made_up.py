@@ -1,7 +1,7 @@
 """Result folders written by hand, with numbers whose sums are plain."""
 
 from gpuroi.measuring.ihc.scores import GradeCounts, scores_of
-from gpuroi.results.result import Receipt, Result
+from gpuroi.results.result import Manifest, Result
 
 
 def graded(negative, weak=0, moderate=0, strong=0, mode="nuclear"):
@@ -24,7 +24,7 @@ def core(name, case=None, tissue=1.0, tumor=0.5, **fields):
 
 
 def store(folder, name, tissue=20.0, tumor=1.0, **fields):
-    known = {"slide": name, "path": str(folder / name), "receipt": Receipt({"slide": name})}
+    known = {"slide": name, "path": str(folder / name), "manifest": Manifest({"slide": name})}
     if "error" not in fields:
         known |= {"status": "ok", "width": 40, "height": 30, "mpp": 0.5, "mpp_source": "file"}
         model = {

@@ -92,7 +92,7 @@ def test_gpu_workers_fit_the_free_memory(machine, total, free, expected):
 def test_few_workers_still_decode_on_every_core(machine):
     machine(80)
     chosen = layout.local_layout(RunOptions(), 999)
-    assert 16 <= chosen.workers * chosen.cores < 16 + chosen.workers
+    assert 16 <= chosen.workers * chosen.cpus < 16 + chosen.workers
 
 
 def test_a_gpu_has_one_worker_if_it_is_exclusive_or_holds_a_transformer(machine):

@@ -18,7 +18,7 @@ import pytest
 
 import gpuroi
 from gpuroi.errors import DeviceError, UsageError
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.runtime import cluster, dask_tasks, dask_workers, worker_side
 from gpuroi.runtime.keys import new_security
 from gpuroi.runtime.layout import WorkerLayout
@@ -140,7 +140,7 @@ def first_array(arrays, _device):
 
 
 def test_a_models_arrays_reach_a_worker_once_and_a_paused_worker_restarts(monkeypatch, caplog):
-    arrays = Resident({"a": np.full(1_000_000, 7, np.uint8)})
+    arrays = BroadcastArrays({"a": np.full(1_000_000, 7, np.uint8)})
     assert len(dask_tasks.packed((arrays,), lambda _: "key")) < 1000
     with open_workers(RunOptions(device="cpu", workers=1), []) as workers:
         [(_, value)] = set(workers.map(first_array, [arrays] * 5))

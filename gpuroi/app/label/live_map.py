@@ -30,41 +30,41 @@ class LiveMap:
         self.model, self.scale, self._canvas, self._device = model, canvas.scale, canvas, device
         self._fine: OrderedDict[Box, list[HostArray]] = OrderedDict()
         self._coarse: dict[Box, list[list[HostArray]]] = {}
-        self._cores: dict[Box, Box | None] = {}
+        self._interiors: dict[Box, Box | None] = {}
 
     def _blocks(self, level: int, box: Box) -> list[Box]:
         inside = box.scaled(LEVEL_STEP**level).clipped(self._canvas.extent)
         return [] if inside.is_empty else list(inside.aligned(_BLOCK_PX).tiles(_BLOCK_PX))
 
-    def _core(self, block: Box) -> Box | None:
+    def _interior(self, block: Box) -> Box | None:
         """The part that holds its tissue."""
-        if block not in self._cores:
+        if block not in self._interiors:
             inside = block.clipped(self._canvas.extent)
             tissue = self._canvas.mask.bounds(inside, self.scale)
-            self._cores[block] = tissue and tissue.aligned(TILE_STEP_PX).clipped(inside)
-        return self._cores[block]
+            self._interiors[block] = tissue and tissue.aligned(TILE_STEP_PX).clipped(inside)
+        return self._interiors[block]
 
     def advance(self, level: int, box: Box) -> bool:
         """Predict the missing block that is nearest to the box's middle. True if no other is missing."""
         done = self._coarse if level else self._fine
-        missing = [block for block in self._blocks(level, box) if block not in done and self._core(block)]
+        missing = [block for block in self._blocks(level, box) if block not in done and self._interior(block)]
         if missing:
             middle = box.scaled(LEVEL_STEP**level)
             self._predict(min(missing, key=lambda block: math.dist(block, middle)))
         return len(missing) < 2
 
     def _predict(self, block: Box) -> None:
-        core = self._core(block)
-        assert core
-        window = self.model.window(core, self._canvas.extent)
+        interior = self._interior(block)
+        assert interior
+        window = self.model.window(interior, self._canvas.extent)
         with self._canvas.in_lane(window, self._device) as (rgb, mask):
-            result = self.model.predict_tile(rgb, window, core)
+            result = self.model.predict_tile(rgb, window, interior)
             for plane in (predicted := [result.probability, *result.further]):
-                fill_below(plane, mask.part(core.relative_to(window)), TISSUE, 0)
+                fill_below(plane, mask.part(interior.relative_to(window)), TISSUE, 0)
             predicted = downloaded(*predicted)
         pyramid = [[np.zeros(block.shape, np.uint8) for _ in predicted]]
         for plane, part in zip(pyramid[0], predicted, strict=True):
-            plane[core.relative_to(block).slices] = part
+            plane[interior.relative_to(block).slices] = part
         for _ in range(1, self.levels):
             pyramid.append([shrunk(plane, LEVEL_STEP) for plane in pyramid[-1]])
         self._fine[block], *self._coarse[block] = pyramid

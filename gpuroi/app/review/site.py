@@ -49,7 +49,7 @@ def _pen_classes(result: Result) -> tuple[str, ...]:
 
 def _measured_files(result: Result) -> dict[str, Any]:
     """The table of regions is left out, since each verdict changes it."""
-    return {name: own for name, own in result.receipt.files.items() if Path(name).name != REGIONS_FILE}
+    return {name: own for name, own in result.manifest.files.items() if Path(name).name != REGIONS_FILE}
 
 
 class Review:

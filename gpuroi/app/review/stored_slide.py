@@ -31,9 +31,9 @@ from gpuroi.results.report.overlay import THUMBNAIL_FILE, TISSUE_COLOR
 from gpuroi.results.result import DENSITY_FILE, FAILED, TISSUE_FILE, Result
 from gpuroi.settings.classes import ONLY_TUMOR
 from gpuroi.settings.ihc import AREA, NUCLEAR
-from gpuroi.slides.opening import open_patiently
+from gpuroi.slides.opening import open_with_timeout
 from gpuroi.slides.parts import fingerprint
-from gpuroi.slides.readers.patience import damage_reported
+from gpuroi.slides.readers.timeouts import damage_reported
 
 _COARSEST_CELLS_UM = 6
 """A tile of pixels this wide holds up to about 100,000 cells."""
@@ -82,7 +82,7 @@ class StoredPlanes:
 
 @lru_cache(64)
 def _fingerprint(path: Path, *_version: int) -> str:
-    return open_patiently(path, fingerprint)
+    return open_with_timeout(path, fingerprint)
 
 
 class StoredSlide:
@@ -103,7 +103,7 @@ class StoredSlide:
         """Never another slide's pixels under these outlines."""
         if not self._path.exists():
             raise InputError(f"{self._path}: the slide is not there; give its new place with --slides")
-        status, measured = self._path.stat(), self.result.receipt.keys.get("slide")
+        status, measured = self._path.stat(), self.result.manifest.keys.get("slide")
         if measured not in (None, _fingerprint(self._path, status.st_size, status.st_mtime_ns)):
             raise InputError(f"{self._path}: it is not the file that was measured; give that with --slides")
         return self._slides.get(self._path, self.result.reader)
@@ -162,7 +162,7 @@ class StoredSlide:
     def _smooth_outlines(self) -> dict[str, Any] | None:
         """An STRtree for each class, if its outlines run between the map's points and are as written."""
         name = f"{self.result.slide}/{classes_file(self.result)}"
-        file, record = self.folder.parent / name, self.result.receipt.files.get(name)
+        file, record = self.folder.parent / name, self.result.manifest.files.get(name)
         if self.result.map_step_px == 1 or not is_as_recorded(file, record):
             return None
         polygons: dict[str, list[Any]] = {label: [] for label in self.classes}

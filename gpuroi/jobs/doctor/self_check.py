@@ -16,7 +16,7 @@ from gpuroi.ops.arrays import HostArray, to_device, to_host
 from gpuroi.ops.block_superpixels import block_superpixels
 from gpuroi.ops.resnet import BLOCKS
 from gpuroi.ops.slic import slic
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 
 
 def drawn_resnet_weights() -> dict[str, HostArray]:
@@ -40,7 +40,7 @@ def synthetic_trainer(method: str) -> Trainer[Any]:
     if method == "risp":
         return SlicTrainer(
             replace(settings, backbone="resnet18", dab="keep"),
-            Resident(quantize_resnet(drawn_resnet_weights())),
+            BroadcastArrays(quantize_resnet(drawn_resnet_weights())),
         )
     return trainer_for(method, settings)
 

@@ -18,7 +18,7 @@ from gpuroi.models.fitting.holdout import Apart, Folds, split_folds
 from gpuroi.models.slic.pieces import PieceCutter, PieceIndex
 from gpuroi.models.slic.training import SlicTrainer
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.runtime.pool import WorkerPool
 from gpuroi.runtime.progress import track
 
@@ -75,7 +75,7 @@ def fine_tuned(
                 tune(pretrained, batches(among, count), count, index.areas.shape[1], workers.device, seed)
                 for among, count in plans
             ]
-    *blind, final = (replace(trainer, backbone=Resident(quantize_resnet(trunk))) for trunk in trunks)
+    *blind, final = (replace(trainer, backbone=BroadcastArrays(quantize_resnet(trunk))) for trunk in trunks)
     spools = [stack.enter_context(open_spool()) for _ in blind]
     for each, spool in zip(blind, spools, strict=True):
         observe_slides(slides, mapped, request, each, workers, spool, warn=False)

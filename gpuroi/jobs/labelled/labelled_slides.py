@@ -48,7 +48,7 @@ class LabelledSlide(NamedTuple):
 
 
 class Window(NamedTuple):
-    core: Box
+    interior: Box
     has_tumor: bool
     has_tissue: bool
 
@@ -104,9 +104,9 @@ def for_each_slide(
     """Run each slide's task, and yield in order its result or the error that its file caused."""
     started = workers.start_each(_call, [task for _, task in tasks])
     with track(title, len(tasks)) as advance:
-        for (path, _), held in zip(tasks, started, strict=True):
+        for (path, _), handle in zip(tasks, started, strict=True):
             try:
-                yield workers.fetch(held)
+                yield workers.fetch(handle)
             except InputError as error:
                 yield InputError(f"{path}: {error}") if isinstance(error, WorkerCrashError) else error
             advance(1)
@@ -181,8 +181,8 @@ def map_tissue(
     labelled, tumor = slide.labels.coverage(scale, WINDOW_PX)
     windows = []
     for row, column in np.argwhere(labelled > 0).tolist():
-        core = Box(column, row, column + 1, row + 1).scaled(WINDOW_PX).clipped(canvas.extent)
-        window = Window(core, bool(tumor[row, column]), tissue.bounds(core, scale) is not None)
+        interior = Box(column, row, column + 1, row + 1).scaled(WINDOW_PX).clipped(canvas.extent)
+        window = Window(interior, bool(tumor[row, column]), tissue.bounds(interior, scale) is not None)
         if window.has_tumor or window.has_tissue:
             windows.append(window)
     return MappedSlide(canvas, tissue.thumbnail, tissue.thumbnail_step, windows, None)

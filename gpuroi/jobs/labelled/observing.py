@@ -135,7 +135,7 @@ class Observed(NamedTuple):
     """What the item at the same place in a spool came from."""
 
     slide: int
-    core: Box
+    interior: Box
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class WindowTask:
     trainer: Trainer[Any]
     canvas: SlideCanvas
     labels: SlideLabels
-    core: Box
+    interior: Box
     replayable: bool
     samples: int = 1
     weight: float = 1.0
@@ -156,18 +156,18 @@ class WindowTask:
 
 def observe_window(task: WindowTask, device: Device) -> tuple[str | None, Any]:
     """Its key, and its observation. That is None if it is cached, or no tissue turns out to be labelled."""
-    canvas, core = task.canvas, task.core
-    truth = task.labels.read(core, canvas.scale)
-    truth[~canvas.tissue(core)] = UNKNOWN
+    canvas, interior = task.canvas, task.interior
+    truth = task.labels.read(interior, canvas.scale)
+    truth[~canvas.tissue(interior)] = UNKNOWN
     if (truth == UNKNOWN).all():
         return None, None
-    box = task.trainer.window(core, canvas.extent)
-    outlines = task.labels.outlines(core, canvas.scale)
+    box = task.trainer.window(interior, canvas.extent)
+    outlines = task.labels.outlines(interior, canvas.scale)
     with canvas.in_lane(box, device) as (rgb, _):
         about = outlines, task.seed, task.weight, task.labels.original_outlines
-        window = LabelledWindow(rgb, core.relative_to(box), truth, *about, origin=box[:2])
+        window = LabelledWindow(rgb, interior.relative_to(box), truth, *about, origin=box[:2])
         if task.classes[1:]:
-            window = window._replace(classes=task.labels.read(core, canvas.scale, task.classes))
+            window = window._replace(classes=task.labels.read(interior, canvas.scale, task.classes))
         key = task.trainer_key and window_key(window, task.trainer_key, task.samples, task.replayable)
         return key, None if key in task.cached else task.trainer.observe(
             window, task.samples, task.replayable
@@ -219,16 +219,16 @@ def observe_slides(
     ]
     samples = samples_per_window(request.training, sum(map(len, weights)))
     key_of_trainer = trainer_key(trainer) if cache else None
-    planned = [Observed(index, core) for index, own in enumerate(weights) for core in sorted(own)]
+    planned = [Observed(index, interior) for index, own in enumerate(weights) for interior in sorted(own)]
 
     def task_for(planned: Observed) -> WindowTask:
-        index, core = planned
+        index, interior = planned
         canvas = mapped[index].canvas
-        labels = slides[index].labels.within(core, canvas.scale)
-        own_seed = seed_for(seed, labels.name, core.x0, core.y0)
-        about = samples, weights[index][core], own_seed, request.classes, key_of_trainer
+        labels = slides[index].labels.within(interior, canvas.scale)
+        own_seed = seed_for(seed, labels.name, interior.x0, interior.y0)
+        about = samples, weights[index][interior], own_seed, request.classes, key_of_trainer
         cached = cache.keys_by_seed[str(own_seed)] if cache else ()
-        return WindowTask(trainer, canvas, labels, core, replayable, *about, cached)
+        return WindowTask(trainer, canvas, labels, interior, replayable, *about, cached)
 
     def through_cache(planned: Observed, key: str | None, observation: Any) -> Any:
         if cache and key:

@@ -19,7 +19,7 @@ from gpuroi.jobs.labelled.labelled_slides import LabelledSlide
 from gpuroi.models.base import LabelledWindow, Trainer, model_hash
 from gpuroi.ops.arrays import to_host
 from gpuroi.slides.parts import parts_of
-from gpuroi.slides.readers.patience import damage_reported
+from gpuroi.slides.readers.timeouts import damage_reported
 
 MOST_BYTES = 2_000_000_000
 _SUFFIX = ".window"

@@ -58,18 +58,20 @@ def _outline_places(labels: SlideLabels, scale: float) -> Iterator[tuple[int, in
 def choose_windows(
     windows: Sequence[Window], labels: SlideLabels, scale: float, limit: int, seed: int
 ) -> dict[Box, float]:
-    """The chosen cores, each with the number of windows that it stands for.
+    """The chosen interiors, each with the number of windows that it stands for.
 
     Every outline gets a window. Of the other windows `limit` are drawn, half of them with tumor if possible.
     """
-    usable = {window.core[:2]: window for window in windows if window.has_tissue}
+    usable = {window.interior[:2]: window for window in windows if window.has_tissue}
     if len(usable) <= limit:
-        return {window.core: 1.0 for window in usable.values()}
+        return {window.interior: 1.0 for window in usable.values()}
     places = dict.fromkeys(place for place in _outline_places(labels, scale) if place in usable)
-    chosen = {usable.pop(place).core: 1.0 for place in islice(places, _WINDOWS_FOR_OUTLINES)}
-    tumor, other = ([w.core for w in usable.values() if w.has_tumor == kind] for kind in (True, False))
+    chosen = {usable.pop(place).interior: 1.0 for place in islice(places, _WINDOWS_FOR_OUTLINES)}
+    tumor, other = ([w.interior for w in usable.values() if w.has_tumor == kind] for kind in (True, False))
     rng = np.random.default_rng(seed_for(seed, labels.name))
     tumor_count = min(len(tumor), max(limit // 2, limit - len(other)))
-    for cores, count in ((tumor, tumor_count), (other, min(len(other), limit - tumor_count))):
-        chosen |= {cores[index]: len(cores) / count for index in rng.permutation(len(cores))[:count]}
+    for interiors, count in ((tumor, tumor_count), (other, min(len(other), limit - tumor_count))):
+        chosen |= {
+            interiors[index]: len(interiors) / count for index in rng.permutation(len(interiors))[:count]
+        }
     return chosen

@@ -9,7 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from gpuroi.errors import OutputError
 from gpuroi.jobs.predict.one_slide import SlideRun, TileSize
 from gpuroi.jobs.predict.resume import SlideJob
-from gpuroi.jobs.predict.tiling import Crew
+from gpuroi.jobs.predict.tiling import Workload
 from gpuroi.results.folder import LOCK_POLL_SECONDS
 from gpuroi.results.result import FAILED, NO_TISSUE, Result
 from gpuroi.runtime.pool import WorkerPool
@@ -71,19 +71,19 @@ class _Batch:
         load = sum(min(self._tiles_left[job], slots) for job in self._running.values())
         return load < 2 * slots and len(self._running) < _MOST_SLIDES_UNDER_WAY
 
-    def _crew(self, job: SlideJob) -> Crew | None:
+    def _workload(self, job: SlideJob) -> Workload | None:
         if not self._may_double:
             return None
         later = sum(map(self.tiles.__getitem__, self._waiting))
-        return Crew(max(1, self._workers.slots // 2), later * job.request.run.tile_px**2)
+        return Workload(max(1, self._workers.slots // 2), later * job.request.run.tile_px**2)
 
-    def _lead(self, job: SlideJob, crew: Crew | None, advance: Advance) -> Result:
+    def _lead(self, job: SlideJob, workload: Workload | None, advance: Advance) -> Result:
         def spend(share: float) -> None:
             self._tiles_left[job] -= share * self.tiles[job]
             advance(share * self.tiles[job])
 
         try:
-            return SlideRun(job, self._workers, self._tile_size, crew, spend)()
+            return SlideRun(job, self._workers, self._tile_size, workload, spend)()
         finally:
             job.folder.unlock()
 
@@ -95,7 +95,7 @@ class _Batch:
             job = self._waiting.popleft()
             try:
                 if job.folder.try_lock():
-                    self._running[threads.submit(self._lead, job, self._crew(job), advance)] = job
+                    self._running[threads.submit(self._lead, job, self._workload(job), advance)] = job
                 else:
                     self._waiting.append(job)
             except OutputError as error:

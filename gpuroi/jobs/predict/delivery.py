@@ -10,7 +10,7 @@ from gpuroi.jobs.predict.finish import Finished, FinishTask, finish_slide
 from gpuroi.jobs.predict.tile import TileTask, predict_tile
 from gpuroi.ops.arrays import Device
 from gpuroi.results.result import Result
-from gpuroi.runtime.parcel import Parcel
+from gpuroi.runtime.spilled import SpilledResult
 
 HANDED_BACK_BYTES = 8 << 20
 
@@ -23,7 +23,7 @@ class Delivery(NamedTuple):
     """Those too small to be worth a task of their own."""
 
 
-def finish_and_deliver(delivery: Delivery, device: Device, *tiles: Parcel) -> Result:
+def finish_and_deliver(delivery: Delivery, device: Device, *tiles: SpilledResult) -> Result:
     try:
         own = (predict_tile(task, device) for task in delivery.own_tiles)
         finished = finish_slide(delivery.finish, device, *tiles, *own)
@@ -38,7 +38,7 @@ def finish_and_deliver(delivery: Delivery, device: Device, *tiles: Parcel) -> Re
 def hand_back(start: int, _device: Device, finished: Finished) -> tuple[Result, dict[str, bytes]]:
     """The result, and HANDED_BACK_BYTES of its files, laid end to end, from `start` on."""
     parts, room = {}, HANDED_BACK_BYTES
-    for name, record in finished.result.receipt.files.items():
+    for name, record in finished.result.manifest.files.items():
         if room and start < record["bytes"]:
             with (finished.files.path / name).open("rb") as file:
                 file.seek(start)

@@ -41,7 +41,7 @@ from gpuroi.results.report.class_colors import class_colors
 from gpuroi.results.report.marks import Marks
 from gpuroi.results.report.overlay import write_overlay
 from gpuroi.results.result import CLASSES_FILE, NO_TISSUE, OK, TISSUE_FILE, TUMOR_FILE, Result
-from gpuroi.runtime.parcel import Parcel
+from gpuroi.runtime.spilled import SpilledResult
 from gpuroi.settings.classes import ONLY_TUMOR, TISSUE_CLASS, TUMOR_CLASS
 from gpuroi.tissue.regions import MISSING
 
@@ -62,7 +62,7 @@ class FinishTask(NamedTuple):
 
 class Finished(NamedTuple):
     result: Result
-    files: Parcel
+    files: SpilledResult
 
 
 class _Outlines:
@@ -191,12 +191,12 @@ def _with_areas(result: Result, plan: SlidePlan, classes: dict[str, _Outlines], 
     ).flagged(*flags_for(doubts), *(regions.flags if regions else ()))
 
 
-def finish_slide(task: FinishTask, _device: Device, *tiles: Parcel) -> Finished:
+def finish_slide(task: FinishTask, _device: Device, *tiles: SpilledResult) -> Finished:
     (survey, regions, canvas, _, device, *_), result = task.plan, task.result
     with in_scratch(), without_flushing(), ExitStack() as stack:
 
         def scratch() -> IO[bytes]:
-            return stack.enter_context(tempfile.TemporaryFile(dir=Parcel.scratch))
+            return stack.enter_context(tempfile.TemporaryFile(dir=SpilledResult.scratch))
 
         corners, blocks, step = scratch(), scratch(), task.request.map_step_px
         scorer = IhcScorer(task.plan, task.request.ihc, scratch()) if task.plan.ihc else None
@@ -204,13 +204,13 @@ def finish_slide(task: FinishTask, _device: Device, *tiles: Parcel) -> Finished:
             name: ProbabilityWriter(canvas.extent.in_cells(step), blocks) for name in task.request.classes
         }
         doubts = Doubts(canvas.extent, canvas.scale)
-        pieces, devices, parcel = [], set(), Parcel({})
-        folder = parcel.path / result.slide
+        pieces, devices, spilled = [], set(), SpilledResult({})
+        folder = spilled.path / result.slide
         for tile in tiles:
             output: TileOutput = pickle.loads((tile.path / TILE_FILE).read_bytes())
             for writer, own in zip(writers.values(), output.blocks, strict=True):
                 writer.add(own)
-            doubts.add(output.core, output.judged, output.unfamiliar, output.detail, output.probability)
+            doubts.add(output.interior, output.judged, output.unfamiliar, output.detail, output.probability)
             pieces.append([spooled(own, corners) for own in output.pieces])
             devices.add(output.device)
             if scorer and output.dab is not None:
@@ -238,7 +238,7 @@ def finish_slide(task: FinishTask, _device: Device, *tiles: Parcel) -> Finished:
             )
             for place, name in enumerate(writers)
         }
-        tissue = _write_outlines(task, classes, parcel.path)
+        tissue = _write_outlines(task, classes, spilled.path)
         result = _with_areas(result, task.plan, classes, tissue)
         if scorer:
             result = scorer.scored(
@@ -250,5 +250,5 @@ def finish_slide(task: FinishTask, _device: Device, *tiles: Parcel) -> Finished:
             write_regions(folder, regions, result.regions or (), survey.info.bounds_offset)
         marks.write(result, {name: own.drawn for name, own in classes.items()}, present)
         write_atomically(folder / SURVEY_FILE, task.plan.survey_text)
-    files = {name: file_record(file) for name, file in parcel.files.items()}
-    return Finished(replace(result, receipt=replace(result.receipt, files=files)), parcel)
+    files = {name: file_record(file) for name, file in spilled.files.items()}
+    return Finished(replace(result, manifest=replace(result.manifest, files=files)), spilled)

@@ -14,8 +14,8 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.jobs.canvas import SlideCanvas, read_together, shared_strips
+from gpuroi.measuring.ihc.calibration import IhcCalibration
 from gpuroi.measuring.ihc.cells import CELL
-from gpuroi.measuring.ihc.gauge import IhcGauge
 from gpuroi.ops.arrays import Array, Device, HostArray, module_for
 from gpuroi.ops.copies import copy_into
 from gpuroi.ops.dab_samples import SAMPLE_STEP_PX
@@ -39,7 +39,7 @@ class IhcPlan:
     scale: float
     """Level-0 pixels per IHC pixel."""
     stains: dict[str, Any]
-    gauge: IhcGauge | None
+    calibration: IhcCalibration | None
     """None where the stored densities hold."""
 
     def canvas_beside(self, working: SlideCanvas) -> SlideCanvas:
@@ -51,12 +51,12 @@ class IhcPlan:
         edges = (math.floor(edge * working.scale / self.scale) for edge in box)
         return Box(*edges).grown(1).aligned(SAMPLE_STEP_PX).clipped(self.canvas_beside(working).extent)
 
-    def stored(self, slide_folder: Path, working: SlideCanvas, core: Box) -> Dab:
-        path, cover = slide_folder / DAB_FILES[self.mode], self.cover(working, core)
+    def stored(self, slide_folder: Path, working: SlideCanvas, interior: Box) -> Dab:
+        path, cover = slide_folder / DAB_FILES[self.mode], self.cover(working, interior)
         if self.mode == AREA:
             return ProbabilityMap(path).blocks(cover.in_cells(SAMPLE_STEP_PX))
         cells = recast(stored_cells(path, cover), CELL)
-        return np.asarray(cells[_owned(working, core, self.scale, cells["x"], cells["y"])])
+        return np.asarray(cells[_owned(working, interior, self.scale, cells["x"], cells["y"])])
 
 
 def _owned(working: SlideCanvas, box: Box, scale: float, x: HostArray, y: HostArray) -> HostArray:
@@ -70,17 +70,22 @@ def _owned(working: SlideCanvas, box: Box, scale: float, x: HostArray, y: HostAr
     return np.asarray(is_tissue & ((x >= 0) & (x < box.width)) & ((y >= 0) & (y < box.height)))
 
 
-def restored(plan: IhcPlan, working: SlideCanvas, core: Box, stored: Dab | Callable[[], Dab]) -> Dab:
+def restored(plan: IhcPlan, working: SlideCanvas, interior: Box, stored: Dab | Callable[[], Dab]) -> Dab:
     """What `IhcPlan.stored` gave or will give, as a fresh measurement would be."""
     dab = stored() if callable(stored) else stored
-    samples = plan.cover(working, core).in_cells(SAMPLE_STEP_PX)
+    samples = plan.cover(working, interior).in_cells(SAMPLE_STEP_PX)
     return encode_blocks(decode_blocks(dab, samples), samples) if isinstance(dab, list) else dab
 
 
 class DabMeter:
-    def __init__(self, plan: IhcPlan, working: SlideCanvas, core: Box) -> None:
-        assert plan.gauge
-        self._plan, self._gauge, self._working, self._core = plan, plan.gauge, working, core
+    def __init__(self, plan: IhcPlan, working: SlideCanvas, interior: Box) -> None:
+        assert plan.calibration
+        self._plan, self._calibration, self._working, self._interior = (
+            plan,
+            plan.calibration,
+            working,
+            interior,
+        )
         self._canvas = plan.canvas_beside(working)
         self._cells = [np.empty(0, CELL)]
         self._blocks: list[MapBlock] = []
@@ -91,20 +96,20 @@ class DabMeter:
 
     def _measure(self, rgb: Array, window: Box, cover: Box, own: Box) -> None:
         if self._plan.mode == NUCLEAR:
-            cells = self._gauge.cells(rgb, window, cover)
+            cells = self._calibration.cells(rgb, window, cover)
             self._cells.append(cells[_owned(self._working, own, self._plan.scale, cells["x"], cells["y"])])
         else:
-            box, plane = self._gauge.samples(rgb, window, cover)
+            box, plane = self._calibration.samples(rgb, window, cover)
             y, x = np.ogrid[box.slices]
             is_owned = _owned(self._working, own, self._plan.scale * SAMPLE_STEP_PX, x, y)
             self._blocks += encode_blocks((np.minimum(plane, 254) + 1) * is_owned, box)
 
     def _read_strip(self, strip: Box, device: Device, beside: list[tuple[SlideCanvas, Box]]) -> list[Array]:
-        working, inside = self._working, strip.clipped(self._core)
+        working, inside = self._working, strip.clipped(self._interior)
         if inside.is_empty or not (own := working.mask.bounds(inside, working.scale)):
             return read_together(beside, device) if beside else []
         cover = self._plan.cover(working, own)
-        window = self._gauge.window(cover, self._canvas.extent)
+        window = self._calibration.window(cover, self._canvas.extent)
         rgb, *others = read_together([(self._canvas, window), *beside], device)
         with kernel_lane(device):
             self._canvas.whiten(rgb, window)
@@ -112,11 +117,11 @@ class DabMeter:
         return others
 
     def measure(self, device: Device) -> None:
-        for strip in shared_strips([self._working, self._canvas], self._core, device):
+        for strip in shared_strips([self._working, self._canvas], self._interior, device):
             self._read_strip(strip, device, [])
 
     def measure_and_read(self, box: Box, device: Device) -> Array:
-        """Gives the working pixels of `box`, which holds the core."""
+        """Gives the working pixels of `box`, which holds the interior."""
         rgb = module_for(device).empty((*box.shape, 3), np.uint8)
         for strip in shared_strips([self._working, self._canvas], box, device):
             [part] = self._read_strip(strip, device, [(self._working, strip)])

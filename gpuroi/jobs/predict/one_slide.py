@@ -31,13 +31,13 @@ from gpuroi.jobs.predict.plan import PlanTask, SlidePlan, plan_slide
 from gpuroi.jobs.predict.resume import RERUN_FLAG, SlideJob, Work
 from gpuroi.jobs.predict.stain_check import NotIhcError
 from gpuroi.jobs.predict.tile import TileTask, predict_tile
-from gpuroi.jobs.predict.tiling import Crew
+from gpuroi.jobs.predict.tiling import Workload
 from gpuroi.measuring.focus import focus_step_px
 from gpuroi.results.probability import ProbabilityMap, stored_maps
-from gpuroi.results.result import FAILED, Receipt, Result
-from gpuroi.runtime.parcel import Parcel
-from gpuroi.runtime.pool import Held, WorkerPool
+from gpuroi.results.result import FAILED, Manifest, Result
+from gpuroi.runtime.pool import TaskHandle, WorkerPool
 from gpuroi.runtime.progress import Advance
+from gpuroi.runtime.spilled import SpilledResult
 from gpuroi.settings.run import TILE_STEP_PX
 from gpuroi.slides.finding import SlideRef, pixel_size
 
@@ -52,8 +52,8 @@ class TileSize:
 
     px: int
 
-    def shrink_below(self, core: Box) -> None:
-        steps = max(core.in_cells(TILE_STEP_PX).shape)
+    def shrink_below(self, interior: Box) -> None:
+        steps = max(interior.in_cells(TILE_STEP_PX).shape)
         if steps == 1:
             raise InputError("memory ran out even for the smallest tile; free some, or use fewer --workers")
         if (smaller := -(-steps // 2) * TILE_STEP_PX) < self.px:
@@ -63,13 +63,18 @@ class TileSize:
 
 class SlideRun:
     def __init__(
-        self, job: SlideJob, workers: WorkerPool, tile_size: TileSize, crew: Crew | None, advance: Advance
+        self,
+        job: SlideJob,
+        workers: WorkerPool,
+        tile_size: TileSize,
+        workload: Workload | None,
+        advance: Advance,
     ) -> None:
-        self._crew = crew
+        self._workload = workload
         self._job, self._request, self._workers, self._tile_size = job, job.request, workers, tile_size
         self._advance, self._share_left, self._started = advance, 1.0, time.monotonic()
         self._result = Result(
-            job.ref.name, str(job.ref.path), receipt=Receipt(job.keys), **job.request.described()
+            job.ref.name, str(job.ref.path), manifest=Manifest(job.keys), **job.request.described()
         )
 
     def __call__(self) -> Result:
@@ -103,7 +108,7 @@ class SlideRun:
         job, request = self._job, self._request
         kept = job.kept_files(reused) if reused else {}
         ihc = reused.ihc if reused and work is Work.OUTLINES else None
-        task = PlanTask(request, job.ref, job.regions, kept, ihc, self._crew)
+        task = PlanTask(request, job.ref, job.regions, kept, ihc, self._workload)
         plan = self._workers.run(plan_slide, task)
         info = plan.survey.info
         mpp, source = pixel_size(job.ref, info, request.run.mpp, aloud=True)
@@ -118,71 +123,73 @@ class SlideRun:
         return self._finish(FinishTask(request, plan, result, kept), tile_of, reused)
 
     def _finish(self, task: FinishTask, tile_of: Callable[[Box], TileTask], reused: Result | None) -> Result:
-        job, cores, workers = self._job, task.plan.cores, self._workers
+        job, interiors, workers = self._job, task.plan.interiors, self._workers
 
-        def committed(own: list[TileTask], *tiles: Held[Parcel]) -> Result:
+        def committed(own: list[TileTask], *tiles: TaskHandle[SpilledResult]) -> Result:
             with job.folder.staging() as root:
                 if self._request.run.scheduler:
                     result = self._receive(workers.start(finish_slide, task, *tiles), root)
                 else:
                     result = workers.run(finish_and_deliver, Delivery(task, root, own), *tiles)
-                result = self._timed(replace(result, receipt=job.with_kept_files(result.receipt, reused)))
+                result = self._timed(replace(result, manifest=job.with_kept_files(result.manifest, reused)))
                 job.folder.commit(result)
             return result
 
-        is_small = len(cores) == 1 and max(cores[0].shape) <= min(_SMALL_TILE_PX, self._tile_size.px)
+        is_small = len(interiors) == 1 and max(interiors[0].shape) <= min(_SMALL_TILE_PX, self._tile_size.px)
         if is_small and not self._request.run.scheduler:
             try:
-                return committed([tile_of(*cores)])
+                return committed([tile_of(*interiors)])
             except MemoryError as error:
-                self._shrink_after(error, cores[0])
-        return committed([], *self._tiles(cores, tile_of))
+                self._shrink_after(error, interiors[0])
+        return committed([], *self._tiles(interiors, tile_of))
 
-    def _shrink_after(self, error: MemoryError, core: Box) -> None:
+    def _shrink_after(self, error: MemoryError, interior: Box) -> None:
         if self._request.chunk_px:  # Chunks are part of the method.
             raise error
-        self._tile_size.shrink_below(core)
+        self._tile_size.shrink_below(interior)
 
-    def _stored_dab(self, plan: SlidePlan, core: Box) -> Dab | Callable[[], Dab] | None:
+    def _stored_dab(self, plan: SlidePlan, interior: Box) -> Dab | Callable[[], Dab] | None:
         """This machine's workers read it themselves, since a task stays in memory until its slide ends."""
-        if not plan.ihc or plan.ihc.gauge:
+        if not plan.ihc or plan.ihc.calibration:
             return None
-        read = partial(plan.ihc.stored, self._job.folder.path, plan.canvas, core)
+        read = partial(plan.ihc.stored, self._job.folder.path, plan.canvas, interior)
         return read() if self._request.run.scheduler else read
 
-    def _tile(self, plan: SlidePlan, stored: list[ProbabilityMap] | None, core: Box) -> TileTask:
+    def _tile(self, plan: SlidePlan, stored: list[ProbabilityMap] | None, interior: Box) -> TileTask:
         request, step = self._request, focus_step_px(plan.survey.mpp, plan.canvas.scale)
-        box = core.in_cells(request.map_step_px)
+        box = interior.in_cells(request.map_step_px)
         blocks = None if stored is None else [plane.blocks(box) for plane in stored]
-        dab = self._stored_dab(plan, core)
-        return TileTask(request.model, plan.canvas, request.level, core, blocks, step, plan.ihc, dab)
+        dab = self._stored_dab(plan, interior)
+        return TileTask(request.model, plan.canvas, request.level, interior, blocks, step, plan.ihc, dab)
 
-    def _tiles(self, cores: list[Box], tile_of: Callable[[Box], TileTask]) -> Iterator[Held[Parcel]]:
-        size, waiting, is_chunked = self._tile_size, deque(cores), bool(self._request.chunk_px)
-        share = _SHARE_OF_THE_TILES / max(1, sum(core.area for core in waiting))
+    def _tiles(
+        self, interiors: list[Box], tile_of: Callable[[Box], TileTask]
+    ) -> Iterator[TaskHandle[SpilledResult]]:
+        size, waiting, is_chunked = self._tile_size, deque(interiors), bool(self._request.chunk_px)
+        share = _SHARE_OF_THE_TILES / max(1, sum(interior.area for interior in waiting))
 
         def tasks() -> Iterator[TileTask]:
             while waiting:
-                core = waiting.popleft()
-                if not is_chunked and max(core.in_cells(TILE_STEP_PX).shape) * TILE_STEP_PX > size.px:
-                    waiting.extendleft(core.tiles(size.px))
+                interior = waiting.popleft()
+                if not is_chunked and max(interior.in_cells(TILE_STEP_PX).shape) * TILE_STEP_PX > size.px:
+                    waiting.extendleft(interior.tiles(size.px))
                 else:
-                    yield tile_of(core)
+                    yield tile_of(interior)
 
         while waiting:
             for tile in self._workers.start_each(predict_tile, tasks()):
-                core = tile.item.core
+                interior = tile.item.interior
                 try:
                     self._workers.wait(tile)
                 except MemoryError as error:
-                    self._shrink_after(error, core)
-                    waiting.appendleft(core)
+                    self._shrink_after(error, interior)
+                    waiting.appendleft(interior)
                 else:
-                    self._share_left -= share * core.area
-                    self._advance(share * core.area)
+                    self._share_left -= share * interior.area
+                    self._advance(share * interior.area)
                     yield tile
 
-    def _receive(self, finished: Held[Finished], root: Path) -> Result:
+    def _receive(self, finished: TaskHandle[Finished], root: Path) -> Result:
         """A cluster's workers need not see the output folder, so their files come through here, in parts."""
         for start in count(0, HANDED_BACK_BYTES):
             result, parts = self._workers.run(hand_back, start, finished)
@@ -190,7 +197,7 @@ class SlideRun:
                 (root / name).parent.mkdir(parents=True, exist_ok=True)
                 with (root / name).open("ab") as file:
                     file.write(part)
-            if start + HANDED_BACK_BYTES >= sum(record["bytes"] for record in result.receipt.files.values()):
+            if start + HANDED_BACK_BYTES >= sum(record["bytes"] for record in result.manifest.files.values()):
                 break
         return result
 
@@ -210,7 +217,7 @@ class SlideRun:
             stored = replace(earlier.flagged(RERUN_FLAG), error=failed.error, patient=failed.patient)
         elif earlier:
             last_good = earlier.earlier if earlier.status == FAILED else earlier.as_dict()
-            stored = replace(failed, receipt=Receipt(job.keys, earlier.receipt.files), earlier=last_good)
+            stored = replace(failed, manifest=Manifest(job.keys, earlier.manifest.files), earlier=last_good)
             with suppress(OutputError):
                 job.folder.withdraw(earlier)
         with suppress(OutputError):

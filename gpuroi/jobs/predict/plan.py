@@ -10,8 +10,8 @@ from gpuroi.jobs.predict.ihc_tile import IhcPlan
 from gpuroi.jobs.predict.request import Request
 from gpuroi.jobs.predict.stain_check import StainVerdict, judge_stain
 from gpuroi.jobs.predict.stored_survey import SURVEY_FILE, read_survey, survey_text
-from gpuroi.jobs.predict.tiling import Crew, tile_cores
-from gpuroi.measuring.ihc.gauge import check_pixel_size, find_gauge
+from gpuroi.jobs.predict.tiling import Workload, tile_interiors
+from gpuroi.measuring.ihc.calibration import check_pixel_size, find_calibration
 from gpuroi.measuring.region_files import RegionFiles, found_cores, load_regions
 from gpuroi.measuring.regions import SlideRegions
 from gpuroi.ops.arrays import Device
@@ -31,7 +31,7 @@ class SlidePlan(NamedTuple):
     survey: Survey
     regions: SlideRegions | None
     canvas: SlideCanvas
-    cores: list[Box]
+    interiors: list[Box]
     device: Device
     stain: StainVerdict
     ihc: IhcPlan | None
@@ -46,7 +46,7 @@ class PlanTask(NamedTuple):
     """The files of KEPT_PATTERNS, from an earlier result that still holds."""
     ihc: Mapping[str, Any] | None = None
     """That result's scores, if its stored densities hold too."""
-    crew: Crew | None = None
+    workload: Workload | None = None
 
 
 def checked_scale(request: Request, ref: SlideRef, info: SlideInfo) -> float:
@@ -69,8 +69,8 @@ def _plan_ihc(task: PlanTask, slide: Slide, survey: Survey) -> IhcPlan | None:
     if task.ihc:
         return IhcPlan(options.ihc, task.ihc["scale"], task.ihc["stains"], None)
     slide.leave_out(survey.info.unused_levels)
-    gauge = find_gauge(slide, survey.mpp, survey.tissue, options)
-    return IhcPlan(options.ihc, gauge.scale, gauge.stains.described(), gauge)
+    calibration = find_calibration(slide, survey.mpp, survey.tissue, options)
+    return IhcPlan(options.ihc, calibration.scale, calibration.stains.described(), calibration)
 
 
 def plan_slide(task: PlanTask, device: Device) -> SlidePlan:
@@ -88,5 +88,5 @@ def plan_slide(task: PlanTask, device: Device) -> SlidePlan:
         ihc = _plan_ihc(task, slide, survey)
     mask = regions.restrict(survey.tissue) if regions else survey.tissue
     canvas = SlideCanvas(survey.info, scale, mask, request.run.reader)
-    cores = tile_cores(canvas, request.model, request.run.tile_px, task.crew)
-    return SlidePlan(survey, regions, canvas, cores, device, stain, ihc, survey_text(survey, found))
+    interiors = tile_interiors(canvas, request.model, request.run.tile_px, task.workload)
+    return SlidePlan(survey, regions, canvas, interiors, device, stain, ihc, survey_text(survey, found))

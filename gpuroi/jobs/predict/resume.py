@@ -19,10 +19,10 @@ from gpuroi.jobs.predict.stain_check import REFUSAL_FLAGS
 from gpuroi.measuring.region_files import RegionFiles
 from gpuroi.results.folder import ResultFolder
 from gpuroi.results.probability import map_file
-from gpuroi.results.result import CELL_OUTLINES_FILE, FAILED, Receipt, Result
+from gpuroi.results.result import CELL_OUTLINES_FILE, FAILED, Manifest, Result
 from gpuroi.settings.ihc import IhcOptions
 from gpuroi.slides.finding import SlideRef, fingerprint
-from gpuroi.slides.opening import open_patiently
+from gpuroi.slides.opening import open_with_timeout
 
 RERUN_FLAG = "kept from an earlier run"
 
@@ -51,7 +51,7 @@ class SlideJob:
         self.request, self.ref, self.folder, self.regions = request, ref, folder, regions
         self.unreadable: InputError | None = None
         try:
-            content = open_patiently(ref.path, fingerprint)
+            content = open_with_timeout(ref.path, fingerprint)
         except InputError as error:
             content, self.unreadable = None, error
         # These readers' pixels differ from tifffile's.
@@ -82,7 +82,7 @@ class SlideJob:
                 self.request = replace(self.request, ihc=IhcOptions(**options))
 
     def is_same_slide(self, earlier: Result) -> bool:
-        return bool(self.keys["slide"] == earlier.receipt.keys.get("slide"))
+        return bool(self.keys["slide"] == earlier.manifest.keys.get("slide"))
 
     def may_be_same_slide(self, earlier: Result) -> bool:
         """A file that is out of reach may be unchanged, but an empty one is not."""
@@ -129,11 +129,11 @@ class SlideJob:
     def has_same_outlines(self, earlier: Result) -> bool:
         return (
             self._has_same_probabilities(earlier)
-            and earlier.receipt.keys["outlines"] == self.keys["outlines"]
+            and earlier.manifest.keys["outlines"] == self.keys["outlines"]
         )
 
     def _has_same_scores(self, earlier: Result) -> bool:
-        return all(earlier.receipt.keys.get(key) == self.keys.get(key) for key in ("dab", "cuts"))
+        return all(earlier.manifest.keys.get(key) == self.keys.get(key) for key in ("dab", "cuts"))
 
     def _has_same_decoder(self, earlier: Result) -> bool:
         """cuCIM's pixels differ between the devices. `--device auto` asks for neither."""
@@ -149,7 +149,7 @@ class SlideJob:
         return (
             earlier.status != FAILED
             and self.is_same_slide(earlier)
-            and earlier.receipt.keys["probability"] == self.keys["probability"]
+            and earlier.manifest.keys["probability"] == self.keys["probability"]
             and self._has_same_decoder(earlier)
             and earlier.out_of_focus is not None
             and (self.request.outputs.allow_unfamiliar or not set(earlier.flags) & set(REFUSAL_FLAGS))
@@ -158,24 +158,24 @@ class SlideJob:
             and (earlier.mpp_source != "list" or self.ref.mpp is not None)
         )
 
-    def with_kept_files(self, receipt: Receipt, reused: Result | None) -> Receipt:
+    def with_kept_files(self, manifest: Manifest, reused: Result | None) -> Manifest:
         """Exports add up for as long as the outlines stay the same."""
         if not reused or not self.has_same_outlines(reused):
-            return receipt
-        files, exports = reused.receipt.files, reused.receipt.keys["exports"]
+            return manifest
+        files, exports = reused.manifest.files, reused.manifest.keys["exports"]
         if not self._has_same_scores(reused):
             stale = [f"{self.ref.name}/{name}" for name in (*DAB_FILES.values(), CELL_OUTLINES_FILE)]
             files = {name: record for name, record in files.items() if name not in stale}
             exports = {name: key for name, key in exports.items() if name != "cells"}
         kept = {name: record for name, record in files.items() if self.folder.is_as_written(name, reused)}
         exports = (exports if kept == files else {}) | self.keys["exports"]
-        return Receipt(self.keys | {"exports": exports}, dict(sorted((kept | receipt.files).items())))
+        return Manifest(self.keys | {"exports": exports}, dict(sorted((kept | manifest.files).items())))
 
     def _is_stored(self, file: str, earlier: Result) -> bool:
         return self.folder.is_as_written(f"{self.ref.name}/{file}", earlier)
 
     def kept_files(self, reused: Result) -> dict[str, bytes]:
-        listed = (name.removeprefix(f"{self.ref.name}/") for name in reused.receipt.files)
+        listed = (name.removeprefix(f"{self.ref.name}/") for name in reused.manifest.files)
         wanted = (name for name in listed if any(fnmatchcase(name, pattern) for pattern in KEPT_PATTERNS))
         return {
             name: (self.folder.path / name).read_bytes() for name in wanted if self._is_stored(name, reused)
@@ -184,14 +184,14 @@ class SlideJob:
     def work_left(self, earlier: Result | None) -> Work:
         if not earlier or not self._has_same_probabilities(earlier):
             return Work.ALL
-        has_exports = self.keys["exports"].items() <= earlier.receipt.keys["exports"].items()
+        has_exports = self.keys["exports"].items() <= earlier.manifest.keys["exports"].items()
         is_same = self.has_same_outlines(earlier) and self._has_same_scores(earlier)
         if is_same and has_exports and self.folder.has_files_of(earlier):
             return Work.NONE
         classes, mode = self.request.classes, self.request.ihc.ihc
         if classes and not self._is_stored(map_file(classes), earlier):
             return Work.ALL
-        has_same_dab = earlier.receipt.keys.get("dab") == self.keys.get("dab")
+        has_same_dab = earlier.manifest.keys.get("dab") == self.keys.get("dab")
         if mode and not (has_same_dab and self._is_stored(DAB_FILES[mode], earlier)):
             return Work.DAB if classes else Work.ALL
         return Work.OUTLINES

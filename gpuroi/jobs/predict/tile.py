@@ -22,7 +22,7 @@ from gpuroi.ops.masking import fill_below
 from gpuroi.ops.sharpness import OCTAVES, reach_px, sharpness
 from gpuroi.ops.transfer import downloaded
 from gpuroi.results.probability import MapBlock, decode_blocks, encode_blocks
-from gpuroi.runtime.parcel import Parcel
+from gpuroi.runtime.spilled import SpilledResult
 from gpuroi.runtime.worker_side import kernel_lane, reading_lane
 from gpuroi.tissue.mask import TISSUE
 
@@ -34,7 +34,7 @@ class TileTask(NamedTuple):
     canvas: SlideCanvas
     level: int
     """The stored probability from which a pixel is tumor."""
-    core: Box
+    interior: Box
     stored: list[list[MapBlock]] | None
     """An earlier run's probabilities of each class, where those still hold."""
     focus_step: int = 1
@@ -47,12 +47,12 @@ class TileTask(NamedTuple):
 
 
 class TileOutput(NamedTuple):
-    core: Box
+    interior: Box
     blocks: list[list[MapBlock]]
     pieces: list[Pieces]
     """Like `blocks`, for each class."""
     judged: HostArray
-    """Over `probes_in(core)`: is this tissue that the model scored?"""
+    """Over `probes_in(interior)`: is this tissue that the model scored?"""
     unfamiliar: HostArray
     detail: HostArray
     """What `ops.sharpness` gives there."""
@@ -63,30 +63,30 @@ class TileOutput(NamedTuple):
 
 
 def in_scratch() -> AbstractContextManager[None]:
-    return writing_in(Path(Parcel.scratch or tempfile.gettempdir()), "set TMPDIR to another folder")
+    return writing_in(Path(SpilledResult.scratch or tempfile.gettempdir()), "set TMPDIR to another folder")
 
 
 def _predicted(task: TileTask, device: Device) -> list[Any]:
     """Each class's plane, what is unfamiliar, the detail, and the DAB."""
-    canvas, core, extent, step = task.canvas, task.core, task.canvas.extent, task.focus_step
-    window = task.model.window(core, extent) if task.model else core
-    read = window.joined(core.grown(reach_px(step)).clipped(extent))
+    canvas, interior, extent, step = task.canvas, task.interior, task.canvas.extent, task.focus_step
+    window = task.model.window(interior, extent) if task.model else interior
+    read = window.joined(interior.grown(reach_px(step)).clipped(extent))
     with reading_lane(device):
         if task.ihc:
-            rgb = (meter := DabMeter(task.ihc, canvas, core)).measure_and_read(read, device)
+            rgb = (meter := DabMeter(task.ihc, canvas, interior)).measure_and_read(read, device)
             mask, dab = canvas.whiten(rgb, read), meter.dab
         else:
             (rgb, mask), dab = canvas.read(read, device), None
         with kernel_lane(device):
-            detail = sharpness(rgb, probes_in(core).scaled(UNFAMILIAR_STEP_PX).relative_to(read), step)
+            detail = sharpness(rgb, probes_in(interior).scaled(UNFAMILIAR_STEP_PX).relative_to(read), step)
             if not task.model:
-                return [np.zeros(probes_in(core).shape, bool), *downloaded(detail), dab]
+                return [np.zeros(probes_in(interior).shape, bool), *downloaded(detail), dab]
             pixels = contiguous(rgb[window.relative_to(read).slices])
-            result = task.model.map_tile(pixels, window, core)
+            result = task.model.map_tile(pixels, window, interior)
             planes = [result.probability, *result.further]
             if task.map_step_px == 1:
                 for plane in planes:
-                    fill_below(plane, mask.part(core.relative_to(read)), TISSUE, 0)
+                    fill_below(plane, mask.part(interior.relative_to(read)), TISSUE, 0)
             return [*downloaded(*planes, result.unfamiliar, detail), dab]
 
 
@@ -94,16 +94,20 @@ def _dab_alone(task: TileTask, device: Device) -> Dab | None:
     if not task.ihc:
         return None
     if task.stored_dab is not None:
-        return restored(task.ihc, task.canvas, task.core, task.stored_dab)
+        return restored(task.ihc, task.canvas, task.interior, task.stored_dab)
     with reading_lane(device):
-        (meter := DabMeter(task.ihc, task.canvas, task.core)).measure(device)
+        (meter := DabMeter(task.ihc, task.canvas, task.interior)).measure(device)
     return meter.dab
 
 
-def predict_tile(task: TileTask, device: Device) -> Parcel:
-    core, step = task.core, task.map_step_px
-    grades, rows, columns = mask = task.canvas.mask.over(core, task.canvas.scale)
-    top, left, box = -core.y0 % UNFAMILIAR_STEP_PX, -core.x0 % UNFAMILIAR_STEP_PX, core.in_cells(step)
+def predict_tile(task: TileTask, device: Device) -> SpilledResult:
+    interior, step = task.interior, task.map_step_px
+    grades, rows, columns = mask = task.canvas.mask.over(interior, task.canvas.scale)
+    top, left, box = (
+        -interior.y0 % UNFAMILIAR_STEP_PX,
+        -interior.x0 % UNFAMILIAR_STEP_PX,
+        interior.in_cells(step),
+    )
     judged = grades[np.ix_(rows[top::UNFAMILIAR_STEP_PX], columns[left::UNFAMILIAR_STEP_PX])] == TISSUE
     if task.stored is None:
         *planes, unfamiliar, detail, dab = _predicted(task, device)
@@ -116,6 +120,8 @@ def predict_tile(task: TileTask, device: Device) -> Parcel:
     blocks, pieces = [encode_blocks(plane, box) for plane in planes], traced_classes(planes, task.level, box)
     apart = UNFAMILIAR_STEP_PX // step
     probability = planes[0][top // step :: apart, left // step :: apart] if planes else None
-    output = TileOutput(core, blocks, pieces, judged, judged & unfamiliar, detail, probability, device, dab)
+    output = TileOutput(
+        interior, blocks, pieces, judged, judged & unfamiliar, detail, probability, device, dab
+    )
     with in_scratch():
-        return Parcel({TILE_FILE: pickle.dumps(output, pickle.HIGHEST_PROTOCOL)})
+        return SpilledResult({TILE_FILE: pickle.dumps(output, pickle.HIGHEST_PROTOCOL)})

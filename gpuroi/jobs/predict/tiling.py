@@ -21,8 +21,8 @@ _TASK_COST_PX = 200_000
 """What a task costs besides its pixels, in pixels."""
 
 
-class Crew(NamedTuple):
-    """Workers that have the memory for doubled tiles."""
+class Workload(NamedTuple):
+    """The workers of a batch that has the memory for doubled tiles, and what waits for them."""
 
     workers: int
     later_px: int
@@ -59,8 +59,8 @@ def _fitted(cells: Box, touched: HostArray, cost: Callable[[Box], float]) -> tup
     return split if split[0] < whole[0] else whole
 
 
-def _largest_first(cores: Iterable[Box]) -> list[Box]:
-    return sorted(cores, key=lambda core: -core.area)
+def _largest_first(interiors: Iterable[Box]) -> list[Box]:
+    return sorted(interiors, key=lambda interior: -interior.area)
 
 
 def _even_blocks(extent: Box, most_px: int) -> list[Box]:
@@ -73,10 +73,12 @@ def _even_blocks(extent: Box, most_px: int) -> list[Box]:
     return [block.scaled(TILE_STEP_PX).clipped(extent) for block in blocks]
 
 
-def tile_cores(canvas: SlideCanvas, model: Model | None, tile_px: int, crew: Crew | None = None) -> list[Box]:
-    """The cores to predict, which hold all the tissue, the largest first.
+def tile_interiors(
+    canvas: SlideCanvas, model: Model | None, tile_px: int, workload: Workload | None = None
+) -> list[Box]:
+    """The interiors to predict, which hold all the tissue, the largest first.
 
-    For a `crew`, they are up to twice as wide and high, as far as that lets it finish sooner.
+    With a `workload`, they are up to twice as wide and high, as far as that ends the batch sooner.
     """
     extent = canvas.extent
     if model and model.chunk_px:
@@ -89,8 +91,10 @@ def tile_cores(canvas: SlideCanvas, model: Model | None, tile_px: int, crew: Cre
     @cache
     def cost(cells: Box) -> float:
         # Later stages work on less of the halo than decoding does, so it counts for half.
-        core = in_pixels(cells)
-        return _TASK_COST_PX + (core.area + (model.window(core, extent) if model else core).area) / 2
+        interior = in_pixels(cells)
+        return (
+            _TASK_COST_PX + (interior.area + (model.window(interior, extent) if model else interior).area) / 2
+        )
 
     def fitted(tiles: Iterable[Box]) -> list[Box]:
         return [cells for tile in tiles for cells in _fitted(tile.in_cells(_CELL_PX), touched, cost)[1]]
@@ -98,11 +102,11 @@ def tile_cores(canvas: SlideCanvas, model: Model | None, tile_px: int, crew: Cre
     spans = (np.arange(0, side, _CELL_PX)[:, None] + [0, _CELL_PX] for side in extent.shape)
     touched = canvas.mask.over(extent, canvas.scale).reaching(TISSUE, *spans)
     chosen = fitted(extent.tiles(tile_px))
-    if crew:
+    if workload:
         doubled = fitted(_even_blocks(extent, 2 * tile_px))
         # The smallest are cut down, so that the workers end together.
         doubled.sort(key=cost)
-        smaller = [fitted(in_pixels(cells).tiles(tile_px)) for cells in doubled[: 2 * crew.workers]]
+        smaller = [fitted(in_pixels(cells).tiles(tile_px)) for cells in doubled[: 2 * workload.workers]]
         mixes = ([*chain(*smaller[:count]), *doubled[count:]] for count in range(len(smaller) + 1))
-        chosen = min(chosen, *mixes, key=lambda tiles: crew.time_for(list(map(cost, tiles))))
+        chosen = min(chosen, *mixes, key=lambda tiles: workload.time_for(list(map(cost, tiles))))
     return _largest_first(map(in_pixels, chosen))

@@ -110,7 +110,7 @@ def _replayed(window: WindowTask, model: Model, observation: Any) -> list[HostAr
 
 def _score(task: _Scoring, device: Device) -> WindowScore:
     window, step, level = task.window, task.map_step_px, probability_level(task.threshold)
-    canvas, core, box = window.canvas, window.core, window.core.in_cells(step)
+    canvas, interior, box = window.canvas, window.interior, window.interior.in_cells(step)
     if not isinstance(task.source, Model):
         planes = task.source
     elif (observation := observe_window(window, device)[1]) is not None:
@@ -126,11 +126,11 @@ def _score(task: _Scoring, device: Device) -> WindowScore:
     planes = [np.pad(plane, 1, "edge")[around.relative_to(box.grown(1)).slices] * tissue for plane in planes]
     if step > 1:
         outlines = outlines_within(canvas, step, level, planes, around)
-        called = called_inside(canvas, core, [Edges(own, canvas.scale) for own in outlines])
+        called = called_inside(canvas, interior, [Edges(own, canvas.scale) for own in outlines])
     else:
         called = called_classes(planes[0] >= level, planes)
-    probability = at_working_size(planes[0], around, step, canvas, core)
-    return score_window(canvas, window.labels, core, window.classes, probability, called, task.step)
+    probability = at_working_size(planes[0], around, step, canvas, interior)
+    return score_window(canvas, window.labels, interior, window.classes, probability, called, task.step)
 
 
 def _score_held_out(
@@ -146,11 +146,13 @@ def _score_held_out(
     def tasks() -> Iterator[_Scoring]:
         for slide, mapped, places in held_out:
             step = preview_step(mapped)
-            for core, *_ in mapped.windows:
-                labels = slide.labels.within(core.grown(BOUNDARY_REACH_PX), mapped.canvas.scale)
-                window = WindowTask(trainer, mapped.canvas, labels, core, replayable=True, classes=classes)
+            for interior, *_ in mapped.windows:
+                labels = slide.labels.within(interior.grown(BOUNDARY_REACH_PX), mapped.canvas.scale)
+                window = WindowTask(
+                    trainer, mapped.canvas, labels, interior, replayable=True, classes=classes
+                )
                 # Replaying here costs less than sending the observation to a worker.
-                source = _replayed(window, model, spool[places[core]]) if core in places else model
+                source = _replayed(window, model, spool[places[interior]]) if interior in places else model
                 yield _Scoring(window, source, model.threshold, model.map_step_px, step)
 
     windows = workers.map(_score, tasks())
@@ -203,7 +205,7 @@ def crossval(
         )
         places: list[dict[Box, int]] = [{} for _ in slides]
         for place, window in enumerate(observed):
-            places[window.slide][window.core] = place
+            places[window.slide][window.interior] = place
 
         scored, summaries = [], []
         advance = stack.enter_context(track("Folds", folds))

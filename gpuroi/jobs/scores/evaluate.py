@@ -72,15 +72,15 @@ def _score_slide(
         # Outlines that follow the edges of the map's pixels need no reading, unless some were dropped.
         is_read = step > 1 or settings["min_area"]
         edges = _written_edges(written.parent, result, scale, spool) if is_read else None
-        for core, *_ in mapped.windows:
-            box = core.in_cells(step).grown(step > 1).clipped(stored[0].extent)
-            probability = at_working_size(stored[0].read(box), box, step, canvas, core)
+        for interior, *_ in mapped.windows:
+            box = interior.in_cells(step).grown(step > 1).clipped(stored[0].extent)
+            probability = at_working_size(stored[0].read(box), box, step, canvas, interior)
             if edges:
-                called = called_inside(canvas, core, edges)
+                called = called_inside(canvas, interior, edges)
             else:
-                planes = [probability, *(plane.read(core) for plane in stored[1:])]
+                planes = [probability, *(plane.read(interior) for plane in stored[1:])]
                 called = called_classes(probability >= probability_level(settings["threshold"]), planes)
-            score.add(score_window(canvas, slide.labels, core, classes, probability, called, score.step))
+            score.add(score_window(canvas, slide.labels, interior, classes, probability, called, score.step))
     return score.tally, score.panel()
 
 

@@ -46,37 +46,37 @@ class Tally:
         )
 
 
-def _boundary_bins(truth: HostArray, core: Box) -> HostArray:
+def _boundary_bins(truth: HostArray, interior: Box) -> HostArray:
     cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
     tumor, other = (cv2.dilate((truth == label).view(np.uint8), cross) for label in (1, 0))
     off_boundary = 1 - np.minimum(tumor, other)
     if off_boundary.all():
-        return np.full(core.shape, _BOUNDARY_BINS - 1, np.uint8)
-    distance = cv2.distanceTransform(off_boundary, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)[core.slices]
+        return np.full(interior.shape, _BOUNDARY_BINS - 1, np.uint8)
+    distance = cv2.distanceTransform(off_boundary, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)[interior.slices]
     return np.asarray(np.minimum(distance, BOUNDARY_REACH_PX).astype(np.uint8) // BOUNDARY_BIN_PX)
 
 
 def tally_window(
     truth: HostArray,
-    core: Box,
+    interior: Box,
     tissue: HostArray,
     probability: HostArray,
     called: HostArray,
     labels_glass: bool = True,
 ) -> Tally:
-    """Count the labelled pixels of `core`.
+    """Count the labelled pixels of `interior`.
 
-    `truth` reaches BOUNDARY_REACH_PX around `core` where the slide does; the other arrays cover `core`.
+    `truth` reaches BOUNDARY_REACH_PX around `interior` where the slide does; the other arrays cover it.
     Glass is scored only where it is labelled or called tumor. Without `labels_glass` its label is merely
     implied, and it is left out of the baseline too.
     """
-    other, tumor = (truth[core.slices] == label for label in (0, 1))
+    other, tumor = (truth[interior.slices] == label for label in (0, 1))
     labelled = [
         [np.count_nonzero(kind & place) for place in (~tissue, tissue)]
         for kind in (other if labels_glass else other & tissue, tumor)
     ]
     scored = tumor | other & (tissue | called)
-    bins = _boundary_bins(truth, core)[scored]
+    bins = _boundary_bins(truth, interior)[scored]
     tumor, called = tumor[scored], called[scored]
 
     def histograms(values: HostArray, second: HostArray, size: int) -> HostArray:

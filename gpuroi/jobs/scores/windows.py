@@ -30,48 +30,54 @@ class WindowScore(NamedTuple):
     """The labels, the probabilities and the calls, at every step; then the labelled and the called class."""
 
 
-def called_inside(canvas: SlideCanvas, core: Box, outlines: Sequence[Edges | BatchedEdges]) -> HostArray:
+def called_inside(canvas: SlideCanvas, interior: Box, outlines: Sequence[Edges | BatchedEdges]) -> HostArray:
     """Each working pixel's place among the classes that have these outlines, or the next for none."""
     # A last pixel whose center lies beyond the slide goes with the one before it.
     ends = (max(1, math.ceil(side / canvas.scale - 0.5)) for side in canvas.info.extent[2:])
-    on_slide = core.grown(1).clipped(Box(0, 0, *ends))
+    on_slide = interior.grown(1).clipped(Box(0, 0, *ends))
     called = np.full(on_slide.shape, len(outlines), np.uint8)
     for place, edges in enumerate(outlines):
         called[edges.crossings(on_slide.y0, on_slide.y1).fill(on_slide).view(bool)] = place
-    return np.pad(called, (0, 1), "edge")[core.relative_to(on_slide).slices]
+    return np.pad(called, (0, 1), "edge")[interior.relative_to(on_slide).slices]
 
 
-def at_working_size(plane: HostArray, box: Box, step: int, canvas: SlideCanvas, core: Box) -> HostArray:
-    """The probabilities of `core`, from a map's `plane` over `box`, whose points are `step` pixels apart."""
-    inside = core.relative_to(box.scaled(step))
-    return between_nodes(plane, inside) * canvas.tissue(core) if step > 1 else plane[inside.slices]
+def at_working_size(plane: HostArray, box: Box, step: int, canvas: SlideCanvas, interior: Box) -> HostArray:
+    """The probabilities of `interior`, from a `plane` over `box` whose points are `step` pixels apart."""
+    inside = interior.relative_to(box.scaled(step))
+    return between_nodes(plane, inside) * canvas.tissue(interior) if step > 1 else plane[inside.slices]
 
 
 def score_window(
     canvas: SlideCanvas,
     labels: SlideLabels,
-    core: Box,
+    interior: Box,
     classes: Sequence[str],
     probability: HostArray,
     called: HostArray,
     step: int,
 ) -> WindowScore:
     """`probability` is that of the first class, and `called` what `called_classes` gives."""
-    around = core.grown(BOUNDARY_REACH_PX).clipped(canvas.extent)
-    truth, inside, tissue = labels.read(around, canvas.scale), core.relative_to(around), canvas.tissue(core)
+    around = interior.grown(BOUNDARY_REACH_PX).clipped(canvas.extent)
+    truth, inside, tissue = (
+        labels.read(around, canvas.scale),
+        interior.relative_to(around),
+        canvas.tissue(interior),
+    )
     tally, planes = Tally(), [truth[inside.slices], probability, called == 0]
     if classes[0] in ONLY_TUMOR:
         tally = tally_window(truth, inside, tissue, probability, planes[2], labels.rule != "negative")
     if classes != ONLY_TUMOR:
-        planes += labels.read(core, canvas.scale, classes), called
+        planes += labels.read(interior, canvas.scale, classes), called
         tally = replace(tally, confusion=confusion_of(planes[3], called, tissue, len(classes)))
-    sampled = np.s_[-core.y0 % step :: step, -core.x0 % step :: step]
-    place = Box(*(-(-edge // step) for edge in core))
+    sampled = np.s_[-interior.y0 % step :: step, -interior.x0 % step :: step]
+    place = Box(*(-(-edge // step) for edge in interior))
     return WindowScore(tally, place, np.array([plane[sampled] for plane in planes], np.uint8))
 
 
 def _frame(mapped: MappedSlide) -> Box:
-    x0, y0, x1, y1 = zip(*[window.core for window in mapped.windows] or [mapped.canvas.extent], strict=True)
+    x0, y0, x1, y1 = zip(
+        *[window.interior for window in mapped.windows] or [mapped.canvas.extent], strict=True
+    )
     return Box(min(x0), min(y0), max(x1), max(y1))
 
 

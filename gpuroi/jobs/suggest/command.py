@@ -38,7 +38,7 @@ def suggest(
     with ExitStack() as stack:
         stack.callback(cuml_process.stop)
         for _ in stack.enter_context(closing(sample.grow())):
-            if count and not project.ledger.offers:
+            if count and not project.state.offers:
                 added = rounds.offer(max(1, round(_EARLY_SHARE * count)))
                 _log.info(
                     "The first %d squares are in %s. The sample goes on growing.",

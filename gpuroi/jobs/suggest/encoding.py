@@ -22,7 +22,7 @@ from gpuroi.models.slic.model import SlicModel
 from gpuroi.models.slic.recipe import recipe_for
 from gpuroi.models.slic.training import SlicTrainer
 from gpuroi.ops.arrays import Device, HostArray, to_host
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.settings.slic import SlicSettings
 
 SAVED = "saved."
@@ -57,7 +57,7 @@ class Encoding:
     def of_model(cls, model: SlicModel) -> "Encoding":
         """With the model's own encoders, which may be fine-tuned."""
         names = [name for each in recipe_for(model.settings).on_cells for name in each.array_shapes()]
-        backbone = Resident({name: model.arrays[name] for name in names})
+        backbone = BroadcastArrays({name: model.arrays[name] for name in names})
         return cls(
             SlicTrainer(model.settings, backbone, encoder_folder=model.encoder_folder), model, model.mpp
         )
@@ -161,12 +161,14 @@ def _prior_from_pixels(
     box = Box(int(columns.min()), int(rows.min()), int(columns.max()) + 1, int(rows.max()) + 1)
     box = box.aligned(model.chunk_px or UNFAMILIAR_STEP_PX).clipped(own.extent)
     prior = np.zeros((*rows.shape, len(model.classes)), np.uint8)
-    for core in box.tiles(model.chunk_px or 4096):
-        inside = (rows >= core.y0) & (rows < core.y1) & (columns >= core.x0) & (columns < core.x1)
-        with own.in_lane(window := model.window(core, own.extent), device) as (rgb, _):
-            result = model.predict_tile(rgb, window, core)
+    for interior in box.tiles(model.chunk_px or 4096):
+        inside = (
+            (rows >= interior.y0) & (rows < interior.y1) & (columns >= interior.x0) & (columns < interior.x1)
+        )
+        with own.in_lane(window := model.window(interior, own.extent), device) as (rgb, _):
+            result = model.predict_tile(rgb, window, interior)
             planes = np.dstack([to_host(plane) for plane in (result.probability, *result.further)])
-        prior[inside] = planes[rows[inside] - core.y0, columns[inside] - core.x0]
+        prior[inside] = planes[rows[inside] - interior.y0, columns[inside] - interior.x0]
     return prior
 
 
@@ -174,7 +176,7 @@ def _prior_from_features(
     model: SlicModel, features: Features, rows: HostArray, columns: HostArray
 ) -> HostArray:
     planes = np.dstack([to_host(plane) for plane in model.planes_of(features)])
-    return np.asarray(planes[rows - features.core.y0, columns - features.core.x0])
+    return np.asarray(planes[rows - features.interior.y0, columns - features.interior.x0])
 
 
 def encode_squares(
@@ -190,21 +192,21 @@ def encode_squares(
     """
     settings, backbone, start = encoding.trainer.settings, encoding.trainer.backbone, encoding.start
     (recipe := recipe_for(settings)).load(encoding.trainer.encoder_folder)
-    core = Box(*boxes[:, :2].min(axis=0).tolist(), *boxes[:, 2:].max(axis=0).tolist())
-    window, at = encoding.trainer.window(core, canvas.extent), np.array(points_of(boxes))
-    core, rows, columns = core.relative_to(window), at[0] - window.y0, at[1] - window.x0
+    interior = Box(*boxes[:, :2].min(axis=0).tolist(), *boxes[:, 2:].max(axis=0).tolist())
+    window, at = encoding.trainer.window(interior, canvas.extent), np.array(points_of(boxes))
+    interior, rows, columns = interior.relative_to(window), at[0] - window.y0, at[1] - window.x0
     prior = np.zeros((len(boxes), POINTS, 0), np.uint8)
     if start and not encoding.shares_features:
         prior = _prior_from_pixels(start, canvas, encoding.mpp, at, device)
     with canvas.in_lane(window, device) as (rgb, _):
-        features = extract(seen := as_seen(rgb, settings), core, settings, backbone, origin=window[:2])
+        features = extract(seen := as_seen(rgb, settings), interior, settings, backbone, origin=window[:2])
         if isinstance(start, SlicModel) and encoding.shares_features:
             prior = _prior_from_features(start, features, rows, columns)
         slots = slots_at(features, rows, columns)
         arrays = rows_of(features, recipe, slots, prior)._asdict()
         if study:
             shared = features.labels, 0, window[:2], features.cells
-            copy = extract(as_seen(as_saved(rgb, study), settings), core, settings, backbone, *shared)
+            copy = extract(as_seen(as_saved(rgb, study), settings), interior, settings, backbone, *shared)
             saved = rows_of(copy, recipe, slots[:_SAVED_SQUARES], prior[:_SAVED_SQUARES])
             arrays |= {SAVED + name: array for name, array in saved._asdict().items()}
             if (shifts := magnification.shifts(seen, features, slots[:, 0], recipe, backbone)) is not None:

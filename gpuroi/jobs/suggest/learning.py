@@ -20,7 +20,7 @@ from gpuroi.models.answers.score import as_held_out
 from gpuroi.models.base import Model
 from gpuroi.models.fitting.threshold import threshold_at
 from gpuroi.models.slic.model import SlicModel
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.settings.classes import TUMOR_CLASS, class_identity
 from gpuroi.settings.suggest import REST_CLASS
 from gpuroi.slides.finding import SlideRef
@@ -150,7 +150,7 @@ class Learner:
         }
         model = SlicModel(
             trainer.settings,
-            Resident(trainer.backbone | space.arrays | heads),
+            BroadcastArrays(trainer.backbone | space.arrays | heads),
             encoding.mpp,
             round(threshold_at(classifier.cut(self.cohort.placed)), 3),
             training,

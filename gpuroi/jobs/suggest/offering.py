@@ -9,9 +9,9 @@ from gpuroi.box import Box
 from gpuroi.jobs.labelled.window_choice import seed_for
 from gpuroi.jobs.suggest.encoding import grid_boxes, on_level_0, tissue_points
 from gpuroi.jobs.suggest.learning import Learner
-from gpuroi.jobs.suggest.ledger import Kind, Offer
 from gpuroi.jobs.suggest.project import Project, Square
 from gpuroi.jobs.suggest.sample import Sample
+from gpuroi.jobs.suggest.state import Kind, Offer
 from gpuroi.models.answers import choice
 from gpuroi.ops.arrays import Device
 from gpuroi.slides.finding import SlideRef
@@ -53,11 +53,11 @@ def _random_offers(
 
 def offer_squares(project: Project, learner: Learner, count: int, device: Device) -> list[Square]:
     """Add up to `count` squares to the label files."""
-    cohort, ledger, squares = learner.cohort, project.ledger, project.squares()
-    rng = np.random.default_rng(seed := seed_for(ledger.seed, len(ledger.offers)))
-    taken = {offer[:2] for offer in ledger.offers} | {(square.slide, square.box) for square in squares}
+    cohort, state, squares = learner.cohort, project.state, project.squares()
+    rng = np.random.default_rng(seed := seed_for(state.seed, len(state.offers)))
+    taken = {offer[:2] for offer in state.offers} | {(square.slide, square.box) for square in squares}
     refs = [ref for ref in cohort.patches if ref.name not in project.unreadable and ref.path.exists()]
-    due = (len(ledger.offers) + count) // RANDOM_EVERY - len(ledger.offers) // RANDOM_EVERY
+    due = (len(state.offers) + count) // RANDOM_EVERY - len(state.offers) // RANDOM_EVERY
     offers, chances = _random_offers(cohort.sample, refs, taken, due, rng)
 
     usable = {ref.name for ref in refs}
@@ -65,7 +65,7 @@ def offer_squares(project: Project, learner: Learner, count: int, device: Device
     asked = cohort.placed.take(
         np.array(sorted(cohort.index[key] for key in taken & cohort.index.keys()), int)
     )
-    has_typical = sum(offer.kind == "typical" for offer in ledger.offers) >= _LEAST_TYPICAL
+    has_typical = sum(offer.kind == "typical" for offer in state.offers) >= _LEAST_TYPICAL
     kind: Kind = "doubtful"
     if learner.classifier and (has_typical or cohort.sample.encoding.start):
         chosen = choice.doubtful(cohort.placed, free, asked, count - len(offers), learner.classifier, seed)

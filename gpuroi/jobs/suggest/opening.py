@@ -20,7 +20,7 @@ from gpuroi.models.base import Model
 from gpuroi.models.model_file import load_model, model_bytes, with_encoder_folder
 from gpuroi.models.slic.model import SlicModel
 from gpuroi.models.slic.training import SlicTrainer
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.results.overview import check_writable
 from gpuroi.settings.run import RunOptions, split_options
 from gpuroi.settings.slic import SlicSettings
@@ -43,7 +43,7 @@ def remembered_encoding(project: Project) -> Encoding | None:
         start = with_encoder_folder(start, about["start_encoder_folder"])
     settings = SlicSettings(**about["settings"])
     return Encoding(
-        SlicTrainer(settings, Resident(backbone), encoder_folder=files), start, settings.working_mpp
+        SlicTrainer(settings, BroadcastArrays(backbone), encoder_folder=files), start, settings.working_mpp
     )
 
 
@@ -92,7 +92,7 @@ def _starting_model(model: Model | AnyPath | None, project: Project, options: Sa
     if model is None:
         return None
     start = model if isinstance(model, Model) else load_model(model)
-    if start.hash in project.ledger.models:
+    if start.hash in project.state.models:
         _log.info("That model was made from this project's answers, so they are used in its place.")
         return None
     if options.encoder_folder and not options.encoder:
@@ -145,25 +145,25 @@ def open_project(
             project.labels.folder,
         )
     start = _starting_model(model, project, chosen)
-    classes = _classes(chosen, start, project.ledger.classes)
+    classes = _classes(chosen, start, project.state.classes)
     if run.dry_run:
         _log.info("Dry run: %d slide(s) would be sampled into %s.", len(refs), folder)
         return None
     known = remembered_encoding(project)
-    wanted, remembered = _wanted_encoding(known, start, chosen, project.ledger.options)
-    if project.ledger.start and not wanted.start:
+    wanted, remembered = _wanted_encoding(known, start, chosen, project.state.options)
+    if project.state.start and not wanted.start:
         raise UsageError(f"{folder}: the model that it started from is no longer in it; give --model again")
     refs = _with_earlier_slides(refs, project)
     recorded = [ref for ref in refs if not project.is_another_file(ref)]
-    with project.changing() as ledger:
-        ledger.options, ledger.start = remembered, wanted.start.hash if wanted.start else None
+    with project.changing() as state:
+        state.options, state.start = remembered, wanted.start.hash if wanted.start else None
         for ref in recorded:
-            ledger.slides.setdefault(ref.name, {}).update(path=str(ref.path), mpp=ref.mpp)
-        ledger.classes, ledger.mpp = classes, project.surveys.run.mpp
-        ledger.seed = ledger.seed if options.get("seed") is None else run.seed
+            state.slides.setdefault(ref.name, {}).update(path=str(ref.path), mpp=ref.mpp)
+        state.classes, state.mpp = classes, project.surveys.run.mpp
+        state.seed = state.seed if options.get("seed") is None else run.seed
         is_new_start = start and not (known and known.start and known.start.hash == start.hash)
-        if start and is_new_start and _has_seen(start, ledger.slides.values()):
-            ledger.unscored = len(ledger.offers)
+        if start and is_new_start and _has_seen(start, state.slides.values()):
+            state.unscored = len(state.offers)
         if wanted is not known:
             _remember(project, wanted)
     if restored := project.restore_answers():
@@ -175,7 +175,7 @@ def open_project(
         )
     for path in project.stray_files():
         _log.warning("%s is named after none of the slides, so its answers are not used; rename it", path)
-    project.surveys.run = replace(project.surveys.run, seed=ledger.seed)
+    project.surveys.run = replace(project.surveys.run, seed=state.seed)
     return Opened(
         project, Sample(folder / SAMPLE_FOLDER, refs, project.surveys, wanted, project.check_unchanged)
     )

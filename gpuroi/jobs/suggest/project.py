@@ -11,8 +11,8 @@ from gpuroi.box import Box
 from gpuroi.errors import InputError, UsageError
 from gpuroi.files.atomic import clear_partials
 from gpuroi.jobs.suggest import journal
-from gpuroi.jobs.suggest.ledger import Kind, Ledger, Offer
 from gpuroi.jobs.suggest.outcome import Square
+from gpuroi.jobs.suggest.state import Kind, Offer, ProjectState
 from gpuroi.jobs.suggest.stored import short_hash
 from gpuroi.jobs.suggest.surveys import Surveys
 from gpuroi.labels.formats import Outline
@@ -60,30 +60,30 @@ class Project:
         self.folder = Path(folder)
         self.model_path = self.folder / MODEL_FILE
         self.labels = SquareFolder(self.folder / LABELS_FOLDER)
-        self._ledger: tuple[object, Ledger, dict[str, SlideRef]] = (), Ledger(), {}
+        self._state: tuple[object, ProjectState, dict[str, SlideRef]] = (), ProjectState(), {}
         self._squares: dict[str, tuple[object, object, list[tuple[int, Square]]]] = {}
         run = run or RunOptions()
-        run = replace(run, mpp=run.mpp or self.ledger.mpp)
+        run = replace(run, mpp=run.mpp or self.state.mpp)
         self.surveys = Surveys(self.folder / SAMPLE_FOLDER / "slides", run)
         self.unreadable: dict[str, str] = {}
         """The slides whose label files could not be read the last time, each with its message."""
 
-    def _current(self) -> tuple[object, Ledger, dict[str, SlideRef]]:
+    def _current(self) -> tuple[object, ProjectState, dict[str, SlideRef]]:
         path = self.folder / PROJECT_FILE
         version = (
             (status.st_ino, status.st_size, status.st_mtime_ns)
             if path.exists() and (status := path.stat())
             else None
         )
-        if version != (known := self._ledger)[0]:
-            ledger = Ledger.read(path)
-            refs = {name: SlideRef(Path(s["path"]), name, s["mpp"]) for name, s in ledger.slides.items()}
+        if version != (known := self._state)[0]:
+            state = ProjectState.read(path)
+            refs = {name: SlideRef(Path(s["path"]), name, s["mpp"]) for name, s in state.slides.items()}
             self.labels.slide_keys = set(map(name_key, refs))
-            known = self._ledger = version, ledger, refs
+            known = self._state = version, state, refs
         return known
 
     @property
-    def ledger(self) -> Ledger:
+    def state(self) -> ProjectState:
         return self._current()[1]
 
     @property
@@ -92,21 +92,21 @@ class Project:
         return self._current()[2]
 
     @contextmanager
-    def changing(self) -> Iterator[Ledger]:
+    def changing(self) -> Iterator[ProjectState]:
         """Under the lock that the label files have too."""
         with self.labels.locked():
             clear_partials(self.folder)
-            ledger = Ledger.read(self.folder / PROJECT_FILE)
-            yield ledger
-            if ledger != self.ledger or not (self.folder / PROJECT_FILE).exists():
-                ledger.write(self.folder / PROJECT_FILE)
+            state = ProjectState.read(self.folder / PROJECT_FILE)
+            yield state
+            if state != self.state or not (self.folder / PROJECT_FILE).exists():
+                state.write(self.folder / PROJECT_FILE)
 
     def mpp_of(self, slide: str) -> float | None:
         found = self.surveys.get(self.slides[slide])
         return found.mpp if found else None
 
     def check_unchanged(self, ref: SlideRef) -> None:
-        known = self.ledger.slides.get(ref.name, {}).get("fingerprint")
+        known = self.state.slides.get(ref.name, {}).get("fingerprint")
         if known not in (None, self.surveys[ref].fingerprint):
             raise InputError(
                 f"{ref.path}: it is not the file on which the squares of {ref.name} were chosen; "
@@ -133,22 +133,22 @@ class Project:
 
     def squares(self) -> list[Square]:
         """In the order in which they were offered, and then the user's own marks."""
-        ledger, ranked = self.ledger, []
+        state, ranked = self.state, []
         offers: dict[tuple[str, Box], int] = {}
         for ref, marks in self.marks().items():
             known = self._squares.get(ref.name)
-            if known is None or known[0] is not marks or known[1] is not ledger:
-                offers = offers or {offer[:2]: place for place, offer in enumerate(ledger.offers)}
+            if known is None or known[0] is not marks or known[1] is not state:
+                offers = offers or {offer[:2]: place for place, offer in enumerate(state.offers)}
                 own = []
                 for mark in marks:
                     place = offers.get((ref.name, mark.box))
                     if place is not None or mark.label is not None or mark.is_square:
-                        kind: Kind = "correction" if place is None else ledger.offers[place].kind
+                        kind: Kind = "correction" if place is None else state.offers[place].kind
                         about = ref.name, mark.box, mark.label, kind, mark.answered_at
                         own.append(
                             (len(offers) if place is None else place, Square(short_hash(*about[:2]), *about))
                         )
-                known = self._squares[ref.name] = marks, ledger, own
+                known = self._squares[ref.name] = marks, state, own
             ranked += known[2]
         return [square for _, square in sorted(ranked, key=lambda pair: pair[0])]
 
@@ -161,13 +161,13 @@ class Project:
             square.label for square in self.squares() if square.label not in (None, UNSURE, UNSAID_CLASS)
         )
         spellings: dict[str, str] = {}
-        for name in dict.fromkeys((*(self.ledger.classes or DEFAULT_CLASSES), *found)):
+        for name in dict.fromkeys((*(self.state.classes or DEFAULT_CLASSES), *found)):
             spellings.setdefault(class_identity(name or ""), name or "")
         return tuple(spellings.values())
 
     @property
     def first_class(self) -> str:
-        chosen = self.ledger.classes or DEFAULT_CLASSES
+        chosen = self.state.classes or DEFAULT_CLASSES
         return TUMOR_CLASS if TUMOR_CLASS in chosen else next(name for name in chosen if name != REST_CLASS)
 
     def _spelling(self, name: str) -> str | None:
@@ -175,12 +175,12 @@ class Project:
 
     def add_class(self, name: str) -> str:
         name = checked_class(name)
-        with self.changing() as ledger:
+        with self.changing() as state:
             if known := self._spelling(name):
                 return known
             if len(self.classes()) >= MOST_CLASSES:
                 raise UsageError(f"a project has {MOST_CLASSES} classes at most")
-            ledger.classes = [*(ledger.classes or DEFAULT_CLASSES), name]
+            state.classes = [*(state.classes or DEFAULT_CLASSES), name]
         return name
 
     def _square(self, square_id: str) -> Square:
@@ -222,8 +222,8 @@ class Project:
         found, label = self.surveys[self.slides[slide]], self._label(label)
         self.check_unchanged(self.slides[slide])
         box = square_at(x, y, found.mpp, found.info.extent)
-        with self.changing() as ledger:
-            ledger.slides[slide]["fingerprint"] = found.fingerprint
+        with self.changing() as state:
+            state.slides[slide]["fingerprint"] = found.fingerprint
         self.labels.put(slide, found.info.bounds_offset, box, label)
         journal.record(self.folder, slide, box, label)
         return self._square(short_hash(slide, box))
@@ -243,7 +243,7 @@ class Project:
 
     def is_another_file(self, ref: SlideRef) -> bool:
         """Than the one of this name on which squares were chosen, and which lies elsewhere."""
-        known = self.ledger.slides.get(ref.name, {})
+        known = self.state.slides.get(ref.name, {})
         try:
             return (
                 "fingerprint" in known
@@ -256,18 +256,18 @@ class Project:
     def offer(self, offers: Sequence[Offer], chances: dict[str, float]) -> list[Square]:
         """Add these squares, but for any that another run has added meanwhile.
 
-        The ledger is written first: a square that only it knows is like one that the user has deleted.
+        The state is written first: a square that only it knows is like one that the user has deleted.
         """
-        with self.changing() as ledger:
-            taken = {offer[:2] for offer in ledger.offers}
-            ledger.offers += (offers := [offer for offer in offers if offer[:2] not in taken])
+        with self.changing() as state:
+            taken = {offer[:2] for offer in state.offers}
+            state.offers += (offers := [offer for offer in offers if offer[:2] not in taken])
             for slide, chance in chances.items():
-                ledger.chances[slide] = ledger.chances.get(slide, 0) + chance
+                state.chances[slide] = state.chances.get(slide, 0) + chance
             by_slide: dict[str, list[Box]] = {}
             for slide, box, _ in offers:
-                ledger.slides[slide]["fingerprint"] = self.surveys[self.slides[slide]].fingerprint
+                state.slides[slide]["fingerprint"] = self.surveys[self.slides[slide]].fingerprint
                 by_slide.setdefault(slide, []).append(box)
-            ledger.write(self.folder / PROJECT_FILE)
+            state.write(self.folder / PROJECT_FILE)
             clear_partials(self.labels.folder)
             for slide, boxes in by_slide.items():
                 self.labels.add(slide, self._offset(slide), boxes)
@@ -276,6 +276,6 @@ class Project:
 
     def random_squares(self, cohort: Sequence[SlideRef]) -> dict[tuple[str, Box], float]:
         """Those on these slides, with weights: slides that were sampled later have had fewer chances."""
-        ledger, names = self.ledger, {ref.name for ref in cohort}
-        scored = (offer for offer in ledger.offers[ledger.unscored :] if offer.kind == "random")
-        return {offer[:2]: 1 / ledger.chances[offer.slide] for offer in scored if offer.slide in names}
+        state, names = self.state, {ref.name for ref in cohort}
+        scored = (offer for offer in state.offers[state.unscored :] if offer.kind == "random")
+        return {offer[:2]: 1 / state.chances[offer.slide] for offer in scored if offer.slide in names}

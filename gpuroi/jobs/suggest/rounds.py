@@ -41,7 +41,7 @@ class Rounds:
         if learner is None or has_grown or answers != self._answers:
             cohort = Cohort(self.sample) if learner is None or has_grown else learner.cohort
             random = project.random_squares(self.sample.refs)
-            self.learner = learner = Learner(cohort, marks, project.first_class, random, project.ledger.seed)
+            self.learner = learner = Learner(cohort, marks, project.first_class, random, project.state.seed)
             self._answers, self._answered = answers, sum(map(len, marks.values()))
         return learner
 
@@ -64,14 +64,14 @@ class Rounds:
 
     def _write(self, model: Model) -> None:
         path = self.project.model_path
-        with self.project.changing() as ledger:
+        with self.project.changing() as state:
             try:
                 start = self.sample.encoding.start
-                is_own = load_model(path).hash in (model.hash, *ledger.models, start and start.hash)
+                is_own = load_model(path).hash in (model.hash, *state.models, start and start.hash)
             except UsageError:
                 is_own = False
-            if model is not self.sample.encoding.start and model.hash not in ledger.models:
-                ledger.models = [*ledger.models[-_MODELS_REMEMBERED:], model.hash]
+            if model is not self.sample.encoding.start and model.hash not in state.models:
+                state.models = [*state.models[-_MODELS_REMEMBERED:], model.hash]
             (new := partial_in(self.project.folder)).write_bytes(model_bytes(model))
             flush(new)
             move_over(new, path, is_own)

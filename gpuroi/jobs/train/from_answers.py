@@ -107,7 +107,7 @@ def _warn_of_unused(project: Project, refs: Sequence[SlideRef]) -> None:
             "%d answer(s) from the browser are missing from the labels; `gpuroi suggest` puts them back.",
             len(lost),
         )
-    if project.ledger.start and not remembered_encoding(project):
+    if project.state.start and not remembered_encoding(project):
         _log.warning("The model that the project started from is no longer in it, so this one starts afresh.")
 
 
@@ -127,7 +127,7 @@ def train_on_answers(
             [replace(ref, group=None, unlabeled=None) for ref in refs], project, request, Path(scratch)
         )
         list(sample.grow())
-        seed = project.ledger.seed if project and not has_seed else request.run.seed
+        seed = project.state.seed if project and not has_seed else request.run.seed
         learner = _learner(sample, answered, project, request.rules, seed)
         if not (fit := learner.fit):
             raise UsageError(

@@ -7,7 +7,7 @@ import numpy as np
 from gpuroi.measuring.ihc.scores import PER_DENSITY
 from gpuroi.measuring.ihc.stains import SlideStains, densities, unmixing
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 
 
 def _levels(amount: HostArray, half_bright: float) -> HostArray:
@@ -27,13 +27,13 @@ def _plane_table(red: HostArray, blue: HostArray) -> HostArray:
 
 
 @lru_cache(maxsize=8)
-def lookup_tables(stains: SlideStains) -> Resident:
+def lookup_tables(stains: SlideStains) -> BroadcastArrays:
     """`planes` for `ops.stain_planes`, and `amounts` for `ops.dab_samples`."""
     # Rounded first, because the last bit of a logarithm differs between processors.
     density = np.rint(PER_DENSITY * densities(np.arange(256.0)[:, None], stains.glass)).T
     red, _, blue = density.clip(0) / (PER_DENSITY * stains.counterstain)
     amounts = density[..., None] * unmixing(stains.hematoxylin, stains.dab).round(4)[:, None]
     planes = _plane_table(red[:, None], blue[None])
-    return Resident(
+    return BroadcastArrays(
         {"planes": np.rint(planes).astype(np.uint8), "amounts": np.rint(amounts).astype(np.int32, order="C")}
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuroi.labels.formats import NO_CLASS
 from gpuroi.labels.naming import UNSAID_CLASS
-from gpuroi.models.answers.process import Places, Process
+from gpuroi.models.answers.process import GaussianProcess, Places
 from gpuroi.models.answers.space import Space
 from gpuroi.models.fitting.holdout import logistic
 from gpuroi.models.fitting.network import Network, fit_network
@@ -112,10 +112,10 @@ class Classifier:
     def squares(self, placed: Placed, name: str | None = None) -> Places:
         return Places(placed.vectors.mean(axis=1), self._prior(name or self.first, placed).mean(axis=1))
 
-    def _process(self, name: str, taught: Taught) -> Process:
-        return Process.fitted(self.squares(taught.placed, name), taught.labels == name, taught.weight)
+    def _process(self, name: str, taught: Taught) -> GaussianProcess:
+        return GaussianProcess.fitted(self.squares(taught.placed, name), taught.labels == name, taught.weight)
 
-    def _logits(self, name: str, process: Process, placed: Placed) -> HostArray:
+    def _logits(self, name: str, process: GaussianProcess, placed: Placed) -> HostArray:
         points = Places(
             placed.vectors.reshape(-1, placed.vectors.shape[2]), self._prior(name, placed).ravel()
         )

@@ -48,12 +48,12 @@ def covariance(first: Places, second: Places) -> HostArray:
     return values
 
 
-class Process(NamedTuple):
+class GaussianProcess(NamedTuple):
     answers: Places
     factors: HostArray
 
     @classmethod
-    def fitted(cls, answers: Places, is_member: HostArray, weight: HostArray) -> "Process":
+    def fitted(cls, answers: Places, is_member: HostArray, weight: HostArray) -> "GaussianProcess":
         """An answer of `weight` 2 counts as two."""
         between = covariance(answers, answers).astype(np.float64)
         logit = mean = _PRIOR_TRUST * answers.prior.astype(np.float64)

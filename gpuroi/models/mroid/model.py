@@ -22,10 +22,10 @@ from gpuroi.settings.mroid import MroidSettings
 CHUNK_PX = 4096
 
 
-def window_around(core: Box, extent: Box, settings: MroidSettings) -> Box:
-    """Whole cells: enough for a superpixel at the core's edge to have its neighbors and its context."""
+def window_around(interior: Box, extent: Box, settings: MroidSettings) -> Box:
+    """Whole cells: enough for a superpixel at the interior's edge to have its neighbors and its context."""
     halo_px = settings.cell_px + max(settings.cell_px, settings.context_px)
-    return core.grown(halo_px).aligned(settings.cell_px).clipped(extent)
+    return interior.grown(halo_px).aligned(settings.cell_px).clipped(extent)
 
 
 def appearance(descriptors: Array) -> Array:
@@ -51,10 +51,10 @@ class MroidModel(Model):
     def chunk_px(self) -> int:
         return round(CHUNK_PX / self.settings.cell_px) * self.settings.cell_px
 
-    def window(self, core: Box, extent: Box) -> Box:
-        return window_around(core, extent, self.settings)
+    def window(self, interior: Box, extent: Box) -> Box:
+        return window_around(interior, extent, self.settings)
 
-    def predict_tile(self, rgb: Array, window: Box, core: Box) -> TileResult:
+    def predict_tile(self, rgb: Array, window: Box, interior: Box) -> TileResult:
         xp, arrays, features = array_module(rgb), self.arrays.beside(rgb), WindowFeatures(rgb, self.settings)
 
         def classify(level: BlockLevel, wanted: HostArray) -> HostArray:
@@ -65,8 +65,8 @@ class MroidModel(Model):
         level, probability = refine_positives(rgb, self.settings, classify, probability_level(self.threshold))
         by_block = paint(level.labels, xp.asarray(probability), Box.of_shape(level.labels.shape))
 
-        probes = probes_in(core).scaled(UNFAMILIAR_STEP_PX).relative_to(window)
+        probes = probes_in(interior).scaled(UNFAMILIAR_STEP_PX).relative_to(window)
         probed = labels_in(level.labels, level.grid, probes, UNFAMILIAR_STEP_PX)
         descriptors = features.describe(level.labels, level.grid, level.totals, probed.ravel())
         unfamiliar = is_unfamiliar(appearance(descriptors), arrays).reshape(probed.shape)
-        return TileResult(labels_in(by_block, level.grid, core.relative_to(window)), unfamiliar)
+        return TileResult(labels_in(by_block, level.grid, interior.relative_to(window)), unfamiliar)

@@ -19,7 +19,7 @@ from gpuroi.ops.arrays import Array, Device, HostArray, to_host
 from gpuroi.ops.block_labels import labels_in
 from gpuroi.ops.block_statistics import AREA, TWICE_X, TWICE_Y
 from gpuroi.ops.restain import Restaining, restain
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.settings.mroid import MroidSettings
 
 _FOLDS = 4
@@ -38,7 +38,7 @@ class MroidSamples(NamedTuple):
 
 class MroidObservation(NamedTuple):
     samples: MroidSamples
-    core: Box
+    interior: Box
     rgb: HostArray | None
     """What is refined depends on the model, so a replay needs the window's pixels."""
 
@@ -54,12 +54,12 @@ class MroidTrainer:
     def suited_to(self, ihc_share: float) -> "MroidTrainer":
         return self
 
-    def window(self, core: Box, extent: Box) -> Box:
-        return window_around(core, extent, self.settings)
+    def window(self, interior: Box, extent: Box) -> Box:
+        return window_around(interior, extent, self.settings)
 
     def observe(self, window: LabelledWindow, samples: int, replayable: bool) -> MroidObservation:
         rgb, level = window.rgb, refine_all(window.rgb, self.settings)
-        labels, totals = labels_in(level.labels, level.grid, window.core), to_host(level.totals)
+        labels, totals = labels_in(level.labels, level.grid, window.interior), to_host(level.totals)
         tallies = window.tallies(labels, Box.of_shape(labels.shape), len(totals))
         rng = np.random.default_rng(window.seed)
         wanted, share, weight, emphasis = choose_samples(
@@ -77,7 +77,7 @@ class MroidTrainer:
             np.column_stack([1 - share, share]) * (window.weight * weight[:, None]),
             np.maximum(np.round(emphasis), 1).astype(int),
         )
-        return MroidObservation(found, window.core, to_host(rgb) if replayable else None)
+        return MroidObservation(found, window.interior, to_host(rgb) if replayable else None)
 
     def fit(
         self,
@@ -121,8 +121,8 @@ class MroidTrainer:
             "samples": len(tumor),
             "held_out": holdout.held_out_scores(probability[sample], *pixels, threshold, folds.among(sample)),
         }
-        return MroidModel(self.settings, Resident(arrays), mpp, threshold, summary)
+        return MroidModel(self.settings, BroadcastArrays(arrays), mpp, threshold, summary)
 
     def replay(self, model: MroidModel, observation: MroidObservation) -> HostArray:
         assert observation.rgb is not None, "the observation is not replayable"
-        return np.asarray(model.predict_working(observation.rgb)[observation.core.slices])
+        return np.asarray(model.predict_working(observation.rgb)[observation.interior.slices])

@@ -44,7 +44,7 @@ def with_glass(window: LabelledWindow, rng: np.random.Generator) -> LabelledWind
     rgb, indices = window.rgb.copy(), (np.arange(side, dtype=np.int32) for side in glass.shape)
     tissue = CoarseMask(*uploaded(rgb, (~glass).view(np.uint8), *indices))
     fill_below(rgb, tissue, 1, min(int(rng.integers(230, 270)), 255))
-    truth = np.where(glass[window.core.slices], np.uint8(_UNKNOWN), window.truth)
+    truth = np.where(glass[window.interior.slices], np.uint8(_UNKNOWN), window.truth)
     return window._replace(rgb=rgb, truth=truth)
 
 

@@ -18,7 +18,7 @@ from gpuroi.ops.paint import paint
 from gpuroi.ops.pool import CELL_STEPS, gaussian_taps, grid_points, pool_at
 from gpuroi.ops.slic import grid_superpixels
 from gpuroi.ops.texture import CELL_PX
-from gpuroi.ops.transfer import Resident, table
+from gpuroi.ops.transfer import BroadcastArrays, table
 from gpuroi.settings.slic import SlicSettings
 
 
@@ -27,7 +27,7 @@ class Features:
     """A window's superpixels and encoded cells, on the device of its pixels. Slots index `described`."""
 
     cell_px: int
-    core: Box
+    interior: Box
     layout: Layout
     labels: Array
     """Over `layout.segmented`."""
@@ -49,8 +49,8 @@ class Features:
         return self.layout.described.relative_to(self.label_grid).slices
 
     @property
-    def core_in_labels(self) -> Box:
-        return self.core.relative_to(self.layout.segmented)
+    def interior_in_labels(self) -> Box:
+        return self.interior.relative_to(self.layout.segmented)
 
     @property
     def sampled_in_cells(self) -> Box:
@@ -65,7 +65,7 @@ class Features:
         return grid_points(self.superpixels.centers, x0, y0, step)
 
     def painted(self, values: Array) -> Array:
-        """A uint8 value for each slot, spread over the core's pixels."""
+        """A uint8 value for each slot, spread over the interior's pixels."""
         # The painted pixels have no labels but those that are described.
         by_label = array_module(values).empty(self.label_grid.shape, np.uint8)
         copy_into(by_label[self.described_labels], values.reshape(self.layout.described.shape))
@@ -73,7 +73,7 @@ class Features:
         flat = paint(self.labels, by_label.reshape(-1), box.relative_to(self.layout.segmented))
         if self.shades is None:
             return flat
-        return follow_edges(flat, self.shades, self.core.relative_to(box), self.on_nodes)
+        return follow_edges(flat, self.shades, self.interior.relative_to(box), self.on_nodes)
 
     def on_host(self) -> "Features":
         return replace(
@@ -93,7 +93,7 @@ def _cells(
     rgb: Array,
     layout: Layout,
     settings: SlicSettings,
-    arrays: Resident,
+    arrays: BroadcastArrays,
     quarter_turns: int,
     origin: tuple[int, int],
     original_cells: Array | None,
@@ -114,20 +114,20 @@ def _cells(
 
 def extract(
     rgb: Array,
-    core: Box,
+    interior: Box,
     settings: SlicSettings,
-    arrays: Resident,
+    arrays: BroadcastArrays,
     labels: Array | None = None,
     quarter_turns: int = 0,
     origin: tuple[int, int] = (0, 0),
     original_cells: Array | None = None,
 ) -> Features:
-    """`rgb` holds the core's `Layout.window`, and starts at `origin` on its slide.
+    """`rgb` holds the interior's `Layout.window`, and starts at `origin` on its slide.
 
     A restained image can reuse its original's `labels`, and the costly ones among its cells.
     """
     cell = settings.cell_px
-    layout = layout_for(settings, core, Box.of_shape(rgb.shape))
+    layout = layout_for(settings, interior, Box.of_shape(rgb.shape))
     # The cells take the most memory, so they come before anything else is held.
     cells = _cells(rgb, layout, settings, arrays, quarter_turns, origin, original_cells)
     segmented = contiguous(rgb[layout.segmented.slices])
@@ -138,7 +138,7 @@ def extract(
     )
     painted = layout.painted.relative_to(layout.segmented)
     shades = shades_of(segmented, painted) if settings.outlines == "tissue" else None
-    return Features(cell, core, layout, labels, superpixels, cells, shades)
+    return Features(cell, interior, layout, labels, superpixels, cells, shades)
 
 
 def surroundings(quantized: Array, points: Box | None = None, step: int = 1, per_cell: int = 1) -> Array:

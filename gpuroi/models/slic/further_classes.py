@@ -14,7 +14,7 @@ from gpuroi.models.slic.features import Features
 from gpuroi.models.slic.head import class_probabilities, head_shapes
 from gpuroi.models.slic.recipe import SlicRecipe
 from gpuroi.ops.arrays import Array, HostArray, array_module, to_host
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.settings.classes import MOST_CLASSES
 
 HEAD = "further."
@@ -32,7 +32,7 @@ class ClassShares(NamedTuple):
         if window.classes is None:
             return None
         known, grid, width = window.truth <= 1, features.label_grid, MOST_CLASSES + 2
-        labels = to_host(features.labels)[features.core_in_labels.slices][known]
+        labels = to_host(features.labels)[features.interior_in_labels.slices][known]
         # The last column is for non-tumor that may be of any class.
         columns = np.minimum(window.classes[known], width - 1)
         counts = np.bincount(labels * width + columns, minlength=grid.area * width)
@@ -42,7 +42,7 @@ class ClassShares(NamedTuple):
         return cls(numbers, np.rint(shares).astype(np.uint8))
 
 
-def further_shapes(recipe: SlicRecipe, arrays: Resident, classes: int) -> ArrayShapes:
+def further_shapes(recipe: SlicRecipe, arrays: BroadcastArrays, classes: int) -> ArrayShapes:
     """A second class that takes all that is left needs no head."""
     if not 1 <= classes <= MOST_CLASSES:
         raise ValueError(f"it has {classes} classes")
@@ -53,7 +53,7 @@ def further_shapes(recipe: SlicRecipe, arrays: Resident, classes: int) -> ArrayS
 
 
 def further_probabilities(
-    recipe: SlicRecipe, arrays: Resident, features: Features, first: Array, classes: int
+    recipe: SlicRecipe, arrays: BroadcastArrays, features: Features, first: Array, classes: int
 ) -> list[Array]:
     """uint8 planes like `first`. Running sums are rounded, so that they never add up to more than 255."""
     if classes == 1:

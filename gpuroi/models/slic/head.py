@@ -10,7 +10,7 @@ from gpuroi.models.slic.recipe import SlicRecipe
 from gpuroi.ops.arrays import Array
 from gpuroi.ops.dense import LOGIT_RANGE, LOGIT_STEPS, dense, readout
 from gpuroi.ops.pool import gaussian_taps, interpolate, pool
-from gpuroi.ops.transfer import Resident, table
+from gpuroi.ops.transfer import BroadcastArrays, table
 
 
 def head_shapes(recipe: SlicRecipe, classes: int) -> ArrayShapes:
@@ -26,10 +26,10 @@ def head_shapes(recipe: SlicRecipe, classes: int) -> ArrayShapes:
 
 
 def class_probabilities(
-    recipe: SlicRecipe, resident: Resident, features: Features, head: str = ""
+    recipe: SlicRecipe, broadcast: BroadcastArrays, features: Features, head: str = ""
 ) -> list[Array]:
     """For each output, a uint8 for each slot. The names of a second head's arrays start with `head`."""
-    arrays = resident.beside(features.labels)
+    arrays = broadcast.beside(features.labels)
     if head:
         arrays = {name.removeprefix(head): arrays[name] for name in sorted(arrays, key=lambda n: head in n)}
     units, *others = (
@@ -46,5 +46,5 @@ def class_probabilities(
         interpolate(grid, features.cell_points(), add_to=units)
     return [
         readout(units, arrays["biases"], outputs, offset, arrays["probabilities"])
-        for outputs, offset in zip(arrays["outputs"], resident[head + "offset"].tolist(), strict=True)
+        for outputs, offset in zip(arrays["outputs"], broadcast[head + "offset"].tolist(), strict=True)
     ]

@@ -18,7 +18,7 @@ class Layout(NamedTuple):
     """Boxes in the coordinates of `extent`, and clipped to it."""
 
     painted: Box
-    """The pixels that get their superpixel's probability: the core, and what following the edges reads."""
+    """The pixels that get their superpixel's probability: the interior, and what following edges reads."""
     segmented: Box
     """The pixels that SLIC takes."""
     described: Box
@@ -28,15 +28,15 @@ class Layout(NamedTuple):
     pooled: Box
     """Their cells that go into the windows."""
     sampled: Box
-    """Their cells that the core's superpixels lie between."""
+    """Their cells that the interior's superpixels lie between."""
     window: Box
     """All the pixels, from a corner where both grids of cells meet."""
 
 
-def layout_for(settings: SlicSettings, core: Box, extent: Box) -> Layout:
+def layout_for(settings: SlicSettings, interior: Box, extent: Box) -> Layout:
     cell, recipe = settings.cell_px, recipe_for(settings)
     follows = settings.outlines == "tissue"
-    painted = core.aligned(follow_edges.NODE_PX).grown(follow_edges.HALO_PX) if follows else core
+    painted = interior.aligned(follow_edges.NODE_PX).grown(follow_edges.HALO_PX) if follows else interior
     context_cells = max(encoder.halo_cells for encoder in recipe.on_superpixels)
     described = painted.in_cells(cell).grown(
         max(REACH_CELLS + context_cells, window_reach(SURROUNDINGS_CELLS))
@@ -47,7 +47,7 @@ def layout_for(settings: SlicSettings, core: Box, extent: Box) -> Layout:
     sampled = painted.in_cells(cell).grown(2 * REACH_CELLS).scaled(cell).in_cells(texture.CELL_PX).grown(1)
     pooled = sampled.grown(max(map(window_reach, recipe.windows), default=0))
     halo_px = max((encoder.halo_cells * encoder.stride_px for encoder in recipe.on_cells), default=0)
-    textured = pooled.scaled(texture.CELL_PX).grown(halo_px) if recipe.on_cells else core
+    textured = pooled.scaled(texture.CELL_PX).grown(halo_px) if recipe.on_cells else interior
 
     corners = *map(min, segmented[:2], textured[:2]), *map(max, segmented[2:], textured[2:])
     texture_cells = extent.in_cells(texture.CELL_PX)

@@ -19,7 +19,7 @@ from gpuroi.ops.outliers import over_limits
 from gpuroi.ops.pool import gaussian_taps, pool_at
 from gpuroi.ops.resample import resample
 from gpuroi.ops.texture import CELL_PX
-from gpuroi.ops.transfer import Resident, table
+from gpuroi.ops.transfer import BroadcastArrays, table
 
 AXES, LIMITS = "magnification_axes", "magnification_limits"
 
@@ -36,7 +36,7 @@ def array_shapes(recipe: SlicRecipe) -> ArrayShapes:
 
 
 def shifts(
-    rgb: Array, features: Features, slots: HostArray, recipe: SlicRecipe, backbone: Resident
+    rgb: Array, features: Features, slots: HostArray, recipe: SlicRecipe, backbone: BroadcastArrays
 ) -> HostArray | None:
     """How the cells around one of `slots` change at each scale. None without room.
 
@@ -85,8 +85,8 @@ def fit(
 
 
 def is_off(features: Features, recipe: SlicRecipe, arrays: Arrays, already: Array | None = None) -> Array:
-    """Booleans over the core's probes, which include those set `already`."""
+    """Booleans over the interior's probes, which include those set `already`."""
     grid, step = dense(features.cells, arrays[AXES]), UNFAMILIAR_STEP_PX // CELL_PX
-    core = features.core.in_cells(CELL_PX).relative_to(features.layout.pooled)
-    pooled = pool_at(grid, table(grid, gaussian_taps, max(recipe.windows)), core, step)
+    interior = features.interior.in_cells(CELL_PX).relative_to(features.layout.pooled)
+    pooled = pool_at(grid, table(grid, gaussian_taps, max(recipe.windows)), interior, step)
     return over_limits(pooled, arrays[LIMITS], already)

@@ -45,20 +45,20 @@ class SlicModel(Model):
     def map_step_px(self) -> int:
         return NODE_PX if self.settings.outlines == "tissue" else 1
 
-    def window(self, core: Box, extent: Box) -> Box:
-        return layout_for(self.settings, core, extent).window
+    def window(self, interior: Box, extent: Box) -> Box:
+        return layout_for(self.settings, interior, extent).window
 
-    def predict_tile(self, rgb: Array, window: Box, core: Box) -> TileResult:
-        return self._predicted(rgb, window, core, on_nodes=False)
+    def predict_tile(self, rgb: Array, window: Box, interior: Box) -> TileResult:
+        return self._predicted(rgb, window, interior, on_nodes=False)
 
-    def map_tile(self, rgb: Array, window: Box, core: Box) -> TileResult:
-        return self._predicted(rgb, window, core, on_nodes=True)
+    def map_tile(self, rgb: Array, window: Box, interior: Box) -> TileResult:
+        return self._predicted(rgb, window, interior, on_nodes=True)
 
-    def _predicted(self, rgb: Array, window: Box, core: Box, on_nodes: bool) -> TileResult:
+    def _predicted(self, rgb: Array, window: Box, interior: Box, on_nodes: bool) -> TileResult:
         recipe_for(self.settings).load(self.encoder_folder)
         features = extract(
             as_seen(rgb, self.settings),
-            core.relative_to(window),
+            interior.relative_to(window),
             self.settings,
             self.arrays,
             origin=window[:2],
@@ -73,7 +73,7 @@ class SlicModel(Model):
         return [first, *further_probabilities(recipe, self.arrays, features, first, len(self.classes))]
 
     def tumor_probability(self, features: Features) -> Array:
-        """uint8 over the core."""
+        """uint8 over the interior."""
         return features.painted(class_probabilities(recipe_for(self.settings), self.arrays, features)[0])
 
     def _unfamiliar(self, features: Features) -> Array:
@@ -82,9 +82,9 @@ class SlicModel(Model):
             self.arrays.beside(features.labels),
             features.cell_px,
         )
-        core = features.core.relative_to(features.layout.described.scaled(cell))
+        interior = features.interior.relative_to(features.layout.described.scaled(cell))
         around = surroundings(
-            recipe.descriptor.encode(features.superpixels, arrays), core, UNFAMILIAR_STEP_PX, cell
+            recipe.descriptor.encode(features.superpixels, arrays), interior, UNFAMILIAR_STEP_PX, cell
         )
         unfamiliar = is_unfamiliar(around, arrays)
         if magnification.AXES in arrays:

@@ -15,7 +15,7 @@ from gpuroi.models.slic.recipe import SlicRecipe, recipe_for
 from gpuroi.ops.arrays import Array, HostArray, array_module, to_host
 from gpuroi.ops.descriptor import Superpixels
 from gpuroi.ops.pool import gaussian_taps, interpolate, pool
-from gpuroi.ops.transfer import Resident, downloaded, table, uploaded
+from gpuroi.ops.transfer import BroadcastArrays, downloaded, table, uploaded
 from gpuroi.settings.slic import SlicSettings
 
 _SAMPLES_PER_VIEW = 125
@@ -76,17 +76,19 @@ def _drift(view: View, saved: Features, recipe: SlicRecipe, count: int, rng: np.
 
 
 def observe(
-    window: LabelledWindow, settings: SlicSettings, backbone: Resident, count: int, replayable: bool
+    window: LabelledWindow, settings: SlicSettings, backbone: BroadcastArrays, count: int, replayable: bool
 ) -> SlicObservation:
     rng, rgb = np.random.default_rng(window.seed), window.rgb
-    original = extract(seen := as_seen(rgb, settings), window.core, settings, backbone, origin=window.origin)
+    original = extract(
+        seen := as_seen(rgb, settings), window.interior, settings, backbone, origin=window.origin
+    )
     grid = original.label_grid
 
     # The fewer the images, the larger their share of the samples, and the more they gain from copies.
     copies = min(settings.restainings, max(count // _SAMPLES_PER_VIEW - 1, 2), count - 1)
 
     def tallies_of(shown: LabelledWindow) -> HostArray:
-        tallies = shown.tallies(original.labels, original.core_in_labels, grid.width * grid.height)
+        tallies = shown.tallies(original.labels, original.interior_in_labels, grid.width * grid.height)
         return tallies.reshape(*grid.shape, -1)[original.described_labels].reshape(-1, tallies.shape[1])
 
     as_labelled = tallies_of(window)
@@ -101,7 +103,7 @@ def observe(
 
     def of_copy(pixels: Array, quarter_turns: int = 0) -> Features:
         shared = original.labels, quarter_turns, window.origin, original.cells
-        return extract(pixels, window.core, settings, backbone, *shared)
+        return extract(pixels, window.interior, settings, backbone, *shared)
 
     views = [view_of(original, window)]
     if copies and settings.hidden_units:

@@ -38,19 +38,19 @@ class Piece(NamedTuple):
 class PieceCutter:
     """Reads windows in a trainer's place, and keeps pixels."""
 
-    def window(self, core: Box, extent: Box) -> Box:
-        return core.grown(CROP_SIDE_PX // 2).clipped(extent)
+    def window(self, interior: Box, extent: Box) -> Box:
+        return interior.grown(CROP_SIDE_PX // 2).clipped(extent)
 
     def observe(self, window: LabelledWindow, samples: int, replayable: bool) -> list[Piece]:
         """About the area of `samples` superpixels, and a piece for each class at least."""
         rgb, rng = to_host(window.rgb), np.random.default_rng(window.seed)
         truth = np.full(rgb.shape[:2], UNKNOWN, np.uint8)
-        truth[window.core.slices] = window.truth
+        truth[window.interior.slices] = window.truth
         if window.classes is not None:
             further = (window.truth == 0) & (window.classes != UNKNOWN)
-            truth[window.core.slices][further] = window.classes[further] + 1
+            truth[window.interior.slices][further] = window.classes[further] + 1
         pieces = []
-        for tile in window.core.tiles(_PIECE_PX):
+        for tile in window.interior.tiles(_PIECE_PX):
             box = self.window(tile, Box.of_shape(rgb.shape))
             pieces.append(Piece(rgb[box.slices], truth[box.slices], tile.relative_to(box)))
         areas = np.array([piece.areas for piece in pieces])

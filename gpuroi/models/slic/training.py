@@ -28,7 +28,7 @@ from gpuroi.models.slic.observation import SlicObservation, observe
 from gpuroi.models.slic.recipe import recipe_for
 from gpuroi.ops.arrays import Device, HostArray
 from gpuroi.ops.cpu.threads import thread_count
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.settings.classes import ONLY_TUMOR
 from gpuroi.settings.slic import SlicSettings
 
@@ -45,7 +45,7 @@ _log = logging.getLogger("gpuroi")
 @dataclass(frozen=True)
 class SlicTrainer:
     settings: SlicSettings
-    backbone: Resident = field(default_factory=Resident)
+    backbone: BroadcastArrays = field(default_factory=BroadcastArrays)
     classes: tuple[str, ...] = ONLY_TUMOR
     encoder_folder: Path | None = None
 
@@ -59,7 +59,7 @@ class SlicTrainer:
         backbone = load_backbone(settings.backbone, backbone_file)
         return cls(
             replace(settings, backbone="resnet18" if backbone else "none"),
-            Resident(backbone),
+            BroadcastArrays(backbone),
             encoder_folder=encoder_folder,
         )
 
@@ -71,8 +71,8 @@ class SlicTrainer:
             _log.info("The slides look like IHC, so brown is faded to blue; --dab keep lets it count.")
         return replace(self, settings=replace(self.settings, dab="fade" if fading else "keep"))
 
-    def window(self, core: Box, extent: Box) -> Box:
-        return layout_for(self.settings, core, extent).window
+    def window(self, interior: Box, extent: Box) -> Box:
+        return layout_for(self.settings, interior, extent).window
 
     def observe(self, window: LabelledWindow, samples: int, replayable: bool) -> SlicObservation:
         recipe_for(self.settings).load(self.encoder_folder)
@@ -138,7 +138,7 @@ class SlicTrainer:
             "held_out": holdout.held_out_scores(probability, tumor, weight, threshold, folds.among(scored)),
         }
         further = fit_further(observations, inputs, fitter.placed, self.classes, fitter.decay, seed)
-        arrays = Resident(self.backbone | inputs.arrays | fold(network, inputs) | further.arrays)
+        arrays = BroadcastArrays(self.backbone | inputs.arrays | fold(network, inputs) | further.arrays)
         return SlicModel(
             self.settings,
             arrays,

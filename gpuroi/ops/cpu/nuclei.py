@@ -145,7 +145,9 @@ def _is_beaten(bins: HostArray, row: int, column: int, rules: NucleusRules) -> b
 
 
 @compiled
-def _judge(start: int, stop: int, bins: HostArray, core: Box, rules: NucleusRules, stays: HostArray) -> None:
+def _judge(
+    start: int, stop: int, bins: HostArray, interior: Box, rules: NucleusRules, stays: HostArray
+) -> None:
     for row in range(start, stop):
         line = bins[row]
         for first in range(0, len(line), _LANES):
@@ -154,7 +156,7 @@ def _judge(start: int, stop: int, bins: HostArray, core: Box, rules: NucleusRule
                 column = first + simd.lowest_bit(bits)
                 bits &= bits - 1
                 y, x = _place(line[column], row, column)
-                is_inside = core.y0 <= y < core.y1 and core.x0 <= x < core.x1
+                is_inside = interior.y0 <= y < interior.y1 and interior.x0 <= x < interior.x1
                 stays[row, column] = is_inside and not _is_beaten(bins, row, column, rules)
 
 
@@ -198,10 +200,10 @@ def claim(planes: HostArray, response: HostArray, rules: NucleusRules, bins: Hos
 
 
 def measure(
-    rgb: HostArray, planes: HostArray, bins: HostArray, core: Box, amounts: HostArray, rules: NucleusRules
+    rgb: HostArray, planes: HostArray, bins: HostArray, interior: Box, amounts: HostArray, rules: NucleusRules
 ) -> HostArray:
     stays = np.zeros(bins.shape, bool)
-    in_bands(_judge, len(bins), bins, core, rules, stays)
+    in_bands(_judge, len(bins), bins, interior, rules, stays)
     winners = np.flatnonzero(stays)
     records = np.empty((len(winners), NUCLEUS.itemsize // 4), np.int32)
     in_bands(_measure, len(winners), rgb, planes.view(np.uint16), bins, winners, amounts, rules, records)

@@ -26,13 +26,13 @@ def claim(planes: Array, response: Array, rules: NucleusRules, bins: Array) -> N
 
 
 def measure(
-    rgb: Array, planes: Array, bins: Array, core: Box, amounts: Array, rules: NucleusRules
+    rgb: Array, planes: Array, bins: Array, interior: Box, amounts: Array, rules: NucleusRules
 ) -> HostArray:
     # No two nuclei fit in a square whose diagonal is under their least distance.
-    most = core.in_cells(int((rules.closest_px - 0.001) / 2**0.5) + 1).area
+    most = interior.in_cells(int((rules.closest_px - 0.001) / 2**0.5) + 1).area
     xp = array_module(rgb)
     count, records = xp.zeros(1, np.int32), xp.empty((max(most, 1), NUCLEUS.itemsize // 4), np.int32)
-    numbers = map(np.int32, (*rgb.shape[:2], *core, LEAK))
+    numbers = map(np.int32, (*rgb.shape[:2], *interior, LEAK))
     arguments = rgb, planes.view(np.uint16), bins, table(rgb, ray_steps), amounts, *numbers, count, records
     launch("nuclei", "measure_nuclei", _grid(bins), _BLOCK, *arguments, **_defines(rules))
     found = int(downloaded(count)[0][0])

@@ -22,8 +22,8 @@ from gpuroi.ops.transfer import staging
 from gpuroi.settings import limits
 from gpuroi.slides.readers.jpeg_on_gpu import decode_on_gpu, gpu_decodes
 from gpuroi.slides.readers.jpeg_tiles import JpegTiles
-from gpuroi.slides.readers.patience import damage_reported, read_each
 from gpuroi.slides.readers.tile_grid import TileGrid
+from gpuroi.slides.readers.timeouts import damage_reported, read_each
 
 WHITE = 255
 _CACHE_BYTES = 48_000_000

@@ -22,8 +22,8 @@ from gpuroi.errors import InputError
 from gpuroi.ops.arrays import Array, Device, HostArray, to_device, to_host
 from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.slides.readers.jpeg import check_jpeg
-from gpuroi.slides.readers.patience import read_each
 from gpuroi.slides.readers.tiff import TiffSlide
+from gpuroi.slides.readers.timeouts import read_each
 
 TOLERANCE = 3
 """Grey levels by which a tile may differ from the CPU's, on average."""

@@ -16,7 +16,7 @@ import numpy as np
 from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.readers.dicom_header import Bytes, Tag, element_at, mapped
 from gpuroi.slides.readers.dicom_series import DicomLevel, DicomPart
-from gpuroi.slides.readers.patience import broken, unsupported
+from gpuroi.slides.readers.timeouts import broken, unsupported
 
 _PIXEL_DATA = re.compile(re.escape(Tag.PixelData.stored) + rb"O[BW]\0\0\xff{4}(?=\xfe\xff\x00\xe0)")
 _EXTENDED_TABLE = Tag.ExtendedOffsetTable.stored + b"OV\0\0"

@@ -12,7 +12,7 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.readers.base import Slide
-from gpuroi.slides.readers.patience import broken
+from gpuroi.slides.readers.timeouts import broken
 
 _FINER_PIECE_PX = 2048
 _BLEED_PX = 3

@@ -16,7 +16,7 @@ from gpuroi.ops.cuda.trials import passes
 from gpuroi.ops.transfer import downloaded
 from gpuroi.slides.readers.jpeg import END, RESTARTS, decode_halved, decode_jpeg, tile_prefix
 from gpuroi.slides.readers.jpeg_tiles import JpegTiles
-from gpuroi.slides.readers.patience import read_each
+from gpuroi.slides.readers.timeouts import read_each
 
 _MOST_GAP_BYTES = 1024
 """Tiles that lie this close in the file are read as one run."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.slides.readers.patience import broken
+from gpuroi.slides.readers.timeouts import broken
 
 _VERSION_BYTES = 5
 

@@ -25,10 +25,10 @@ from gpuroi.slides.readers.color import not_brightfield
 from gpuroi.slides.readers.jpeg import decode_halved, decode_jpeg
 from gpuroi.slides.readers.jpeg_tiles import JpegTiles
 from gpuroi.slides.readers.ndpi_intervals import BLOCK_PX, LevelJpeg, stacked
-from gpuroi.slides.readers.patience import broken, damage_reported, read_each, unsupported
 from gpuroi.slides.readers.scenes import MAIN_PLANE
 from gpuroi.slides.readers.tiff_layout import check_whole, stated_mpp
 from gpuroi.slides.readers.tile_grid import TileGrid
+from gpuroi.slides.readers.timeouts import broken, damage_reported, read_each, unsupported
 
 _LENS, _FOCAL_PLANE = 65421, 65424
 _MACRO_AND_MAP = (-1, -2)

@@ -15,8 +15,8 @@ from gpuroi.slides.readers.base import SlideInfo, check_untiled_size, stated_lev
 from gpuroi.slides.readers.calibration import MICRONS_PER_UNIT, believable_mpp
 from gpuroi.slides.readers.color import check_is_brightfield, not_brightfield, rgb_order
 from gpuroi.slides.readers.holes import GriddedSlide
-from gpuroi.slides.readers.patience import broken, unsupported
 from gpuroi.slides.readers.scenes import Picture, check_one_scene, largest
+from gpuroi.slides.readers.timeouts import broken, unsupported
 
 
 def _metadata(group: Any) -> dict[str, Any]:

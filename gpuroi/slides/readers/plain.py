@@ -19,7 +19,7 @@ from gpuroi.slides.readers.color import (
     on_white,
 )
 from gpuroi.slides.readers.jpeg import check_jpeg, check_jpeg2000, decode_jpeg
-from gpuroi.slides.readers.patience import broken
+from gpuroi.slides.readers.timeouts import broken
 
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "JPEG2000", "GIF")
 _SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"\0\0\0\x0cjP  ", bytes(8))

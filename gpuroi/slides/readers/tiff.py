@@ -31,10 +31,10 @@ from gpuroi.slides.readers.jpeg import (
     whole_tile,
 )
 from gpuroi.slides.readers.jpeg_tiles import JpegTiles
-from gpuroi.slides.readers.patience import broken, unsupported
 from gpuroi.slides.readers.tiff_layout import find_pyramid
 from gpuroi.slides.readers.tiff_tables import check_table, has_longer_strips
 from gpuroi.slides.readers.tile_grid import TileGrid
+from gpuroi.slides.readers.timeouts import broken, unsupported
 
 _ORIENTATION_TAG = 274
 _JPEG2000 = (33003, 33004, 33005, 34712)

@@ -9,7 +9,7 @@ import numpy as np
 from tifffile import COMPRESSION, TIFF
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.slides.readers.patience import broken
+from gpuroi.slides.readers.timeouts import broken
 
 _HEADER_BYTES = 8
 _PADDING_BYTES = 16

@@ -21,8 +21,8 @@ from gpuroi.slides.readers.dicom_frames import first_frame
 from gpuroi.slides.readers.dicom_series import DicomLevel, DicomPart, are_as_in_openslide, spaced_levels
 from gpuroi.slides.readers.holes import SparseSlide, points_in
 from gpuroi.slides.readers.mirax import check_mirax
-from gpuroi.slides.readers.patience import broken, damage_reported, read_each, unsupported
 from gpuroi.slides.readers.scenes import MAIN_PLANE
+from gpuroi.slides.readers.timeouts import broken, damage_reported, read_each, unsupported
 
 # OpenSlide interpolates where a region starts between a level's pixels, so regions start on a fixed grid.
 _CHUNK_PX = 512

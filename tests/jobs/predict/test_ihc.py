@@ -23,7 +23,7 @@ from gpuroi.labels.formats import qupath_properties, read_annotations, write_geo
 from gpuroi.models.base import Model, TileResult, probes_in
 from gpuroi.ops.arrays import array_module
 from gpuroi.ops.device import choose_device
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.results.cells import cell_labels, read_cells
 from gpuroi.results.result import read_result, read_results
 from gpuroi.runtime import dask_workers, worker_side
@@ -65,7 +65,7 @@ class RampModel(Model):
 
 
 def ramp(classes=("Tumor",), mpp=0.778, stains=()):
-    return RampModel(DarknessSettings(), Resident(), mpp, 0.5, classes=classes, stains=stains)
+    return RampModel(DarknessSettings(), BroadcastArrays(), mpp, 0.5, classes=classes, stains=stains)
 
 
 @cache
@@ -205,7 +205,9 @@ def test_a_scan_at_40x_has_the_same_cells_and_no_seams(tmp_path):
 
 def test_a_short_halo_would_be_caught(slide, tmp_path, monkeypatch):
     scored(slide, "untiled")
-    monkeypatch.setattr("gpuroi.measuring.ihc.gauge.IhcGauge.window", lambda _, core, extent: core)
+    monkeypatch.setattr(
+        "gpuroi.measuring.ihc.calibration.IhcCalibration.window", lambda _, core, extent: core
+    )
     scored(slide, "tiled", tile_size=256)
     assert files_of(tmp_path / "tiled").get("a/cells.npy") != files_of(tmp_path / "untiled")["a/cells.npy"]
 

@@ -12,7 +12,7 @@ import gpuroi
 from gpuroi.jobs.predict.request import Request
 from gpuroi.jobs.predict.resume import SlideJob, Work
 from gpuroi.results.folder import ResultFolder
-from gpuroi.results.result import Receipt, read_results
+from gpuroi.results.result import Manifest, read_results
 from gpuroi.settings.run import RunOptions
 from gpuroi.slides.finding import SlideRef
 from tests.faults import Killed, failing_from
@@ -83,7 +83,9 @@ def test_decoding_on_a_gpu_is_told_from_decoding_on_the_cpu(slide, out, reader, 
     folder = ResultFolder(out, "a")
     job = SlideJob(Request(UNABLE, RunOptions(reader=reader, device=now)), SlideRef.of(slide), folder, None)
     stored = folder.read()
-    earlier = replace(stored, reader=reader, device=before, receipt=Receipt(job.keys, stored.receipt.files))
+    earlier = replace(
+        stored, reader=reader, device=before, manifest=Manifest(job.keys, stored.manifest.files)
+    )
     assert job.work_left(earlier) is work
 
 

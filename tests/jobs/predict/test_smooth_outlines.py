@@ -81,7 +81,7 @@ def test_tissue_that_is_all_tumor_has_a_fraction_of_one(model, slide, tmp_path, 
     monkeypatch.setattr(
         type(model),
         "tumor_probability",
-        lambda _, features: np.full(features.core.in_cells(4).shape, 200, np.uint8),
+        lambda _, features: np.full(features.interior.in_cells(4).shape, 200, np.uint8),
     )
     [result] = gpuroi.predict(slide, model, tmp_path, threshold=0.1)
     assert result["tumor_area_px"] == pytest.approx(result["tissue_area_px"], rel=0.002)

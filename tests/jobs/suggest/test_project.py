@@ -89,7 +89,7 @@ def test_a_click_corrects_the_model_there_and_undo_removes_it(slides, answered):
         project.correct("a", -1, 5, "Other")
 
 
-def test_a_damaged_ledger_is_named(slides, answered):
+def test_a_damaged_state_is_named(slides, answered):
     (answered / "project.json").write_text(json.dumps({"name": "someone else's"}))
     with pytest.raises(UsageError, match="is not gpuroi's"):
         suggest(slides, answered)

@@ -98,15 +98,15 @@ def test_chunks_leave_no_seam(monkeypatch):
 def test_only_chunks_with_tissue_are_read_and_they_shrink_to_it(small_chunks):
     # Here, so that the GPU tests run without Shapely.
     from gpuroi.jobs.canvas import SlideCanvas
-    from gpuroi.jobs.predict.tiling import tile_cores
+    from gpuroi.jobs.predict.tiling import tile_interiors
     from gpuroi.tissue.mask import TissueMask
 
     mask = np.zeros((700, 900), bool)
     mask[400:410, 500:520] = True
     info = SlideInfo(Path("a.tif"), 900, 700, 1.0, (), "none")
     canvas = SlideCanvas(info, 1.0, TissueMask.of(mask, 900, 700, 1, 1))
-    [core] = tile_cores(canvas, trained(), 256)
-    assert trained().window(core, canvas.extent) == Box(384, 288, 640, 544)
+    [interior] = tile_interiors(canvas, trained(), 256)
+    assert trained().window(interior, canvas.extent) == Box(384, 288, 640, 544)
 
 
 @pytest.mark.parametrize("name", SETTINGS)
@@ -117,7 +117,7 @@ def test_cuda_predicts_and_observes_the_same(cupy, name):
     np.testing.assert_array_equal(to_host(model.predict_working(cupy.asarray(rgb))), expected)
     np.testing.assert_equal([*map(to_host, in_one_tile(model, cupy.asarray(rgb)))], in_one_tile(model, rgb))
 
-    window = window_of(0, rgb=rgb, core=Box(10, 10, 110, 60), truth=np.ones((50, 100), np.uint8))
+    window = window_of(0, rgb=rgb, interior=Box(10, 10, 110, 60), truth=np.ones((50, 100), np.uint8))
     np.testing.assert_equal(
         *(
             MroidTrainer(model.settings).observe(window._replace(rgb=each), 9, False)

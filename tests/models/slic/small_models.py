@@ -10,7 +10,7 @@ from gpuroi.jobs.demo.synthetic import stained_image
 from gpuroi.jobs.doctor.self_check import synthetic_trainer
 from gpuroi.models.base import LabelledWindow
 from gpuroi.models.slic.training import SlicTrainer
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.settings.slic import PRESETS
 
 SMALL_DEFAULT = replace(PRESETS["default"], backbone="resnet18", dab="keep", hidden_units=16, restainings=1)
@@ -22,7 +22,7 @@ drawn_backbone = cache(lambda: synthetic_trainer("risp").backbone)
 
 
 def trainer_of(settings):
-    return SlicTrainer(settings, Resident() if settings.backbone == "none" else drawn_backbone())
+    return SlicTrainer(settings, BroadcastArrays() if settings.backbone == "none" else drawn_backbone())
 
 
 def labelled(seed, size=384):

@@ -12,7 +12,7 @@ from gpuroi.models.slic.head import class_probabilities
 from gpuroi.models.slic.recipe import recipe_for
 from gpuroi.ops.arrays import to_host
 from gpuroi.ops.resample import resample
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 from tests.models.slic.small_models import SMALL_DEFAULT, SMALL_IHC, SMALL_PAPER, trained
 
 PRESETS = pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_the_head_gives_a_probability_for_each_class():
     opposite = {
         name: np.concatenate([model.arrays[name], -model.arrays[name]]) for name in ("outputs", "offset")
     }
-    both = Resident(model.arrays | opposite)
+    both = BroadcastArrays(model.arrays | opposite)
     features = extract(rgb, Box.of_shape(rgb.shape), model.settings, both)
     tumor, stroma = class_probabilities(recipe_for(model.settings), both, features)
     assert np.ptp(tumor) > 100 and np.abs(tumor.astype(int) + stroma - 255).max() <= 1

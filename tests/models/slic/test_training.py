@@ -14,7 +14,7 @@ from gpuroi.models.slic.model import SlicModel
 from gpuroi.models.slic.observation import used_cell_values
 from gpuroi.models.slic.recipe import recipe_for
 from gpuroi.ops.pool import gaussian_taps
-from gpuroi.ops.transfer import Resident
+from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.settings.slic import _CONTEXTS, PRESETS
 from tests.models.slic.small_models import (
     SMALL_DEFAULT,
@@ -65,7 +65,10 @@ def test_folded_scoring_agrees_with_explicit_histograms(settings):
         weights = rng.normal(0, width**-0.5, (width, units))
         network = Network(weights, rng.normal(size=units), rng.normal(0, units**-0.5, units), np.array([0.2]))
     model = SlicModel(
-        settings, Resident(trainer_of(settings).backbone | inputs.arrays | fold(network, inputs)), None, 0.5
+        settings,
+        BroadcastArrays(trainer_of(settings).backbone | inputs.arrays | fold(network, inputs)),
+        None,
+        0.5,
     )
     model.check_arrays()
     folded = class_probabilities(recipe_for(settings), model.arrays, features)[0][slots]

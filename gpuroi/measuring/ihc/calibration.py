@@ -29,30 +29,34 @@ _EDGE_PX = 3
 
 
 @dataclass(frozen=True)
-class IhcGauge:
-    """Boxes are in pixels of `scale` level-0 pixels, or `mpp` µm. No result depends on how cores are cut."""
+class IhcCalibration:
+    """Boxes are in pixels of `scale` level-0 pixels, or `mpp` µm. No result depends on the tiling."""
 
     mode: str
     scale: float
     mpp: float
     stains: SlideStains
 
-    def window(self, core: Box, extent: Box) -> Box:
+    def window(self, interior: Box, extent: Box) -> Box:
         """The pixels that `cells` or `samples` needs."""
-        needed = core.grown(HALO_PX).aligned(BIN_PX) if self.mode == NUCLEAR else core.aligned(SAMPLE_STEP_PX)
+        needed = (
+            interior.grown(HALO_PX).aligned(BIN_PX)
+            if self.mode == NUCLEAR
+            else interior.aligned(SAMPLE_STEP_PX)
+        )
         return needed.clipped(extent)
 
-    def cells(self, rgb: Array, window: Box, core: Box) -> HostArray:
-        """The CELL records whose middles are in `core`, by row and then column."""
-        tables, core = lookup_tables(self.stains).beside(rgb), core.clipped(window.grown(-_EDGE_PX))
-        cells = find_nuclei(rgb, core.relative_to(window), tables["planes"], tables["amounts"])
+    def cells(self, rgb: Array, window: Box, interior: Box) -> HostArray:
+        """The CELL records whose middles are in `interior`, by row and then column."""
+        tables, interior = lookup_tables(self.stains).beside(rgb), interior.clipped(window.grown(-_EDGE_PX))
+        cells = find_nuclei(rgb, interior.relative_to(window), tables["planes"], tables["amounts"])
         cells["x"] += window.x0
         cells["y"] += window.y0
         return cells
 
-    def samples(self, rgb: Array, window: Box, core: Box) -> tuple[Box, HostArray]:
-        """The squares of SAMPLE_STEP_PX that start in `core`, and a DAB density from each, in hundredths."""
-        squares = Box(*(-(-edge // SAMPLE_STEP_PX) for edge in core))
+    def samples(self, rgb: Array, window: Box, interior: Box) -> tuple[Box, HostArray]:
+        """The squares of SAMPLE_STEP_PX that start in `interior`, and the DAB of each, in hundredths."""
+        squares = Box(*(-(-edge // SAMPLE_STEP_PX) for edge in interior))
         amounts = lookup_tables(self.stains).beside(rgb)["amounts"]
         return squares, downloaded(dab_samples(rgb, window, squares, amounts))[0]
 
@@ -89,7 +93,9 @@ def _patches(mask: TissueMask, extent: Box, scale: float) -> list[Box]:
     return [Box(x, y, x + 1, y + 1).scaled(_PATCH_PX) for y, x in touched[chosen].tolist()]
 
 
-def find_gauge(slide: Slide, mpp: float | None, mask: TissueMask, options: IhcOptions) -> IhcGauge:
+def find_calibration(
+    slide: Slide, mpp: float | None, mask: TissueMask, options: IhcOptions
+) -> IhcCalibration:
     """`mpp` is level 0's pixel size, and `mask` the whole slide's, with its thumbnail."""
     mpp = check_pixel_size(mpp, options)
     scale = _scale(slide.info, _wanted_mpp(options) / mpp)
@@ -98,4 +104,4 @@ def find_gauge(slide: Slide, mpp: float | None, mask: TissueMask, options: IhcOp
     rgb = np.vstack([view.read(patch) for patch in patches])
     tissue = np.vstack([mask.read(patch, scale) for patch in patches])
     stains = estimate_stains(rgb, glass if (glass != GLASS).any() else None, tissue)
-    return IhcGauge(str(options.ihc), scale, scale * mpp, stains)
+    return IhcCalibration(str(options.ihc), scale, scale * mpp, stains)

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 
-class Parcel:
+class SpilledResult:
     """A scratch folder that goes when this object does. Pickling takes the files along."""
 
     scratch: ClassVar[str | None] = None
-    """Where parcels lie in this process; by default, in its temporary folder."""
+    """Where they lie in this process; by default, in its temporary folder."""
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="gpuroi-", dir=self.scratch))
@@ -26,7 +26,7 @@ class Parcel:
         return {f.relative_to(self.path).as_posix(): f for f in sorted(self.path.rglob("*")) if f.is_file()}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, ({name: file.read_bytes() for name, file in self.files.items()},)
+        return SpilledResult, ({name: file.read_bytes() for name, file in self.files.items()},)
 
     def __sizeof__(self) -> int:
         """By this Dask sends a task to its inputs, and limits how much it moves at once."""

@@ -21,7 +21,7 @@ class Offer(NamedTuple):
 
 
 @dataclass
-class Ledger:
+class ProjectState:
     slides: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By name: `path`, a slide list's `mpp`, and once it has squares its `fingerprint`."""
     classes: list[str] = field(default_factory=list)
@@ -41,7 +41,7 @@ class Ledger:
     """The hashes of the last models that were written, so that no other is replaced."""
 
     @classmethod
-    def read(cls, path: Path) -> "Ledger":
+    def read(cls, path: Path) -> "ProjectState":
         try:
             stored = json.loads(path.read_bytes())
             if stored.pop("gpuroi_project") > FORMAT_VERSION:

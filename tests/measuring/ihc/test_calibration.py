@@ -9,8 +9,8 @@ from scipy.spatial.distance import cdist
 
 from gpuroi.box import Box
 from gpuroi.errors import InputError
+from gpuroi.measuring.ihc.calibration import IhcCalibration, check_pixel_size, find_calibration
 from gpuroi.measuring.ihc.cells import outlines_of
-from gpuroi.measuring.ihc.gauge import IhcGauge, check_pixel_size, find_gauge
 from gpuroi.measuring.ihc.scores import GradeCounts, scores_of
 from gpuroi.measuring.ihc.stains import estimate_stains
 from gpuroi.ops.cpu import threads
@@ -24,19 +24,19 @@ from tests.drawn_nuclei import DAB, HEMATOXYLIN, drawn_nuclei
 NUCLEAR = IhcOptions("nuclear")
 
 
-def gauge_of(rgb, mode="nuclear"):
-    return IhcGauge(mode, 1, 0.5, estimate_stains(rgb))
+def calibration_of(rgb, mode="nuclear"):
+    return IhcCalibration(mode, 1, 0.5, estimate_stains(rgb))
 
 
 def cells_of(rgb):
-    return gauge_of(rgb).cells(rgb, box := Box.of_shape(rgb.shape), box)
+    return calibration_of(rgb).cells(rgb, box := Box.of_shape(rgb.shape), box)
 
 
-def gauged(path, mpp, options=NUCLEAR):
+def calibrationd(path, mpp, options=NUCLEAR):
     with open_slide(path) as slide:
-        gauge = find_gauge(slide, mpp, find_tissue(slide, mpp), options)
-        view = SlideView(slide, gauge.scale)
-        return gauge, gauge.cells(view.read(view.extent), view.extent, view.extent)
+        calibration = find_calibration(slide, mpp, find_tissue(slide, mpp), options)
+        view = SlideView(slide, calibration.scale)
+        return calibration, calibration.cells(view.read(view.extent), view.extent, view.extent)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def gauged(path, mpp, options=NUCLEAR):
 )
 def test_drawn_nuclei_are_found_once_with_their_densities(look):
     drawn = drawn_nuclei(**look)
-    cells, cuts = cells_of(drawn.rgb), NUCLEAR.cuts_for(gauge_of(drawn.rgb).stains.strong_dab)
+    cells, cuts = cells_of(drawn.rgb), NUCLEAR.cuts_for(calibration_of(drawn.rgb).stains.strong_dab)
     apart = cdist(np.column_stack([cells["x"], cells["y"]]) + 0.5, drawn.middles)
     nearest = apart.argmin(axis=1)
     assert apart.min(axis=1).max() < 5 and len(set(nearest)) == len(cells) >= 0.97 * len(drawn.dab)
@@ -112,7 +112,7 @@ def test_a_blank_has_no_cells(shape, value):
 
 def test_a_field_that_is_brown_all_over_is_not_taken_for_glass():
     rgb = np.tile(np.rint(245 * 10 ** (-0.5 * DAB)).astype(np.uint8), (64, 64, 1))
-    samples = gauge_of(rgb, "area").samples(rgb, box := Box.of_shape(rgb.shape), box)[1]
+    samples = calibration_of(rgb, "area").samples(rgb, box := Box.of_shape(rgb.shape), box)[1]
     assert (abs(samples.astype(int) - 50) <= 1).all()
 
 
@@ -121,7 +121,7 @@ def test_area_is_sampled_without_bias():
     for x, y in np.random.default_rng(0).integers(0, 400, (150, 2)).tolist():
         cv2.circle(drawn, (x, y), 14, 1, 1)
     rgb = np.rint(240 * 10 ** (-0.45 * drawn[..., None] * DAB)).astype(np.uint8)
-    samples = gauge_of(rgb, "area").samples(rgb, box := Box.of_shape(rgb.shape), box)[1]
+    samples = calibration_of(rgb, "area").samples(rgb, box := Box.of_shape(rgb.shape), box)[1]
     scores = scores_of(GradeCounts.of(samples * np.uint16(10), (0.2, 0.4, 0.6)), "area")
     assert scores["positive_area_fraction"] == pytest.approx(drawn.mean(), abs=0.006)
     assert scores["mean_density"] == pytest.approx(0.45 * drawn.mean(), abs=0.004)
@@ -130,7 +130,7 @@ def test_area_is_sampled_without_bias():
 @pytest.mark.parametrize(("tile_px", "thread_count"), [(36, 1), (100, 3), (1000, 7)])
 def test_tiles_and_threads_change_nothing(tile_px, thread_count, monkeypatch):
     rgb = drawn_nuclei(330, radii_px=(4, 15), gap_px=-4).rgb[27:, 9:]
-    extent, nuclear, area = Box.of_shape(rgb.shape), gauge_of(rgb), gauge_of(rgb, "area")
+    extent, nuclear, area = Box.of_shape(rgb.shape), calibration_of(rgb), calibration_of(rgb, "area")
     every_cell, every_sample = nuclear.cells(rgb, extent, extent), area.samples(rgb, extent, extent)[1]
     monkeypatch.setattr(threads, "_thread_count", thread_count)
     cells, samples = [], np.full_like(every_sample, 255)
@@ -145,8 +145,8 @@ def test_tiles_and_threads_change_nothing(tile_px, thread_count, monkeypatch):
 
 def test_both_devices_give_the_same(cupy):
     rgb, window, core = drawn_nuclei(128).rgb, Box(400, 800, 528, 928), Box(420, 816, 520, 900)
-    gauge = gauge_of(rgb)
-    for step in (gauge.cells, gauge.samples):
+    calibration = calibration_of(rgb)
+    for step in (calibration.cells, calibration.samples):
         np.testing.assert_equal(step(cupy.asarray(rgb), window, core), step(rgb, window, core))
 
 
@@ -155,8 +155,8 @@ def test_outlines_lie_on_the_nuclei_at_any_pixel_and_cell_size(tmp_path, mpp, ce
     drawn, zoom = drawn_nuclei(radii_px=(8, 8)), cell_size / 16 / mpp
     rgb = cv2.resize(drawn.rgb, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
     write_pyramid(path := tmp_path / "slide.tif", rgb, mpp, (1,))
-    gauge, cells = gauged(path, mpp, IhcOptions("nuclear", cell_size))
-    outlines = shapely.polygons(outlines_of(cells, gauge.scale))
+    calibration, cells = calibrationd(path, mpp, IhcOptions("nuclear", cell_size))
+    outlines = shapely.polygons(outlines_of(cells, calibration.scale))
     assert shapely.contains_xy(outlines[:, None], *(zoom * drawn.middles).T).sum(axis=0).tolist() == [
         1
     ] * len(cells)
@@ -168,12 +168,12 @@ def test_a_large_slide_is_sampled_where_its_tissue_is(tmp_path):
     rgb[1000:1256, 1400:1656] = drawn_nuclei(glass=(226, 222, 210), dyes=((0.78, 0.57, 0.26), DAB)).rgb
     rgb[:600] = 255
     write_pyramid(path := tmp_path / "slide.tif", rgb, 0.53)
-    gauge = gauged(path, 0.53)[0]
-    assert (gauge.scale, gauge.mpp) == (1, 0.53)
-    np.testing.assert_allclose(gauge.stains.glass, (226, 222, 210), atol=1.5)
-    np.testing.assert_allclose(gauge.stains.hematoxylin, (0.78, 0.57, 0.26), atol=0.03)
-    assert pickle.loads(pickle.dumps(gauge)) == gauge
-    assert json.loads(json.dumps(gauge.stains.described())) == gauge.stains.described()
+    calibration = calibrationd(path, 0.53)[0]
+    assert (calibration.scale, calibration.mpp) == (1, 0.53)
+    np.testing.assert_allclose(calibration.stains.glass, (226, 222, 210), atol=1.5)
+    np.testing.assert_allclose(calibration.stains.hematoxylin, (0.78, 0.57, 0.26), atol=0.03)
+    assert pickle.loads(pickle.dumps(calibration)) == calibration
+    assert json.loads(json.dumps(calibration.stains.described())) == calibration.stains.described()
 
 
 @pytest.mark.parametrize(("mpp", "words"), [(None, "states no pixel size"), (2.0, "1.15 or finer")])
