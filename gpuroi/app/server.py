@@ -18,7 +18,7 @@ from functools import partial
 from importlib.resources import files
 from inspect import signature
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_sockets
@@ -54,6 +54,21 @@ class TileImage(NamedTuple):
     media_type: str
     is_complete: bool = True
     """If not, the page shows it and asks again."""
+
+
+class Closing(TypedDict):
+    """What a page ends with, which the terminal repeats."""
+
+    lines: list[str]
+    commands: list[str]
+    """What to run next."""
+
+
+def print_closing(closing: Closing) -> None:
+    for line in closing["lines"]:
+        _log.info("%s", line)
+    for command in closing["commands"]:
+        print(command)
 
 
 class Site(NamedTuple):

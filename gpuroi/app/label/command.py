@@ -6,9 +6,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from gpuroi.app.closing import print_closing
 from gpuroi.app.label.site import LabelPage, closing_of
-from gpuroi.app.server import Server, serving
+from gpuroi.app.server import Server, print_closing, serving
 from gpuroi.jobs.suggest.labelling import open_labelling
 from gpuroi.jobs.suggest.project import MODEL_FILE
 from gpuroi.models.base import Model

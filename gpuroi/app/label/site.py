@@ -15,10 +15,9 @@ from typing import Any
 import shapely
 
 from gpuroi.app import legends, overlays
-from gpuroi.app.closing import Closing
 from gpuroi.app.label.live_map import LiveMap
 from gpuroi.app.marks import described_classes, ring_of
-from gpuroi.app.server import NotServedError, Site, TileImage
+from gpuroi.app.server import Closing, NotServedError, Site, TileImage
 from gpuroi.app.tiles import OpenSlides, SlideTiles, Tile, jpeg, numbered
 from gpuroi.box import Box
 from gpuroi.errors import InputError, UsageError

@@ -8,9 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from gpuroi.app.closing import print_closing
 from gpuroi.app.review.site import Review
-from gpuroi.app.server import Server, serving
+from gpuroi.app.server import Server, print_closing, serving
 from gpuroi.errors import GpuroiError, OutputError, UsageError
 from gpuroi.results.folder import ResultFolder, clear_abandoned
 from gpuroi.results.overview import adopt_overview, write_overview

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 import shapely
 
-from gpuroi.app.closing import Closing
 from gpuroi.app.marks import described_classes, ring_of
 from gpuroi.app.review.items import items_of
 from gpuroi.app.review.places import doubtful_places
 from gpuroi.app.review.stored_slide import StoredSlide, classes_of, overlays_of
-from gpuroi.app.server import Site
+from gpuroi.app.server import Closing, Site
 from gpuroi.app.tiles import SLIDES_KEPT_OPEN, OpenSlides, Tile, numbered
 from gpuroi.box import Box
 from gpuroi.errors import InputError, UsageError
