@@ -10,67 +10,10 @@ import numpy as np
 import shapely
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.cpu.threads import borrowing, compiled
-
-UNITS_PER_PX = 100
-"""QuPath snaps to 0.01 px."""
+from gpuroi.ops.cpu.polygons import UNITS_PER_PX as UNITS_PER_PX
+from gpuroi.ops.cpu.polygons import measure_rings, put_polygons, thin_rings
 
 _MOST_BYTES_PER_VERTEX = 32
-_OPEN, _CLOSE, _COMMA, _MINUS, _POINT, _ZERO = b"[],-.0"
-
-
-@borrowing
-def _put_number(text: HostArray, at: int, hundredths: int) -> int:
-    if hundredths < 0:
-        text[at] = _MINUS
-        at += 1
-    # Unsigned numbers divide faster, and as indices they need no test for a negative one.
-    number, ten = np.uint32(abs(hundredths)), np.uint32(10)
-    whole, fraction = np.uint32(number // np.uint32(100)), np.uint32(number % np.uint32(100))
-    digits, limit = 1, 10
-    while whole >= limit:
-        digits, limit = digits + 1, limit * 10
-    for place in range(at + digits - 1, at - 1, -1):
-        text[np.uint64(place)] = _ZERO + whole % ten
-        whole = np.uint32(whole // ten)
-    at += digits
-    text[at], text[at + 1], text[at + 2] = _POINT, _ZERO + fraction // ten, _ZERO + fraction % ten
-    return at + (3 if fraction else 0)
-
-
-@compiled
-def _put_polygons(
-    text: HostArray, xy: HostArray, starts: HostArray, shells: HostArray, left: int, top: int, ends: HostArray
-) -> None:
-    at = 0
-    for polygon in range(len(ends)):
-        for ring in range(shells[polygon], shells[polygon + 1]):
-            text[at] = _OPEN
-            at += 1
-            for vertex in range(starts[ring], starts[ring + 1]):
-                text[at] = _OPEN
-                at = _put_number(text, at + 1, xy[vertex, 0] - left)
-                text[at] = _COMMA
-                at = _put_number(text, at + 1, xy[vertex, 1] - top)
-                text[at], text[at + 1] = _CLOSE, _COMMA
-                at += 2
-            text[at - 1], text[at] = _CLOSE, _COMMA
-            at += 1
-        ends[polygon] = at = at - 1
-
-
-@compiled
-def _thin(xy: HostArray, starts: HostArray, step: int, kept: HostArray, kept_starts: HostArray) -> None:
-    count = 0
-    for ring in range(len(starts) - 1):
-        kept_starts[ring] = count
-        for vertex in range(starts[ring], starts[ring + 1]):
-            x, y = xy[vertex, 0], xy[vertex, 1]
-            is_needed = vertex < starts[ring] + 3 or vertex == starts[ring + 1] - 1
-            if is_needed or abs(x - kept[count - 1, 0]) + abs(y - kept[count - 1, 1]) >= step:
-                kept[count, 0], kept[count, 1] = x, y
-                count += 1
-    kept_starts[-1] = count
 
 
 class TracedPolygon(NamedTuple):
@@ -155,7 +98,7 @@ class TracedBatch:
     @cached_property
     def _ring_measures(self) -> HostArray:
         measures = np.empty((len(self.starts) - 1, 5), np.int64)
-        _measure(self.xy, self.starts, measures)
+        measure_rings(self.xy, self.starts, measures)
         return measures
 
     @property
@@ -190,7 +133,7 @@ class TracedBatch:
         """Each polygon's rings as GeoJSON has them, without the brackets around them all."""
         text, ends = np.empty(len(self.xy) * _MOST_BYTES_PER_VERTEX, np.uint8), np.empty(len(self), np.int64)
         left, top = (edge * UNITS_PER_PX for edge in origin)
-        _put_polygons(text, self.xy, self.starts, self.shells, left, top, ends)
+        put_polygons(text, self.xy, self.starts, self.shells, left, top, ends)
         return cut_up(text, ends)
 
     def where(self, stays: HostArray, ring_stays: HostArray | bool = True) -> "TracedBatch":
@@ -214,20 +157,5 @@ class TracedBatch:
     def thinned(self, step_px: float) -> "TracedBatch":
         """With vertices about `step_px` apart, for drawing. They may no longer be valid."""
         xy, starts = np.empty_like(self.xy), np.empty_like(self.starts)
-        _thin(self.xy, self.starts, round(step_px * UNITS_PER_PX), xy, starts)
+        thin_rings(self.xy, self.starts, round(step_px * UNITS_PER_PX), xy, starts)
         return replace(self, xy=xy[: starts[-1]], starts=starts)
-
-
-@compiled
-def _measure(xy: HostArray, starts: HostArray, measures: HostArray) -> None:
-    """Each ring's bounds, and twice its signed area."""
-    for ring in range(len(starts) - 1):
-        x0 = x1 = x = np.int64(xy[starts[ring], 0])
-        y0 = y1 = y = np.int64(xy[starts[ring], 1])
-        doubled = 0
-        for vertex in range(starts[ring] + 1, starts[ring + 1]):
-            doubled += (x - xy[vertex, 0]) * (y + xy[vertex, 1])
-            x, y = np.int64(xy[vertex, 0]), np.int64(xy[vertex, 1])
-            x0, y0, x1, y1 = min(x0, x), min(y0, y), max(x1, x), max(y1, y)
-        measures[ring, 0], measures[ring, 1], measures[ring, 2], measures[ring, 3] = x0, y0, x1, y1
-        measures[ring, 4] = doubled

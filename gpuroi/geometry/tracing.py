@@ -17,16 +17,9 @@ import shapely
 from gpuroi.box import Box
 from gpuroi.geometry.traced_polygon import UNITS_PER_PX, TracedBatch, offsets_of
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.cpu import simd
-from gpuroi.ops.cpu.threads import borrowing, compiled, inlined
+from gpuroi.ops.cpu.tracing import LINE, LINE_BITS, WEIGHT_BITS, runs_of, summed_corners, unite, walk_rings
 
-_LINE_BITS = 32
-_LINE = np.int64(1 << _LINE_BITS)
-"""A point is `y * _LINE + x`, and a place on a grid line is `line * _LINE + position`."""
-_LANES = 64
 _BATCH_PIXELS = 1_000_000
-_WEIGHT_BITS = 3
-_WEIGHT_MASK = (1 << _WEIGHT_BITS) - 1
 
 
 class Pieces(NamedTuple):
@@ -38,7 +31,7 @@ class Pieces(NamedTuple):
     offsets: HostArray
     """Piece i has `corners[offsets[i]:offsets[i + 1]]`, from the top left."""
     corners: "HostArray | _Spooled"
-    """Each is `point << _WEIGHT_BITS | weight + 2`, where the weight is that sum of four pixels."""
+    """Each is `point << WEIGHT_BITS | weight + 2`, where the weight is that sum of four pixels."""
     top_lefts: HostArray
     rims: tuple[HostArray, ...]
     """Where pieces lie on the top, bottom, left and right edges: rows of (start, stop, piece)."""
@@ -61,152 +54,14 @@ def spooled(pieces: Pieces, spool: IO[bytes]) -> Pieces:
     return pieces._replace(corners=_Spooled(np.asarray(pieces.corners), spool))
 
 
-@inlined
-def _sum(values: HostArray) -> Any:
-    total = np.uint32(0)
-    for index in range(len(values)):
-        total = np.uint32(total + values[index])
-    return total
-
-
-@compiled
-def _find_runs(plane: HostArray, level: int, runs: HostArray) -> int:
-    """Fill `runs` with (start, stop, sum) as far as it has room, and count them all."""
-    height, width = plane.shape
-    count = 0
-    for y in range(height):
-        start = -1
-        for first in range(0, width + 1, _LANES):
-            values = simd.load_within(plane, y * width + first, _LANES)
-            inside = simd.to_bits(
-                (values >= np.uint8(level)) & (simd.iota(np.int32, _LANES) < np.int32(width - first))
-            )
-            edges = inside ^ (inside << 1 | (start >= 0))
-            while edges:
-                x, edges = first + simd.lowest_bit(edges), edges & edges - 1
-                if start >= 0 and count < len(runs):
-                    runs[count, 0], runs[count, 1] = y * _LINE + start, y * _LINE + x
-                    runs[count, 2] = _sum(plane[y, start:x])
-                count, start = count + (start >= 0), -1 if start >= 0 else x
-    return count
-
-
-@inlined
-def _root(parents: HostArray, node: int) -> int:
-    while parents[node] != node:
-        parents[node] = parents[parents[node]]
-        node = parents[node]
-    return node
-
-
-@compiled
-def _unite(parents: HostArray, first: HostArray, second: HostArray) -> None:
-    """Join the nodes of overlapping (start, stop, node) rows, which are sorted, under their lowest node."""
-    i = j = 0
-    while i < len(first) and j < len(second):
-        if first[i, 0] < second[j, 1] and second[j, 0] < first[i, 1]:
-            one, other = _root(parents, first[i, 2]), _root(parents, second[j, 2])
-            parents[max(one, other)] = min(one, other)
-        if first[i, 1] < second[j, 1]:
-            i += 1
-        else:
-            j += 1
-    for node in range(len(parents)):
-        parents[node] = parents[parents[node]]
-
-
-def _runs_of(plane: HostArray, level: int) -> HostArray:
-    plane, runs = np.ascontiguousarray(plane), np.empty((plane.size // 32, 3), np.int64)
-    if (count := _find_runs(plane, level, runs)) > len(runs):
-        runs = np.empty((count, 3), np.int64)
-        _find_runs(plane, level, runs)
-    return runs[:count]
-
-
 def connected_runs(mask: HostArray) -> HostArray:
     """(y, start, stop, piece) for each run along a boolean mask's rows. The pieces are 8-connected."""
-    runs = _runs_of(mask.view(np.uint8), 1)
+    runs = runs_of(mask.view(np.uint8), 1)
     runs[:, 2] = parents = np.arange(len(runs))
     longer = runs + np.array([0, 1, 0])  # So that runs which touch at a corner overlap.
-    _unite(parents, longer, longer + np.array([_LINE, _LINE, 0]))
+    unite(parents, longer, longer + np.array([LINE, LINE, 0]))
     pieces = np.cumsum(parents == runs[:, 2])[parents] - 1
-    return np.column_stack([runs[:, 0] // _LINE, runs[:, :2] % _LINE, pieces])
-
-
-@compiled
-def _cancel(corners: HostArray) -> int:
-    """Add up the weights of each point's corners, which are sorted, and keep those that are not zero."""
-    count = weight = 0
-    for index in range(len(corners)):
-        point = corners[index] >> _WEIGHT_BITS
-        weight += (corners[index] & _WEIGHT_MASK) - 2
-        if index == len(corners) - 1 or corners[index + 1] >> _WEIGHT_BITS != point:
-            if weight:
-                corners[count] = point << _WEIGHT_BITS | weight + 2
-                count += 1
-            weight = 0
-    return count
-
-
-def _summed(corners: HostArray) -> HostArray:
-    corners.sort()
-    return corners[: _cancel(corners)]
-
-
-@borrowing
-def _pair(corners: HostArray, waiting: HostArray, points: HostArray, partners: HostArray) -> int:
-    """List the ends of edges, so that 2k and 2k + 1 share a row's edge and `partners` a column's.
-
-    `waiting` has, for each column, the end whose partner is still to come, or -1.
-    """
-    count = 0
-    for corner in corners:
-        point, weight = corner >> _WEIGHT_BITS, (corner & _WEIGHT_MASK) - 2
-        x, ends = point % _LINE, abs(weight)
-        for turn in range(ends):
-            # Where a region touches itself diagonally, four edges meet. Pairing them around the two
-            # outside pixels leaves every ring simple.
-            end = count + (1 - turn if weight == 2 else turn)
-            points[end] = point
-            if waiting[x] < 0:
-                waiting[x] = end
-            else:
-                partners[end], partners[waiting[x]] = waiting[x], end
-                waiting[x] = -1
-        count += ends
-    return count
-
-
-@compiled
-def _walk(
-    corners: HostArray,
-    offsets: HostArray,
-    counts: HostArray,
-    waiting: HostArray,
-    points: HostArray,
-    partners: HostArray,
-    xy: HostArray,
-    starts: HostArray,
-    shells: HostArray,
-) -> None:
-    """Fill `xy`, `starts` and `shells` with the rings of each region's corners, each from its top left."""
-    count = rings = 0
-    for region in range(len(offsets) - 1):
-        shells[region] = rings
-        ends = _pair(corners[offsets[region] : offsets[region] + counts[region]], waiting, points, partners)
-        for first in range(0, ends, 2):
-            if points[first] < 0:
-                continue
-            starts[rings], end = count, first
-            while points[end] >= 0:
-                for along in (end, end ^ 1):
-                    xy[count, 0], xy[count, 1] = points[along] % _LINE, points[along] // _LINE
-                    points[along] = -1
-                    count += 1
-                end = partners[end ^ 1]
-            xy[count, 0], xy[count, 1] = xy[starts[rings], 0], xy[starts[rings], 1]
-            count, rings = count + 1, rings + 1
-    starts[rings], shells[-1] = count, rings
+    return np.column_stack([runs[:, 0] // LINE, runs[:, :2] % LINE, pieces])
 
 
 def _rings(
@@ -215,39 +70,41 @@ def _rings(
     """Region i has `counts[i]` corners, from `offsets[i]` on."""
     points, partners = np.empty((2, 2 * counts.max()), np.int64)
     xy, starts = np.empty((5 * len(corners) // 2, 2), np.int32), np.empty(len(corners) // 2 + 1, np.int64)
-    _walk(corners, offsets, counts, waiting, points, partners, xy, starts, shells := np.empty_like(offsets))
+    walk_rings(
+        corners, offsets, counts, waiting, points, partners, xy, starts, shells := np.empty_like(offsets)
+    )
     return TracedBatch(xy[: starts[shells[-1]]], starts[: shells[-1] + 1], shells, means)
 
 
 def _side_rim(x: int, y: HostArray, pieces: HostArray) -> HostArray:
     starts, stops = np.diff(y, prepend=-2) != 1, np.diff(y, append=-2) != 1
-    return np.stack([x * _LINE + y[starts], x * _LINE + y[stops] + 1, pieces[starts]], axis=1)
+    return np.stack([x * LINE + y[starts], x * LINE + y[stops] + 1, pieces[starts]], axis=1)
 
 
 def trace(probability: HostArray, level: int, box: Box) -> Pieces:
     """The pieces where the uint8 `probability`, which covers `box`, is at least `level`."""
-    runs = _runs_of(probability, level)
+    runs = runs_of(probability, level)
     run_totals = runs[:, 2].copy()
-    runs[:, :2] += box.y0 * _LINE + box.x0
+    runs[:, :2] += box.y0 * LINE + box.x0
     runs[:, 2] = parents = np.arange(len(runs))
-    below = runs + np.array([_LINE, _LINE, 0])
-    _unite(parents, runs, below)
+    below = runs + np.array([LINE, LINE, 0])
+    unite(parents, runs, below)
     is_root = parents == runs[:, 2]
     pieces = (np.cumsum(is_root) - 1).take(parents)
     runs[:, 2] = below[:, 2] = pieces
 
     # One sort of plain integers, by piece and then by place in the tile, brings equal corners together.
-    y, x0, x1 = runs[:, 0] >> _LINE_BITS, runs[:, 0] & _LINE - 1, runs[:, 1] & _LINE - 1
+    y, x0, x1 = runs[:, 0] >> LINE_BITS, runs[:, 0] & LINE - 1, runs[:, 1] & LINE - 1
     x_bits, y_bits = int(box.width).bit_length(), int(box.height).bit_length()
     line, columns = ((pieces << y_bits) + y - box.y0 << x_bits) - box.x0, 1 << x_bits
-    left_end, right_end = line + x0 << _WEIGHT_BITS, line + x1 << _WEIGHT_BITS
+    left_end, right_end = line + x0 << WEIGHT_BITS, line + x1 << WEIGHT_BITS
     ends = ((left_end, 0, 1), (right_end, 0, -1), (left_end, columns, -1), (right_end, columns, 1))
-    local = _summed(
-        np.concatenate([end + ((down << _WEIGHT_BITS) + weight + 2) for end, down, weight in ends])
+    local = summed_corners(
+        np.concatenate([end + ((down << WEIGHT_BITS) + weight + 2) for end, down, weight in ends])
     )
-    owner_and_y = local >> x_bits + _WEIGHT_BITS
-    owners, corners = owner_and_y >> y_bits, (owner_and_y & (1 << y_bits) - 1) << _LINE_BITS + _WEIGHT_BITS
-    corners += (local & (columns << _WEIGHT_BITS) - 1) + (box.y0 * _LINE + box.x0 << _WEIGHT_BITS)
+    owner_and_y = local >> x_bits + WEIGHT_BITS
+    owners, corners = owner_and_y >> y_bits, (owner_and_y & (1 << y_bits) - 1) << LINE_BITS + WEIGHT_BITS
+    corners += (local & (columns << WEIGHT_BITS) - 1) + (box.y0 * LINE + box.x0 << WEIGHT_BITS)
     offsets = np.searchsorted(owners, np.arange(np.count_nonzero(is_root) + 1))
     left, right = x0 == box.x0, x1 == box.x1
     return Pieces(
@@ -280,8 +137,8 @@ def _roots(tiles: Sequence[Pieces], first_piece: HostArray) -> HostArray:
     for side in range(4):
         rim = np.concatenate([tile.rims[side] + (0, 0, first_piece[i]) for i, tile in enumerate(tiles)])
         rims.append(rim[np.argsort(rim[:, 0])])
-    _unite(parents, rims[0], rims[1])
-    _unite(parents, rims[2], rims[3])
+    unite(parents, rims[0], rims[1])
+    unite(parents, rims[2], rims[3])
     return parents
 
 
@@ -327,7 +184,7 @@ def joined(tiles: Sequence[Pieces], width: int) -> Iterator[TracedBatch]:
         offsets = offsets_of(sizes[pieces])[own - own[0]]
         counts = np.diff(offsets)
         for region in np.flatnonzero(np.diff(own) > 1).tolist():
-            counts[region] = len(_summed(corners[offsets[region] : offsets[region + 1]]))
+            counts[region] = len(summed_corners(corners[offsets[region] : offsets[region + 1]]))
         yield _rings(corners, offsets, counts, means[start:stop], waiting)
 
 

@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+import imagecodecs
 import numpy as np
 import tifffile
 
@@ -15,14 +16,13 @@ from gpuroi.box import Box
 from gpuroi.files.atomic import atomic_path
 from gpuroi.geometry.raster import Edges
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.cpu.threads import compiled
-from gpuroi.results.deflate import deflated, inflated
+from gpuroi.ops.cpu.deflate import deflate_block
+from gpuroi.ops.cpu.map_blocks import LEVEL_STEP as LEVEL_STEP
+from gpuroi.ops.cpu.map_blocks import REDUCED_PX, look_up_points, reduce_block
 from gpuroi.results.result import CLASS_MAP_FILE, PROBABILITY_FILE
 from gpuroi.settings.classes import ONLY_TUMOR
 from gpuroi.settings.run import TILE_STEP_PX as BLOCK_PX
 
-LEVEL_STEP = 4
-_REDUCED_PX = BLOCK_PX // LEVEL_STEP
 _LARGEST_TOP_LEVEL_PX = 1024
 _CLASSIC_TIFF_BYTES = 1 << 31
 _BLANK_BYTES = 640
@@ -46,25 +46,22 @@ class MapBlock(NamedTuple):
     """Its share of the next level, uncompressed."""
 
 
-@compiled
-def _reduce(pixels: HostArray, reduced: HostArray) -> None:
-    sums = np.empty(BLOCK_PX, np.uint16)
-    for y in range(_REDUCED_PX):
-        sums[:] = 0
-        for row in range(y * LEVEL_STEP, (y + 1) * LEVEL_STEP):
-            for x in range(BLOCK_PX):
-                sums[x] += pixels[row, x]
-        for x in range(_REDUCED_PX):
-            total = LEVEL_STEP**2 // 2
-            for step in range(LEVEL_STEP):
-                total += sums[x * LEVEL_STEP + step]
-            reduced[y, x] = total // LEVEL_STEP**2
+def deflated(block: HostArray) -> bytes:
+    """A block as a zlib stream of its differences."""
+    stream, differences = deflate_block(block)
+    return b"\x78\x01" + stream + imagecodecs.deflate_adler32(differences.tobytes()).to_bytes(4)
+
+
+def _inflated(compressed: bytes, has_differences: bool = True) -> HostArray:
+    contents = imagecodecs.deflate_decode(compressed, out=BLOCK_PX**2)
+    values = np.frombuffer(contents, np.uint8).reshape(-1, BLOCK_PX)
+    return np.asarray(imagecodecs.delta_decode(values, axis=1)) if has_differences else values
 
 
 def encode_blocks(probability: HostArray, box: Box) -> list[MapBlock]:
     """The blocks of the file that `box` touches and that are not all zero. Outside `box` they are zero."""
     blocks = []
-    reduced = np.empty((_REDUCED_PX, _REDUCED_PX), np.uint8)
+    reduced = np.empty((REDUCED_PX, REDUCED_PX), np.uint8)
     for part in box.tiles(BLOCK_PX):
         whole = part.aligned(BLOCK_PX)
         pixels = probability[part.relative_to(box).slices].copy()
@@ -73,7 +70,7 @@ def encode_blocks(probability: HostArray, box: Box) -> list[MapBlock]:
                 pixels, ((part.y0 - whole.y0, whole.y1 - part.y1), (part.x0 - whole.x0, whole.x1 - part.x1))
             )
         if pixels.any():
-            _reduce(pixels, reduced)
+            reduce_block(pixels, reduced)
             cell = whole.in_cells(BLOCK_PX)
             blocks.append(MapBlock(cell.x0, cell.y0, deflated(pixels), reduced.tobytes()))
     return blocks
@@ -84,7 +81,7 @@ def decode_blocks(blocks: Iterable[MapBlock], box: Box) -> HostArray:
     window = np.zeros(box.shape, np.uint8)
     for column, row, compressed, _ in blocks:
         whole = Box(column, row, column + 1, row + 1).scaled(BLOCK_PX)
-        pixels = inflated(compressed)
+        pixels = _inflated(compressed)
         part = window[whole.clipped(box).relative_to(box).slices]
         np.maximum(part, pixels[whole.clipped(box).relative_to(whole).slices], out=part)
     return window
@@ -121,10 +118,10 @@ class ProbabilityWriter:
         for row, column in np.unique(np.argwhere(finer[..., 1]) // LEVEL_STEP, axis=0).tolist():
             cell = Box(column, row, column + 1, row + 1)
             children = finer[cell.scaled(LEVEL_STEP).slices]
-            pixels = np.zeros((LEVEL_STEP, _REDUCED_PX, LEVEL_STEP, _REDUCED_PX), np.uint8)
+            pixels = np.zeros((LEVEL_STEP, REDUCED_PX, LEVEL_STEP, REDUCED_PX), np.uint8)
             for y, x in np.argwhere(children[..., 1]).tolist():
-                reduced = self._spooled(int(children[y, x].sum()), _REDUCED_PX**2)
-                pixels[y, :, x] = np.frombuffer(reduced, np.uint8).reshape(_REDUCED_PX, _REDUCED_PX)
+                reduced = self._spooled(int(children[y, x].sum()), REDUCED_PX**2)
+                pixels[y, :, x] = np.frombuffer(reduced, np.uint8).reshape(REDUCED_PX, REDUCED_PX)
             self.add(encode_blocks(pixels.reshape(BLOCK_PX, BLOCK_PX), cell.scaled(BLOCK_PX)), level)
 
     def _stored(self, level: int) -> Iterator[bytes]:
@@ -215,7 +212,7 @@ class ProbabilityMap:
                 file.seek(self._offsets[row, column])
                 data = file.read(self._sizes[row, column])
                 if not self._has_differences:  # As 0.1.0 and 0.2.0 stored it.
-                    data = deflated(inflated(data, has_differences=False))
+                    data = deflated(_inflated(data, has_differences=False))
                 blocks.append(MapBlock(column, row, data))
         return blocks
 
@@ -239,18 +236,6 @@ class ProbabilityMap:
         return total / (255 * count) if count else None
 
 
-@compiled
-def _look_up(points: HostArray, extent: Any, slots: HostArray, blocks: HostArray, values: HostArray) -> None:
-    """Without `blocks`, it only sets the `slots` of those that it needs to 1."""
-    for point in range(len(points)):
-        x = np.uint32(min(max(points[point, 0], 0), extent[2] - 1))  # Unsigned, it divides by a shift.
-        y = np.uint32(min(max(points[point, 1], 0), extent[3] - 1))
-        if len(blocks):
-            values[point] = blocks[slots[y // BLOCK_PX, x // BLOCK_PX], y % BLOCK_PX, x % BLOCK_PX]
-        else:
-            slots[y // BLOCK_PX, x // BLOCK_PX] = 1
-
-
 class MapSampler:
     """Reads single points of a map. Asked from the top down, it inflates a block once, and then drops it."""
 
@@ -262,12 +247,12 @@ class MapSampler:
         """uint8 at int32 (..., 2) points, as x and y. One beyond the map takes the value at its edge."""
         extent, values = self._stored.extent, np.empty(points.shape[:-1], np.uint8)
         slots = np.zeros(extent.in_cells(BLOCK_PX).shape, np.int32)
-        look_up = partial(_look_up, points.reshape(-1, 2), tuple(extent), slots)
+        look_up = partial(look_up_points, points.reshape(-1, 2), tuple(extent), slots)
         look_up(np.empty((0, 0, 0), np.uint8), values.reshape(-1))
         needed = [Box(x, y, x + 1, y + 1).scaled(BLOCK_PX) for y, x in np.argwhere(slots).tolist()]
         self._held = {box: held for box, held in self._held.items() if box.y0 >= needed[0].y0}
         for box in set(needed) - self._held.keys():
-            self._held[box] = inflated(self._stored.blocks(box)[0].compressed)
+            self._held[box] = _inflated(self._stored.blocks(box)[0].compressed)
         slots[slots > 0] = np.arange(len(needed))
         look_up(np.array([self._held[box] for box in needed]), values.reshape(-1))
         return values

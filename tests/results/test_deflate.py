@@ -3,7 +3,8 @@ import zlib
 import numpy as np
 import pytest
 
-from gpuroi.results.deflate import SIDE_PX, deflated
+from gpuroi.ops.cpu.deflate import SIDE_PX
+from gpuroi.results.probability import deflated
 
 
 def read_by_zlib(stream):

@@ -8,12 +8,13 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.files.spool import Spool
-from gpuroi.geometry.smoothing import UNCLAIMED, Gates, MapGrid, smoothed
+from gpuroi.geometry.smoothing import Gates, MapGrid, smoothed
 from gpuroi.geometry.traced_polygon import TracedBatch
 from gpuroi.geometry.tracing import Pieces, along_pixels, joined, pixel_edges, trace
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.measuring.classes import called_classes, class_lead
 from gpuroi.ops.arrays import HostArray
+from gpuroi.ops.cpu.smoothing import UNCLAIMED
 from gpuroi.ops.masking import CoarseMask
 
 Sampler = Callable[[HostArray], HostArray]

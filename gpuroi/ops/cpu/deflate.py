@@ -8,7 +8,6 @@ The only matches looked for are runs and the row above. RFC 1951 has the format.
 from functools import cache
 from typing import Any, NamedTuple
 
-import imagecodecs
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
@@ -111,20 +110,11 @@ def _encode(
     return 4 * written + (count + 7) // 8
 
 
-def deflated(block: HostArray) -> bytes:
-    """A contiguous uint8 square of SIDE_PX, as a zlib stream of its differences."""
+def deflate_block(block: HostArray) -> tuple[memoryview, HostArray]:
+    """The deflated differences of a contiguous uint8 square of SIDE_PX, and those differences."""
     values, words = np.empty(block.size, np.uint8), np.empty(block.size // 2, "<u4")
     sample = np.diff(block[::_ROWS_PER_SAMPLE]) + np.uint8(_GENTLEST)
     code = _code(np.count_nonzero(sample > 2 * _GENTLEST) > _STEEP_SHARE * sample.size)
     words[: len(code.header)] = code.header
     size = _encode(block.reshape(-1), code.tokens, values, words, code.header_bits)
-    return (
-        b"\x78\x01" + words.data.cast("B")[:size] + imagecodecs.deflate_adler32(values.tobytes()).to_bytes(4)
-    )
-
-
-def inflated(compressed: bytes, has_differences: bool = True) -> HostArray:
-    values = np.frombuffer(imagecodecs.deflate_decode(compressed, out=SIDE_PX**2), np.uint8).reshape(
-        -1, SIDE_PX
-    )
-    return np.asarray(imagecodecs.delta_decode(values, axis=1)) if has_differences else values
+    return words.data.cast("B")[:size], values
