@@ -4,7 +4,6 @@ QuPath's brush keeps an outline's metadata, which therefore holds a packed copy 
 and splitting keep only the vertices, so some edges bear a stamp: two more vertices, within 0.01 px of it.
 """
 
-import math
 from binascii import a2b_base64, b2a_base64
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from gpuroi.geometry.traced_polygon import UNITS_PER_PX, TracedBatch, cut_up
 from gpuroi.labels.formats.grid_lines import on_lines
 from gpuroi.labels.formats.outline import Geometry
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.cpu.threads import borrowing, compiled
+from gpuroi.ops.cpu.stamps import BACK, DOWN, FIRST_EDGE, GOES_ON, LEAST_REST, put_stamps, put_steps
 from gpuroi.settings.classes import TUMOR_CLASS
 
 DRIFT_PX = 0.03
@@ -25,74 +24,15 @@ DRIFT_PX = 0.03
 LONG_EDGE_PX = 64
 """Every edge of a staircase that is this high has a stamp."""
 
-_FIRST, _LEAST_REST = 10, 18
-"""The length of a stamp's first edge, and the least that is left after a stamp, in 1 / UNITS_PER_PX."""
 TUMOR_STAMP, CLASS_STAMP = 22, 32
-"""The length of its second edge. They differ, so that tumor given another class is the user's own."""
+"""The length of a stamp's second edge. They differ, so that tumor given another class is the user's own."""
 LONGEST_STAMP_PX = CLASS_STAMP / UNITS_PER_PX + 2 * DRIFT_PX
 _VERTICES_PER_STAMP, _SMOOTH_VERTICES_PER_STAMP = 64, 24
 _MOST_VERTICES_UNSTAMPED = 5
 _LEAST_COSINE = 0.95
-_SHARPEST_COSINE = 0.9
-"""In a sharper tip, a rounded stamp could cross the other edge."""
-_DOWN, _GOES_ON, _BACK = 1, 2, 4
 _MOST_BYTES_PER_VERTEX = 16
 _MOST_BYTES_PER_STEP = 3
 _MOST_PACKED_BYTES = 100_000_000
-
-
-@borrowing
-def _stepped(across: int, down: int, before: tuple[int, int], length: int, inward: int) -> tuple[int, int]:
-    """A point `length` further along an edge than `before`. It is rounded into the polygon, never out."""
-    share = length / math.sqrt(across * across + down * down)
-    if abs(across) > abs(down):
-        x, sign = before[0] + round(across * share), inward if across > 0 else -inward
-        return x, sign * math.ceil(sign * x * down / across)
-    y, sign = before[1] + round(down * share), -inward if down > 0 else inward
-    return sign * math.ceil(sign * y * across / down), y
-
-
-@compiled
-def _stamp(
-    xy: HostArray,
-    starts: HostArray,
-    inward: HostArray,
-    is_due: HostArray,
-    is_cut: HostArray,
-    lengths: tuple[int, int, int, int],
-    stamped: HostArray,
-    stamped_starts: HostArray,
-) -> None:
-    """Stamps are spread along the rings that are due, and one is on each run of edges that a region cut.
-
-    None is horizontal, as Java's `Area` joins such edges.
-    """
-    (second, apart, least_vertices, long_edge), count = lengths, 0
-    for ring in range(len(starts) - 1):
-        stamped_starts[ring] = count
-        first, last = starts[ring], starts[ring + 1] - 1
-        due, is_marked = first if is_due[ring] else last, False
-        for vertex in range(first, last + 1):
-            x, y = np.int64(xy[vertex, 0]), np.int64(xy[vertex, 1])
-            stamped[count, 0], stamped[count, 1] = x, y
-            count += 1
-            is_marked &= is_cut[vertex]
-            if vertex == last or last - first < least_vertices or xy[vertex + 1, 1] == y:
-                continue
-            across, down = xy[vertex + 1, 0] - x, xy[vertex + 1, 1] - y
-            if vertex >= due or abs(down) >= long_edge or (is_cut[vertex] and not is_marked):
-                before = vertex - 1 if vertex > first else last - 1
-                back_x, back_y = float(xy[before, 0] - x), float(xy[before, 1] - y)
-                length = math.sqrt(across * across + down * down)
-                cosine = (back_x * across + back_y * down) / (length * math.sqrt(back_x**2 + back_y**2))
-                if length >= _FIRST + second + _LEAST_REST and cosine < _SHARPEST_COSINE:
-                    at = 0, 0
-                    for step in (_FIRST, second):
-                        at = _stepped(across, down, at, step, inward[ring])
-                        stamped[count, 0], stamped[count, 1] = x + at[0], y + at[1]
-                        count += 1
-                    due, is_marked = max(due, vertex + apart), is_cut[vertex]
-    stamped_starts[-1] = count
 
 
 def stamp_of(label: str) -> int:
@@ -113,7 +53,7 @@ def stamped(
         is_cut[:-1] = batch.xy[1:, 0] != batch.xy[:-1, 0]
     inward = np.where((batch.ring_areas > 0) == batch.is_shell, 1, -1)
     xy, starts = np.empty((3 * len(batch.xy), 2), np.int32), np.empty_like(batch.starts)
-    _stamp(batch.xy, batch.starts, inward, is_due, is_cut, lengths, xy, starts)
+    put_stamps(batch.xy, batch.starts, inward, is_due, is_cut, lengths, xy, starts)
     return replace(batch, xy=xy[: starts[-1]], starts=starts, is_stamped=True)
 
 
@@ -121,35 +61,6 @@ def stamped_if_valid(batch: TracedBatch, stamp: int, pitch: float | None = None)
     """For a polygon that was cut. Its edges may lie so close that a rounded stamp would cross one."""
     with_stamps = stamped(batch, stamp, pitch)
     return with_stamps if shapely.is_valid(with_stamps.polygons()).all() else replace(batch, is_stamped=True)
-
-
-@borrowing
-def _put_varint(data: HostArray, at: int, number: int) -> int:
-    while number > 127:
-        data[at] = number & 127 | 128
-        at, number = at + 1, number >> 7
-    data[at] = number
-    return at + 1
-
-
-@compiled
-def _put_steps(xy: HostArray, starts: HostArray, shells: HostArray, data: HostArray, ends: HostArray) -> None:
-    """Varints for each polygon: the count of its rings, where each ends, and the steps to each vertex."""
-    at = 0
-    for polygon in range(len(ends)):
-        shell, stop = shells[polygon], shells[polygon + 1]
-        at = _put_varint(data, at, stop - shell)
-        for ring in range(shell, stop):
-            at = _put_varint(data, at, starts[ring + 1] - starts[shell])
-        x = y = 0
-        for vertex in range(starts[shell], starts[stop]):
-            across, down = xy[vertex, 0] - x, xy[vertex, 1] - y
-            x, y = x + across, y + down
-            if across:
-                at = _put_varint(data, at, abs(across) << 3 | (across < 0) * _BACK | (down != 0) * _GOES_ON)
-            if down or not across:
-                at = _put_varint(data, at, abs(down) << 3 | (down < 0) * _BACK | _DOWN)
-        ends[polygon] = at
 
 
 def _pack(steps: bytes, vertices: int) -> bytes:
@@ -162,7 +73,7 @@ def _pack(steps: bytes, vertices: int) -> bytes:
 def packed(batch: TracedBatch) -> list[bytes]:
     """A copy of each polygon, in ASCII."""
     data, ends = np.empty(_MOST_BYTES_PER_VERTEX * len(batch.xy), np.uint8), np.empty(len(batch), np.int64)
-    _put_steps(batch.xy, batch.starts, batch.shells, data, ends)
+    put_steps(batch.xy, batch.starts, batch.shells, data, ends)
     return list(map(_pack, cut_up(data, ends), np.diff(batch.starts[batch.shells]).tolist()))
 
 
@@ -179,9 +90,9 @@ def unpacked(text: str) -> Geometry | None:
         numbers = np.add.reduceat((data & 127) << 7 * places, firsts)
         ends, codes = np.split(numbers[1:], [numbers[0]])
         steps = (
-            np.where(codes & _BACK, -(codes >> 3), codes >> 3)[:, None] * np.eye(2, dtype=int)[codes & _DOWN]
+            np.where(codes & BACK, -(codes >> 3), codes >> 3)[:, None] * np.eye(2, dtype=int)[codes & DOWN]
         )
-        shell, *holes = np.split(steps.cumsum(axis=0)[codes & _GOES_ON == 0] / UNITS_PER_PX, ends[:-1])
+        shell, *holes = np.split(steps.cumsum(axis=0)[codes & GOES_ON == 0] / UNITS_PER_PX, ends[:-1])
         return shapely.Polygon(shell, holes)
     except (ValueError, IndexError, ZstdError):
         return None
@@ -213,8 +124,8 @@ class Ringed(NamedTuple):
         middle = np.flatnonzero(abs(lengths - stamp / UNITS_PER_PX) <= DRIFT_PX)
         sides = np.array([before[middle], after[middle]])
         cosines = (steps[sides] * steps[middle]).sum(axis=2) / (lengths[sides] * lengths[middle])
-        is_stamp = abs(lengths[sides].min(axis=0) - _FIRST / UNITS_PER_PX) <= DRIFT_PX
-        is_stamp &= lengths[sides].max(axis=0) >= _LEAST_REST / UNITS_PER_PX - DRIFT_PX
+        is_stamp = abs(lengths[sides].min(axis=0) - FIRST_EDGE / UNITS_PER_PX) <= DRIFT_PX
+        is_stamp &= lengths[sides].max(axis=0) >= LEAST_REST / UNITS_PER_PX - DRIFT_PX
         stamps, in_stamp = middle[is_stamp & (cosines >= _LEAST_COSINE).all(axis=0)], np.zeros(len(xy), bool)
         in_stamp[stamps] = in_stamp[after[stamps]] = True
         return cls(xy, ring, before, after, lengths, stamps, in_stamp)
