@@ -13,9 +13,8 @@ from bench.data.mosaic import OTHER, TUMOR
 from bench.data.ocelot import evaluated, ocelot
 from gpuroi.box import Box
 from gpuroi.models.fitting.holdout import balanced
-from gpuroi.models.mroid.fitting import fit_classifier
-from gpuroi.models.mroid.levels import WindowFeatures, refine_all
-from gpuroi.models.mroid.training import is_positive
+from gpuroi.models.mroid.model import WindowFeatures, refine_all
+from gpuroi.models.mroid.training import fit_classifier, is_positive
 from gpuroi.ops.block_grid import BlockGrid
 from gpuroi.ops.block_labels import labels_in
 from gpuroi.ops.block_statistics import superpixel_totals

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from gpuroi.encoders.quantization import quantize_resnet
-from gpuroi.encoders.timeouts import answered
+from gpuroi.encoders.requirements import answered
 from gpuroi.errors import OutputError, UsageError
 from gpuroi.files.atomic import atomic_path
 from gpuroi.ops.arrays import HostArray

@@ -1,11 +1,5 @@
-"""The optional PyTorch, which only `--encoder` and `--fine-tune` need."""
+"""Moved to `gpuroi.encoders.requirements`."""
 
-from importlib.util import find_spec
+from gpuroi.encoders.requirements import require
 
-from gpuroi.errors import EncoderError
-
-
-def require(purpose: str, *packages: str) -> None:
-    """Without importing them, which takes seconds."""
-    if missing := [name for name in ("torch", *packages) if not find_spec(name)]:
-        raise EncoderError(f"{purpose} needs {' and '.join(missing)}; run pip install 'gpuroi[torch]'")
+__all__ = ["require"]

@@ -1,48 +1,5 @@
-"""RISP's contexts. Each is a histogram of words by ring, with some of the rings added together."""
+"""Moved to `gpuroi.encoders.superpixels`."""
 
-import numpy as np
+from gpuroi.encoders.superpixels import COLOR_STEPS, WordRings
 
-from gpuroi.encoders.base import Arrays, ArrayShapes, SuperpixelEncoder
-from gpuroi.encoders.descriptor import quantized
-from gpuroi.ops.arrays import Array, array_module
-from gpuroi.ops.descriptor import FEATURES, Superpixels
-from gpuroi.ops.rings import Rings, WordMap, ring_sums
-from gpuroi.ops.words import nearest_words
-from gpuroi.settings.slic import SlicSettings
-
-COLOR_STEPS = 6
-"""The words of rgb-rings are a cube of mean colors with this many steps on each side."""
-
-_CORRELOGRAM_BINS = 5
-
-
-class WordRings(SuperpixelEncoder):
-    """No histogram is built in prediction: the head's weights are looked up by ring and word."""
-
-    weights = "ring_weights"
-
-    def __init__(self, settings: SlicSettings) -> None:
-        pyramid = [settings.ring_growth**level for level in range(settings.levels)]
-        by_context = {"bos": [1], "risp": pyramid, "correlogram": [_CORRELOGRAM_BINS]}
-        counts = by_context.get(settings.context, [settings.rings])
-        words = COLOR_STEPS**3 if settings.context == "rgb-rings" else settings.words
-        self.rings = Rings(settings.radius_px, counts[-1], words, pairs=settings.context == "correlogram")
-        self.merges = np.concatenate([np.eye(n, dtype=np.float32).repeat(counts[-1] // n, 1) for n in counts])
-        """(the context's rings, the finest rings): 1 where a ring holds one of the finest."""
-        self.stride_px, self.width = settings.cell_px, counts[-1] * words
-        self.halo_cells = self.rings.reach_cells(settings.cell_px)
-
-    def array_shapes(self) -> ArrayShapes:
-        values = len(FEATURES)
-        return {"word_scale": ("float32", (values,)), "codebook": ("int8", (self.rings.words, values))}
-
-    def encode(self, superpixels: Superpixels, arrays: Arrays) -> WordMap:
-        words, _ = nearest_words(quantized(superpixels.descriptor, arrays, "word_scale"), arrays["codebook"])
-        return WordMap(superpixels.centers, superpixels.area, words, self.stride_px)
-
-    def project(self, encoded: WordMap, weights: Array) -> Array:
-        slots = array_module(weights).arange(encoded.area.size, dtype=np.int32)
-        return ring_sums(encoded, self.rings, slots, weights)
-
-    def weights_shape(self, units: int) -> tuple[str, tuple[int, ...]]:
-        return "int32", (self.width, units)
+__all__ = ["COLOR_STEPS", "WordRings"]

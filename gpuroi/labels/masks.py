@@ -10,10 +10,9 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
-from gpuroi.labels.classes import OTHER, TUMOR, UNKNOWN, Role
+from gpuroi.labels.classes import OTHER, TUMOR, UNKNOWN, UNSAID, UNSAID_CLASS, Role, number_of
 from gpuroi.labels.formats import NO_CLASS
 from gpuroi.labels.mask_files import named_value, open_mask, value_name
-from gpuroi.labels.naming import UNSAID, UNSAID_CLASS, number_of
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.resample import nearest_indices
 from gpuroi.settings.classes import ONLY_TUMOR, TUMOR_CLASS

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime, timedelta
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,14 +12,18 @@ from typing import Any
 
 import dask.config
 import distributed
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from distributed import Security
 
 from gpuroi.errors import DeviceError, GpuroiError, UsageError
 from gpuroi.ops.device import first_line
 from gpuroi.runtime import dask_tasks
-from gpuroi.runtime.keys import new_security
 from gpuroi.runtime.layout import WorkerLayout
 from gpuroi.runtime.processes import WORKER_ENVIRONMENT, caller_left_alone, ctrl_c_held_back, start_method
 
+_PEM = serialization.Encoding.PEM
 _PRELOAD = [dask_tasks.__name__]
 LOCAL_ARGUMENTS = {
     "host": "127.0.0.1",
@@ -48,6 +53,31 @@ _LOCAL_CONFIG = _CLIENT_CONFIG | {
     "distributed.diagnostics.nvml": False,
     **{f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in WORKER_ENVIRONMENT.items()},
 }
+
+
+def new_security() -> Security:
+    """As `Security.temporary`, but on an elliptic curve: RSA's key and its handshakes slow every start."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=gpuroi")
+    signed = (
+        x509.CertificateBuilder()
+        .subject_name(name)
+        .issuer_name(name)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now)
+        .not_valid_after(now + timedelta(days=365))
+        .sign(key, hashes.SHA256())
+    )
+    certificate = signed.public_bytes(_PEM).decode()
+    secret = key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()).decode()
+    roles = "client", "scheduler", "worker"
+    return Security(
+        require_encryption=True,
+        tls_ca_file=certificate,
+        **{f"tls_{role}_cert": certificate for role in roles},
+        **{f"tls_{role}_key": secret for role in roles},
+    )
 
 
 @contextmanager

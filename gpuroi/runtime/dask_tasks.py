@@ -21,7 +21,7 @@ from gpuroi.errors import ClusterLostError, DeviceError, GpuFaultError, GpuroiEr
 from gpuroi.ops.cpu.threads import load_numba
 from gpuroi.ops.device import gpu_label
 from gpuroi.ops.transfer import BroadcastArrays
-from gpuroi.runtime.garbage import collect_rarely
+from gpuroi.runtime.processes import collect_rarely
 from gpuroi.runtime.spilled import SpilledResult
 from gpuroi.runtime.worker_side import chosen_device, gpu_lanes_for, run_task
 

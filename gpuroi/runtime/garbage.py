@@ -1,12 +1,5 @@
-"""Keeping Python's cycle collector out of the way, in the processes that are gpuroi's own."""
+"""Moved to `gpuroi.runtime.processes`."""
 
-import atexit
-import gc
+from gpuroi.runtime.processes import collect_rarely
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
-
-
-def collect_rarely() -> None:
-    """Importing Numba and Dask makes half a million lasting objects, and scanning them slows each start."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+__all__ = ["collect_rarely"]

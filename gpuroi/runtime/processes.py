@@ -4,6 +4,8 @@ That process, the fork server, lives for one run, and imports while the client d
 be quick to import.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -15,6 +17,7 @@ from importlib.machinery import ModuleSpec
 from multiprocessing import resource_tracker
 from typing import Any
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 MODULES_VARIABLE = "GPUROI_PRELOAD"
 WORKER_ENVIRONMENT = {
     # One heap that each tile reuses. Otherwise glibc gives a tile's arrays back, and faults them in again.
@@ -32,6 +35,12 @@ _MAY_FORK = sys.platform == "linux" and sys.version_info >= (3, 11, 1) and not s
 _lock = threading.Lock()
 _users = 0
 _stopping = ExitStack()
+
+
+def collect_rarely() -> None:
+    """Importing Numba and Dask makes half a million lasting objects, and scanning them slows each start."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 @contextmanager

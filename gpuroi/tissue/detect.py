@@ -14,14 +14,18 @@ from gpuroi.ops.arrays import HostArray
 from gpuroi.tissue.glass import GLASS, glass_color
 from gpuroi.tissue.ink.marks import find_ink
 from gpuroi.tissue.mesh import mesh, without_holes
-from gpuroi.tissue.morphology import closed, dilated, eroded, opened, widened
 from gpuroi.tissue.planes import (
+    closed,
+    dilated,
+    eroded,
     extremes,
     length_and_breadth,
+    opened,
     pieces,
     reached,
     roughness,
     spread,
+    widened,
     without_specks,
 )
 from gpuroi.tissue.texture import grain

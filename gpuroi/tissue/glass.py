@@ -4,8 +4,7 @@ import cv2
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.tissue.morphology import eroded, opened
-from gpuroi.tissue.planes import extremes, roughness
+from gpuroi.tissue.planes import eroded, extremes, opened, roughness
 
 GLASS = 245.0
 """The grey level that glass is balanced to."""

@@ -5,9 +5,8 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.tissue.glass import GLASS
-from gpuroi.tissue.morphology import dilated, eroded, opened, widened
 from gpuroi.tissue.overview import shrunk
-from gpuroi.tissue.planes import enlarged, pieces_where, without_specks
+from gpuroi.tissue.planes import dilated, enlarged, eroded, opened, pieces_where, widened, without_specks
 from gpuroi.tissue.texture import shrink_factor, shrunk_mask
 
 _MESH_PIXEL_UM = 4

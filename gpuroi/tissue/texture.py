@@ -10,9 +10,8 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.tissue.glass import GLASS
-from gpuroi.tissue.morphology import eroded
 from gpuroi.tissue.overview import shrunk
-from gpuroi.tissue.planes import enlarged
+from gpuroi.tissue.planes import enlarged, eroded
 
 _GRAIN_PIXEL_UM = 8
 _LEAST_SIDE_PX = 96

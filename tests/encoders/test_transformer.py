@@ -186,7 +186,7 @@ def test_prediction_stops_before_any_slide(study, tmp_path, monkeypatch, command
     if fault == "another config":
         change_config(folder, num_attention_heads=4)
     if fault == "no extra":
-        monkeypatch.setattr("gpuroi.encoders.pytorch.find_spec", lambda name: None)
+        monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(EncoderError, match=message):
         command(
             study.images,

@@ -8,7 +8,7 @@ from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.jobs.labelled.class_choice import classes_of
 from gpuroi.labels import UNKNOWN
-from gpuroi.labels.naming import UNSAID
+from gpuroi.labels.classes import UNSAID
 from gpuroi.settings.labels import LabelRules
 from tests.drawn import rectangle, write_features
 

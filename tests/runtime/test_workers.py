@@ -20,7 +20,7 @@ import gpuroi
 from gpuroi.errors import DeviceError, UsageError
 from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.runtime import cluster, dask_tasks, dask_workers, worker_side
-from gpuroi.runtime.keys import new_security
+from gpuroi.runtime.cluster import new_security
 from gpuroi.runtime.layout import WorkerLayout
 from gpuroi.runtime.pool import in_this_process
 from gpuroi.runtime.workers import open_workers

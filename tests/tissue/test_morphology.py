@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from gpuroi.tissue.morphology import dilated, eroded, widened
-from gpuroi.tissue.planes import pieces, pieces_where
+from gpuroi.tissue.planes import dilated, eroded, pieces, pieces_where, widened
 
 
 @pytest.mark.parametrize("radius_px", [0, 3, 20, 21, 39, 70])

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.encoders.base import Arrays, CellEncoder, Place
-from gpuroi.encoders.pytorch import require
+from gpuroi.encoders.requirements import require
 from gpuroi.encoders.transformer.crops import CROP_PX
 from gpuroi.encoders.transformer.files import EncoderFiles, from_hub, in_folder, unknown
 from gpuroi.errors import EncoderError

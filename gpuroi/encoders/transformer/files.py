@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuroi.encoders.timeouts import answered
+from gpuroi.encoders.requirements import answered
 from gpuroi.errors import EncoderError
 from gpuroi.ops.device import first_line
 from gpuroi.settings.encoders import CARDS, EncoderCard, Normalization, card_for

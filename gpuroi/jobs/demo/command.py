@@ -12,8 +12,7 @@ from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import replacing_in
 from gpuroi.geometry.tracing import outline_of
 from gpuroi.jobs.demo.compiling import compiling_meanwhile
-from gpuroi.jobs.demo.synthetic import MPP, smooth_noise, stained_image, write_pyramid
-from gpuroi.jobs.demo.synthetic_ihc import ihc_image
+from gpuroi.jobs.demo.synthetic import MPP, ihc_image, smooth_noise, stained_image, write_pyramid
 from gpuroi.jobs.predict.command import predict
 from gpuroi.jobs.train.command import train
 from gpuroi.labels.formats import qupath_properties, write_geojson

@@ -25,7 +25,7 @@ from gpuroi.ops.slic import grid_superpixels
 from gpuroi.ops.texture import texture
 from gpuroi.ops.words import nearest_words
 from gpuroi.results.probability import encode_blocks
-from gpuroi.runtime.garbage import collect_rarely
+from gpuroi.runtime.processes import collect_rarely
 
 _BOX = Box(0, 0, 64, 64)
 _RGB = np.zeros((*_BOX.shape, 3), np.uint8)

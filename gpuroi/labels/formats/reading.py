@@ -12,11 +12,10 @@ from defusedxml import DefusedXmlException, ElementTree
 from shapely.errors import GEOSException
 
 from gpuroi.errors import InputError
-from gpuroi.labels.formats.asap import read_asap
 from gpuroi.labels.formats.dsa import read_dsa
-from gpuroi.labels.formats.layers import read_layers
 from gpuroi.labels.formats.outline import Annotations
 from gpuroi.labels.formats.qupath import GEOJSON_TYPES, read_qupath
+from gpuroi.labels.formats.xml_files import read_asap, read_layers
 from gpuroi.settings import limits
 
 _FORMATS = "QuPath GeoJSON, the XML of ASAP, Aperio or HALO, or DSA JSON"

@@ -5,21 +5,88 @@ Fixed, overlapping chunks are therefore part of the method: they depend on the s
 on the tile size or the workers, and an image in memory is cut the same way.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, Model, TileResult, probability_level, probes_in
 from gpuroi.models.fitting.familiarity import familiarity_shapes, is_unfamiliar
 from gpuroi.models.mroid import classifier
-from gpuroi.models.mroid.levels import WindowFeatures, pooling_of, refine_positives
 from gpuroi.ops.arrays import Array, HostArray, array_module, to_host
-from gpuroi.ops.block_labels import labels_in
-from gpuroi.ops.boundary_sweeps import BlockLevel
+from gpuroi.ops.block_grid import BlockGrid
+from gpuroi.ops.block_labels import labels_in, with_neighbors
+from gpuroi.ops.block_statistics import AREA, BLUE, RED
+from gpuroi.ops.block_superpixels import settled_levels
+from gpuroi.ops.boundary_sweeps import BlockLevel, Energy, first_level, next_level, settle
 from gpuroi.ops.paint import paint
-from gpuroi.ops.patch_features import FEATURES
+from gpuroi.ops.patch_features import FEATURES, Patches, patch_features
+from gpuroi.ops.patch_pooling import Pooling, pool_patches
 from gpuroi.settings.mroid import MroidSettings
 
+_PATCH_REACH_CELLS = 2
+_GLASS = 245
+"""A superpixel whose every channel is brighter than this on average is never tumor."""
 CHUNK_PX = 4096
+
+
+def pooling_of(settings: MroidSettings) -> Pooling:
+    patches = Patches(settings.patch_px, settings.patch_step_px)
+    reach_px = _PATCH_REACH_CELLS * settings.cell_px
+    return Pooling(patches, settings.pooling == "inside", reach_px, settings.context_px)
+
+
+def _energy(settings: MroidSettings) -> Energy:
+    opponent = settings.color_space == "opponent"
+    return Energy.of(settings.cell_px, settings.compactness, settings.smoothness, opponent)
+
+
+class WindowFeatures:
+    """A window's patch features, computed once and pooled on every level."""
+
+    def __init__(self, rgb: Array, settings: MroidSettings) -> None:
+        self.pooling = pooling_of(settings)
+        self.features = patch_features(rgb, self.pooling.patches)
+
+    def describe(self, labels: Array, grid: BlockGrid, totals: Array, wanted: Array) -> Array:
+        wanted = array_module(labels).asarray(wanted, np.int32)
+        return pool_patches(self.features, labels, grid, totals, wanted, self.pooling)
+
+
+def refine_all(rgb: Array, settings: MroidSettings) -> BlockLevel:
+    """The finest level, with every superpixel refined, as training needs it."""
+    cells = BlockGrid.of_cells(rgb.shape, settings.cell_px)
+    *_, level = settled_levels(rgb, cells, settings.blocks_px, _energy(settings), settings.sweeps)
+    return level
+
+
+def refine_positives(
+    rgb: Array,
+    settings: MroidSettings,
+    classify: Callable[[BlockLevel, HostArray], HostArray],
+    positive_from: int,
+) -> tuple[BlockLevel, HostArray]:
+    """The last level that was needed, and each superpixel's uint8 probability.
+
+    `classify(level, labels)` gives the probabilities of some superpixels. After each level, those at
+    `positive_from` or more go on with their neighbors; the others keep their outline and probability.
+    """
+    level = first_level(rgb, BlockGrid.of_cells(rgb.shape, settings.cell_px), settings.blocks_px[0])
+    probability = np.zeros(level.totals.shape[0], np.uint8)
+    going_on = array_module(rgb).full(len(probability), 1, np.uint8)
+    for finer_px in (*settings.blocks_px[1:], None):
+        settle(level, _energy(settings), settings.sweeps, going_on)
+        totals = to_host(level.totals)
+        is_glass = totals[:, RED : BLUE + 1].min(axis=1) > _GLASS * totals[:, AREA]
+        changed = np.flatnonzero(to_host(going_on).view(bool) & ~is_glass)
+        probability[changed] = classify(level, changed)
+        probability[is_glass] = 0
+        positive = probability >= positive_from
+        if finer_px is None or not positive.any():
+            break
+        going_on = with_neighbors(level.labels, array_module(rgb).asarray(positive.view(np.uint8)))
+        level = next_level(rgb, level, finer_px)
+    return level, probability
 
 
 def window_around(interior: Box, extent: Box, settings: MroidSettings) -> Box:

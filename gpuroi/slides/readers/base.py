@@ -20,15 +20,40 @@ from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.ops.resample import resample
 from gpuroi.ops.transfer import staging
 from gpuroi.settings import limits
+from gpuroi.slides.readers.jpeg import JpegTiles
 from gpuroi.slides.readers.jpeg_on_gpu import decode_on_gpu, gpu_decodes
-from gpuroi.slides.readers.jpeg_tiles import JpegTiles
-from gpuroi.slides.readers.tile_grid import TileGrid
 from gpuroi.slides.readers.timeouts import damage_reported, read_each
 
 WHITE = 255
 _CACHE_BYTES = 48_000_000
 _MOST_PADDED = 8
 _SPACING_ROUNDED_BY = 0.02
+
+
+class TileGrid(NamedTuple):
+    extent: Box
+    tile_shape: tuple[int, int]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of rows and of columns."""
+        rows, columns = self.under(self.extent)
+        return rows.stop, columns.stop
+
+    def under(self, box: Box) -> tuple[slice, slice]:
+        """The rows and columns of the tiles that `box` touches."""
+        height, width = self.tile_shape
+        return slice(box.y0 // height, -(-box.y1 // height)), slice(box.x0 // width, -(-box.x1 // width))
+
+    def tile(self, row: int, column: int) -> Box:
+        height, width = self.tile_shape
+        return Box(column * width, row * height, (column + 1) * width, (row + 1) * height).clipped(
+            self.extent
+        )
+
+    def fullest(self, sizes: HostArray) -> Box:
+        """The tile with the most bytes."""
+        return self.tile(*divmod(int(sizes.argmax()), sizes.shape[1]))
 
 
 class Level(NamedTuple):

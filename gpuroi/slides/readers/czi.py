@@ -13,10 +13,10 @@ from gpuroi.box import Box
 from gpuroi.errors import NotASlideError
 from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.readers.base import Level, SlideInfo
-from gpuroi.slides.readers.calibration import believable_mpp
 from gpuroi.slides.readers.color import check_uses_16_bits, not_brightfield
 from gpuroi.slides.readers.holes import SparseSlide, points_in
 from gpuroi.slides.readers.jpeg import check_jpegxr
+from gpuroi.slides.readers.metadata import believable_mpp
 
 _CHUNK_PX = 1024
 _CACHE_BYTES = 64_000_000

@@ -11,13 +11,11 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.readers.base import SlideInfo
-from gpuroi.slides.readers.calibration import believable_mpp
 from gpuroi.slides.readers.dicom_frames import Frames, find_frames, joined_fragments, place_frames
 from gpuroi.slides.readers.dicom_series import DicomLevel, are_as_in_openslide, spaced_levels
 from gpuroi.slides.readers.holes import GriddedSlide
-from gpuroi.slides.readers.jpeg import decode_jpeg, frame_shape, tile_prefix, whole_tile
-from gpuroi.slides.readers.jpeg_tiles import JpegTiles
-from gpuroi.slides.readers.scenes import MAIN_PLANE
+from gpuroi.slides.readers.jpeg import JpegTiles, decode_jpeg, frame_shape, tile_prefix, whole_tile
+from gpuroi.slides.readers.metadata import MAIN_PLANE, believable_mpp
 
 
 class _Tiles:

@@ -10,10 +10,9 @@ from typing import NamedTuple
 from gpuroi.box import Box
 from gpuroi.errors import NotASlideError
 from gpuroi.slides.parts import dicom_files
-from gpuroi.slides.readers.base import Level, stated_level
+from gpuroi.slides.readers.base import Level, TileGrid, stated_level
 from gpuroi.slides.readers.dicom_header import Header, Tag, file_meta, mapped
 from gpuroi.slides.readers.jpeg import is_coded_as_rgb
-from gpuroi.slides.readers.tile_grid import TileGrid
 from gpuroi.slides.readers.timeouts import broken, damage_reported, unsupported
 
 _WHOLE_SLIDE_IMAGE = "1.2.840.10008.5.1.4.1.1.77.1.6"

@@ -14,8 +14,7 @@ from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.ops.cuda.jpeg import LEAST_SIDE_PX, LONGEST_SIDE_PX, MOST_TILE_BYTES, MOST_TILE_PX, CodedTiles
 from gpuroi.ops.cuda.trials import passes
 from gpuroi.ops.transfer import downloaded
-from gpuroi.slides.readers.jpeg import END, RESTARTS, decode_halved, decode_jpeg, tile_prefix
-from gpuroi.slides.readers.jpeg_tiles import JpegTiles
+from gpuroi.slides.readers.jpeg import END, RESTARTS, JpegTiles, decode_halved, decode_jpeg, tile_prefix
 from gpuroi.slides.readers.timeouts import read_each
 
 _MOST_GAP_BYTES = 1024

@@ -20,14 +20,12 @@ from gpuroi.box import Box
 from gpuroi.ops.arrays import Array, Device, HostArray
 from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.ops.cuda.jpeg import LONGEST_SIDE_PX
-from gpuroi.slides.readers.base import WHITE, Slide, SlideInfo, check_untiled_size, level_of
+from gpuroi.slides.readers.base import WHITE, Slide, SlideInfo, TileGrid, check_untiled_size, level_of
 from gpuroi.slides.readers.color import not_brightfield
-from gpuroi.slides.readers.jpeg import decode_halved, decode_jpeg
-from gpuroi.slides.readers.jpeg_tiles import JpegTiles
+from gpuroi.slides.readers.jpeg import JpegTiles, decode_halved, decode_jpeg
+from gpuroi.slides.readers.metadata import MAIN_PLANE
 from gpuroi.slides.readers.ndpi_intervals import BLOCK_PX, LevelJpeg, stacked
-from gpuroi.slides.readers.scenes import MAIN_PLANE
 from gpuroi.slides.readers.tiff_layout import check_whole, stated_mpp
-from gpuroi.slides.readers.tile_grid import TileGrid
 from gpuroi.slides.readers.timeouts import broken, damage_reported, read_each, unsupported
 
 _LENS, _FOCAL_PLANE = 65421, 65424

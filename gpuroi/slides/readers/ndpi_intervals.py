@@ -10,16 +10,16 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cuda.jpeg import LONGEST_SIDE_PX
+from gpuroi.slides.readers.base import TileGrid
 from gpuroi.slides.readers.jpeg import (
     END,
     RESTARTS,
     SCAN,
+    JpegTiles,
     frame_shape,
     frame_span,
     header_spans,
 )
-from gpuroi.slides.readers.jpeg_tiles import JpegTiles
-from gpuroi.slides.readers.tile_grid import TileGrid
 
 BLOCK_PX = 8
 

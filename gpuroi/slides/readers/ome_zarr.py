@@ -12,10 +12,9 @@ from gpuroi.box import Box
 from gpuroi.errors import NotASlideError
 from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.readers.base import SlideInfo, check_untiled_size, stated_level
-from gpuroi.slides.readers.calibration import MICRONS_PER_UNIT, believable_mpp
 from gpuroi.slides.readers.color import check_is_brightfield, not_brightfield, rgb_order
 from gpuroi.slides.readers.holes import GriddedSlide
-from gpuroi.slides.readers.scenes import Picture, check_one_scene, largest
+from gpuroi.slides.readers.metadata import MICRONS_PER_UNIT, Picture, believable_mpp, check_one_scene, largest
 from gpuroi.slides.readers.timeouts import broken, unsupported
 
 

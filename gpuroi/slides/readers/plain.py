@@ -10,7 +10,6 @@ from gpuroi.box import Box
 from gpuroi.errors import NotASlideError
 from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.readers.base import Level, Slide, SlideInfo, check_untiled_size
-from gpuroi.slides.readers.calibration import MICRONS_PER_INCH, believable_mpp
 from gpuroi.slides.readers.color import (
     GreyscaleError,
     check_upright,
@@ -19,6 +18,7 @@ from gpuroi.slides.readers.color import (
     on_white,
 )
 from gpuroi.slides.readers.jpeg import check_jpeg, check_jpeg2000, decode_jpeg
+from gpuroi.slides.readers.metadata import MICRONS_PER_INCH, believable_mpp
 from gpuroi.slides.readers.timeouts import broken
 
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "JPEG2000", "GIF")

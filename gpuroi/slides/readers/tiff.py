@@ -11,7 +11,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TIFF
 
 from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
-from gpuroi.slides.readers.base import check_untiled_size
+from gpuroi.slides.readers.base import TileGrid, check_untiled_size
 from gpuroi.slides.readers.color import (
     GreyscaleError,
     check_is_brightfield,
@@ -22,6 +22,7 @@ from gpuroi.slides.readers.color import (
 )
 from gpuroi.slides.readers.holes import GriddedSlide
 from gpuroi.slides.readers.jpeg import (
+    JpegTiles,
     check_jpeg,
     check_jpeg2000,
     check_jpegxr,
@@ -30,10 +31,8 @@ from gpuroi.slides.readers.jpeg import (
     tile_prefix,
     whole_tile,
 )
-from gpuroi.slides.readers.jpeg_tiles import JpegTiles
 from gpuroi.slides.readers.tiff_layout import find_pyramid
 from gpuroi.slides.readers.tiff_tables import check_table, has_longer_strips
-from gpuroi.slides.readers.tile_grid import TileGrid
 from gpuroi.slides.readers.timeouts import broken, unsupported
 
 _ORIENTATION_TAG = 274

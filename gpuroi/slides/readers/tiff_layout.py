@@ -9,9 +9,16 @@ import numpy as np
 
 from gpuroi.errors import NotASlideError
 from gpuroi.slides.readers.base import Level, SlideInfo, stated_level
-from gpuroi.slides.readers.calibration import MICRONS_PER_INCH, MICRONS_PER_UNIT, aperio_mpp, believable_mpp
 from gpuroi.slides.readers.color import not_brightfield, rgb_order
-from gpuroi.slides.readers.scenes import Picture, check_one_scene, largest
+from gpuroi.slides.readers.metadata import (
+    MICRONS_PER_INCH,
+    MICRONS_PER_UNIT,
+    Picture,
+    aperio_mpp,
+    believable_mpp,
+    check_one_scene,
+    largest,
+)
 from gpuroi.slides.readers.timeouts import broken
 
 _MICRONS_PER_RESOLUTION_UNIT = {2: MICRONS_PER_INCH, 3: 1e4, 4: 1e3, 5: 1.0}

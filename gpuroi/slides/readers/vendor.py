@@ -2,7 +2,9 @@
 
 import math
 import re
+import struct
 import threading
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,15 +17,14 @@ from gpuroi.errors import NotASlideError
 from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.parts import VENDOR_SUFFIXES
 from gpuroi.slides.readers.base import Level, SlideInfo
-from gpuroi.slides.readers.calibration import believable_mpp
 from gpuroi.slides.readers.color import on_white
 from gpuroi.slides.readers.dicom_frames import first_frame
 from gpuroi.slides.readers.dicom_series import DicomLevel, DicomPart, are_as_in_openslide, spaced_levels
 from gpuroi.slides.readers.holes import SparseSlide, points_in
-from gpuroi.slides.readers.mirax import check_mirax
-from gpuroi.slides.readers.scenes import MAIN_PLANE
+from gpuroi.slides.readers.metadata import MAIN_PLANE, believable_mpp
 from gpuroi.slides.readers.timeouts import broken, damage_reported, read_each, unsupported
 
+_VERSION_BYTES = 5
 # OpenSlide interpolates where a region starts between a level's pixels, so regions start on a fixed grid.
 _CHUNK_PX = 512
 _MOST_LEAD_PX = 64
@@ -31,6 +32,37 @@ _USUAL_TILE_PX = 256
 _MOST_SCANNED_PX = 16_000_000
 _VENDORS_WITH_Z_STACKS = ("hamamatsu", "leica", "mirax", "ventana", "dicom", "zeiss", "sakura")
 _NOT_DAMAGE = re.compile(r"unsupported|not supported|n't support|bad direction attribute", re.IGNORECASE)
+
+
+def _pages(index: bytes, root_at: int, level: int) -> Iterator[HostArray]:
+    """A level's entries, as rows of image number, offset, length and part."""
+    (root,) = struct.unpack_from("<i", index, root_at)
+    (page,), seen = struct.unpack_from("<i", index, root + 4 * level), set()
+    while page and page not in seen:
+        seen.add(page)
+        count, following = struct.unpack_from("<2i", index, page)
+        yield np.frombuffer(index, "<i4", 4 * count, page + 8).reshape(-1, 4)
+        page = following
+
+
+def check_mirax(path: Path, stated: Mapping[str, str]) -> None:
+    """`stated` are OpenSlide's properties."""
+    folder = path.with_suffix("")
+    for key, part in stated.items():
+        if re.fullmatch(r"mirax\.DATAFILE\.FILE_\d+", key) and not (folder / part).exists():
+            raise broken(path, f"its part {path.stem}/{part} is missing")
+    index = (folder / stated["mirax.HIERARCHICAL.INDEXFILE"]).read_bytes()
+    root_at = _VERSION_BYTES + len(stated["mirax.GENERAL.SLIDE_ID"])
+    levels = [
+        np.concatenate([*_pages(index, root_at, n)]) for n in range(int(stated["openslide.level-count"]))
+    ]
+    _, offsets, lengths, parts = np.concatenate(levels).astype(np.int64).T
+    order = np.argsort(starts := (parts << 32) + offsets)
+    starts, stops = starts[order], (starts + lengths)[order]
+    overlap = (starts[1:] < stops[:-1]) & ((starts[1:] != starts[:-1]) | (stops[1:] != stops[:-1]))
+    is_repeated = any(len(np.unique(entries[:, 0])) < len(entries) for entries in levels)
+    if is_repeated or overlap.any() or not lengths.all() or not len(levels[0]):
+        raise broken(path, "its table of tiles is damaged")
 
 
 def _handle(path: Path, entry: Path) -> openslide.OpenSlide:

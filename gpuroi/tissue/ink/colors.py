@@ -5,8 +5,7 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.tissue.ink.view import CLEAR, InkView
-from gpuroi.tissue.morphology import dilated, opened
-from gpuroi.tissue.planes import Window, length_and_breadth, pieces, pieces_where, spread
+from gpuroi.tissue.planes import Window, dilated, length_and_breadth, opened, pieces, pieces_where, spread
 from gpuroi.tissue.texture import grain
 
 _NUCLEUS_UM = 25

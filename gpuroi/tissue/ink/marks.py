@@ -10,8 +10,7 @@ from gpuroi.tissue.glass import GLASS
 from gpuroi.tissue.ink.colors import black_marks, green_and_blue_pen
 from gpuroi.tissue.ink.strokes import smooth_strokes
 from gpuroi.tissue.ink.view import CLEAR, InkView, ink_view
-from gpuroi.tissue.morphology import dilated
-from gpuroi.tissue.planes import without_specks
+from gpuroi.tissue.planes import dilated, without_specks
 
 _DUST_UM = 100
 

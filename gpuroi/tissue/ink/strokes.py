@@ -7,8 +7,18 @@ import numpy as np
 from gpuroi.ops.arrays import HostArray
 from gpuroi.tissue.glass import GLASS
 from gpuroi.tissue.ink.view import CLEAR, InkView
-from gpuroi.tissue.morphology import closed, dilated, opened, widened
-from gpuroi.tissue.planes import Window, depth_in, pieces, pieces_where, reached, spread
+from gpuroi.tissue.planes import (
+    Window,
+    closed,
+    depth_in,
+    dilated,
+    opened,
+    pieces,
+    pieces_where,
+    reached,
+    spread,
+    widened,
+)
 from gpuroi.tissue.texture import smoothing
 
 _MOST_PENS = 4

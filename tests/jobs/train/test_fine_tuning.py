@@ -159,6 +159,6 @@ def test_what_cannot_be_tuned_is_refused(options, tmp_path, changes, message):
 
 
 def test_without_the_extra_it_says_what_to_install(options, tmp_path, monkeypatch):
-    monkeypatch.setattr("gpuroi.encoders.pytorch.find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(UsageError, match=r"fine_tune=True needs torch; run pip install 'gpuroi\[torch\]'"):
         gpuroi.train(write_labelled(tmp_path, [0], (192, 192))[0], **options)

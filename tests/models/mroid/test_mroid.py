@@ -11,7 +11,7 @@ from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.models.model_file import load_model, model_bytes
 from gpuroi.models.mroid import model as chunks
-from gpuroi.models.mroid.levels import refine_all, refine_positives
+from gpuroi.models.mroid.model import refine_all, refine_positives
 from gpuroi.models.mroid.training import MroidTrainer
 from gpuroi.ops.arrays import to_host
 from gpuroi.ops.boundary_sweeps import VISITED
