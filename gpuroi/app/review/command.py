@@ -4,15 +4,15 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from gpuroi.app.review.site import Review
 from gpuroi.app.server import Server, print_closing, serving
-from gpuroi.errors import GpuroiError, OutputError, UsageError
+from gpuroi.errors import GpuroiError, UsageError
 from gpuroi.results.folder import ResultFolder, clear_abandoned
-from gpuroi.results.overview import adopt_overview, write_overview
+from gpuroi.results.overview import write_overview
 from gpuroi.results.report.page import PREDICTIONS_FOLDER
 from gpuroi.results.result import Result, read_results
 from gpuroi.results.verdicts import VERDICTS_FILE
@@ -52,8 +52,6 @@ def _keeping_tables(folder: Path) -> Iterator[Callable[[], None]]:
         if is_due.acquire(blocking=False):
             writer.submit(write)
 
-    with suppress(OutputError):  # A folder that is read-only can still be looked at.
-        adopt_overview(folder)
     with ThreadPoolExecutor(1) as writer:
         try:
             if (folder / VERDICTS_FILE).exists():  # An earlier review may have been killed.

@@ -1,6 +1,6 @@
 // The mouse, the trackpad and fingers on a viewer's canvas.
 //
-// A viewer's `tool` may have `click(point)` and `drawn(points)`. With `drawn`, the left button draws, and any
+// A viewer's `tool` has `click(point)`, and may have `drawn(points)`. With `drawn`, the left button draws, and any
 // other moves the slide.
 
 const CLICK_PX = 5;
@@ -50,21 +50,18 @@ export function listenForGestures(viewer, canvas) {
     const stroke = viewer.stroke;
     viewer.stroke = null;
     viewer.redraw();
-    if (event.type === "pointercancel" || pointers.size) return;
-    if (drag.travelled < CLICK_PX) {
-      if (drag.isPlain && viewer.isOnSlide(event.offsetX, event.offsetY)) {
-        viewer.tool?.click?.(viewer.onSlide(event.offsetX, event.offsetY));
-      }
-    } else if (stroke) viewer.tool?.drawn?.(stroke);
+    if (event.type === "pointercancel" || pointers.size || drag.travelled < CLICK_PX) return;
+    if (stroke) viewer.tool?.drawn?.(stroke);
     else if (event.timeStamp - drag.at < 40) viewer.panBy(...drag.speed.map((part) => part * GLIDE_MS));
   }
   canvas.addEventListener("pointerup", release);
   canvas.addEventListener("pointercancel", release);
 
-  canvas.addEventListener(
-    "dblclick",
-    (event) => viewer.tool || viewer.zoomBy(2, [event.offsetX, event.offsetY]),
-  );
+  canvas.onclick = ({ offsetX, offsetY }) => {
+    const isClick = viewer.scene && drag?.isPlain && drag.travelled < CLICK_PX;
+    if (isClick && viewer.isOnSlide(offsetX, offsetY)) viewer.tool?.click(viewer.onSlide(offsetX, offsetY));
+  };
+  canvas.ondblclick = (event) => viewer.tool || viewer.zoomBy(2, [event.offsetX, event.offsetY]);
 
   const onWheel = (event) => {
     event.preventDefault();

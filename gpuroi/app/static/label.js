@@ -53,7 +53,7 @@ function showSquare(next) {
   square = next ?? null;
   if (map.isShown) return;
   const canShow = square && !square.slide.problem;
-  viewer.show(canShow ? sceneOf(square) : null, canShow && cameraFor(square));
+  viewer.show(canShow ? sceneOf(square) : null, () => cameraFor(next));
   byId("stage").dataset.square = square?.id ?? "";
   byId("name").textContent = square?.slide.name ?? "";
   byId("question").textContent = square?.label

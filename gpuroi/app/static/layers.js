@@ -15,6 +15,7 @@ export class LayerSwitches {
   #isOn;
   #overlays = [];
   #chosenClass = null;
+  #shown = "";
 
   constructor(onChange, ...switchedOn) {
     this.onChange = onChange;
@@ -49,6 +50,8 @@ export class LayerSwitches {
   }
 
   show(overlays) {
+    // A list that is replaced would lose the focus, and pass its arrow keys on.
+    if (this.#shown === (this.#shown = JSON.stringify([overlays, ...this.#isOn]))) return;
     this.#overlays = overlays;
     byId("layers").hidden = !overlays.length;
     byId("switches").replaceChildren(

@@ -58,10 +58,8 @@ export class MapView {
     if (number !== this.#number || !this.isShown) return;
     [this.#slide, this.pen.marks] = [slide, []];
     byId("map-name").textContent = slide.name;
-    this.viewer.show(
-      slide.problem ? null : this.#scene(),
-      slide.tissue ? this.viewer.framing(slide.tissue) : undefined,
-    );
+    const home = () => this.viewer.framing(slide.tissue ?? [0, 0, slide.width, slide.height]);
+    this.viewer.show(slide.problem ? null : this.#scene(), home);
     this.#showLayers();
     await this.#loadMarks();
   }

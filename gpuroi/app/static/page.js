@@ -84,28 +84,28 @@ export async function offerToStop() {
   );
 }
 
-/** `actions()` gives a function for each key. One that is held down repeats only if it is among `repeating`. */
-export function onKeys(actions, repeating = []) {
+/** `actions()` gives a function for each key. Only the arrows repeat while they are held. */
+export function onKeys(actions) {
   window.addEventListener("keydown", (event) => {
-    if (document.querySelector("dialog[open]") || event.target.matches("[type=search]")) return;
     // By place, the digits also work on keyboards that need Shift for them.
     const digit = event.key !== "+" && event.key !== "-" && /^Digit(\d)$/.exec(event.code)?.[1];
     const key = digit || event.key.toLowerCase();
+    const isArrow = key.startsWith("arrow");
+    if (event.repeat && key === "enter") event.preventDefault(); // It would press its button again.
+    if (document.querySelector("dialog[open]")) return;
+    if (event.target.matches(isArrow ? "input, select" : "[type=search]")) return;
     const action = key === "?" ? () => byId("help").showModal() : actions()[key];
     if (!action || event.altKey || ((event.ctrlKey || event.metaKey) && key !== "z")) return;
     event.preventDefault();
-    if (!event.repeat || repeating.includes(key)) action();
+    if (!event.repeat || isArrow) action();
   });
-  // A control that kept the focus after a click would take the next key too.
-  window.addEventListener(
-    "click",
-    (event) => event.detail && event.target.closest("button, [type=range]")?.blur(),
-  );
-  byId("filter").addEventListener("keydown", (event) => {
-    if (event.key === "Enter") byId("list").querySelector("[role=option]")?.click();
-    if (event.key === "Enter" || event.key === "Escape") event.target.blur();
-  });
-  window.addEventListener("change", (event) => event.target.matches("select") && event.target.blur());
+}
+
+/** A double click counts once, as its second half would land on the next square or core. */
+function filterClick(event) {
+  // A button that kept the focus after a click would take the next key too.
+  if (event.detail) event.target.closest("button")?.blur();
+  if (event.detail > 1 && event.target.closest("button, canvas")) event.stopPropagation();
 }
 
 /** The digits, and then letters that nothing else uses. */
@@ -116,6 +116,11 @@ export function classButton({ name, color }, place, onclick) {
   return element("button.class", { onclick, title: name }, key, swatch(color), element("span", {}, name));
 }
 
+window.addEventListener("click", filterClick, { capture: true });
+byId("filter").onkeydown = (event) => {
+  if (event.key === "Enter") byId("list").querySelector("[role=option]")?.click();
+  if (event.key === "Enter" || event.key === "Escape") event.target.blur();
+};
 byId("stop").onclick = stopServer;
 byId("finish").onclick = offerToStop;
 byId("help-button").onclick = () => byId("help").showModal();

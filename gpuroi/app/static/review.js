@@ -134,7 +134,7 @@ async function show(item) {
   if (item.slide.status === "failed") return;
   await loadDetails(item.slide);
   if (item !== current) return;
-  viewer.show(switches.scene(item.slide), cameraFor(item));
+  viewer.show(switches.scene(item.slide), () => cameraFor(item));
   showDetails();
   await Promise.all([showLayers(), isNewSlide && loadMarks()]);
 }
@@ -295,20 +295,17 @@ for (const verdict of Object.keys(VERDICT_COLORS)) {
 }
 byId("places").onclick = nextPlace;
 
-onKeys(
-  () => ({
-    ...viewer.keys,
-    ...switches.keys,
-    ...pen.keys,
-    ...list.keys,
-    a: () => judge("accepted"),
-    r: () => judge("rejected"),
-    u: () => judge(null),
-    d: nextPlace,
-    z: () => (undoing.length ? undoing.pop()() : toast("Nothing to undo")),
-  }),
-  Object.keys(list.keys),
-);
+onKeys(() => ({
+  ...viewer.keys,
+  ...switches.keys,
+  ...pen.keys,
+  ...list.keys,
+  a: () => judge("accepted"),
+  r: () => judge("rejected"),
+  u: () => judge(null),
+  d: nextPlace,
+  z: () => (undoing.length ? undoing.pop()() : toast("Nothing to undo")),
+}));
 
 takeVerdicts(await request("verdicts"));
 showList();

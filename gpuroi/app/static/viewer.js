@@ -27,6 +27,7 @@ export class Viewer {
 
   #target = this.camera;
   #home = null;
+  #isAtHome = false;
   #ahead = [];
   #cache = new Tiles((path) => this.#takeTile(path));
   #onScreen = [];
@@ -66,7 +67,7 @@ export class Viewer {
     };
     window.addEventListener("keyup", (event) => event.key === " " && showBare(false));
     window.addEventListener("blur", () => showBare(false));
-    new ResizeObserver(() => this.redraw()).observe(stage);
+    new ResizeObserver(() => (this.#isAtHome ? this.goHome(false) : this.redraw())).observe(stage);
   }
 
   get size() {
@@ -79,12 +80,11 @@ export class Viewer {
     return { x: (x0 + x1) / 2, y: (y0 + y1) / 2, step };
   }
 
-  /** Go to another view at once. Without a scene, there is only the message. */
-  show(scene, home = scene && this.framing([0, 0, scene.width, scene.height])) {
+  /** Go to another view at once. `home()` gives the camera of Fit. Without a scene, there is only the message. */
+  show(scene, home) {
     [this.scene, this.#home, this.hasShownTissue, this.hasProblem] = [scene, home, false, false];
     this.stage.ariaBusy = "true";
-    if (scene) this.moveTo(home, false);
-    this.redraw();
+    this.goHome(false);
   }
 
   /** The same view with other layers. */
@@ -106,17 +106,20 @@ export class Viewer {
     if (!this.#isScheduled) this.#want();
   }
 
-  goHome() {
-    if (this.scene) this.moveTo(this.#home);
+  goHome(glides = true) {
+    if (this.scene) this.moveTo(this.#home(), glides);
+    this.#isAtHome = true;
+    this.redraw();
   }
 
   #allowed(step) {
     const { width, height, mpp } = this.scene;
-    const widest = Math.max(this.#home.step, this.framing([0, 0, width, height], 0.6).step);
+    const widest = Math.max(this.#home().step, this.framing([0, 0, width, height], 0.6).step);
     return Math.min(widest, Math.max(step, Math.min(0.125, mpp ? 0.1 / mpp : 1)));
   }
 
   moveTo({ x, y, step }, glides = true) {
+    this.#isAtHome &&= x === this.#target.x && y === this.#target.y && step === this.#target.step;
     this.#target = {
       x: within(x, 0, this.scene.width),
       y: within(y, 0, this.scene.height),
