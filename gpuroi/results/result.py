@@ -70,6 +70,7 @@ class Result:
     stain: str | None = None
     ihc: dict[str, Any] | None = None
     patient: str | None = None
+    marker: str | None = None
     uncertain: dict[str, Any] | None = None
     pictures: dict[str, Any] | None = None
     regions: list[dict[str, Any]] | None = None

@@ -27,9 +27,14 @@ class IhcOptions:
         "Default: 0.15 to 0.3, by the slide's strong DAB, then 0.4 and 0.6.",
         between=(0.01, 2.5),
     )
+    marker: str | None = setting(
+        None, "The marker's name, such as ER, where the slide list gives none. Markers are never pooled."
+    )
 
     def __post_init__(self) -> None:
         check_fields(self)
+        if not isinstance(self.marker, str | None):
+            raise UsageError(f"{option_name('marker')} must be a name, not {self.marker!r}")
         cuts = self.dab_cuts
         if cuts and (len(cuts) != 3 or any(low >= high for low, high in pairwise(cuts))):
             given = ",".join(f"{cut:g}" for cut in cuts)
@@ -43,7 +48,12 @@ class IhcOptions:
         return self.dab_cuts or (round(min(max(strong_dab / 6, 0.15), 0.3), 3), 0.4, 0.6)
 
     @property
-    def pixel_settings(self) -> dict[str, Any]:
+    def scoring(self) -> dict[str, Any]:
+        """The options that shape the scores. The marker only names them."""
+        return {"ihc": self.ihc, "cell_size": self.cell_size, "dab_cuts": self.dab_cuts}
+
+    @property
+    def pixel_settings(self) -> dict[str, object]:
         """All that the stored densities depend on. The cuts only grade them."""
         if not self.ihc:
             return {}

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gpuroi.measuring.classes import RATIO
+from gpuroi.measuring.ihc.scores import GRADE_NAMES
+from gpuroi.results.columns import GRADE_COLUMNS
 from gpuroi.results.doubt import doubt_of
 from gpuroi.results.result import FAILED, Result
 from gpuroi.settings.classes import TUMOR_CLASS
@@ -63,6 +65,16 @@ class ReviewItem(NamedTuple):
         radius = _RADII_SHOWN * math.sqrt(area_px / math.pi)
         return [row["x"] - radius, row["y"] - radius, row["x"] + radius, row["y"] + radius]
 
+    def grades(self) -> dict[str, object] | None:
+        """The counts by grade and the cuts between the grades, from which a score can be checked."""
+        if not (ihc := self.measured.get("ihc")) or not self.result.ihc:
+            return None
+        counts = [
+            {"name": name, "count": ihc[key]} for name, key in zip(GRADE_NAMES, GRADE_COLUMNS, strict=True)
+        ]
+        unit = "cells" if ihc["mode"] == "nuclear" else "sampled points"
+        return {"unit": unit, "counts": counts, "cuts": self.result.ihc.get("cuts")}
+
     def described(self) -> dict[str, Any]:
         row, ihc = self.row or {}, self.measured.get("ihc")
         scored = ihc and f"The stain is scored in the {ihc['inside'].lower()}."
@@ -71,6 +83,8 @@ class ReviewItem(NamedTuple):
             "region": row.get("name"),
             "name": row.get("name", self.result.slide),
             "case": row.get("case") if row else self.measured.get("patient"),
+            "marker": self.result.marker,
+            "grades": self.grades(),
             "row": row.get("row"),
             "column": row.get("column"),
             "bounds": self.bounds(),
