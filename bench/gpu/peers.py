@@ -19,8 +19,7 @@ from bench.gpu.missing import not_run
 from bench.gpu.timings import NOT_MEASURED, SMALL_SIDE_PX, TILE_PX, median_ms, spot
 from gpuroi.box import Box
 from gpuroi.ops.arrays import to_host
-from gpuroi.ops.convolve import Filters, convolve, stem
-from gpuroi.ops.cuda.convolve import drawn_filters
+from gpuroi.ops.convolve import Filters, convolve, drawn_filters, stem
 from gpuroi.ops.dense import dense
 from gpuroi.ops.descriptor import FEATURES, describe
 from gpuroi.ops.fade_dab import COUNTERSTAIN, fade_dab

@@ -11,13 +11,13 @@ import numpy as np
 from gpuroi.jobs import canvas
 from gpuroi.jobs.predict import tile
 from gpuroi.measuring.ihc.calibration import IhcCalibration
+from gpuroi.ops import nuclei
 from gpuroi.ops.cpu import nuclei as cpu_nuclei
-from gpuroi.ops.cuda import nuclei as cuda_nuclei
 from gpuroi.slides import view
 
 _recorded, _thread = {}, threading.local()
 _predicted, _cells, _read_on_gpu = tile._predicted, IhcCalibration.cells, canvas._read_on_gpu
-_measure_on_cpu, _measure_on_gpu = cpu_nuclei.measure, cuda_nuclei.measure
+_measure_on_cpu, _measure_on_gpu = cpu_nuclei.measure, nuclei._launch_nuclei
 
 
 def _replayed_overview(whole):
@@ -55,4 +55,4 @@ def start_replaying(_item, _device):
     view._JPEG_STRIP_PX["cpu"] = view._JPEG_STRIP_PX["cuda"]
     tile._predicted, IhcCalibration.cells = _replayed_tile, _noting_the_place
     canvas._read_on_gpu = _replayed_overview
-    cpu_nuclei.measure, cuda_nuclei.measure = _recorded_nuclei, _replayed_nuclei
+    cpu_nuclei.measure, nuclei._launch_nuclei = _recorded_nuclei, _replayed_nuclei

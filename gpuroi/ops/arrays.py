@@ -28,9 +28,9 @@ def module_for(device: Device) -> ModuleType:
     return import_module("cupy") if device == "cuda" else np
 
 
-def twin(operation: str, array: Array) -> Any:
-    """The module that carries out `operation` where `array` lives."""
-    return import_module(f"gpuroi.ops.{'cuda' if on_device(array) else 'cpu'}.{operation}")
+def twin(operation: str) -> Any:
+    """The module of `operation`'s Numba twin. It is imported late, as Numba is slow to load."""
+    return import_module(f"gpuroi.ops.cpu.{operation}")
 
 
 def to_host(array: Array) -> HostArray:

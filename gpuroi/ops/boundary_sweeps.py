@@ -13,15 +13,17 @@ other's 3 × 3 neighborhood and see frozen means, so they decide independently, 
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuroi.ops.arrays import Array, HostArray, array_module, twin
+from gpuroi.ops.arrays import Array, HostArray, array_module, on_device, twin
 from gpuroi.ops.block_grid import BlockGrid
 from gpuroi.ops.block_labels import labels_at
-from gpuroi.ops.block_statistics import block_colors, superpixel_totals
-from gpuroi.ops.transfer import uploaded
+from gpuroi.ops.block_statistics import block_colors, color_type, superpixel_totals
+from gpuroi.ops.cuda.launch import blocks_for, launch, thread_per_pixel
+from gpuroi.ops.transfer import table, uploaded
 
 MEAN_STEPS = 16
 COLOR_WEIGHT = 4096
@@ -30,6 +32,8 @@ MAX_BLOCK_PX = 512
 
 PENDING, VISITED = 1, 2
 """The bits of `BlockLevel.state`."""
+
+_APPLY_THREADS, _MOST_APPLY_BLOCKS = 256, 1024
 
 
 class Energy(NamedTuple):
@@ -109,10 +113,30 @@ def phases(level: BlockLevel, energy: Energy, sweeps: int, movable: Array | None
     """
     if movable is None:
         movable = array_module(level.labels).full(level.totals.shape[0], 1, np.uint8)
-    yield from twin("boundary_sweeps", level.labels).phases(level, energy, sweeps, movable)
+    run = _launch_phases if on_device(level.labels) else twin("boundary_sweeps").phases
+    yield from run(level, energy, sweeps, movable)
 
 
 def settle(level: BlockLevel, energy: Energy, sweeps: int, movable: Array | None = None) -> None:
     """Run all of `phases`."""
     for _ in phases(level, energy, sweeps, movable):
         pass
+
+
+def _launch_phases(level: BlockLevel, energy: Energy, sweeps: int, movable: Array) -> Iterator[None]:
+    """Queues every sweep, needed or not, so it never waits."""
+    cupy = array_module(movable)
+    _, y_edges, x_edges, colors, labels, totals, state = level
+    rows, columns = labels.shape
+    in_phase = blocks_for(rows, 2), blocks_for(columns, 2)
+    moves = cupy.empty((in_phase[0] * in_phase[1], 4), np.int32)
+    leaving, next_leaving = (cupy.zeros(totals.shape[0] + 1, np.int32) for _ in range(2))
+    shared = columns, state.shape[1], totals.shape[0], y_edges, x_edges, colors, labels, totals, state, moves
+    rules = movable, table(movable, MAY_LEAVE.copy), energy.position, energy.boundary
+    run = partial(launch, "boundary_sweeps", OPPONENT=int(energy.opponent), **color_type(colors))
+    strided = (min(blocks_for(moves.shape[0], 4 * _APPLY_THREADS), _MOST_APPLY_BLOCKS),)
+    for step in range(4 * sweeps):
+        run("propose", *thread_per_pixel(in_phase), step % 4, step < 4, rows, *shared, leaving, *rules)
+        run("apply", strided, (_APPLY_THREADS,), *shared, leaving, next_leaving)
+        leaving, next_leaving = next_leaving, leaving
+        yield

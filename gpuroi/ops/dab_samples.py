@@ -3,7 +3,8 @@
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.ops.arrays import Array, array_module, twin
+from gpuroi.ops.arrays import Array, array_module, on_device, twin
+from gpuroi.ops.cuda.launch import launch, thread_per_pixel
 
 SAMPLE_STEP_PX = 4
 LEAK = 5
@@ -19,6 +20,11 @@ def dab_samples(rgb: Array, window: Box, squares: Box, amounts: Array) -> Array:
     `amounts` is int32 (3, 256, 2): what each channel's value adds to hematoxylin and DAB, in thousandths.
     """
     xp = array_module(rgb)
-    samples = xp.empty(squares.shape, np.uint8)
-    twin("dab_samples", rgb).dab_samples(xp.ascontiguousarray(rgb), window, squares, amounts, samples)
+    rgb, samples = xp.ascontiguousarray(rgb), xp.empty(squares.shape, np.uint8)
+    if on_device(rgb):
+        places = window.x0, window.y0, *window.shape, squares.x0, squares.y0, *squares.shape
+        arguments = rgb, amounts, *places, LEAK, *SCATTER, samples
+        launch("dab_samples", "dab_samples", *thread_per_pixel(squares.shape), *arguments)
+    else:
+        twin("dab_samples").dab_samples(rgb, window, squares, amounts, samples)
     return samples

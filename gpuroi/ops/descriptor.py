@@ -3,13 +3,15 @@
 Both twins first count in integers, then apply the same float64 formulas in the same order.
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.ops.arrays import Array, HostArray, array_module, twin
+from gpuroi.ops.arrays import Array, HostArray, array_module, on_device, twin
+from gpuroi.ops.cuda.launch import blocks_for, launch, thread_per_item, thread_per_pixel
+from gpuroi.ops.transfer import table
 
 FEATURES = (
     *("red", "green", "blue", "grey", "grey_variance"),
@@ -27,6 +29,10 @@ GREY_LEVELS = 32
 
 LOG_BITS = 24
 MIN_CELL_PX, MAX_CELL_PX = 4, 64
+
+_WARPS, _SCAN_PX, _TOTALS_BYTES = 4, 16, 128
+_PACKED_WEIGHTS = int.from_bytes(GREY_WEIGHTS, "little")
+_launch = partial(launch, "descriptor", LOG_BITS=LOG_BITS, GREY_WEIGHTS=_PACKED_WEIGHTS, WARPS=_WARPS)
 
 
 class Superpixels(NamedTuple):
@@ -63,7 +69,20 @@ def describe(rgb: Array, labels: Array, cell_px: int, cells: Box) -> Superpixels
         xp.empty(cells.shape, np.int32),
     )
     if not cells.is_empty:
-        twin("descriptor", rgb).describe(
-            xp.ascontiguousarray(rgb), xp.ascontiguousarray(labels), cell_px, cells, result
-        )
+        run = _launch_describe if on_device(rgb) else twin("descriptor").describe
+        run(xp.ascontiguousarray(rgb), xp.ascontiguousarray(labels), cell_px, cells, result)
     return result
+
+
+def _launch_describe(rgb: Array, labels: Array, cell_px: int, cells: Box, result: Superpixels) -> None:
+    cupy, window = array_module(rgb), cells.grown(1).scaled(cell_px).grown(1)
+    lines, pitch = window.height, blocks_for(window.width, _SCAN_PX) * _SCAN_PX
+    keys, codes = cupy.empty((lines, pitch), np.uint32), cupy.empty((lines, pitch), np.uint8)
+    sizes = *labels.shape, blocks_for(labels.shape[1], cell_px), window.x0, window.y0, pitch, lines
+    _launch("make_keys", *thread_per_pixel(keys.shape, (64, 4)), rgb, labels, *sizes, keys, codes)
+
+    slots, logs = cells.area, table(rgb, log_table, cell_px)
+    totals = cupy.empty((slots, _TOTALS_BYTES), np.uint8)
+    inputs = keys, codes, pitch, cell_px, cells.y0, cells.x0, cells.width, slots, logs
+    _launch("count_superpixels", *thread_per_item(32 * slots, 32 * _WARPS), *inputs, totals)
+    _launch("write_descriptors", *thread_per_item(slots, 64), totals, slots, cell_px, logs, *result)

@@ -2,8 +2,11 @@
 
 import numpy as np
 
-from gpuroi.ops.arrays import Array, HostArray, array_module, twin
-from gpuroi.ops.restain import STAINS
+from gpuroi.ops.arrays import Array, HostArray, array_module, on_device, twin
+from gpuroi.ops.cuda.launch import launch, thread_per_item
+from gpuroi.ops.restain import INTENSITY, STAINS
+from gpuroi.ops.texture import DENSITY
+from gpuroi.ops.transfer import table
 
 COUNTERSTAIN = 166
 """In 256ths: the hematoxylin that stands in for a unit of DAB."""
@@ -20,6 +23,10 @@ def fade_dab(rgb: Array, counterstain: int = COUNTERSTAIN) -> Array:
     A sum would darken a nucleus whose counterstain shows through the brown. This fills in what is hidden.
     """
     xp = array_module(rgb)
-    faded = xp.empty(rgb.shape, np.uint8)
-    twin("fade_dab", rgb).fade_dab(xp.ascontiguousarray(rgb), counterstain, faded)
+    rgb, faded, count = xp.ascontiguousarray(rgb), xp.empty(rgb.shape, np.uint8), rgb.size // 3
+    if on_device(rgb):
+        tables = (table(rgb, make) for make in (DENSITY.copy, INTENSITY.copy, stain_matrices))
+        launch("fade_dab", "fade_dab", *thread_per_item(count), rgb, *tables, count, counterstain, faded)
+    else:
+        twin("fade_dab").fade_dab(rgb, counterstain, faded)
     return faded

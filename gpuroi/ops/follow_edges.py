@@ -8,7 +8,9 @@ Where the probability is even, nothing changes.
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.ops.arrays import Array, HostArray, array_module, twin
+from gpuroi.ops.arrays import Array, HostArray, array_module, on_device, twin
+from gpuroi.ops.cuda.launch import launch, thread_per_pixel
+from gpuroi.ops.transfer import table
 
 NODE_PX = 4
 NODE_TAPS = (1, 2, 2, 3, 5, 6, 6, 7, 7, 6, 6, 5, 3, 2, 2, 1)
@@ -27,7 +29,12 @@ HALO_PX = 32
 def node_means(image: Array, box: Box, channel: int = 0) -> Array:
     """uint8: one channel of the contiguous image's `box`, averaged around each node."""
     means = array_module(image).empty(Box.of_shape(box.shape).in_cells(NODE_PX).shape, np.uint8)
-    twin("follow_edges", image).node_means(image.reshape(*image.shape[:2], -1), box, channel, means)
+    image = image.reshape(*image.shape[:2], -1)
+    if on_device(image):
+        (_, width, step), taps = image.shape, table(image, _interleaved, NODE_TAPS)
+        _launch_over(means, "node_means", image, taps, width * step, step, channel, *box)
+    else:
+        twin("follow_edges").node_means(image, box, channel, means)
     return means
 
 
@@ -38,17 +45,35 @@ def shades_of(rgb: Array, box: Box) -> Array:
 
 def follow_edges(probability: Array, shades: Array, interior: Box, on_nodes: bool = False) -> Array:
     """uint8 over `interior`, a part of `probability`, or over its nodes. `shades` covers the same box."""
-    xp, kernels = array_module(probability), twin("follow_edges", probability)
-    box = interior.in_cells(NODE_PX) if on_nodes else interior
-    nodes, followed = xp.empty(shades.shape, np.int32), xp.empty(box.shape, np.uint8)
+    xp, box = array_module(probability), interior.in_cells(NODE_PX) if on_nodes else interior
     # The nodes get sixteenths of a level, so that a gentle slope has no terraces.
-    kernels.regress(node_means(probability, Box.of_shape(probability.shape)), shades, nodes)
-    (kernels.round_nodes if on_nodes else kernels.enlarge)(nodes, box, followed)
+    nodes, followed = xp.empty(shades.shape, np.int32), xp.empty(box.shape, np.uint8)
+    means = node_means(probability, Box.of_shape(probability.shape))
+    if on_device(probability):
+        _launch_over(nodes, "regress", means, shades, table(means, _interleaved, WIDE_TAPS, NARROW_TAPS))
+        if on_nodes:
+            _launch_over(followed, "round_nodes", nodes, nodes.shape[1], box.x0, box.y0)
+        else:
+            _launch_over(followed, "enlarge", nodes, *nodes.shape[::-1], box.x0, box.y0)
+    else:
+        steps = twin("follow_edges")
+        steps.regress(means, shades, nodes)
+        (steps.round_nodes if on_nodes else steps.enlarge)(nodes, box, followed)
     return followed
 
 
 def between_nodes(levels: HostArray, box: Box) -> HostArray:
     """uint8 over the pixels of `box`, interpolated from the uint8 `levels` of the nodes."""
     pixels = np.empty(box.shape, np.uint8)
-    twin("follow_edges", levels).enlarge(levels.astype(np.int32) << 4, box, pixels)
+    twin("follow_edges").enlarge(levels.astype(np.int32) << 4, box, pixels)
     return pixels
+
+
+def _interleaved(*taps: tuple[int, ...]) -> HostArray:
+    return np.column_stack(taps).astype(np.int32)
+
+
+def _launch_over(target: Array, kernel: str, *inputs: Array) -> None:
+    arguments = *inputs, *target.shape[::-1], target
+    defines = {"FAINTEST_EDGE": FAINTEST_EDGE, "GAIN_QUARTERS": GAIN_QUARTERS}
+    launch("follow_edges", kernel, *thread_per_pixel(target.shape), *arguments, **defines)

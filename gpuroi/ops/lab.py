@@ -4,7 +4,9 @@ from functools import cache
 
 import numpy as np
 
-from gpuroi.ops.arrays import Array, HostArray, twin
+from gpuroi.ops.arrays import Array, HostArray, array_module, on_device, twin
+from gpuroi.ops.cuda.launch import blocks_for, launch
+from gpuroi.ops.transfer import table
 
 XYZ_BITS = 13
 """X, Y and Z, as shares of white, index the cube roots with this many bits."""
@@ -12,6 +14,7 @@ FRACTION_BITS = 8
 """Further bits that X, Y and Z have until the three channels are summed."""
 ROOT_BITS = 14
 
+_BLOCK_PX = 16384
 _WHITE = (1 << XYZ_BITS) - 1
 _XYZ_FROM_LINEAR_RGB = np.array(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
@@ -40,4 +43,11 @@ def root_table() -> HostArray:
 
 def packed_lab(rgb: Array) -> Array:
     """One int32 a pixel of a contiguous uint8 image. From the lowest byte: 2 L, a + 128, b + 128, 0."""
-    return twin("lab", rgb).packed_lab(rgb)
+    if not on_device(rgb):
+        return twin("lab").packed_lab(rgb)
+    lab = array_module(rgb).empty(rgb.shape[:2], np.int32)
+    arguments = rgb, table(rgb, xyz_table), table(rgb, root_table), lab.size, lab
+    bits = {"XYZ_BITS": XYZ_BITS, "FRACTION_BITS": FRACTION_BITS, "ROOT_BITS": ROOT_BITS}
+    grid = (blocks_for(lab.size, _BLOCK_PX),)
+    launch("lab", "packed_lab", grid, (256,), *arguments, **bits, BLOCK_PX=_BLOCK_PX)
+    return lab

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.ops.arrays import Array, HostArray, twin
+from gpuroi.ops.arrays import Array, HostArray, on_device, twin
+from gpuroi.ops.cuda.launch import launch, thread_per_pixel
 
 
 class CoarseMask(NamedTuple):
@@ -36,4 +37,9 @@ class CoarseMask(NamedTuple):
 
 def fill_below(pixels: Array, mask: CoarseMask, least: int, value: int) -> None:
     """Set the contiguous uint8 (H, W) or (H, W, channels) to `value` wherever the grade is under `least`."""
-    twin("masking", pixels).fill_below(pixels.reshape(*pixels.shape[:2], -1), mask, least, value)
+    pixels = pixels.reshape(*pixels.shape[:2], -1)
+    if on_device(pixels):
+        arguments = *mask, mask.grades.shape[1], *pixels.shape, least, value, pixels
+        launch("masking", "fill_below", *thread_per_pixel(pixels.shape, (64, 4)), *arguments)
+    else:
+        twin("masking").fill_below(pixels, mask, least, value)

@@ -5,14 +5,18 @@ has the size, shape and contrast of a nucleus, it claims its place. Of claims th
 stays. Each step looks only a bounded way, and none depends on an order, so tiles agree with a whole image.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.ops.arrays import Array, HostArray, array_module, twin
+from gpuroi.ops.arrays import Array, HostArray, array_module, on_device, twin
 from gpuroi.ops.blobs import blobs
-from gpuroi.ops.stain_planes import stain_planes
+from gpuroi.ops.cuda.launch import launch, thread_per_pixel
+from gpuroi.ops.dab_samples import LEAK
+from gpuroi.ops.stain_planes import BORDER_PX, PLANES, stain_planes
+from gpuroi.ops.transfer import downloaded, table
 
 NUCLEUS_PX = 16
 RAYS, RAY_PX = 16, 16
@@ -80,7 +84,28 @@ def find_nuclei(
     rgb = array_module(rgb).ascontiguousarray(rgb)
     planes = stain_planes(rgb, table)
     bins = array_module(rgb).zeros(Box.of_shape(rgb.shape).in_cells(BIN_PX).shape, np.int32)
-    steps = twin("nuclei", rgb)
-    steps.claim(planes, blobs(planes), rules, bins)
-    nuclei: HostArray = steps.measure(rgb, planes, bins, interior, amounts, rules).view(NUCLEUS).ravel()
+    if on_device(rgb):
+        records = _launch_nuclei(rgb, planes, bins, interior, amounts, rules)
+    else:
+        twin("nuclei").claim(planes, blobs(planes), rules, bins)
+        records = twin("nuclei").measure(rgb, planes, bins, interior, amounts, rules)
+    nuclei: HostArray = records.view(NUCLEUS).ravel()
     return nuclei[np.argsort(nuclei["y"].astype(np.int64) * rgb.shape[1] + nuclei["x"])]
+
+
+def _launch_nuclei(
+    rgb: Array, planes: Array, bins: Array, interior: Box, amounts: Array, rules: NucleusRules
+) -> HostArray:
+    defines = {name.upper(): value for name, value in rules._asdict().items()}
+    run, (grid, block) = partial(launch, "nuclei", BORDER=BORDER_PX, **defines), thread_per_pixel(bins.shape)
+    pairs, steps = planes.view(np.uint16), table(rgb, ray_steps)
+    run("claim_nuclei", (*grid, PLANES), block, pairs, blobs(planes), steps, *rgb.shape[:2], bins)
+
+    # No two nuclei fit in a square whose diagonal is under their least distance.
+    most = interior.in_cells(int((rules.closest_px - 0.001) / 2**0.5) + 1).area
+    cupy = array_module(rgb)
+    count, records = cupy.zeros(1, np.int32), cupy.empty((max(most, 1), NUCLEUS.itemsize // 4), np.int32)
+    inputs = rgb, pairs, bins, steps, amounts, *rgb.shape[:2], *interior, LEAK
+    run("measure_nuclei", grid, block, *inputs, count, records)
+    found = int(downloaded(count)[0][0])
+    return downloaded(records[: max(found, 1)])[0][:found]

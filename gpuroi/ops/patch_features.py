@@ -7,11 +7,17 @@
 Histograms hold shares of FULL_SHARE. The last two groups are taken at half resolution.
 """
 
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuroi.ops.arrays import Array, HostArray, twin
+from gpuroi.box import Box
+from gpuroi.ops.arrays import Array, HostArray, array_module, on_device, twin
+from gpuroi.ops.cuda.launch import launch, thread_per_pixel
+from gpuroi.ops.texture import DENSITY
+from gpuroi.ops.transfer import table, uploaded
 
 FEATURES = 384
 PYRAMID_LEVELS = 4
@@ -54,4 +60,20 @@ class Patches(NamedTuple):
 
 def patch_features(rgb: Array, patches: Patches) -> Array:
     """(patch rows, patch columns, FEATURES) uint16 of a contiguous (H, W, 3) uint8 image."""
-    return twin("patch_features", rgb).patch_features(rgb, *map(patches.spans, rgb.shape[:2]))
+    run = _launch_features if on_device(rgb) else twin("patch_features").patch_features
+    return run(rgb, *map(patches.spans, rgb.shape[:2]))
+
+
+def _launch_features(rgb: Array, rows: HostArray, columns: HostArray) -> Array:
+    cupy, run = array_module(rgb), partial(launch, "patch_features")
+    tables = table(rgb, DENSITY.copy), table(rgb, HUE_AND_SATURATION.copy), *uploaded(rgb, rows, columns)
+    shapes = [Box.of_shape(rgb.shape).in_cells(1 << level).shape for level in range(PYRAMID_LEVELS)]
+    levels = [cupy.empty((*shape, 2), np.int16) for shape in shapes]
+    half_rgb = cupy.empty((*shapes[1], 4), np.uint8)
+    run("stain_planes", *thread_per_pixel(shapes[1]), rgb, *shapes[0], tables[0], levels[0], half_rgb)
+    for finer, coarser in pairwise(levels):
+        run("halve", *thread_per_pixel(coarser.shape), finer, *finer.shape[:2], coarser)
+    features = cupy.empty((len(rows), len(columns), FEATURES), np.uint16)
+    arguments = *levels, half_rgb, *shapes[0], *tables, len(columns), features
+    run("count_patches", (len(rows) * len(columns),), (128,), *arguments)
+    return features

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuroi.ops.arrays import Array, HostArray, twin
+from gpuroi.ops.arrays import Array, HostArray, array_module, on_device, twin
 from gpuroi.ops.block_grid import BlockGrid
 from gpuroi.ops.block_labels import labels_at
+from gpuroi.ops.cuda.launch import launch, warp_per_item
 from gpuroi.ops.patch_features import FEATURES, Patches
 
 PROBES = 4
@@ -45,11 +46,11 @@ def pool_patches(
     y, x = pooling.probes(grid.y_edges[-1]), pooling.probes(grid.x_edges[-1])
     context_px = max(pooling.context_px, pooling.patches.step_px) if pooling.context_px else 0
     least_probes = PROBES * PROBES if pooling.only_inside else 1
-    return twin("patch_pooling", features).pool_patches(
-        features,
-        labels_at(labels, grid, y, x),
-        totals,
-        wanted,
-        (pooling.patches.step_px, least_probes, pooling.reach_px, context_px),
-        pooling.values,
-    )
+    probed = labels_at(labels, grid, y, x)
+    rules = pooling.patches.step_px, least_probes, pooling.reach_px, context_px
+    if not on_device(features):
+        return twin("patch_pooling").pool_patches(features, probed, totals, wanted, rules, pooling.values)
+    descriptors = array_module(features).empty((wanted.size, pooling.values), np.uint8)
+    arguments = features, *features.shape[:2], probed, totals, wanted, wanted.size, *rules, descriptors
+    launch("patch_pooling", "pool_patches", *warp_per_item(wanted.size, 4), *arguments)
+    return descriptors

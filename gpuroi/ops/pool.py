@@ -6,8 +6,9 @@ A grid is int32 (rows, columns, units), with values under 2^22 and a multiple of
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.ops.arrays import Array, HostArray, array_module, twin
+from gpuroi.ops.arrays import Array, HostArray, array_module, on_device, twin
 from gpuroi.ops.copies import contiguous
+from gpuroi.ops.cuda.launch import launch, thread_per_item
 
 CELL_STEPS = 256
 """Points are given in this fraction of a cell."""
@@ -36,7 +37,7 @@ def pool(grid: Array, taps: Array, cells: Box, add_to: Array | None = None) -> A
         return contiguous(grid[cells.slices])
     down = xp.empty((cells.height, *grid.shape[1:]), np.int32)
     pooled = xp.empty((*cells.shape, grid.shape[2]), np.int32) if add_to is None else add_to
-    filter_lines = twin("pool", grid).filter_lines
+    filter_lines = _launch_filter if on_device(grid) else twin("pool").filter_lines
     filter_lines(grid.reshape(1, len(grid), -1), taps, cells.y0, False, down.reshape(1, len(down), -1))
     filter_lines(down, taps, cells.x0, add_to is not None, pooled)
     return pooled
@@ -49,14 +50,23 @@ def pool_at(grid: Array, taps: Array, points: Box, step: int, per_cell: int = 1)
     """
     shape = *Box.of_shape(points.shape).in_cells(step).shape, grid.shape[2]
     pooled = array_module(grid).empty(shape, grid.dtype)
-    twin("pool", grid).pool_at(grid, taps, points, step, per_cell, pooled)
+    if on_device(grid):
+        (rows, columns, units), count = grid.shape, pooled.shape[1]
+        sizes = len(taps) // 2, columns, rows, units, points.x0, points.y0, step, per_cell, count
+        _launch(f"pool_{grid.dtype}_at", count * units, len(pooled), grid, taps, *sizes, pooled)
+    else:
+        twin("pool").pool_at(grid, taps, points, step, per_cell, pooled)
     return pooled
 
 
 def grid_points(offsets: Array, x0: int, y0: int, step: int) -> Array:
     """int32 (N, 2): points (x, y), `step` apart, each moved by its int16 (rows, columns, 2) offset."""
     points = array_module(offsets).empty(offsets.shape, np.int32)
-    twin("pool", offsets).grid_points(offsets, x0, y0, step, points)
+    if on_device(offsets):
+        count = points.size // 2
+        _launch("grid_points", count, 1, offsets, points.shape[1], count, x0, y0, step, points)
+    else:
+        twin("pool").grid_points(offsets, x0, y0, step, points)
     return points.reshape(-1, 2)
 
 
@@ -65,6 +75,22 @@ def interpolate(grid: Array, points: Array, add_to: Array | None = None) -> Arra
 
     `add_to` is as in `pool`.
     """
-    values = array_module(grid).empty((len(points), grid.shape[2]), np.int32) if add_to is None else add_to
-    twin("pool", grid).interpolate(grid, points, add_to is not None, values)
+    (rows, columns, units), adds = grid.shape, add_to is not None
+    values = array_module(grid).empty((len(points), units), np.int32) if add_to is None else add_to
+    if on_device(grid):
+        sizes = columns, rows, units // 4, len(points)
+        _launch("interpolate", values.size // 4, 1, grid, points, *sizes, adds, values)
+    else:
+        twin("pool").interpolate(grid, points, adds, values)
     return values
+
+
+def _launch(kernel: str, threads: int, rows: int, *arguments: Array) -> None:
+    grid, block = thread_per_item(threads)
+    launch("pool", kernel, (*grid, rows), block, *arguments)
+
+
+def _launch_filter(source: Array, taps: Array, first: int, adds: bool, target: Array) -> None:
+    quads, count = source.shape[2] // 4, target.shape[1]
+    sizes = len(taps) // 2, source.shape[1], quads, first, count
+    _launch("filter_lines", count * quads, len(source), source, taps, *sizes, adds, target)

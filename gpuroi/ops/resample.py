@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.ops.arrays import Array, HostArray, array_module, twin
+from gpuroi.ops.arrays import Array, HostArray, array_module, on_device, twin
+from gpuroi.ops.block_labels import take_labels
+from gpuroi.ops.cuda.launch import launch, thread_per_pixel
 from gpuroi.ops.transfer import uploaded
 
 WEIGHT_BITS = 12
@@ -81,7 +83,13 @@ def resample_window(rgb: Array, held: Box, source_extent: Box, scale: float, box
     rows = _taps(box.y0, box.y1, scale, source_extent.y1, held.y0, held.y1)
     columns = _taps(box.x0, box.x1, scale, source_extent.x1, held.x0, held.x1)
     result = array_module(rgb).empty((*box.shape, 3), np.uint8)
-    twin("resample", rgb).resample(tiles, rows, columns, result)
+    if on_device(rgb):
+        sizes = across, height, width, rows.weights.shape[1], columns.weights.shape[1], *box.shape
+        arguments = tiles, *uploaded(tiles, *rows, *columns), *sizes, result
+        per_pixel = thread_per_pixel(box.shape, (64, 4))
+        launch("resample", "resample", *per_pixel, *arguments, WEIGHT_BITS=WEIGHT_BITS)
+    else:
+        twin("resample").resample(tiles, rows, columns, result)
     return result
 
 
@@ -100,4 +108,4 @@ def sample_nearest(plane: Array, scale: float, shape: tuple[int, int]) -> Array:
     """A uint8 plane of `shape` that takes from the contiguous `plane` the pixel under each of its centers."""
     rows = nearest_indices(0, shape[0], scale, plane.shape[0])
     columns = nearest_indices(0, shape[1], scale, plane.shape[1])
-    return twin("block_labels", plane).take_labels(plane, *uploaded(plane, rows, columns))
+    return take_labels(plane, rows, columns)

@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuroi.ops.arrays import Array, HostArray, array_module, twin
+from gpuroi.ops.arrays import Array, HostArray, array_module, on_device, twin
+from gpuroi.ops.cuda.launch import launch, thread_per_pixel
+from gpuroi.ops.texture import DENSITY
+from gpuroi.ops.transfer import table
 
 INTENSITY = np.rint(263 * np.exp(-np.arange(4096) / 1024) - 8).clip(0, 255).astype(np.uint8)
 """The inverse of `texture.DENSITY`."""
@@ -33,5 +36,11 @@ class Restaining(NamedTuple):
 
 def restain(rgb: Array, change: Restaining) -> Array:
     restained = array_module(rgb).empty(rgb.shape, np.uint8)
-    twin("restain", rgb).restain(rgb, change, restained)
+    if on_device(rgb):
+        mixing = array_module(rgb).asarray(change.mixing)
+        tables = table(rgb, DENSITY.copy), table(rgb, INTENSITY.copy), mixing
+        numbers = rgb.shape[1], len(rgb), change.luma_blur, change.chroma_blur
+        launch("restain", "restain", *thread_per_pixel(rgb.shape), rgb, *tables, *numbers, restained)
+    else:
+        twin("restain").restain(rgb, change, restained)
     return restained

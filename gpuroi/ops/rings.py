@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuroi.ops.arrays import Array, HostArray, array_module, twin
+from gpuroi.ops import transfer
+from gpuroi.ops.arrays import Array, HostArray, array_module, on_device, twin
+from gpuroi.ops.cuda.launch import launch, warp_per_item
 from gpuroi.ops.slic import REACH_CELLS
 
 
@@ -47,7 +49,7 @@ def ring_histograms(word_map: WordMap, rings: Rings, slots: Array) -> tuple[Arra
     xp = array_module(slots)
     counts = xp.zeros((len(slots), rings.count * rings.words), np.int32)
     members = xp.empty(len(slots), np.int32)
-    twin("rings", slots).gather(word_map, rings, slots, None, counts, members)
+    _gather(word_map, rings, slots, None, counts, members)
     return counts, members
 
 
@@ -55,5 +57,19 @@ def ring_sums(word_map: WordMap, rings: Rings, slots: Array, table: Array) -> Ar
     """`counts @ table / members`, rounded towards zero, for an int32 table of (bins, units)."""
     xp = array_module(slots)
     sums = xp.empty((len(slots), table.shape[1]), np.int32)
-    twin("rings", slots).gather(word_map, rings, slots, table, sums, xp.empty(len(slots), np.int32))
+    _gather(word_map, rings, slots, table, sums, xp.empty(len(slots), np.int32))
     return sums
+
+
+def _gather(
+    word_map: WordMap, rings: Rings, slots: Array, table: Array | None, results: Array, members: Array
+) -> None:
+    if not on_device(slots):
+        twin("rings").gather(word_map, rings, slots, table, results, members)
+        return
+    rows, columns = word_map.area.shape
+    around = *word_map[:3], columns, rows, 16 * word_map.cell_px, 16 * rings.radius_px
+    bins = transfer.table(slots, Rings.edges, rings), rings.count, rings.words
+    arguments = *around, *bins, len(slots), results.shape[1], slots, table, results, members
+    defines = {"REACH": rings.reach_cells(word_map.cell_px), "PAIRS": int(rings.pairs)}
+    launch("rings", "gather", *warp_per_item(len(slots), 4), *arguments, **defines)

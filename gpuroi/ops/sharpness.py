@@ -3,7 +3,8 @@
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.ops.arrays import Array, array_module, twin
+from gpuroi.ops.arrays import Array, array_module, on_device, twin
+from gpuroi.ops.cuda.launch import blocks_for, launch, warp_per_item
 
 SQUARE_PX = 64
 SAMPLE_STEP_PX = 8
@@ -23,7 +24,12 @@ def sharpness(rgb: Array, points: Box, step_px: int) -> Array:
     sample, in a place that changes so as not to keep in step with JPEG's blocks. Samples whose widest
     difference would leave the image are left out.
     """
-    xp = array_module(rgb)
-    energies = xp.empty((*(-(-side // SQUARE_PX) for side in points.shape), OCTAVES), np.int32)
-    twin("sharpness", rgb).sharpness(xp.ascontiguousarray(rgb), points.x0, points.y0, step_px, energies)
+    xp, (rows, columns) = array_module(rgb), (blocks_for(side, SQUARE_PX) for side in points.shape)
+    rgb, energies = xp.ascontiguousarray(rgb), xp.empty((rows, columns, OCTAVES), np.int32)
+    if on_device(rgb):
+        grid, block = warp_per_item(columns, 4)
+        numbers = *rgb.shape[:2], points.x0, points.y0, step_px, columns
+        launch("sharpness", "sharpness", (*grid, rows), block, rgb, *numbers, energies)
+    else:
+        twin("sharpness").sharpness(rgb, points.x0, points.y0, step_px, energies)
     return energies

@@ -1,13 +1,15 @@
 """SLIC superpixels on a grid that is anchored to the image's origin."""
 
 import math
+from functools import partial
 from numbers import Real
 
 import numpy as np
 
 from gpuroi.errors import UsageError
 from gpuroi.ops.arrays import Array, array_module, on_device, twin
-from gpuroi.ops.connectivity import connect
+from gpuroi.ops.connectivity import close_gaps, connect
+from gpuroi.ops.cuda.launch import blocks_for, launch, thread_per_item
 from gpuroi.ops.lab import packed_lab
 
 REACH_CELLS = 1
@@ -23,6 +25,9 @@ MAX_COMPACTNESS = 500
 """Up to here, no distance within half a cell reaches the cap."""
 
 MAX_PIXELS = 2**31 - 1
+
+_TILE, _WARPS = 16, 4
+_launch = partial(launch, "slic", SUBDIVISIONS=SUBDIVISIONS, SPATIAL_CAP=SPATIAL_CAP, WARPS=_WARPS)
 
 
 def halo_cells(iterations: int) -> int:
@@ -40,7 +45,8 @@ def grid_superpixels(rgb: Array, cell_px: int, compactness: float, iterations: i
     """
     lab = packed_lab(array_module(rgb).ascontiguousarray(rgb))
     spatial_weight = np.float32((min(compactness, MAX_COMPACTNESS) / cell_px) ** 2)
-    choices, colors = twin("slic", lab).cluster(lab, cell_px, spatial_weight, iterations)
+    cluster = _launch_cluster if on_device(lab) else twin("slic").cluster
+    choices, colors = cluster(lab, cell_px, spatial_weight, iterations)
     return connect(choices, lab, colors, cell_px)
 
 
@@ -82,7 +88,7 @@ def slic(rgb: Array, n_segments: int = 100, compactness: float = 10.0, max_num_i
     if cell_px == 1:
         return array_module(rgb).asarray(np.arange(height * width, dtype=np.int32).reshape(height, width))
     labels = grid_superpixels(rgb, cell_px, float(compactness), int(max_num_iter))
-    twin("connectivity", labels).close_gaps(labels, cell_px)
+    close_gaps(labels, cell_px)
     return labels
 
 
@@ -111,3 +117,20 @@ def _cell_for(height: int, width: int, n_segments: int) -> int:
         return abs(-(-height // cell) * -(-width // cell) - n_segments), abs(cell - nominal)
 
     return min(range(max(int(nominal), 1), int(2 * nominal) + 2), key=miss)
+
+
+def _launch_cluster(lab: Array, cell_px: int, weight: np.float32, iterations: int) -> tuple[Array, Array]:
+    cupy, (height, width) = array_module(lab), lab.shape
+    rows, columns = blocks_for(height, cell_px), blocks_for(width, cell_px)
+    cells = rows * columns
+    tiles = cells * blocks_for(min(cell_px, height), _TILE) * blocks_for(min(cell_px, width), _TILE)
+    sums, centers = cupy.zeros((cells, 6), np.uint64), cupy.empty((cells, 8), np.int32)
+    choices, colors = cupy.empty(lab.shape, np.uint8), cupy.empty((rows, columns), np.int32)
+
+    per_tile, image = thread_per_item(32 * tiles, 32 * _WARPS), (lab, height, width, cell_px, rows, columns)
+    _launch("sum_cells", *per_tile, *image, sums)
+    for remaining in reversed(range(iterations)):
+        _launch("move_centers", *thread_per_item(cells, 128), sums, cells, centers, colors)
+        kernel, result = ("assign_and_sum", sums) if remaining else ("assign", choices)
+        _launch(kernel, *per_tile, *image, weight, centers, result)
+    return choices, colors

@@ -3,7 +3,8 @@
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.ops.arrays import Array, array_module, twin
+from gpuroi.ops.arrays import Array, array_module, on_device, twin
+from gpuroi.ops.cuda.launch import launch, thread_per_pixel
 
 
 def tally(labels: Array, box: Box, truth: Array, outlines: Array, count: int) -> Array:
@@ -12,5 +13,9 @@ def tally(labels: Array, box: Box, truth: Array, outlines: Array, count: int) ->
     `truth` is uint8 and `outlines` int32, both over `box`.
     """
     tallies = array_module(labels).zeros((count, 3), np.int32)
-    twin("tally", labels).tally(labels, box, truth, outlines, tallies)
+    if on_device(labels):
+        place = labels.shape[1], box.x0, box.y0, box.width, box.height
+        launch("tally", "tally", *thread_per_pixel(box.shape), labels, truth, outlines, *place, tallies)
+    else:
+        twin("tally").tally(labels, box, truth, outlines, tallies)
     return tallies

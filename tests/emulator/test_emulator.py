@@ -205,10 +205,11 @@ def test_an_mma_needs_the_whole_warp(emulated_cupy):
 
 @pytest.mark.parametrize("index", [-1, 3, 10**5])
 def test_a_watched_read_just_outside_an_array_is_caught(emulated_cupy, monkeypatch, index):
-    monkeypatch.setattr("gpuroi.ops.cuda.launch.kernel_source", lambda _: SOURCE)
+    source = SOURCE.replace("KERNEL read_at", 'extern "C" __global__ void read_at')
+    monkeypatch.setattr("gpuroi.ops.cuda.launch.kernel_source", lambda _: source)
     inside, out = emulated_cupy.zeros(10**6, np.int32)[5:8], emulated_cupy.empty(1, np.int32)
     with watched() as totals:
-        launch_file("planted", "read_at", (1,), (1,), inside, out, np.int32(2))
+        launch_file("planted", "read_at", (1,), (1,), inside, out, 2)
         assert totals["planted", (), "read_at"].tolist() == [1, 1, 4, 4, 0]
         with pytest.raises(KernelFault, match="outside every argument"):
-            launch_file("planted", "read_at", (1,), (1,), inside, out, np.int32(index))
+            launch_file("planted", "read_at", (1,), (1,), inside, out, index)

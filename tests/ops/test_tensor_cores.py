@@ -1,30 +1,33 @@
 """Which kernels a GPU uses. test_convolve.py and test_dense.py compare them with the references."""
 
+from functools import partial
 from unittest import mock
 
 import numpy as np
 import pytest
 
 from gpuroi.ops.convolve import convolve, stem
-from gpuroi.ops.cuda import convolve as convolve_launcher
-from gpuroi.ops.cuda import dense as dense_launcher
-from gpuroi.ops.cuda import tensor_cores, trials
+from gpuroi.ops.cuda import trials
 from gpuroi.ops.cuda.launch import launch
 from gpuroi.ops.dense import dense
 from tests.ops.test_convolve import drawn_filters, with_filters
 from tests.parity import assert_both_give
 
-TRIALS = convolve_launcher._trial, dense_launcher._trial
-
 
 @pytest.fixture
 def launched(cupy, monkeypatch):
     """The launches on tensor cores, of a GPU that has not been tried yet."""
-    if int(cupy.cuda.Device().compute_capability) < tensor_cores.OLDEST_CAPABILITY:
+    if int(cupy.cuda.Device().compute_capability) < trials.TENSOR_CORE_CAPABILITY:
         pytest.skip("this GPU has none")
     monkeypatch.setattr(trials, "verdicts", {})
-    monkeypatch.setattr(tensor_cores, "_launch", mock.Mock(wraps=tensor_cores._launch))
-    return tensor_cores._launch
+    on_tensor_cores = mock.Mock(wraps=partial(launch, "tensor_cores"))
+
+    def noted(operation, *arguments):
+        (on_tensor_cores if operation == "tensor_cores" else partial(launch, operation))(*arguments)
+
+    for module in ("convolve", "dense"):
+        monkeypatch.setattr(f"gpuroi.ops.{module}.launch", noted)
+    return on_tensor_cores
 
 
 def assert_all_equal_the_cpus(cupy):
@@ -47,7 +50,7 @@ def test_they_are_tried_once_and_then_used(cupy, launched):
 
 
 def test_older_cards_use_dot_products(cupy, launched, monkeypatch):
-    monkeypatch.setattr(tensor_cores, "OLDEST_CAPABILITY", int(cupy.cuda.Device().compute_capability) + 1)
+    monkeypatch.setattr(trials, "TENSOR_CORE_CAPABILITY", int(cupy.cuda.Device().compute_capability) + 1)
     assert_all_equal_the_cpus(cupy)
     launched.assert_not_called()
 
@@ -62,11 +65,14 @@ def test_one_wrong_bit_ends_the_trust_and_changes_no_result(cupy, launched, capl
     launched.reset_mock()
     assert_all_equal_the_cpus(cupy)
     launched.assert_not_called()
-    assert caplog.text.count("gave a wrong product") == len(TRIALS)
+    assert caplog.text.count("gave a wrong product") == 2
 
 
-@pytest.mark.parametrize("trial", TRIALS)
-def test_a_trial_s_results_are_varied(cupy, trial):
-    _, counts = np.unique(trial(cupy.empty(1), False).get(), return_counts=True)
-    assert len(counts) > 100
-    assert counts.max() < 0.2 * counts.sum()
+def test_the_trials_results_are_varied(cupy, monkeypatch):
+    monkeypatch.setattr(trials, "verdicts", {})
+    assert_all_equal_the_cpus(cupy)
+    assert len(trials.verdicts) == 2
+    for trial, *_ in trials.verdicts:
+        _, counts = np.unique(trial(cupy.empty(1), False).get(), return_counts=True)
+        assert len(counts) > 100
+        assert counts.max() < 0.2 * counts.sum()

@@ -1,1 +1,1 @@
-"""The launchers of the CUDA kernels."""
+"""What the launchers share, and JPEG decoding, which has no Numba twin."""

@@ -75,13 +75,13 @@ class CodedTiles:
         coefficients = cupy.empty((count, blocks, 64), np.int16)
         frames, refused = cupy.empty((count, _FRAME_INTS), np.int32), cupy.empty(count, np.bool_)
         rgb = cupy.empty((count, height // shrink, width // shrink, 3), np.uint8)
-        sides, halves = tuple(map(np.int32, (height, width, blocks))), np.bool_(shrink == 2)
+        sides, halves = (height, width, blocks), shrink == 2
 
-        inputs = data, spans, np.int32(self._prefix_size), np.bool_(self._are_intervals), *sides
+        inputs = data, spans, self._prefix_size, self._are_intervals, *sides
         unstuffed = cupy.empty(int(words.sum()), np.uint32)
         _launch("read_coefficients", (count,), (_WARP,), *inputs, unstuffed, coefficients, frames, refused)
         grid = count, blocks_for(blocks, _DCT_THREADS)
         _launch("inverse_dct", grid, (_DCT_THREADS,), frames, *sides, halves, coefficients, refused)
-        inputs = frames, coefficients, *sides[1:], halves, *map(np.int32, rgb.shape[1:3])
-        _launch("to_rgb", (count * blocks_for(rgb.shape[1], _RGB_ROWS),), (_WARP, _RGB_ROWS), *inputs, rgb)
+        decoded = frames, coefficients, width, blocks, halves, *rgb.shape[1:3]
+        _launch("to_rgb", (count * blocks_for(rgb.shape[1], _RGB_ROWS),), (_WARP, _RGB_ROWS), *decoded, rgb)
         return rgb, refused

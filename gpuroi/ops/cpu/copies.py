@@ -1,3 +1,0 @@
-import numpy as np
-
-copy_into = np.copyto
