@@ -13,9 +13,8 @@ import shapely
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.geometry.raster import Edges
-from gpuroi.labels.classes import UNKNOWN, Role, keys_of, role_of
+from gpuroi.labels.classes import UNKNOWN, UNSAID_CLASS, Role, class_of, keys_of, number_of, role_of, truth_of
 from gpuroi.labels.formats import Annotations, Geometry, Outline
-from gpuroi.labels.naming import UNSAID_CLASS, class_of, number_of, truth_of
 from gpuroi.labels.predictions import with_predictions_known
 from gpuroi.labels.squares import holds_answers
 from gpuroi.ops.arrays import HostArray

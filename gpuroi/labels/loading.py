@@ -7,13 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from gpuroi.errors import InputError, UsageError
-from gpuroi.labels.classes import UNKNOWN, Role, is_built_in
+from gpuroi.labels.classes import UNKNOWN, Role, is_built_in, rest_class, stroma_area, truth_of
 from gpuroi.labels.drawn import DrawnLabels, Shapes, drawn_labels
 from gpuroi.labels.finding import find_label_files
 from gpuroi.labels.formats import read_annotations
 from gpuroi.labels.mask_files import named_value, value_name
 from gpuroi.labels.masks import MaskLabels, mask_labels
-from gpuroi.labels.naming import rest_class, stroma_area, truth_of
 from gpuroi.labels.placement import Ground, check_mask_place, place_outlines
 from gpuroi.labels.slide_labels import SlideLabels
 from gpuroi.ops.cpu.threads import thread_count

@@ -8,11 +8,10 @@ import numpy as np
 import shapely
 
 from gpuroi.box import Box
-from gpuroi.labels.classes import OTHER, TUMOR, UNKNOWN, Role
+from gpuroi.labels.classes import OTHER, TUMOR, UNKNOWN, UNSAID_CLASS, Role, number_of, truth_of
 from gpuroi.labels.drawn import Shapes
 from gpuroi.labels.formats import NO_CLASS
 from gpuroi.labels.masks import MaskLabels
-from gpuroi.labels.naming import UNSAID_CLASS, number_of, truth_of
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.resample import resampled_extent
 from gpuroi.settings.classes import TUMOR_CLASS

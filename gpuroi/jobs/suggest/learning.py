@@ -12,8 +12,8 @@ from gpuroi.errors import InputError
 from gpuroi.jobs.suggest.answers import Answer, SlideMarks, answers_in
 from gpuroi.jobs.suggest.cohort import Cohort
 from gpuroi.jobs.suggest.score import Score, score_of
+from gpuroi.labels.classes import UNSAID_CLASS
 from gpuroi.labels.formats import NO_CLASS
-from gpuroi.labels.naming import UNSAID_CLASS
 from gpuroi.labels.squares import UNSURE, Mark
 from gpuroi.models.answers.classifier import Classifier, Taught
 from gpuroi.models.answers.score import as_held_out

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuroi.labels.classes import UNSAID_CLASS
 from gpuroi.labels.formats import NO_CLASS
-from gpuroi.labels.naming import UNSAID_CLASS
 from gpuroi.models.answers.process import GaussianProcess, Places
 from gpuroi.models.answers.space import Space
 from gpuroi.models.fitting.holdout import logistic

@@ -6,8 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from gpuroi.encoders.descriptor import quantized
-from gpuroi.encoders.word_rings import COLOR_STEPS
+from gpuroi.encoders.superpixels import COLOR_STEPS, quantized
 from gpuroi.models.fitting.backend import fit_kmeans
 from gpuroi.models.fitting.familiarity import fit_familiarity
 from gpuroi.models.fitting.holdout import require_both_classes

@@ -7,11 +7,9 @@ from functools import cache
 from pathlib import Path
 
 from gpuroi.encoders.base import CellEncoder, SuperpixelEncoder
-from gpuroi.encoders.descriptor import Descriptor
-from gpuroi.encoders.resnet import Resnet
-from gpuroi.encoders.texture import Texture
+from gpuroi.encoders.cells import Resnet, Texture
+from gpuroi.encoders.superpixels import Descriptor, WordRings
 from gpuroi.encoders.transformer.encoder import Transformer
-from gpuroi.encoders.word_rings import WordRings
 from gpuroi.ops.dense import UNIT_GROUP
 from gpuroi.ops.texture import CELL_PX
 from gpuroi.settings.slic import SlicSettings
