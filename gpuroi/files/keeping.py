@@ -1,7 +1,8 @@
 """The rule of every command: a file that gpuroi did not write, or that was edited, is never destroyed.
 
 A file is replaced or removed only if a record shows it to be as gpuroi wrote it. Any other is set aside.
-A slide's records are in its result.json, a model carries its own, and the rest are in their folder's ledger.
+A slide's records are in its result.json, a model carries its own, and the rest are in a hidden file of
+checksums in their folder.
 """
 
 import hashlib
@@ -13,15 +14,18 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypedDict
 
 from gpuroi.files.atomic import clear_partials, flush, partial_in, write_atomically, writing_in
 from gpuroi.files.locks import FolderLock
 
-FileRecord: TypeAlias = dict[str, Any]
-
-_LEDGER_FILE = ".gpuroi-written"
+_CHECKSUMS_FILE = ".gpuroi-written"
 _log = logging.getLogger("gpuroi")
+
+
+class FileRecord(TypedDict):
+    bytes: int
+    sha256: str
 
 
 def file_record(file: Path) -> FileRecord:
@@ -52,20 +56,18 @@ def move_over(new: Path, target: Path, is_own: bool) -> None:
     new.replace(target)
 
 
-def read_ledger(folder: Path) -> dict[str, list[FileRecord]]:
-    """What each file may be and still be ours. Without a ledger, every file is someone else's."""
+def read_checksums(folder: Path) -> dict[str, list[FileRecord]]:
+    """The versions of each file that gpuroi wrote. Without them, every file is someone else's."""
     try:
-        stored = json.loads((folder / _LEDGER_FILE).read_bytes())
+        stored = json.loads((folder / _CHECKSUMS_FILE).read_bytes())
         return {name: list(records) for name, records in stored.items()}
     except (OSError, ValueError, TypeError, AttributeError):
         return {}
 
 
-def strangers(folder: Path, names: Iterable[str]) -> list[str]:
-    """Those of the files that are there, and that the ledger does not vouch for."""
-    ledger = read_ledger(folder)
-    present = (name for name in names if os.path.lexists(folder / name))
-    return [name for name in present if not is_as_recorded(folder / name, *ledger.get(name, ()))]
+def is_as_written(folder: Path, name: str) -> bool:
+    """Whether the file is there, and matches the folder's checksums."""
+    return is_as_recorded(folder / name, *read_checksums(folder).get(name, ()))
 
 
 class Replacement:
@@ -73,17 +75,13 @@ class Replacement:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.staged = folder, partial_in(folder)
-        self._ledger = read_ledger(folder)
+        self._checksums = read_checksums(folder)
         self._dropped: list[str] = []
 
     def is_own(self, name: str) -> bool:
         new = self.staged / name
         same = file_record(new) if new.is_file() else None
-        return is_as_recorded(self.folder / name, same, *self._ledger.get(name, ()))
-
-    def adopt(self, names: Iterable[str]) -> None:
-        """Vouch for files from before there were ledgers."""
-        self._ledger |= {name: [file_record(self.folder / name)] for name in names}
+        return is_as_recorded(self.folder / name, same, *self._checksums.get(name, ()))
 
     def drop(self, names: Iterable[str]) -> None:
         """Remove files that would be out of date, as far as they are ours."""
@@ -98,10 +96,10 @@ class Replacement:
             flush(self.staged / name)
             # The old file and the new one, since the run may end before or after the one replaces the other.
             versions = (self.staged, self.folder) if own else (self.staged,)
-            self._ledger[name] = [file_record(version / name) for version in versions]
+            self._checksums[name] = [file_record(version / name) for version in versions]
         lock.check_held()
-        if self._ledger != read_ledger(self.folder):
-            write_atomically(self.folder / _LEDGER_FILE, json.dumps(self._ledger))
+        if self._checksums != read_checksums(self.folder):
+            write_atomically(self.folder / _CHECKSUMS_FILE, json.dumps(self._checksums))
         for name, own in is_own.items():
             move_over(self.staged / name, self.folder / name, own)
         for name in filter(self.is_own, self._dropped):
@@ -123,7 +121,7 @@ def replacing_in(folder: Path, is_shared: bool = True) -> Iterator[Replacement]:
 
 @contextmanager
 def replacing_file(path: Path, is_own: Callable[[Path], bool]) -> Iterator[Path]:
-    """For a file that stands alone, in a folder that is left with no lock file or ledger of ours."""
+    """For a file that stands alone, in a folder that is left with no hidden file of ours."""
     folder = path.absolute().parent
     lock, new = FolderLock(folder, leaves_file=False), partial_in(folder, path.suffix)
     with writing_in(folder, "choose another place"):

@@ -4,26 +4,22 @@ import errno
 import hashlib
 import logging
 import tempfile
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from gpuroi.errors import OutputError, UsageError
 from gpuroi.files.atomic import write_atomically
-from gpuroi.files.keeping import is_as_recorded, replacing_in, strangers
+from gpuroi.files.keeping import FileRecord, is_as_recorded, is_as_written, replacing_in
 from gpuroi.files.tables import csv_bytes, write_csv
 from gpuroi.results.case_tables import CASES_FILE, case_table
 from gpuroi.results.folder import ResultFolder, clear_abandoned
 from gpuroi.results.privacy import for_passing_on
 from gpuroi.results.region_tables import CORES_FILE, REGIONS_FILE, core_table, has_cores, own_region_table
-from gpuroi.results.report.page import REPORT_FILE
 from gpuroi.results.report.predictions import write_predictions_page
 from gpuroi.results.result import OTHER_MODEL_FLAG, SUMMARY_FILE, Manifest, Result, is_unedited, read_results
 from gpuroi.results.slide_tables import slide_table
-from gpuroi.results.unrecorded import unedited_overview
 from gpuroi.results.verdicts import Verdicts
 
-_FILES = (SUMMARY_FILE, CORES_FILE, REPORT_FILE)
 _REVIEWED = "reviewed"
 """Marks a manifest, so that its regions.csv is cleared if the file of verdicts is deleted."""
 _log = logging.getLogger("gpuroi")
@@ -45,22 +41,15 @@ def write_views(folder: Path, results: list[Result], into: Path) -> None:
     slides, cases = slide_table(results, verdicts), case_table(results, verdicts)
     write_csv(into / SUMMARY_FILE, *slides)
     # A table of ours that has lost its rows is emptied, so that it does not stay out of date.
-    if any(map(has_cores, results)) or _is_ours(folder, CORES_FILE):
+    if any(map(has_cores, results)) or is_as_written(folder, CORES_FILE):
         write_csv(into / CORES_FILE, *core_table(results, verdicts))
-    if cases.rows or _is_ours(folder, CASES_FILE):
+    if cases.rows or is_as_written(folder, CASES_FILE):
         write_csv(into / CASES_FILE, *cases)
     write_predictions_page(into, results, verdicts, slides, cases)
 
 
-def _is_ours(folder: Path, name: str) -> bool:
-    return (folder / name).exists() and not strangers(folder, [name])
-
-
 def adopt_overview(folder: Path) -> None:
-    """Tables and a page that no ledger lists can be told from edited ones only until a result changes."""
-    if strangers(folder, _FILES):
-        with suppress(OutputError), replacing_in(folder) as replacement:
-            replacement.adopt(unedited_overview(folder))
+    """Nothing is adopted any more."""
 
 
 def _show_verdicts(place: ResultFolder, verdicts: Verdicts) -> None:
@@ -69,7 +58,7 @@ def _show_verdicts(place: ResultFolder, verdicts: Verdicts) -> None:
     if not (result := place.read()) or not result.regions or name not in result.manifest.files:
         return
     table = csv_bytes(*own_region_table(result, verdicts))
-    record = {"bytes": len(table), "sha256": hashlib.sha256(table).hexdigest()}
+    record = FileRecord(bytes=len(table), sha256=hashlib.sha256(table).hexdigest())
     # A run that holds the lock writes the overview when it ends.
     if record != result.manifest.files[name] and place.try_lock():
         try:

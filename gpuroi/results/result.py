@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from gpuroi import __version__
+from gpuroi.files.keeping import FileRecord
 from gpuroi.settings.ihc import IhcOptions
 
 FORMAT_VERSION = 1
@@ -34,7 +36,7 @@ class Manifest:
 
     keys: dict[str, Any] = field(default_factory=dict)
     """Digests of what the slide's probabilities, outlines and exports were made from."""
-    files: dict[str, dict[str, Any]] = field(default_factory=dict)
+    files: dict[str, FileRecord] = field(default_factory=dict)
     """The size and SHA-256 of each file, by its path in the output folder."""
 
 
@@ -127,13 +129,28 @@ def is_unedited(slide_folder: Path) -> bool:
     return stored.keys() <= Result("", "").as_dict().keys() and contents == _text(stored).encode()
 
 
+def _upgraded(stored: Any) -> Any:
+    """result.json of any release, as this one writes it. A field that it still lacks takes its default."""
+    settings, rows = stored.get("settings", {}), stored.get("regions")
+    if settings.get("screen"):  # Until 0.2.0: the path of a second model, which chose where to predict.
+        stored = stored | {"settings": settings | {"screen": True}}
+    if rows and "bounds" not in rows[0]:  # Until 0.2.0. A square around a disc of the area stands in.
+        stored = stored | {"regions": []}
+        for row in rows:
+            area_px = (row["tissue_area_mm2"] or 0) * 1e6 / (stored["mpp"] or 1) ** 2
+            reach = 1.3 * math.sqrt((area_px or (stored["tissue_area_px"] or 1) / len(rows)) / math.pi)
+            bounds = [row["x"] - reach, row["y"] - reach, row["x"] + reach, row["y"] + reach]
+            stored["regions"].append(row | {"bounds": [round(edge, 1) for edge in bounds]})
+    return stored
+
+
 def _parsed(stored: Any, slide: str) -> Result | None:
     try:
         if stored["format"] != FORMAT_VERSION or not stored["written_by"].startswith("gpuroi "):
             return None
         # In a folder that was copied or renamed, the listed files are another folder's.
         manifest = Manifest(stored["keys"], stored["files"] if stored["slide"] == slide else {})
-        stored = stored | {"slide": slide, "flags": tuple(stored["flags"]), "manifest": manifest}
+        stored = _upgraded(stored) | {"slide": slide, "flags": tuple(stored["flags"]), "manifest": manifest}
         return Result(**{each.name: stored[each.name] for each in fields(Result) if each.name in stored})
     except (KeyError, TypeError, AttributeError):
         return None

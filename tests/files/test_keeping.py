@@ -47,9 +47,9 @@ def test_runs_that_share_a_folder_keep_no_copies(tmp_path):
     assert visible(tmp_path).keys() == {"a.csv", "b.csv"}
 
 
-@pytest.mark.parametrize("ledger", ["", "[]", '{"a.csv": 1}', '{"a.csv": [null]}'])
-def test_a_damaged_ledger_vouches_for_nothing(tmp_path, ledger):
+@pytest.mark.parametrize("checksums", ["", "[]", '{"a.csv": 1}', '{"a.csv": [null]}'])
+def test_damaged_checksums_vouch_for_nothing(tmp_path, checksums):
     write(tmp_path, "first")
-    (tmp_path / ".gpuroi-written").write_text(ledger)
+    (tmp_path / ".gpuroi-written").write_text(checksums)
     write(tmp_path, "second")
     assert visible(tmp_path)["a.kept-1.csv"] == "first"

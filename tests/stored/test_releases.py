@@ -19,7 +19,6 @@ import gpuroi
 from gpuroi.app.review.command import open_review
 from gpuroi.app.tiles import Tile
 from gpuroi.cli.main import main
-from gpuroi.files.keeping import strangers
 from gpuroi.labels.formats import read_annotations
 from gpuroi.labels.predictions import with_predictions_known
 from gpuroi.results.probability import ProbabilityMap
@@ -28,7 +27,7 @@ from gpuroi.results.result import read_results
 from gpuroi.slides.opening import open_slide
 from tests.app.test_tiles import picture
 from tests.drawn import write_features
-from tests.jobs.predicting import MPP, files_of, result_in
+from tests.jobs.predicting import MPP, files_of, result_in, summary_of
 from tests.labels.test_predictions import MERGED, brush, feature
 
 
@@ -37,6 +36,16 @@ def study(request, tmp_path):
     with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
     return tmp_path
+
+
+def unrecorded_in(folder):
+    """The contents of the tables and the page, if their release kept no checksums of them."""
+    files = [] if (folder / ".gpuroi-written").exists() else [*folder.glob("*.csv"), folder / "report.html"]
+    return {file.read_bytes() for file in files}
+
+
+def kept_in(folder):
+    return {file.read_bytes() for file in folder.rglob("*.kept-*")}
 
 
 @pytest.mark.parametrize(
@@ -68,10 +77,15 @@ def test_results_open_whole_and_give_their_report(study, folder, slides):
     results = read_results(study / folder)
     assert [result.slide for result in results] == slides
     for result in results:
-        assert result.as_dict().items() >= result_in(study / folder / result.slide).items()
+        stored, opened = result_in(study / folder / result.slide), result.as_dict()
+        for row, opened_row in zip(stored.pop("regions") or (), opened["regions"] or (), strict=True):
+            assert opened_row.items() >= row.items()
+            assert shapely.contains_xy(shapely.box(*opened_row["bounds"]), row["x"], row["y"])
+        assert opened.items() >= stored.items()
+    unrecorded = unrecorded_in(study / folder)
     assert main(["report", str(study / folder)]) == 0
     assert f"{results[0].tumor_area_mm2:,.3f}" in (study / folder / "report.html").read_text("utf-8")
-    assert not list(study.rglob("*.kept-*"))
+    assert kept_in(study) == unrecorded
 
 
 def test_a_stored_map_reads_as_it_was_written(study):
@@ -80,9 +94,10 @@ def test_a_stored_map_reads_as_it_was_written(study):
 
 
 def test_a_rerun_knows_the_files_as_its_own(study):
+    unrecorded = unrecorded_in(study / "results")
     [result] = gpuroi.predict(study / "a.tif", study / "default.safetensors", study / "results", device="cpu")
     assert result["status"] == "ok"
-    assert not list(study.rglob("*.kept-*"))
+    assert kept_in(study) == unrecorded
 
 
 def test_its_outlines_open_in_python_and_in_a_review(study):
@@ -148,32 +163,33 @@ def test_the_edits_of_its_outlines_are_found(study, keeps_its_mark):
 def test_its_edited_tables_and_pages_are_kept_and_the_new_ones_hold_no_path(study, name, old, new):
     file = study / name
     file.write_bytes(edited := file.read_bytes().replace(old.encode(), new.encode()))
+    unrecorded = unrecorded_in(file.parent)
     assert main(["report", str(file.parent)]) == 0
-    assert [path.read_bytes() for path in study.rglob("*.kept-*")] == [edited]
+    assert kept_in(study) == {edited, *unrecorded}
     assert not any(b"/study" in (file.parent / name).read_bytes() for name in ("summary.csv", "report.html"))
 
 
-@pytest.mark.parametrize(
-    ("edited", "kept"),
-    [
-        (None, ()),
-        ("panels/1.jpg", ("panels/1.jpg",)),
-        ("calibration.png", ("calibration.png",)),
-        ("scores.json", ("scores.json",)),
-        ("images.csv", ("images.csv", "scores.json")),
-    ],
-)
-def test_stored_scores_are_told_from_edited_ones(tmp_path, edited, kept):
+def test_stored_scores_give_their_report_without_paths_and_no_file_is_lost(tmp_path):
     with tarfile.open(Path(__file__).with_name("0.2.0-scores.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
-    if edited:
-        with (tmp_path / edited).open("ab") as file:
-            file.write(b"\n")
+    before = {file.read_bytes() for file in tmp_path.rglob("*.*")}
     assert main(["report", str(tmp_path)]) == 0
     assert b"/study" not in (tmp_path / "report.html").read_bytes() + (tmp_path / "images.csv").read_bytes()
-    names = ["scores.json", "groups.csv", "report.html", "panels/1.jpg", "calibration.png"]
-    set_aside = [path.name.replace(".kept-1", "") for path in tmp_path.rglob("*.kept-*")]
-    assert sorted(strangers(tmp_path, names) + set_aside) == list(kept)
+    assert "0.973" in (tmp_path / "report.html").read_text("utf-8")
+    assert before <= {file.read_bytes() for file in tmp_path.rglob("*.*")}
+
+
+@pytest.mark.parametrize("study", ["0.2.0"], indirect=True)
+def test_a_result_from_behind_a_screen_is_flagged_among_others_and_shows_no_path(study):
+    for name, screen in (("b", None), ("c", "Jane Doe/mroid.safetensors")):
+        stored = result_in(study / "results/a")
+        stored["settings"]["screen"] = screen
+        (study / "results" / name).mkdir()
+        (study / "results" / name / "result.json").write_text(json.dumps(stored))
+    assert main(["report", str(study / "results")]) == 0
+    flagged = [name for name, row in summary_of(study / "results").items() if "different" in row["flags"]]
+    assert flagged == ["c"]
+    assert "Jane" not in (study / "results/report.html").read_text("utf-8")
 
 
 def test_a_field_more_or_less_does_not_make_a_result_foreign(study):

@@ -1,6 +1,5 @@
 """What is reviewed, one after another: slides, and their cores or regions, each with its figures."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,8 +10,6 @@ from gpuroi.results.doubt import doubt_of
 from gpuroi.results.result import FAILED, Result
 from gpuroi.settings.classes import TUMOR_CLASS
 from gpuroi.tissue.regions import MISSING
-
-_RADII_SHOWN = 1.3
 
 
 class Measure(NamedTuple):
@@ -56,15 +53,6 @@ class ReviewItem(NamedTuple):
         }
         return {measure: value for measure, value in figures.items() if value is not None}
 
-    def bounds(self) -> Sequence[float] | None:
-        if not (row := self.row) or "bounds" in row:
-            return row["bounds"] if row else None
-        # A result from before regions had bounds.
-        area_px = (row["tissue_area_mm2"] or 0) * 1e6 / (self.result.mpp or 1) ** 2
-        area_px = area_px or (self.result.tissue_area_px or 1) / len(self.result.regions or [row])
-        radius = _RADII_SHOWN * math.sqrt(area_px / math.pi)
-        return [row["x"] - radius, row["y"] - radius, row["x"] + radius, row["y"] + radius]
-
     def grades(self) -> dict[str, object] | None:
         """The counts by grade and the cuts between the grades, from which a score can be checked."""
         if not (ihc := self.measured.get("ihc")) or not self.result.ihc:
@@ -87,7 +75,7 @@ class ReviewItem(NamedTuple):
             "grades": self.grades(),
             "row": row.get("row"),
             "column": row.get("column"),
-            "bounds": self.bounds(),
+            "bounds": row.get("bounds"),
             "status": self.measured["status"],
             "flags": self.measured["flags"],
             "doubt": doubt_of(self.result, self.row),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuroi.files.tables import csv_bytes
-from gpuroi.jobs.scores.measures import INTERVAL, Tally, draws_of, ratio
+from gpuroi.jobs.scores.measures import INTERVAL, ScoresFile, Tally, draws_of, ratio
 from gpuroi.labels import UNKNOWN
 from gpuroi.labels.formats import NO_CLASS
 from gpuroi.ops.arrays import HostArray
@@ -83,7 +83,7 @@ def add_class_intervals(
                 pooled["classes"][name]["interval"][key] = np.nanquantile(own, INTERVAL).tolist()
 
 
-def class_tables(document: dict[str, Any]) -> dict[str, bytes]:
+def class_tables(document: ScoresFile) -> dict[str, bytes]:
     if "classes" not in (pooled := document["pooled"] or {}):
         return {}
     scored = [

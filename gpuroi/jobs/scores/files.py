@@ -1,30 +1,32 @@
 """The files that `evaluate` and `crossval` write."""
 
 import json
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jinja2 import UndefinedError
+
 from gpuroi.errors import InputError, UsageError
-from gpuroi.files.atomic import clear_partials, write_atomically
-from gpuroi.files.keeping import Replacement, read_ledger, replacing_in
+from gpuroi.files.atomic import write_atomically
+from gpuroi.files.keeping import read_checksums, replacing_in
 from gpuroi.files.tables import csv_bytes
 from gpuroi.jobs.scores.classes import CLASS_TABLES, add_class_intervals, class_scores, class_tables
 from gpuroi.jobs.scores.measures import (
     BOUNDARY_BIN_PX,
+    ScoresFile,
     Tally,
     absolute_area_error,
     intervals,
     precision_recall,
     scores,
 )
-from gpuroi.jobs.scores.unrecorded import unedited_scores
 from gpuroi.results.overview import check_writable
 from gpuroi.results.privacy import without_folders
 from gpuroi.results.report import plots
-from gpuroi.results.report.page import REPORT_FILE, SCORES_FILE, score_facts, write_scores_page
+from gpuroi.results.report.page import PREDICTIONS_FOLDER, REPORT_FILE, SCORES_FILE, render
 from gpuroi.results.result import FAILED, OK, SUMMARY_FILE
 from gpuroi.settings.classes import TUMOR_CLASS
 
@@ -50,18 +52,26 @@ def _panel_name(image_name: str) -> str:
     return f"{_PANELS_FOLDER}/{image_name}.jpg"
 
 
-def read_scores(folder: Path) -> dict[str, Any]:
+def _upgraded(stored: ScoresFile, folder: Path) -> ScoresFile:
+    """scores.json of any release, as this one writes it. Until 0.2.0, errors named folders."""
+    for image in stored["images"]:
+        image["error"] = image["error"] and without_folders(image["error"], [folder])
+    return stored
+
+
+def read_scores(folder: Path) -> ScoresFile:
     try:
-        score_facts(folder, document := json.loads((folder / SCORES_FILE).read_bytes()))
+        document = _upgraded(json.loads((folder / SCORES_FILE).read_bytes()), folder)
         _tables(document)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        _page(folder, document)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, UndefinedError) as error:
         raise UsageError(
             f"{folder / SCORES_FILE}: damaged, or not gpuroi's; run the scoring again"
         ) from error
-    return dict(document)
+    return document
 
 
-def pictures_of(document: dict[str, Any]) -> list[str]:
+def pictures_of(document: ScoresFile) -> list[str]:
     panels = [_panel_name(image["name"]) for image in document["images"] if image.get("panel")]
     return [*panels, *(name for name in _PLOTS if name in document["plots"])]
 
@@ -69,7 +79,7 @@ def pictures_of(document: dict[str, Any]) -> list[str]:
 def check_folder(folder: Path) -> None:
     """Refuse a folder that cannot be written, or that holds other files of our names and no scores."""
     check_writable(folder.absolute())
-    is_ours = SCORES_FILE in read_ledger(folder)
+    is_ours = SCORES_FILE in read_checksums(folder)
     with suppress(UsageError):
         is_ours = is_ours or bool(read_scores(folder))
     names = (SUMMARY_FILE,) if is_ours else (SUMMARY_FILE, SCORES_FILE, REPORT_FILE, *_TABLES, *_PLOTS)
@@ -78,14 +88,14 @@ def check_folder(folder: Path) -> None:
             raise UsageError(f"{folder / name}: it is not from an earlier evaluation; choose another -o")
 
 
-def _scores(tally: Tally, model: dict[str, Any]) -> dict[str, Any]:
+def _scores(tally: Tally, model: Mapping[str, Any]) -> dict[str, Any]:
     classes, of_tumor = model.get("classes", ()), scores(tally, model["mpp"])
     if classes and TUMOR_CLASS not in classes:
         of_tumor = dict.fromkeys(of_tumor)
     return of_tumor | class_scores(tally, classes, model["mpp"])
 
 
-def _pooled(images: Sequence[ImageScore], model: dict[str, Any]) -> dict[str, Any]:
+def _pooled(images: Sequence[ImageScore], model: Mapping[str, Any]) -> dict[str, Any]:
     tallies = [image.tally for image in images if image.tally]
     return {
         "images": len(images),
@@ -94,7 +104,7 @@ def _pooled(images: Sequence[ImageScore], model: dict[str, Any]) -> dict[str, An
     }
 
 
-def _draw(folder: Path, total: Tally, pooled: dict[str, Any], mpp: float | None) -> None:
+def _draw(folder: Path, total: Tally, pooled: Mapping[str, Any], mpp: float | None) -> None:
     curve, calibration, distance = (folder / name for name in _PLOTS)
     precision, recall = precision_recall(total.by_probability)
     outlines = pooled["precision"] or 0, pooled["recall"]
@@ -104,7 +114,11 @@ def _draw(folder: Path, total: Tally, pooled: dict[str, Any], mpp: float | None)
 
 
 def write_scores(
-    folder: Path, about: dict[str, Any], images: Sequence[ImageScore], seed: int, inputs: Sequence[Path] = ()
+    folder: Path,
+    about: Mapping[str, Any],
+    images: Sequence[ImageScore],
+    seed: int,
+    inputs: Sequence[Path] = (),
 ) -> dict[str, Any]:
     """Write the scores as JSON, CSV, plots and a page, and return what the JSON holds.
 
@@ -124,13 +138,16 @@ def write_scores(
         interval = intervals(tallies, [image.group for image in unseen], seed)
         pooled = {"groups": len(by_group), **_pooled(unseen, model), "interval": interval}
         add_class_intervals(pooled, tallies, [image.group for image in unseen], seed)
-    document: dict[str, Any] = {
-        **about,
+    found = {
         "pooled": pooled,
         "groups": [{"group": group, **_pooled(own, model)} for group, own in sorted(by_group.items())],
         "images": [
             {
-                **{field: getattr(image, field) for field in ("name", "group", "status", "error", "fold")},
+                "name": image.name,
+                "group": image.group,
+                "status": image.status,
+                "error": image.error and without_folders(image.error, [folder, *inputs]),
+                "fold": image.fold,
                 "panel": None if image.status == FAILED else _panel_name(image.name),
                 **(_scores(image.tally, model) if image.tally else {}),
             }
@@ -138,9 +155,8 @@ def write_scores(
         ],
         "plots": list(_PLOTS) if pooled and pooled["f1"] is not None else [],
     }
-    document = json.loads(json.dumps(_without_paths(document, [folder, *inputs])))
+    document: ScoresFile = json.loads(json.dumps({**about, **found}))
     with replacing_in(folder) as replacement:
-        _adopt_unrecorded(replacement)
         write_score_views(folder, document, replacement.staged)
         for image in images:
             if image.panel:
@@ -159,41 +175,37 @@ def rewrite_scores(folder: Path) -> None:
     read_scores(folder)
     check_writable(folder)
     with replacing_in(folder) as replacement:
-        _adopt_unrecorded(replacement)
         is_edited = not replacement.is_own(SCORES_FILE)
         write_score_views(folder, read_scores(folder), replacement.staged)
         if is_edited:  # Written again, the edits would pass for ours.
             (replacement.staged / SCORES_FILE).unlink()
 
 
-def write_score_views(folder: Path, document: dict[str, Any], into: Path) -> None:
+def write_score_views(folder: Path, document: ScoresFile, into: Path) -> None:
     """scores.json, the tables and the page."""
-    document = _without_paths(document, [folder])
     write_atomically(into / SCORES_FILE, json.dumps(document, indent=1) + "\n")
     for name, table in _tables(document).items():
         write_atomically(into / name, table)
-    write_scores_page(folder, document, into)
+    write_atomically(into / REPORT_FILE, _page(folder, document))
 
 
-def _without_paths(document: dict[str, Any], inputs: Sequence[Path]) -> dict[str, Any]:
-    images = [
-        image | {"error": without_folders(image["error"], inputs)} if image.get("error") else image
-        for image in document["images"]
-    ]
-    return document | {"images": images}
+def _page(folder: Path, document: ScoresFile) -> bytes:
+    images = sorted(document["images"], key=lambda image: image["status"] != FAILED)
+    predictions = Path(PREDICTIONS_FOLDER, REPORT_FILE)
+    return render(
+        "scores.html",
+        title={"evaluate": "Evaluation", "crossval": "Cross-validation"}[document["kind"]],
+        scores=document,
+        images=images,
+        statuses=Counter(image["status"] for image in images),
+        predictions=predictions.as_posix() if (folder / predictions).is_file() else None,
+    )
 
 
-def _adopt_unrecorded(replacement: Replacement) -> None:
-    folder = replacement.folder
-    if not read_ledger(folder):
-        clear_partials(folder / _PANELS_FOLDER)
-        with suppress(UsageError):
-            document = read_scores(folder)
-            replacement.adopt(unedited_scores(folder, document, _tables(document)))
-
-
-def _tables(document: dict[str, Any]) -> dict[str, bytes]:
-    names = [*scores(Tally(), None), *["mean_iou"] * ("classes" in document["model"])]
+def _tables(document: ScoresFile) -> dict[str, bytes]:
+    names = list(scores(Tally(), None))
+    if "classes" in document["model"]:
+        names.append("mean_iou")
     images = csv_bytes(["name", "group", "status", "fold", *names, "error"], document["images"])
     groups = csv_bytes(["group", "images", *names, "absolute_area_error"], document["groups"])
     totals = dict(document["pooled"] or {})

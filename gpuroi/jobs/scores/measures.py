@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import cv2
 import numpy as np
@@ -19,6 +19,17 @@ COUNT_NAMES = ("tp", "fp", "fn", "tn")
 _BOUNDARY_BINS = BOUNDARY_REACH_PX // BOUNDARY_BIN_PX + 1
 _RESAMPLES = 2000
 INTERVAL = (0.025, 0.975)
+
+
+class ScoresFile(TypedDict):
+    """What scores.json holds. `pooled` and each group and image have their scores by name."""
+
+    kind: str
+    model: dict[str, Any]
+    pooled: dict[str, Any] | None
+    groups: list[dict[str, Any]]
+    images: list[dict[str, Any]]
+    plots: list[str]
 
 
 @dataclass(frozen=True, eq=False)

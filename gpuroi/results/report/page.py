@@ -1,42 +1,22 @@
 """report.html: one page over a folder of predictions or scores, which opens from disk."""
 
 import os
-from collections import Counter
 from functools import cache
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gpuroi import __version__
-from gpuroi.files.atomic import write_atomically
 from gpuroi.models.fitting.held_out_text import held_out_text
 from gpuroi.results.report import overlay
 from gpuroi.results.report.class_colors import class_colors
-from gpuroi.results.result import FAILED
 
 REPORT_FILE = "report.html"
 SCORES_FILE = "scores.json"
 PREDICTIONS_FOLDER = "predictions"
 
 _NOTHING = "\N{EN DASH}"
-
-
-def write_scores_page(folder: Path, scores: dict[str, Any], into: Path) -> None:
-    write_atomically(into / REPORT_FILE, render("scores.html", **score_facts(folder, scores)))
-
-
-def score_facts(folder: Path, scores: dict[str, Any]) -> dict[str, Any]:
-    images = sorted(scores["images"], key=lambda image: image["status"] != FAILED)
-    predictions = Path(PREDICTIONS_FOLDER, REPORT_FILE)
-    return {
-        "title": {"evaluate": "Evaluation", "crossval": "Cross-validation"}[scores["kind"]],
-        "scores": scores,
-        "images": images,
-        "statuses": Counter(image["status"] for image in images),
-        "predictions": predictions.as_posix() if (folder / predictions).is_file() else None,
-    }
 
 
 def _formatted(value: Any, form: str) -> str:
