@@ -55,9 +55,8 @@ def _grey(rgb: HostArray) -> HostArray:
 def _color_error(rgb: HostArray, other: HostArray) -> HostArray:
     """The difference of their mean colors that no gamma explains."""
     counts = np.stack([np.bincount(channel, minlength=256) for channel in rgb.reshape(-1, 3).T], axis=1)
-    errors = (
-        255 * (np.arange(256) / 255) ** _GAMMAS[:, None] @ counts / counts[:, 0].sum() - cv2.mean(other)[:3]
-    )
+    means = 255 * (np.arange(256) / 255) ** _GAMMAS[:, None] @ counts / counts[:, 0].sum()
+    errors = means - cv2.mean(other)[:3]
     return np.asarray(errors[np.abs(errors).max(axis=1).argmin()])
 
 

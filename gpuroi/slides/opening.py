@@ -8,16 +8,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from gpuroi.errors import BrokenSlideError, InputError, NotASlideError
-from gpuroi.slides.parts import (
-    UNREAD_SUFFIXES,
-    VENDOR_SUFFIXES,
-    is_dicom_file,
-    is_slide_folder,
-    is_tiff,
-    packed_slide,
-)
+from gpuroi.slides import parts
 from gpuroi.slides.readers.base import WHITE, Level, Slide, SlideInfo
-from gpuroi.slides.readers.timeouts import broken, damage_reported, extra_needed, read_each, unsupported
+from gpuroi.slides.readers.timeouts import broken, damage_reported, extra_needed, read_one, unsupported
 
 __all__ = ["WHITE", "Level", "Slide", "SlideInfo", "as_in_openslide", "kept_open", "open_slide"]
 
@@ -27,9 +20,8 @@ _SLIDES_KEPT_OPEN = 3
 
 def open_with_timeout(path: Path, opener: Callable[[Path], _Opened]) -> _Opened:
     """`opener(path)` under the time limit, with every failure as an InputError."""
-    opened: list[_Opened] = []
 
-    def attempt(path: Path) -> None:
+    def attempt() -> _Opened:
         with damage_reported(path, "it cannot be opened"):
             if not path.exists():
                 raise BrokenSlideError(f"{path}: there is no such file; check the path")
@@ -38,12 +30,11 @@ def open_with_timeout(path: Path, opener: Callable[[Path], _Opened]) -> _Opened:
             if path.is_file() and not path.stat().st_size:
                 raise broken(path, "the file is empty")
             try:
-                opened.append(opener(path))
+                return opener(path)
             except PermissionError:
                 raise InputError(f"{path}: permission denied; ask for the right to read it") from None
 
-    read_each(path, attempt, [path], 1)
-    return opened[0]
+    return read_one(path, attempt)
 
 
 def _open_with_openslide(path: Path) -> Slide:
@@ -79,11 +70,11 @@ def _open_czi(path: Path) -> Slide:
 
 def _open(path: Path, reader: str) -> Slide:
     suffix = path.suffix.lower()
-    if suffix in UNREAD_SUFFIXES:
+    if suffix in parts.UNREAD_SUFFIXES:
         raise unsupported(path, f"the format {path.suffix}")
-    if packed_slide(path):
+    if parts.packed_slide(path):
         raise NotASlideError(f"{path}: an archive is not supported; unpack it")
-    if path.is_dir() and is_slide_folder(path):
+    if path.is_dir() and parts.is_slide_folder(path):
         with extra_needed(path, "zarr"):
             from gpuroi.slides.readers.ome_zarr import ZarrSlide
         return ZarrSlide(path)
@@ -91,11 +82,11 @@ def _open(path: Path, reader: str) -> Slide:
         return _open_dicom(path, reader)
     if suffix == ".czi":
         return _open_czi(path)
-    if suffix in VENDOR_SUFFIXES and not (suffix == ".ndpi" and is_tiff(path)):
+    if suffix in parts.VENDOR_SUFFIXES and not (suffix == ".ndpi" and parts.is_tiff(path)):
         return _open_with_openslide(path)
-    if is_dicom_file(path):
+    if parts.is_dicom_file(path):
         return _open_dicom(path.absolute().parent, reader)
-    if not is_tiff(path):
+    if not parts.is_tiff(path):
         from gpuroi.slides.readers.plain import PlainImage
 
         return PlainImage(path)

@@ -117,5 +117,5 @@ def read_strips(reads: Sequence[tuple[SlideView, Box, Wanted | None]], device: D
         )
     if not np.any(chunks):
         return [module_for(device).full((*strip.shape, 3), WHITE, np.uint8) for _, strip, _ in reads]
-    source, held = (slide.read_stored if shrink == 1 else slide.read_halved)(level, box, chunks, device)
+    source, held = slide.read_stored(level, box, chunks, device, shrink)
     return [resample_window(source, held, view._source_extent, view._step, strip) for view, strip, _ in reads]

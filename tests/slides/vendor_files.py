@@ -338,7 +338,7 @@ def _jpeg_in_intervals(rgb, quality, subsampling, interval):
 
 def write_jpeg_ndpi(
     path, rgb, quality=90, subsampling="4:4:4", interval=None, downsamples=(1, 4), planes=None,
-    table=lambda starts: starts, high_words=True, gap=0,
+    table=lambda starts: starts, high_words=True, gap=0, coarser=None,
 ):  # fmt: skip
     """One JPEG a level at 0.5 µm/px, then the macro image and the map, as Hamamatsu's scanners write them.
 
@@ -347,11 +347,12 @@ def write_jpeg_ndpi(
     planes: the images of other focal planes, by their offset.
     table: makes what the file has of a level's true offsets of intervals. None leaves the tag out.
     gap: bytes that are skipped inside the first interval, which spoils it, for a large file on little disk.
+    coarser: the image that the reduced levels are made from, if not their own plane's.
     """
     wide = _MCU_SHAPES[subsampling][1]
     interval = interval or math.gcd(-(-rgb.shape[1] // wide) * wide, 2048)
     pages = [
-        (reduced(image, factor), factor, None, plane)
+        (reduced(image if coarser is None or factor == 1 else coarser, factor), factor, None, plane)
         for factor in downsamples
         for plane, image in sorted(({0: rgb} | (planes or {})).items())
     ]

@@ -1,9 +1,12 @@
 """What all readers share. A reader decodes chunks on a fixed grid, and any box is put together from those."""
 
 import math
+import os
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections import OrderedDict
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -20,7 +23,7 @@ from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.ops.resample import resample
 from gpuroi.ops.transfer import staging
 from gpuroi.settings import limits
-from gpuroi.slides.readers.jpeg import JpegTiles
+from gpuroi.slides.readers.jpeg import JpegTiles, decode_halved
 from gpuroi.slides.readers.jpeg_on_gpu import decode_on_gpu, gpu_decodes
 from gpuroi.slides.readers.timeouts import damage_reported, read_each
 
@@ -31,6 +34,8 @@ _SPACING_ROUNDED_BY = 0.02
 
 
 class TileGrid(NamedTuple):
+    """Where a level's tiles lie. They are numbered row by row."""
+
     extent: Box
     tile_shape: tuple[int, int]
 
@@ -45,15 +50,16 @@ class TileGrid(NamedTuple):
         height, width = self.tile_shape
         return slice(box.y0 // height, -(-box.y1 // height)), slice(box.x0 // width, -(-box.x1 // width))
 
-    def tile(self, row: int, column: int) -> Box:
-        height, width = self.tile_shape
-        return Box(column * width, row * height, (column + 1) * width, (row + 1) * height).clipped(
-            self.extent
-        )
+    def numbers(self, box: Box) -> HostArray:
+        """The numbers of the tiles that `box` touches."""
+        rows, columns = (np.arange(span.start, span.stop) for span in self.under(box.clipped(self.extent)))
+        return np.ravel(rows[:, None] * self.shape[1] + columns)
 
-    def fullest(self, sizes: HostArray) -> Box:
-        """The tile with the most bytes."""
-        return self.tile(*divmod(int(sizes.argmax()), sizes.shape[1]))
+    def tile(self, number: int | np.intp) -> Box:
+        (height, width), (_, _, right, bottom) = self.tile_shape, self.extent
+        row, column = divmod(int(number), -(-right // width))
+        x, y = column * width, row * height
+        return Box(x, y, min(x + width, right), min(y + height, bottom))
 
 
 class Level(NamedTuple):
@@ -141,21 +147,35 @@ def check_untiled_size(path: Path, width: int, height: int, bytes_per_pixel: int
         )
 
 
+def open_descriptor(path: Path, owner: object) -> int:
+    """Open a file for as long as `owner` lives: after `close`, another thread may still be reading."""
+    descriptor = os.open(path, os.O_RDONLY)
+    weakref.finalize(owner, os.close, descriptor)
+    return descriptor
+
+
 class Slide(ABC):
     """An open image. Any number of threads may read it at once."""
 
-    info: SlideInfo
     is_compared = False
     """Whether its levels have been compared with each other."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        info: SlideInfo,
+        chunk_shapes: list[tuple[int, int]],
+        jpeg_tiles: Sequence[JpegTiles | None] = (),
+    ) -> None:
+        """Takes each level's `chunk_shape`, and its `jpeg_tiles` if the format has any."""
+        self.info, self._jpeg_tiles = info, jpeg_tiles
+        self._grids = list(map(TileGrid, (level.extent for level in info.levels), chunk_shapes))
         self._cache: OrderedDict[tuple[int, Box], HostArray] = OrderedDict()
         self._cached_bytes = 0
         self._cache_lock = threading.Lock()
 
-    @abstractmethod
     def chunk_shape(self, level: int) -> tuple[int, int]:
         """The height and width of the pieces that are decoded as one."""
+        return self._grids[level].tile_shape
 
     @abstractmethod
     def _decode(self, level: int, chunk: Box, into: HostArray | None) -> HostArray:
@@ -163,7 +183,7 @@ class Slide(ABC):
 
     def jpeg_tiles(self, level: int) -> JpegTiles | None:
         """The level's chunks, if they are JPEG tiles in color that need nothing but decoding."""
-        return None
+        return self._jpeg_tiles[level] if self._jpeg_tiles else None
 
     def _blank(self, shape: tuple[int, int], device: Device = "cpu") -> HostArray:
         pixels = staging((*shape, 3), device)
@@ -203,16 +223,10 @@ class Slide(ABC):
 
     def chunks(self, level: int, box: Box) -> list[Box]:
         """The chunks that `box` touches."""
-        height, width = self.chunk_shape(level)
-        extent = self.info.levels[level].extent
-        box = box.clipped(extent)
-        if box.is_empty:
+        grid = self._grids[level]
+        if box.clipped(grid.extent).is_empty:
             return []
-        return [
-            Box(x, y, min(x + width, extent.x1), min(y + height, extent.y1))
-            for y in range(box.y0 - box.y0 % height, box.y1, height)
-            for x in range(box.x0 - box.x0 % width, box.x1, width)
-        ]
+        return [grid.tile(number) for number in grid.numbers(box).tolist()]
 
     def read(
         self, level: int, box: Box, wanted: HostArray | bool = True, device: Device = "cpu"
@@ -252,60 +266,51 @@ class Slide(ABC):
         spread = chunks[:: len(chunks) // 16 + 1]
         return np.concatenate([self._cached(level, chunk)[::4, ::4].reshape(-1, 3) for chunk in spread])
 
-    def read_stored(
-        self, level: int, box: Box, wanted: HostArray | bool, device: Device
-    ) -> tuple[Array, Box]:
-        """As `read`, but on the device and as `resample_window` takes it, with the box that it holds."""
-        if not self.jpeg_tiles(level):
-            return to_device(self.read(level, box, wanted, device), device), box
-        return self._read_tiles(level, box, wanted, device, 1)
-
     def decodes_halved(self, level: int) -> bool:
-        """Whether `read_halved` works."""
+        """Whether `read_stored` takes a `shrink` of 2."""
         return bool(self.jpeg_tiles(level)) and not any(side % 2 for side in self.chunk_shape(level))
-
-    def read_halved(
-        self, level: int, box: Box, wanted: HostArray | bool, device: Device
-    ) -> tuple[Array, Box]:
-        """As `read_stored`, of a level half as wide and high, which the decoder makes for less."""
-        return self._read_tiles(level, box, wanted, device, 2)
 
     def _halved(self, level: int, chunk: Box, into: HostArray) -> HostArray:
         if (tiles := self.jpeg_tiles(level)) and tiles.has(chunk):
             with suppress(OSError, ValueError):  # The full decoding below reports damage.
-                return tiles.halved(chunk, into)
+                return decode_halved(tiles.whole(chunk), into)
         return np.asarray(resample(self._decoded(level, chunk), 2))
 
-    def _read_tiles(
-        self, level: int, box: Box, wanted: HostArray | bool, device: Device, shrink: int
+    def read_stored(
+        self, level: int, box: Box, wanted: HostArray | bool, device: Device, shrink: int = 1
     ) -> tuple[Array, Box]:
-        stored, extent = self.jpeg_tiles(level), self.info.levels[level].extent
-        assert stored
-        rows, columns = TileGrid(extent, stored.shape).under(box := box.scaled(shrink).clipped(extent))
+        """As `read`, but on the device and as `resample_window` takes it, with the box that it holds.
+
+        With a `shrink` of 2, both boxes are of a level half as wide and high, which is quicker to decode.
+        """
+        if not (stored := self.jpeg_tiles(level)):
+            return to_device(self.read(level, box, wanted, device), device), box
+        grid = self._grids[level]
+        rows, columns = grid.under(box := box.scaled(shrink).clipped(grid.extent))
         cells = Box(columns.start, rows.start, columns.stop, rows.stop)
         wanted = np.broadcast_to(np.ravel(wanted), cells.area)
         if device == "cuda" and gpu_decodes(stored, shrink):
             tiles, refused = decode_on_gpu(self.info.path, stored, cells, wanted, shrink)
             if refused.any():
-                chunks = list(compress(self.chunks(level, box), refused))
-                rest = self._decode_on_cpu(level, box, chunks, refused[refused], device, shrink)
+                numbers = grid.numbers(box)[refused]
+                rest = self._decode_on_cpu(level, box, numbers, refused[refused], device, shrink)
                 for place, index in enumerate(np.flatnonzero(refused).tolist()):
                     copy_into(tiles[index], rest[place])
         else:
-            tiles = self._decode_on_cpu(level, box, self.chunks(level, box), wanted, device, shrink)
+            tiles = self._decode_on_cpu(level, box, grid.numbers(box), wanted, device, shrink)
         _, height, width, _ = tiles.shape
         held = Box(cells.x0 * width, cells.y0 * height, cells.x1 * width, cells.y1 * height)
         return tiles.reshape(*cells.shape, height, width, 3), held
 
     def _decode_on_cpu(
-        self, level: int, box: Box, chunks: list[Box], wanted: HostArray, device: Device, shrink: int
+        self, level: int, box: Box, numbers: HostArray, wanted: HostArray, device: Device, shrink: int
     ) -> Array:
-        """These chunks of `box` as whole tiles, one after the other, on the device."""
-        tiles = staging((len(chunks), *(side // shrink for side in self.chunk_shape(level)), 3), device)
+        """The tiles of `box` with these `numbers`, one after the other, on the device."""
+        tiles = staging((len(numbers), *(side // shrink for side in self.chunk_shape(level)), 3), device)
         tiles[~wanted] = WHITE
 
         def place(index: int) -> None:
-            chunk = chunks[index]
+            chunk = self._grids[level].tile(numbers.item(index))
             decoded = (
                 self._halved(level, chunk, tiles[index]) if shrink > 1 else self._cache.get((level, chunk))
             )

@@ -63,7 +63,7 @@ class CucimSlide(TiffSlide):
             sizes = [tuple(size) for size in self._image.resolutions["level_dimensions"]]
             if sizes == [level[:2] for level in self.info.levels]:
                 self.info = replace(self.info, reader="cucim")
-        self._unchecked = [level.sizes[0] > 0 for level in self.tiles]
+        self._unchecked = [level.sizes[0].ravel() > 0 for level in self.tiles]
         # For nvJPEG, cuCIM reads the file from a region's first tile to its last, and seeks the rest in that.
         self._is_in_order = [bool((np.diff(level.offsets[0].ravel()) > 0).all()) for level in self.tiles]
         self._compared: set[tuple[int, Device]] = set()
@@ -90,22 +90,21 @@ class CucimSlide(TiffSlide):
         self._compared.add((level, device))
 
     def read_stored(
-        self, level: int, box: Box, wanted: HostArray | bool, device: Device
+        self, level: int, box: Box, wanted: HostArray | bool, device: Device, shrink: int = 1
     ) -> tuple[Array, Box]:
-        tiles, chunks = self.tiles[level], self.chunks(level, box)
+        tiles, grid, unchecked = self.jpeg_tiles(level), self._grids[level], self._unchecked[level]
+        assert tiles
         # One decoder for a whole level, or its pixels would depend on the windows that it is read in.
-        if not tiles.sizes[0].all() or (device == "cuda" and not self._is_in_order[level]):
+        if not tiles.sizes.all() or (device == "cuda" and not self._is_in_order[level]):
             return super().read_stored(level, box, wanted, device)
-        places = {chunk: (chunk.y0 // tiles.shape[0], chunk.x0 // tiles.shape[1]) for chunk in chunks}
 
-        def check(chunk: Box) -> None:
-            with self._reporting_damage(level, chunk):
-                check_jpeg(tiles.jpeg(tiles.stored(chunk)))
-            self._unchecked[level][places[chunk]] = False
+        def check(number: int) -> None:
+            with self._reporting_damage(level, chunk := grid.tile(number)):
+                check_jpeg(tiles.whole(chunk))
+            unchecked[number] = False
 
-        read_each(
-            self.info.path, check, [c for c in chunks if self._unchecked[level][places[c]]], thread_count()
-        )
+        numbers = grid.numbers(box)
+        read_each(self.info.path, check, numbers[unchecked[numbers]].tolist(), thread_count())
         if (level, device) not in self._compared:
             self._compare(level, device)
         return self._region(level, box, device), box

@@ -10,13 +10,12 @@ from defusedxml.ElementTree import fromstring
 from pylibCZIrw.czi import CacheOptions, CziReader
 
 from gpuroi.box import Box
-from gpuroi.errors import NotASlideError
 from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.readers.base import Level, SlideInfo
 from gpuroi.slides.readers.color import check_uses_16_bits, not_brightfield
 from gpuroi.slides.readers.holes import SparseSlide, points_in
 from gpuroi.slides.readers.jpeg import check_jpegxr
-from gpuroi.slides.readers.metadata import believable_mpp
+from gpuroi.slides.readers.metadata import believable_mpp, middle_plane_name, several_planes
 
 _CHUNK_PX = 1024
 _CACHE_BYTES = 64_000_000
@@ -47,16 +46,13 @@ def _check_block(path: Path, offset: int) -> None:
 
 class CziSlide(SparseSlide):
     def __init__(self, path: Path) -> None:
-        super().__init__()
         self._czi = czi = CziReader(str(path), cache_options=CacheOptions(max_memory_usage=_CACHE_BYTES))
         counts = {axis: stop for axis, (_, stop) in czi.total_bounding_box.items() if axis not in "XY"}
         if counts["C"] > 1 or czi.pixel_types[0] not in ("Bgr24", "Bgr48"):
             raise not_brightfield(path, "a greyscale or fluorescence image")
         depth = counts.pop("Z")
         if max(counts.values()) > 1:
-            raise NotASlideError(
-                f"{path}: it holds several planes of one size; export the one to use by itself"
-            )
+            raise several_planes(path)
         self._plane = {"Z": depth // 2} if depth > 1 else {}
         *self._origin, width, height = czi.total_bounding_rectangle_no_pyramid
         self._blocks = self._blocks_by_downsample(path)
@@ -64,10 +60,9 @@ class CziSlide(SparseSlide):
         stated = fromstring(czi.raw_metadata)
         meters = (stated.findtext(f".//Scaling/Items/Distance[@Id='{axis}']/Value") for axis in "XY")
         mpp = believable_mpp(path, *(float(value or 0) * 1e6 for value in meters))
-        plane = f"z plane {depth // 2 + 1} of {depth}" if depth > 1 else None
-        self.info = SlideInfo(
-            path, width, height, mpp, levels, "pylibczirw", plane=plane, openslide_levels=False
-        )
+        plane = middle_plane_name(depth)
+        info = SlideInfo(path, width, height, mpp, levels, "pylibczirw", plane=plane, openslide_levels=False)
+        super().__init__(info, [(_CHUNK_PX, _CHUNK_PX)] * len(levels))
         if czi.pixel_types[0] == "Bgr48":
             check_uses_16_bits(path, self.scattered())
 
@@ -86,9 +81,6 @@ class CziSlide(SparseSlide):
 
         self._czi.enumerate_subblocks_subset(note, self._plane or None)
         return {downsample: np.array(boxes) for downsample, boxes in blocks.items()}
-
-    def chunk_shape(self, level: int) -> tuple[int, int]:
-        return _CHUNK_PX, _CHUNK_PX
 
     def _touching(self, level: int, area: Box) -> HostArray:
         blocks = self._blocks[int(self.info.levels[level].downsample)]
@@ -118,7 +110,3 @@ class CziSlide(SparseSlide):
             for x, y in points_in(hole, _PROBE_PITCH_PX)
         )
         return any(len(self._touching(0, self.info.box_in(0, point, level))) for point in points)
-
-    def _decode(self, level: int, chunk: Box, into: HostArray | None) -> HostArray:
-        pixels, hole = self._stored(level, chunk)
-        return self._mended(level, chunk, pixels, hole) if hole.any() else pixels

@@ -1,7 +1,5 @@
 """DICOM series of baseline JPEG frames, which are decoded as a TIFF's tiles are."""
 
-import os
-import weakref
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +8,7 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
-from gpuroi.slides.readers.base import SlideInfo
+from gpuroi.slides.readers.base import SlideInfo, open_descriptor
 from gpuroi.slides.readers.dicom_frames import Frames, find_frames, joined_fragments, place_frames
 from gpuroi.slides.readers.dicom_series import DicomLevel, are_as_in_openslide, spaced_levels
 from gpuroi.slides.readers.holes import GriddedSlide
@@ -26,17 +24,16 @@ class _Tiles:
         self._descriptors, found = [], []
         for part in level.parts:
             with part.reporting_damage(folder):
-                self._descriptors.append(descriptor := os.open(part.file, os.O_RDONLY))
-                weakref.finalize(self, os.close, descriptor)
+                self._descriptors.append(descriptor := open_descriptor(part.file, self))
                 found.append(find_frames(part, descriptor))
         frames = Frames(*(np.concatenate(column)[numbers] for column in zip(*found, strict=True)))
         self._offsets, self.sizes = frames.offsets, frames.sizes * self.is_stored
         self._parts = np.searchsorted(np.cumsum([part.frame_count for part in level.parts]), numbers, "right")
 
-        row, column = divmod(int(self.sizes.argmax()), self.sizes.shape[1])
-        part = level.parts[self._parts[row, column]]
+        number = int(self.sizes.argmax())
+        part = level.parts[self._parts.item(number)]
         with part.reporting_damage(folder):
-            fullest = self._bytes(row, column)
+            fullest = self._bytes(number)
             if frame_shape(fullest) != self.grid.tile_shape:
                 raise ValueError("its frames have another size than its header says")
         self._prefix = tile_prefix(None, part.has_rgb_frames(folder, fullest))
@@ -48,28 +45,19 @@ class _Tiles:
             self._descriptors[main], self._offsets, sizes, self.grid.tile_shape, self._prefix
         )
 
-    def _bytes(self, row: int, column: int) -> bytes:
-        at = row, column
-        return joined_fragments(
-            self._descriptors[self._parts[at]], int(self._offsets[at]), int(self.sizes[at])
-        )
+    def _bytes(self, number: int) -> bytes:
+        descriptor = self._descriptors[self._parts.item(number)]
+        return joined_fragments(descriptor, self._offsets.item(number), self.sizes.item(number))
 
     def joined(self, chunk: Box) -> bytes:
         """Any frame as a JPEG file."""
-        rows, columns = self.grid.under(chunk)
-        return whole_tile(self._prefix, self._bytes(rows.start, columns.start))
+        return whole_tile(self._prefix, self._bytes(self.grid.numbers(chunk).item()))
 
 
 class DicomSlide(GriddedSlide):
     def __init__(self, info: SlideInfo, tiles: list[_Tiles]) -> None:
-        super().__init__()
-        self.info, self._tiles = info, tiles
-
-    def chunk_shape(self, level: int) -> tuple[int, int]:
-        return self._tiles[level].grid.tile_shape
-
-    def jpeg_tiles(self, level: int) -> JpegTiles:
-        return self._tiles[level].jpeg_tiles
+        super().__init__(info, [own.grid.tile_shape for own in tiles], [own.jpeg_tiles for own in tiles])
+        self._tiles = tiles
 
     def _decode(self, level: int, chunk: Box, into: HostArray | None) -> HostArray:
         tiles = self._tiles[level]
@@ -88,7 +76,7 @@ class DicomSlide(GriddedSlide):
         return self._tiles[0].is_stored, self.chunk_shape(0)
 
     def fullest_chunk(self) -> Box:
-        return self._tiles[0].grid.fullest(self._tiles[0].sizes)
+        return self._grids[0].tile(self._tiles[0].sizes.argmax())
 
 
 def open_dicom(folder: Path, series: list[DicomLevel]) -> DicomSlide | None:

@@ -16,6 +16,7 @@ import numpy as np
 from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.readers.dicom_header import Bytes, Tag, element_at, mapped
 from gpuroi.slides.readers.dicom_series import DicomLevel, DicomPart
+from gpuroi.slides.readers.metadata import middle_plane_name
 from gpuroi.slides.readers.timeouts import broken, unsupported
 
 _PIXEL_DATA = re.compile(re.escape(Tag.PixelData.stored) + rb"O[BW]\0\0\xff{4}(?=\xfe\xff\x00\xe0)")
@@ -91,10 +92,8 @@ def _listed(descriptor: int, items: HostArray) -> Frames | None:
     if (sizes <= 0).any():
         return None
     # Writers cut every frame, or those over some size. The largest gaps are also those of a damaged entry.
-    largest, spread = (
-        np.argsort(sizes)[-_SAMPLED_FRAMES:],
-        range(0, len(sizes), len(sizes) // _SAMPLED_FRAMES + 1),
-    )
+    largest = np.argsort(sizes)[-_SAMPLED_FRAMES:]
+    spread = range(0, len(sizes), len(sizes) // _SAMPLED_FRAMES + 1)
     for index in {*largest.tolist(), *spread}:
         if os.pread(descriptor, _ITEM_HEAD.size, items[index]) != _ITEM_HEAD.pack(_ITEM, sizes[index]):
             return None
@@ -139,12 +138,8 @@ def _texts(level: DicomLevel, tag: Tag, kind: bytes) -> HostArray:
 
 
 def _plane_name(planes: int, paths: int) -> str | None:
-    names = []
-    if planes > 1:
-        names.append(f"z plane {planes // 2 + 1} of {planes}")
-    if paths > 1:
-        names.append(f"optical path 1 of {paths}")
-    return ", ".join(names) or None
+    names = middle_plane_name(planes), f"optical path 1 of {paths}" if paths > 1 else None
+    return ", ".join(filter(None, names)) or None
 
 
 def _chosen(folder: Path, level: DicomLevel, places: HostArray) -> tuple[HostArray, str | None]:

@@ -40,6 +40,8 @@ def points_in(hole: HostArray, pitch: int) -> Iterator[tuple[int, int]]:
 
 
 class SparseSlide(Slide):
+    """A slide with holes. Each is filled from a finer level, or else checked against a coarser one."""
+
     @abstractmethod
     def _stored(self, level: int, box: Box) -> tuple[HostArray, HostArray]:
         """The pixels as they are in the file, blank where it has none, and the mask of that hole."""
@@ -47,6 +49,10 @@ class SparseSlide(Slide):
     @abstractmethod
     def _is_in_finer_level(self, level: int, chunk: Box, hole: HostArray) -> bool:
         """Whether a finer level has pixels anywhere in the hole."""
+
+    def _decode(self, level: int, chunk: Box, into: HostArray | None) -> HostArray:
+        pixels, hole = self._stored(level, chunk)
+        return self._mended(level, chunk, pixels, hole) if hole.any() else pixels
 
     def _marked(self, rgb: HostArray, where: HostArray) -> HostArray:
         """Which of these pixels are neither glass nor the white or black of an unscanned area."""
@@ -103,6 +109,10 @@ class SparseSlide(Slide):
 
 class GriddedSlide(SparseSlide):
     """Its holes are whole chunks, and it knows them without decoding."""
+
+    @abstractmethod
+    def _decode(self, level: int, chunk: Box, into: HostArray | None) -> HostArray:
+        """The pixels of one chunk, or `_left_out` for a hole."""
 
     @abstractmethod
     def _has_any(self, level: int, box: Box) -> bool:

@@ -121,9 +121,17 @@ def check_jpeg2000(data: bytes) -> None:
         raise ValueError("its JPEG 2000 data is damaged")
 
 
+def read_bytes(descriptor: int, offset: int, size: int) -> bytes:
+    data = os.pread(descriptor, size, offset)
+    if len(data) < size:
+        raise ValueError("the file ends inside it")
+    return data
+
+
 class JpegTiles(NamedTuple):
+    """A level's JPEG tiles in an open file. Every format that has such tiles hands them over this way."""
+
     descriptor: int
-    """Of the open file."""
     offsets: HostArray
     sizes: HostArray
     """Like `offsets`, int64 (rows, columns). A tile of size 0 is left to the reader's own `_decode`."""
@@ -141,11 +149,9 @@ class JpegTiles(NamedTuple):
         return bool(self.sizes.item(self._number(chunk)))
 
     def _read(self, number: int, before: int = 0) -> bytes:
-        size = self.sizes.item(number) + before
-        data = os.pread(self.descriptor, size, self.offsets.item(number) - before)
-        if len(data) < size:
-            raise ValueError("the file ends inside it")
-        return data
+        return read_bytes(
+            self.descriptor, self.offsets.item(number) - before, self.sizes.item(number) + before
+        )
 
     def interval(self, number: int) -> bytes:
         """The codes between two markers. Entered a few bytes late, they might decode to other colors."""
@@ -162,6 +168,3 @@ class JpegTiles(NamedTuple):
 
     def decoded(self, chunk: Box, into: HostArray | None = None) -> HostArray:
         return decode_jpeg(self.whole(chunk), into)[: chunk.height, : chunk.width]
-
-    def halved(self, chunk: Box, into: HostArray) -> HostArray:
-        return decode_halved(self.whole(chunk), into)

@@ -18,6 +18,7 @@ MICRONS_PER_UNIT = {
 # Screens and printers start at 21 µm (1,200 dpi), and programs write their figures into any image.
 _BELIEVABLE_MPP = (0.02, 20.0)
 _SQUARE_WITHIN = 0.02
+
 MAIN_PLANE = "the main focal plane, if there are several"
 """What is recorded for a format that can hold z-stacks, unless more is known."""
 
@@ -44,7 +45,18 @@ def aperio_mpp(description: str) -> float | None:
     return float(stated[1].replace(",", ".")) if stated else None
 
 
+def middle_plane_name(depth: int) -> str | None:
+    """What is recorded for a z-stack, of which the middle plane is read."""
+    return f"z plane {depth // 2 + 1} of {depth}" if depth > 1 else None
+
+
+def several_planes(path: Path, count: int | str = "several") -> NotASlideError:
+    return NotASlideError(f"{path}: it holds {count} planes of one size; export the one to use by itself")
+
+
 class Picture(NamedTuple):
+    """One of a file's images. A second scene must never pass for a label or a thumbnail."""
+
     name: str
     width: int
     height: int

@@ -9,16 +9,16 @@ import zarr
 from defusedxml.ElementTree import parse
 
 from gpuroi.box import Box
-from gpuroi.errors import NotASlideError
 from gpuroi.ops.arrays import HostArray
+from gpuroi.slides.readers import metadata
 from gpuroi.slides.readers.base import SlideInfo, check_untiled_size, stated_level
 from gpuroi.slides.readers.color import check_is_brightfield, not_brightfield, rgb_order
 from gpuroi.slides.readers.holes import GriddedSlide
-from gpuroi.slides.readers.metadata import MICRONS_PER_UNIT, Picture, believable_mpp, check_one_scene, largest
+from gpuroi.slides.readers.metadata import MICRONS_PER_UNIT, Picture
 from gpuroi.slides.readers.timeouts import broken, unsupported
 
 
-def _metadata(group: Any) -> dict[str, Any]:
+def _attributes(group: Any) -> dict[str, Any]:
     return dict(group.attrs.get("ome", group.attrs))
 
 
@@ -26,8 +26,8 @@ class ZarrImage:
     """One multiscale image."""
 
     def __init__(self, group: Any) -> None:
-        self.metadata = _metadata(group)
-        self._stated = stated = self.metadata["multiscales"][0]
+        self.attributes = _attributes(group)
+        self._stated = stated = self.attributes["multiscales"][0]
         axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in stated.get("axes", "tczyx")]
         self.axes = ["c" if axis.get("type") == "channel" else axis["name"].lower() for axis in axes]
         self._units = [MICRONS_PER_UNIT.get(axis.get("unit", ""), 0.0) for axis in axes]
@@ -58,10 +58,10 @@ def _main_image(path: Path) -> tuple[ZarrImage, str | None]:
     if not any((path / name).exists() for name in (".zgroup", ".zarray", "zarr.json")):
         raise broken(path, "its .zgroup or zarr.json is missing, as when hidden files are not copied")
     root: Any = zarr.open(path, mode="r")
-    if "multiscales" in _metadata(root):
+    if "multiscales" in _attributes(root):
         return ZarrImage(root), None
     numbered = sorted((entry.name for entry in path.iterdir() if entry.name.isdigit()), key=int)
-    if "bioformats2raw.layout" not in _metadata(root) or "plate" in _metadata(root) or not numbered:
+    if "bioformats2raw.layout" not in _attributes(root) or "plate" in _attributes(root) or not numbered:
         raise unsupported(path, "a Zarr folder that does not describe one OME image")
     images, names = [ZarrImage(root[name]) for name in numbered], []
     if (described := path / "OME" / "METADATA.ome.xml").exists():
@@ -69,8 +69,8 @@ def _main_image(path: Path) -> tuple[ZarrImage, str | None]:
     if len(names) > len(images):
         raise broken(path, "one of its images is missing")
     pictures = [image.picture(name) for image, name in itertools.zip_longest(images, names)]
-    main = largest(pictures)
-    return images[main], check_one_scene(path, pictures.pop(main), pictures)
+    main = metadata.largest(pictures)
+    return images[main], metadata.check_one_scene(path, pictures.pop(main), pictures)
 
 
 def _check_blosc(chunk: Path) -> None:
@@ -82,7 +82,6 @@ def _check_blosc(chunk: Path) -> None:
 
 class ZarrSlide(GriddedSlide):
     def __init__(self, path: Path) -> None:
-        super().__init__()
         self._image, note = _main_image(path)
         image, full = self._image, self._image.arrays[0]
         counts = {axis: n for axis, n in zip(image.axes, full.shape, strict=True) if axis not in ("x", "y")}
@@ -90,30 +89,22 @@ class ZarrSlide(GriddedSlide):
             raise not_brightfield(path, "a greyscale, fluorescence or multichannel image")
         depth = counts.pop("z", 1)
         if max(counts.values(), default=1) > 1:
-            raise NotASlideError(
-                f"{path}: it holds several planes of one size; export the one to use by itself"
-            )
-        size, scales = (
-            image.plane_of(full.shape),
-            [image.plane_of(image.scale(i))[0] for i in range(len(image.arrays))],
-        )
+            raise metadata.several_planes(path)
+        sizes = [image.plane_of(array.shape) for array in image.arrays]
+        scales = [image.plane_of(image.scale(level))[0] for level in range(len(sizes))]
         levels = tuple(
-            stated_level(
-                image.plane_of(array.shape), size, scales[0] and scale / scales[0], max(array.chunks)
-            )
-            for array, scale in zip(image.arrays, scales, strict=True)
+            stated_level(size, sizes[0], scales[0] and scale / scales[0], max(array.chunks))
+            for array, size, scale in zip(image.arrays, sizes, scales, strict=True)
         )
-        plane = f"z plane {depth // 2 + 1} of {depth}" if depth > 1 else note
-        mpp = believable_mpp(path, *image.spacing)
-        self.info = SlideInfo(path, *size, mpp, levels, "zarr", plane=plane, openslide_levels=False)
+        plane = metadata.middle_plane_name(depth) or note
+        mpp = metadata.believable_mpp(path, *image.spacing)
+        info = SlideInfo(path, *sizes[0], mpp, levels, "zarr", plane=plane, openslide_levels=False)
+        super().__init__(info, [image.plane_of(array.chunks)[::-1] for array in image.arrays])
         check_untiled_size(path, *image.plane_of(full.chunks), 3 * full.dtype.itemsize)
-        channels = image.metadata.get("omero", {}).get("channels", ())
+        channels = image.attributes.get("omero", {}).get("channels", ())
         order = rgb_order(*([str(channel.get(key)) for channel in channels] for key in ("label", "color")))
         self._order = order or [0, 1, 2]
         check_is_brightfield(path, self.scattered(), order is not None)
-
-    def chunk_shape(self, level: int) -> tuple[int, int]:
-        return self._image.plane_of(self._image.arrays[level].chunks)[::-1]
 
     def _spans(self, level: int, box: Box) -> list[tuple[int, int]]:
         """Along each axis, what is read for `box`."""
@@ -137,10 +128,8 @@ class ZarrSlide(GriddedSlide):
     def _decode(self, level: int, chunk: Box, into: HostArray | None) -> HostArray:
         if not self._has_all(level, chunk):
             if len(self.info.used_levels) == 1:
-                raise broken(
-                    self.info.path,
-                    f"the chunk at x={chunk.x0}, y={chunk.y0} is missing, and no other level has its place",
-                )
+                where = f"the chunk at x={chunk.x0}, y={chunk.y0}"
+                raise broken(self.info.path, f"{where} is missing, and no other level has its place")
             return self._left_out(level, chunk)
         array = self._image.arrays[level]
         if not array.shards and any("Blosc" in type(codec).__name__ for codec in array.compressors[-1:]):

@@ -9,14 +9,8 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 from gpuroi.box import Box
 from gpuroi.errors import NotASlideError
 from gpuroi.ops.arrays import HostArray
+from gpuroi.slides.readers import color
 from gpuroi.slides.readers.base import Level, Slide, SlideInfo, check_untiled_size
-from gpuroi.slides.readers.color import (
-    GreyscaleError,
-    check_upright,
-    check_uses_16_bits,
-    not_brightfield,
-    on_white,
-)
 from gpuroi.slides.readers.jpeg import check_jpeg, check_jpeg2000, decode_jpeg
 from gpuroi.slides.readers.metadata import MICRONS_PER_INCH, believable_mpp
 from gpuroi.slides.readers.timeouts import broken
@@ -47,7 +41,6 @@ def open_image(path: Path) -> ImageFile.ImageFile:
 
 class PlainImage(Slide):
     def __init__(self, path: Path) -> None:
-        super().__init__()
         self._decoding = threading.Lock()
         with open_image(path) as image:
             width, height = image.size
@@ -55,28 +48,23 @@ class PlainImage(Slide):
             self._check_mode(path, image.mode)
             check_untiled_size(path, width, height, 1 if image.mode in ("1", "L") else 4)
             if "exif" in image.info:
-                check_upright(path, image.getexif().get(_EXIF_ORIENTATION, 1))
+                color.check_upright(path, image.getexif().get(_EXIF_ORIENTATION, 1))
             dpi = image.info.get("dpi", (0, 0))
             mpp = believable_mpp(path, *(MICRONS_PER_INCH / float(dots) if dots else None for dots in dpi))
-            several = not self.is_jpeg and getattr(image, "is_animated", False)
-        levels = (Level(width, height, 1.0),)
-        self.info = SlideInfo(
-            path, width, height, mpp, levels, "pillow", plane="frame 1" if several else None
-        )
+            plane = "frame 1" if not self.is_jpeg and getattr(image, "is_animated", False) else None
+        info = SlideInfo(path, width, height, mpp, (Level(width, height, 1.0),), "pillow", plane=plane)
+        super().__init__(info, [(height, width)])
 
     def _check_mode(self, path: Path, mode: str) -> None:
         if mode == "CMYK":
-            raise not_brightfield(path, "a CMYK image")
+            raise color.not_brightfield(path, "a CMYK image")
         if mode not in ("RGB", "RGBA", "P", "PA"):
-            raise not_brightfield(path, "a greyscale image", GreyscaleError)
+            raise color.not_brightfield(path, "a greyscale image", color.GreyscaleError)
 
     def _convert(self, image: Image.Image) -> HostArray:
         if image.has_transparency_data:
-            return on_white(np.asarray(image.convert("RGBA")))
+            return color.on_white(np.asarray(image.convert("RGBA")))
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-
-    def chunk_shape(self, level: int) -> tuple[int, int]:
-        return self.info.height, self.info.width
 
     def _cached(self, level: int, chunk: Box) -> HostArray:
         with self._decoding:
@@ -101,5 +89,5 @@ class PlainImage(Slide):
             for y in range(0, chunk.height, rows):
                 pixels[y : y + rows] = self._convert(image.crop((0, y, chunk.x1, min(y + rows, chunk.y1))))
         if deep_color:
-            check_uses_16_bits(path, pixels)
+            color.check_uses_16_bits(path, pixels)
         return pixels

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import weakref
 from pathlib import Path
 from typing import Any
 
@@ -11,26 +10,10 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TIFF
 
 from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
-from gpuroi.slides.readers.base import TileGrid, check_untiled_size
-from gpuroi.slides.readers.color import (
-    GreyscaleError,
-    check_is_brightfield,
-    check_upright,
-    check_uses_16_bits,
-    not_brightfield,
-    on_white,
-)
+from gpuroi.slides.readers import color, jpeg
+from gpuroi.slides.readers.base import TileGrid, check_untiled_size, open_descriptor
 from gpuroi.slides.readers.holes import GriddedSlide
-from gpuroi.slides.readers.jpeg import (
-    JpegTiles,
-    check_jpeg,
-    check_jpeg2000,
-    check_jpegxr,
-    decode_jpeg,
-    is_coded_as_rgb,
-    tile_prefix,
-    whole_tile,
-)
+from gpuroi.slides.readers.jpeg import JpegTiles
 from gpuroi.slides.readers.tiff_layout import find_pyramid
 from gpuroi.slides.readers.tiff_tables import check_table, has_longer_strips
 from gpuroi.slides.readers.timeouts import broken, unsupported
@@ -62,7 +45,7 @@ class TiffLevel:
         tables = [self._table(path, each, grid, is_finest) for each in pages]
         self.offsets, self.sizes = (np.concatenate(parts) for parts in zip(*tables, strict=True))
         is_cut = not page.is_tiled and grid[1] > 1 and self.sizes[0, 0, 0]
-        if is_cut and has_longer_strips(page, self.stored(self._grid.tile(0, 0))):
+        if is_cut and has_longer_strips(page, self.stored(Box(0, 0, 1, 1))):
             raise broken(path, "it has more pixels than its header says")
         self._row_bytes = 0
         # Bare rows can be read in any bands, however they are cut.
@@ -71,13 +54,14 @@ class TiffLevel:
             if self.sizes.sum() < self._row_bytes * height * self._planes:
                 raise broken(path, "it has fewer pixels than its header says")
             self.shape = (max(1, _RAW_BAND_PX // width), width)
+        self.grid = TileGrid(Box(0, 0, width, height), self.shape)
         check_untiled_size(path, self.shape[1], self.shape[0], page.samplesperpixel * page.dtype.itemsize)
         is_jpeg = page.compression == COMPRESSION.JPEG and page.bitspersample == 8
         self.is_rgb_jpeg = is_jpeg and page.samplesperpixel == 3 and self._planes == 1
         self._is_grey_jpeg = is_jpeg and page.samplesperpixel == own_planes
         as_rgb = self.is_rgb_jpeg and page.photometric == PHOTOMETRIC.RGB
-        as_rgb = as_rgb and is_coded_as_rgb(self.stored(self.fullest())) is not False
-        self._jpeg_prefix = tile_prefix(page.jpegtables, as_rgb)
+        as_rgb = as_rgb and jpeg.is_coded_as_rgb(self.stored(self.fullest())) is not False
+        self._jpeg_prefix = jpeg.tile_prefix(page.jpegtables, as_rgb)
         self.jpeg_tiles = None
         if self.is_rgb_jpeg and page.is_tiled:
             self.jpeg_tiles = JpegTiles(
@@ -100,54 +84,39 @@ class TiffLevel:
             check_table(path, page, offsets, sizes, is_finest)
         return offsets.reshape(grid), sizes.reshape(grid)
 
-    @property
-    def _grid(self) -> TileGrid:
-        return TileGrid(Box(0, 0, self.page.imagewidth, self.page.imagelength), self.shape)
-
     def fullest(self) -> Box:
-        return self._grid.fullest(self.sizes[0])
-
-    def _under(self, box: Box) -> tuple[slice, slice, slice]:
-        return slice(None), *self._grid.under(box)
+        """The tile with the most bytes."""
+        return self.grid.tile(self.sizes[0].argmax())
 
     def has_any(self, box: Box) -> bool:
-        return bool(self._row_bytes or self.sizes[self._under(box)].any())
+        return bool(self._row_bytes or self.sizes[:, *self.grid.under(box)].any())
 
     def has_all(self, box: Box) -> bool:
-        return bool(self._row_bytes or self.sizes[self._under(box)].all())
-
-    def _bytes(self, offset: int, size: int) -> bytes:
-        data = os.pread(self._descriptor, size, offset)
-        if len(data) < size:
-            raise ValueError("the file ends inside it")
-        return data
+        return bool(self._row_bytes or self.sizes[:, *self.grid.under(box)].all())
 
     def stored(self, chunk: Box, plane: int = 0) -> bytes:
         at = plane, chunk.y0 // self.shape[0], chunk.x0 // self.shape[1]
-        return self._bytes(int(self.offsets[at]), int(self.sizes[at]))
-
-    def jpeg(self, data: bytes) -> bytes:
-        return whole_tile(self._jpeg_prefix, data)
+        return jpeg.read_bytes(self._descriptor, int(self.offsets[at]), int(self.sizes[at]))
 
     def _plane(self, chunk: Box, plane: int) -> HostArray | None:
         page = self.page
         if self._row_bytes:
             offset = int(self.offsets[0, 0, 0]) + (plane * page.imagelength + chunk.y0) * self._row_bytes
-            data = self._bytes(offset, chunk.height * self._row_bytes)
+            data = jpeg.read_bytes(self._descriptor, offset, chunk.height * self._row_bytes)
             rows = np.frombuffer(data, page.dtype.newbyteorder(page.parent.byteorder))
             return rows.astype(page.dtype, copy=False).reshape(*chunk.shape, -1)
         data = self.stored(chunk, plane)
         if not data:
             return None
         if self.is_rgb_jpeg:
-            return decode_jpeg(self.jpeg(data))[: chunk.height, : chunk.width]
+            return jpeg.decode_jpeg(jpeg.whole_tile(self._jpeg_prefix, data))[: chunk.height, : chunk.width]
         if page.compression in _JPEG2000:
-            check_jpeg2000(data)
+            jpeg.check_jpeg2000(data)
         elif page.compression in (COMPRESSION.JPEGXR, COMPRESSION.JPEGXR_NDPI):
-            check_jpegxr(data, len(data))
+            jpeg.check_jpegxr(data, len(data))
         page, plane = (self._pages[plane], 0) if len(self._pages) > 1 else (page, plane)
         if self._is_grey_jpeg:
-            check_jpeg(whole_tile(tile_prefix(page.jpegtables, False), data))
+            jpeg.check_jpeg(jpeg.whole_tile(jpeg.tile_prefix(page.jpegtables, False), data))
         _, down, across = self.sizes.shape
         index = (plane * down + chunk.y0 // self.shape[0]) * across + chunk.x0 // self.shape[1]
         samples: HostArray = self._decode(data, index, jpegtables=page.jpegtables)[0]
@@ -164,36 +133,34 @@ class TiffLevel:
         """One tile for each content in `box`, if all are absent or hold the same bytes."""
         if self._row_bytes or self._planes > 1:
             return None
-        window = self._under(box)
-        sizes, offsets = self.sizes[window][0], self.offsets[window][0]
+        numbers = self.grid.numbers(box)
+        sizes, offsets = self.sizes.take(numbers), self.offsets.take(numbers)
         size = int(sizes.max())
         if sizes.size < 4 or ((sizes != size) & (sizes != 0)).any():
             return None
         first, *others = set(offsets[sizes == size].tolist())
-        data = self._bytes(first, size)
-        if size and any(self._bytes(offset, size) != data for offset in others):
+        data = jpeg.read_bytes(self._descriptor, first, size)
+        if size and any(jpeg.read_bytes(self._descriptor, offset, size) != data for offset in others):
             return None
-        places = [divmod(index, sizes.shape[1]) for index in {int(sizes.argmin()), int(sizes.argmax())}]
-        return [self._grid.tile(window[1].start + row, window[2].start + column) for row, column in places]
+        return [self.grid.tile(numbers[at]) for at in {int(sizes.argmin()), int(sizes.argmax())}]
 
 
 class TiffSlide(GriddedSlide):
     def __init__(self, path: Path, tiff: Any) -> None:
         """`tiff` is the open tifffile.TiffFile, which is not needed afterwards."""
-        super().__init__()
-        self.info, pages, named_rgb = find_pyramid(path, tiff)
+        info, pages, named_rgb = find_pyramid(path, tiff)
         full, channels = pages[0][0], len(pages[0])
         self._check_samples(path, full, channels)
-        check_upright(path, full.tags.valueof(_ORIENTATION_TAG, 1))
+        color.check_upright(path, full.tags.valueof(_ORIENTATION_TAG, 1))
         self._colormap = full.colormap if full.photometric == PHOTOMETRIC.PALETTE and channels == 1 else None
         self._flat_tiles: dict[tuple[int, tuple[int, int], bytes], HostArray] = {}
-        descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, descriptor)  # not in close(): another thread may still be reading
+        descriptor = open_descriptor(path, self)
         self.tiles = [TiffLevel(path, own, descriptor, own is pages[0]) for own in pages]
+        super().__init__(info, [own.shape for own in self.tiles], [own.jpeg_tiles for own in self.tiles])
         if channels > 1:
-            check_is_brightfield(path, self.scattered(), named_rgb)
+            color.check_is_brightfield(path, self.scattered(), named_rgb)
         elif full.dtype == np.uint16 and full.samplesperpixel > 1:
-            check_uses_16_bits(path, self.scattered())
+            color.check_uses_16_bits(path, self.scattered())
 
     def _check_samples(self, path: Path, page: Any, channels: int) -> None:
         if channels > 1 and page.dtype in (np.uint8, np.uint16) and page.bitspersample in (8, 16):
@@ -201,13 +168,13 @@ class TiffSlide(GriddedSlide):
         if page.photometric == PHOTOMETRIC.PALETTE and page.bitspersample <= 8:
             return
         if page.photometric == PHOTOMETRIC.SEPARATED:
-            raise not_brightfield(path, "a CMYK image")
+            raise color.not_brightfield(path, "a CMYK image")
         if page.samplesperpixel == 1:
-            raise not_brightfield(path, "a greyscale or fluorescence image", GreyscaleError)
+            raise color.not_brightfield(path, "a greyscale or fluorescence image", color.GreyscaleError)
         if page.photometric not in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) or page.samplesperpixel not in (3, 4):
-            raise not_brightfield(path, "a fluorescence or multichannel image")
+            raise color.not_brightfield(path, "a fluorescence or multichannel image")
         if page.dtype not in (np.uint8, np.uint16) or page.bitspersample not in (8, 16):
-            raise not_brightfield(path, f"an image of {page.bitspersample}-bit {page.dtype} values")
+            raise color.not_brightfield(path, f"an image of {page.bitspersample}-bit {page.dtype} values")
 
     def _convert(self, samples: HostArray, page: Any) -> HostArray:
         if self._colormap is not None:
@@ -218,22 +185,15 @@ class TiffSlide(GriddedSlide):
         if page.photometric == PHOTOMETRIC.YCBCR and page.compression not in TIFF.IMAGE_COMPRESSIONS:
             from PIL import Image
 
-            return np.asarray(
-                Image.frombytes("YCbCr", samples.shape[1::-1], samples.tobytes()).convert("RGB")
-            )
+            image = Image.frombytes("YCbCr", samples.shape[1::-1], samples.tobytes())
+            return np.asarray(image.convert("RGB"))
         if samples.shape[2] == 3 or EXTRASAMPLE.UNSPECIFIED in page.extrasamples:
             return samples[..., :3]
-        return on_white(samples, premultiplied=EXTRASAMPLE.ASSOCALPHA in page.extrasamples)
+        return color.on_white(samples, premultiplied=EXTRASAMPLE.ASSOCALPHA in page.extrasamples)
 
     def scanned(self) -> tuple[HostArray, tuple[float, float]] | None:
         full = self.tiles[0]
         return (full.sizes.max(axis=0) > 0, full.shape) if full.page.is_tiled else None
-
-    def chunk_shape(self, level: int) -> tuple[int, int]:
-        return self.tiles[level].shape
-
-    def jpeg_tiles(self, level: int) -> JpegTiles | None:
-        return self.tiles[level].jpeg_tiles
 
     def _decode(self, level: int, chunk: Box, into: HostArray | None) -> HostArray:
         tiles = self.tiles[level]

@@ -8,17 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuroi.errors import NotASlideError
+from gpuroi.slides.readers import metadata
 from gpuroi.slides.readers.base import Level, SlideInfo, stated_level
 from gpuroi.slides.readers.color import not_brightfield, rgb_order
-from gpuroi.slides.readers.metadata import (
-    MICRONS_PER_INCH,
-    MICRONS_PER_UNIT,
-    Picture,
-    aperio_mpp,
-    believable_mpp,
-    check_one_scene,
-    largest,
-)
+from gpuroi.slides.readers.metadata import MICRONS_PER_INCH, MICRONS_PER_UNIT, Picture
 from gpuroi.slides.readers.timeouts import broken
 
 _MICRONS_PER_RESOLUTION_UNIT = {2: MICRONS_PER_INCH, 3: 1e4, 4: 1e3, 5: 1.0}
@@ -73,27 +66,28 @@ def _described_mpp(path: Path, tiff: Any) -> float | None:
     """From an SVS's description, which its thumbnail repeats, or else gives for its own pixels."""
     first, second = (page.keyframe for page in (tiff.pages[0], tiff.pages[min(1, len(tiff.pages) - 1)]))
     # A description is bytes, if it is not text.
-    mpp, again = (aperio_mpp(str(page.tags.valueof("ImageDescription", ""))) for page in (first, second))
+    descriptions = (str(page.tags.valueof("ImageDescription", "")) for page in (first, second))
+    mpp, again = map(metadata.aperio_mpp, descriptions)
     own = first.imagewidth / second.imagewidth
     if mpp and again and again != mpp and not math.isclose(again, mpp * own, rel_tol=0.02):
         raise broken(path, "the pixel sizes that its levels state contradict each other")
-    return believable_mpp(path, mpp, None)
+    return metadata.believable_mpp(path, mpp, None)
 
 
 def stated_mpp(path: Path, tiff: Any, pixels: Any, pages: list[Any], levels: list[Level]) -> float | None:
     """The pixel size, checked against the second level's. `pixels` is OME's element, or None."""
-    if mpp := believable_mpp(path, *_ome_spacing(pixels)) or _described_mpp(path, tiff):
+    if mpp := metadata.believable_mpp(path, *_ome_spacing(pixels)) or _described_mpp(path, tiff):
         return mpp
-    mpp = believable_mpp(path, *_tag_spacing(pages[0]))
+    mpp = metadata.believable_mpp(path, *_tag_spacing(pages[0]))
     if mpp and len(pages) > 1 and (second := _tag_spacing(pages[1])[0]):
         # Some programs repeat the first level's resolution, or scale it the wrong way.
         ratios = [levels[1].downsample ** power for power in (1, 0, -1)] + [levels[0].width / levels[1].width]
         agrees = any(math.isclose(second / mpp, ratio, rel_tol=0.02) for ratio in ratios)
-        if not agrees and believable_mpp(path, second, None):
+        if not agrees and metadata.believable_mpp(path, second, None):
             raise broken(path, "the pixel sizes that its levels state contradict each other")
         # Where the second level has square pixels, and bears out one of the first's two figures, that is it.
         if second == _tag_spacing(pages[1])[1] and second / levels[1].downsample in _tag_spacing(pages[0]):
-            return believable_mpp(path, second / levels[1].downsample, None)
+            return metadata.believable_mpp(path, second / levels[1].downsample, None)
     return mpp
 
 
@@ -114,10 +108,10 @@ def _planes(path: Path, series: Any) -> tuple[list[int], str | None]:
     if "C" in stacked and (stacked["C"] != 3 or series.keyframe.samplesperpixel > 1):
         raise not_brightfield(path, f"a fluorescence or multichannel image ({stacked['C']} channels)")
     if stacked and (set(stacked) - {"Z", "C"} or len(series.pages) != count):
-        raise NotASlideError(f"{path}: it holds {count} planes of one size; export the one to use by itself")
+        raise metadata.several_planes(path, count)
     middle = tuple(depth // 2 if axis == "Z" else slice(None) for axis in stacked)
     indices = np.arange(count).reshape(tuple(stacked.values()))[middle].ravel().tolist()
-    return indices, f"z plane {depth // 2 + 1} of {depth}" if depth > 1 else None
+    return indices, metadata.middle_plane_name(depth)
 
 
 def _level(page: Any, full: Any) -> Level:
@@ -168,10 +162,8 @@ def _is_level(series: Any, main: Any, picture: Picture, full: Picture) -> bool:
 
 
 def _check_sizes(path: Path, page: Any) -> None:
-    sides = page.imagewidth, page.imagelength
-    if not all(isinstance(side, int) and side for side in sides) or bool(page.tilewidth) != bool(
-        page.tilelength
-    ):
+    has_size = all(isinstance(side, int) and side for side in (page.imagewidth, page.imagelength))
+    if not has_size or bool(page.tilewidth) != bool(page.tilelength):
         raise broken(path, "the header of one of its images is damaged")
 
 
@@ -185,13 +177,11 @@ def find_pyramid(path: Path, tiff: Any) -> TiffPyramid:
     ome, pictures = _ome_pixels(tiff), []
     for series, pixels in zip(tiff.series, ome, strict=True):
         page, name = series.keyframe, "" if tiff.is_shaped else series.name or ""
-        mpp = believable_mpp(
-            path, _ome_spacing(pixels)[0] or page.is_tiled * (_tag_spacing(page)[0] or 0), None
-        )
-        pictures.append(
-            Picture(name, page.imagewidth, page.imagelength, mpp, series.is_pyramidal and page.is_tiled)
-        )
-    chosen = largest(pictures)
+        tagged = _tag_spacing(page)[0] if page.is_tiled else None
+        mpp = metadata.believable_mpp(path, _ome_spacing(pixels)[0] or tagged, None)
+        is_pyramid = series.is_pyramidal and page.is_tiled
+        pictures.append(Picture(name, page.imagewidth, page.imagelength, mpp, is_pyramid))
+    chosen = metadata.largest(pictures)
     main, pixels = tiff.series[chosen], ome[chosen]
     indices, plane = _planes(path, main)
     order = _channel_order(path, pixels) if len(indices) > 1 else None
@@ -203,7 +193,7 @@ def find_pyramid(path: Path, tiff: Any) -> TiffPyramid:
             found += series.levels
         elif series is not main:
             others.append(picture)
-    note = check_one_scene(path, pictures[chosen], others)
+    note = metadata.check_one_scene(path, pictures[chosen], others)
     by_width = {s.keyframe.imagewidth: s for s in reversed(found) if len(s.pages) == len(main.pages)}
     pages = [[by_width[width].pages[i] for i in indices] for width in sorted(by_width, reverse=True)]
     if any(page is None or page.parent is not tiff for own in pages for page in own):

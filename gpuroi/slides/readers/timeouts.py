@@ -1,4 +1,4 @@
-"""Running reads on the process's decoding threads, with a time limit and one more try."""
+"""The errors of a failed read, and the decoding threads, which give each a time limit and one more try."""
 
 import os
 import threading
@@ -14,6 +14,7 @@ from gpuroi.errors import BrokenSlideError, GpuroiError, NotASlideError
 from gpuroi.settings import limits
 
 _Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 _RETRY_PAUSE_S = 0.2
 _idle_threads: list[SimpleQueue[Any]] = []
 os.register_at_fork(after_in_child=_idle_threads.clear)
@@ -108,3 +109,10 @@ def read_each(path: Path, read: Callable[[_Item], None], items: Sequence[_Item],
         waiting.clear()
     if errors:
         raise errors[0]
+
+
+def read_one(path: Path, read: Callable[[], _Result]) -> _Result:
+    """The result of `read()`, under the time limit."""
+    results: list[_Result] = []
+    read_each(path, lambda _: results.append(read()), [None], 1)
+    return results[0]

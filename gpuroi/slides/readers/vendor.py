@@ -22,19 +22,19 @@ from gpuroi.slides.readers.dicom_frames import first_frame
 from gpuroi.slides.readers.dicom_series import DicomLevel, DicomPart, are_as_in_openslide, spaced_levels
 from gpuroi.slides.readers.holes import SparseSlide, points_in
 from gpuroi.slides.readers.metadata import MAIN_PLANE, believable_mpp
-from gpuroi.slides.readers.timeouts import broken, damage_reported, read_each, unsupported
+from gpuroi.slides.readers.timeouts import broken, damage_reported, read_one, unsupported
 
-_VERSION_BYTES = 5
 # OpenSlide interpolates where a region starts between a level's pixels, so regions start on a fixed grid.
 _CHUNK_PX = 512
 _MOST_LEAD_PX = 64
 _USUAL_TILE_PX = 256
 _MOST_SCANNED_PX = 16_000_000
+_MIRAX_VERSION_BYTES = 5
 _VENDORS_WITH_Z_STACKS = ("hamamatsu", "leica", "mirax", "ventana", "dicom", "zeiss", "sakura")
 _NOT_DAMAGE = re.compile(r"unsupported|not supported|n't support|bad direction attribute", re.IGNORECASE)
 
 
-def _pages(index: bytes, root_at: int, level: int) -> Iterator[HostArray]:
+def _mirax_entries(index: bytes, root_at: int, level: int) -> Iterator[HostArray]:
     """A level's entries, as rows of image number, offset, length and part."""
     (root,) = struct.unpack_from("<i", index, root_at)
     (page,), seen = struct.unpack_from("<i", index, root + 4 * level), set()
@@ -45,17 +45,16 @@ def _pages(index: bytes, root_at: int, level: int) -> Iterator[HostArray]:
         page = following
 
 
-def check_mirax(path: Path, stated: Mapping[str, str]) -> None:
-    """`stated` are OpenSlide's properties."""
+def _check_mirax(path: Path, stated: Mapping[str, str]) -> None:
+    """Check an MRXS's parts and index, as OpenSlide decodes whatever image an entry points to."""
     folder = path.with_suffix("")
     for key, part in stated.items():
         if re.fullmatch(r"mirax\.DATAFILE\.FILE_\d+", key) and not (folder / part).exists():
             raise broken(path, f"its part {path.stem}/{part} is missing")
     index = (folder / stated["mirax.HIERARCHICAL.INDEXFILE"]).read_bytes()
-    root_at = _VERSION_BYTES + len(stated["mirax.GENERAL.SLIDE_ID"])
-    levels = [
-        np.concatenate([*_pages(index, root_at, n)]) for n in range(int(stated["openslide.level-count"]))
-    ]
+    root_at = _MIRAX_VERSION_BYTES + len(stated["mirax.GENERAL.SLIDE_ID"])
+    count = int(stated["openslide.level-count"])
+    levels = [np.concatenate([*_mirax_entries(index, root_at, level)]) for level in range(count)]
     _, offsets, lengths, parts = np.concatenate(levels).astype(np.int64).T
     order = np.argsort(starts := (parts << 32) + offsets)
     starts, stops = starts[order], (starts + lengths)[order]
@@ -81,7 +80,6 @@ def _handle(path: Path, entry: Path) -> openslide.OpenSlide:
 class VendorSlide(SparseSlide):
     def __init__(self, path: Path, entry: Path | None = None) -> None:
         """`entry` is one file of a slide that is a folder. OpenSlide finds the others."""
-        super().__init__()
         self._entry = entry or path
         self._reopening = threading.Lock()
         self._handle = _handle(path, self._entry)
@@ -89,7 +87,7 @@ class VendorSlide(SparseSlide):
         if stated["openslide.vendor"] == "generic-tiff" and path.suffix.lower() in VENDOR_SUFFIXES:
             raise broken(path, "the scanner's description of its layout is damaged")
         if stated["openslide.vendor"] == "mirax":
-            check_mirax(path, stated)
+            _check_mirax(path, stated)
         mpp = believable_mpp(path, *(float(stated.get(f"openslide.mpp-{axis}", 0)) for axis in "xy"))
         x, y = (int(stated.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
         self._own_downsamples = handle.level_downsamples
@@ -98,20 +96,17 @@ class VendorSlide(SparseSlide):
         self._tile_px = int(stated.get("openslide.level[0].tile-height", _USUAL_TILE_PX))
         stackable = stated.get("openslide.vendor") in _VENDORS_WITH_Z_STACKS
         plane = MAIN_PLANE if stackable else None
-        self.info = SlideInfo(path, *handle.dimensions, mpp, levels, "openslide", (x, y), plane)
+        info = SlideInfo(path, *handle.dimensions, mpp, levels, "openslide", (x, y), plane)
+        super().__init__(info, [(_CHUNK_PX, _CHUNK_PX)] * len(levels))
 
     def scanned(self) -> tuple[HostArray, tuple[float, float]] | None:
-        *size, downsample = self.info.levels[-1]
-        if math.prod(size) > _MOST_SCANNED_PX:
+        coarsest = len(self.info.levels) - 1
+        width, height, downsample = self.info.levels[coarsest]
+        if width * height > _MOST_SCANNED_PX:
             return None
         with damage_reported(self.info.path, "its smallest level cannot be decoded"):
-            region = self._handle.read_region(
-                (0, 0), len(self.info.levels) - 1, self._handle.level_dimensions[-1]
-            )
+            region = self._handle.read_region((0, 0), coarsest, (width, height))
         return np.asarray(region.getchannel("A")) > 0, (downsample, downsample)
-
-    def chunk_shape(self, level: int) -> tuple[int, int]:
-        return _CHUNK_PX, _CHUNK_PX
 
     def _rgba(self, level: int, box: Box) -> HostArray:
         corner = [math.floor(edge * self._own_downsamples[level] + 0.5) for edge in box[:2]]
@@ -140,14 +135,8 @@ class VendorSlide(SparseSlide):
                     return True
         return False
 
-    def _decode(self, level: int, chunk: Box, into: HostArray | None) -> HostArray:
-        pixels, hole = self._stored(level, chunk)
-        return self._mended(level, chunk, pixels, hole) if hole.any() else pixels
-
     def sample(self, level: int, box: Box) -> HostArray:
-        found: list[HostArray] = []
-        read_each(self.info.path, lambda _: found.append(self._decoded(level, box)), [box], 1)
-        return found[0]
+        return read_one(self.info.path, lambda: self._decoded(level, box))
 
 
 class VendorDicomSlide(VendorSlide):

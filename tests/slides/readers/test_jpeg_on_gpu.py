@@ -11,8 +11,9 @@ from PIL import Image
 from gpuroi.box import Box
 from gpuroi.errors import BrokenSlideError
 from gpuroi.ops.cuda import jpeg, trials
-from gpuroi.slides.opening import Slide, open_slide
-from gpuroi.slides.readers.jpeg_on_gpu import decode_on_gpu
+from gpuroi.slides.opening import open_slide
+from gpuroi.slides.readers import base
+from gpuroi.slides.readers.jpeg_on_gpu import decode_on_gpu, gpu_decodes
 from tests.drawn import section, write_pyramid
 from tests.slides.jpeg_cases import jpeg_levels
 from tests.slides.surveyed import pyramid
@@ -23,20 +24,25 @@ RGB = section(300, 420, glass=0.45)
 
 @pytest.fixture
 def on_cpu(monkeypatch):
-    """The chunks that reads for a GPU have left to the CPU."""
-    chunks, decode = [], Slide._decode_on_cpu
+    """The column and row of each tile that the GPU has refused. No whole level may be left to the CPU."""
+    cells = []
 
-    def noted(slide, level, box, own, wanted, device, shrink):
-        chunks.extend(own if device == "cuda" else [])
-        return decode(slide, level, box, own, wanted, device, shrink)
+    def taken(tiles, shrink):
+        assert gpu_decodes(tiles, shrink)
+        return True
 
-    monkeypatch.setattr(Slide, "_decode_on_cpu", noted)
-    return chunks
+    def noted(path, tiles, box, wanted, shrink):
+        rgb, refused = decode_on_gpu(path, tiles, box, wanted, shrink)
+        cells.extend((box.x0 + x, box.y0 + y) for y, x in np.argwhere(refused.reshape(box.shape)))
+        return rgb, refused
+
+    monkeypatch.setattr(base, "gpu_decodes", taken)
+    monkeypatch.setattr(base, "decode_on_gpu", noted)
+    return cells
 
 
 def pixels(slide, level, box, device, wanted=True, shrink=1):
-    read = slide.read_stored if shrink == 1 else slide.read_halved
-    tiles, held = read(level, box.in_cells(shrink), wanted, device)
+    tiles, held = slide.read_stored(level, box.in_cells(shrink), wanted, device, shrink)
     tiles = tiles if device == "cpu" else tiles.get()
     return tiles.swapaxes(1, 2).reshape(*held.shape, 3)[box.in_cells(shrink).relative_to(held).slices]
 
@@ -98,7 +104,7 @@ def test_only_the_wanted_tiles_go_up_and_only_compressed(emulated_cupy, tmp_path
 def test_holes_and_other_kinds_of_jpeg_are_the_cpus(cupy, tmp_path, on_cpu):
     path = write_levels(tmp_path / "a.tif", pyramid(RGB, 2), omit=lambda *at: at == (1, 0, 0), quality=90)
     assert_both_devices_agree(open_slide(path))
-    assert set(on_cpu) == {Box(0, 0, 128, 128)}
+    assert set(on_cpu) == {(0, 0)}
 
     def encoded(at, part):
         Image.fromarray(part).save(file := io.BytesIO(), "JPEG", progressive=at == (2, 1))
@@ -109,7 +115,7 @@ def test_holes_and_other_kinds_of_jpeg_are_the_cpus(cupy, tmp_path, on_cpu):
     layout = {"shape": RGB.shape, "dtype": np.uint8, "tile": (128, 128), "compression": "jpeg"}
     tifffile.imwrite(tmp_path / "b.tif", tiles, photometric="rgb", **layout)
     assert_both_devices_agree(open_slide(tmp_path / "b.tif"))
-    assert set(on_cpu) == {Box(256, 128, 384, 256)}
+    assert set(on_cpu) == {(2, 1)}
 
 
 @pytest.mark.parametrize("shrink", [1, 2])

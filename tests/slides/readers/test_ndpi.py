@@ -10,6 +10,7 @@ from gpuroi.results.exports.patches import write_clam
 from gpuroi.settings.exports import ExportOptions
 from gpuroi.slides.opening import open_slide
 from gpuroi.slides.readers.base import Slide
+from gpuroi.slides.readers.jpeg import decode_halved, decode_jpeg
 from gpuroi.tissue.mask import find_tissue
 from tests.drawn import reduced, section, textured
 from tests.slides.surveyed import difference, is_alike, pyramid, seen, whole
@@ -49,15 +50,19 @@ def test_intervals_decode_alike_together_alone_and_as_handed_over(tmp_path, subs
     assert difference(image := whole(slide), rgb) <= 3
     for chunk in slide.chunks(0, slide.info.extent):
         assert np.array_equal(slide.jpeg_tiles(0).decoded(chunk), image[chunk.slices])
-    for method, box in (("read_stored", Box(70, 19, 379, 251)), ("read_halved", Box(35, 9, 190, 126))):
-        chunks = slide.chunks(0, box.scaled(2) if method == "read_halved" else box)
-        for wanted in (True, np.random.default_rng(0).random(len(chunks)) < 0.6):
-            found, expected = (
-                getattr(kind, method)(slide, 0, box, wanted, "cpu") for kind in (type(slide), Slide)
-            )
-            at = box.relative_to(held := expected[1]).slices
-            joined = [tiles.swapaxes(1, 2).reshape(*held.shape, 3)[at] for tiles, _ in (found, expected)]
-            assert found[1] == held and np.array_equal(*joined)
+    intervals = slide.jpeg_tiles(0)
+    for shrink, box in ((1, Box(70, 19, 379, 251)), (2, Box(35, 9, 190, 126))):
+        chunks, shape = slide.chunks(0, box.scaled(shrink)), [side // shrink for side in intervals.shape]
+        decode = decode_jpeg if shrink == 1 else decode_halved
+        alone = np.array(
+            [decode(intervals.whole(chunk), np.empty((*shape, 3), np.uint8)) for chunk in chunks]
+        )
+        for wanted in (np.array([True]), np.random.default_rng(0).random(len(chunks)) < 0.6):
+            tiles, held = slide.read_stored(0, box, wanted, "cpu", shrink)
+            expected = np.where(wanted[:, None, None, None], alone, 255).reshape(tiles.shape)
+            at = box.relative_to(held).slices
+            joined = [each.swapaxes(1, 2).reshape(*held.shape, 3)[at] for each in (tiles, expected)]
+            assert held.scaled(shrink)[:2] == chunks[0][:2] and np.array_equal(*joined)
     box = Box(-9, 200, 400, 270)
     assert np.array_equal(slide.read(0, box), Slide.read(slide, 0, box))
 
@@ -147,9 +152,9 @@ def test_a_survey_finds_what_it_finds_in_a_tiff(tmp_path):
 def test_a_blank_level_is_noticed_beside_a_biopsy_that_is_narrower_than_an_interval(tmp_path):
     rgb = np.full((512, 4096, 3), 243, np.uint8)
     rgb[128:384, 256:640] = RGB
-    blank = open_slide(write_jpeg_ndpi(tmp_path / "b.ndpi", np.full_like(rgb, 243), interval=4096))
-    slide = open_slide(write_jpeg_ndpi(tmp_path / "a.ndpi", rgb, interval=4096))
-    slide._tiles[1] = blank._tiles[1]
+    slide = open_slide(
+        write_jpeg_ndpi(tmp_path / "a.ndpi", rgb, interval=4096, coarser=np.full_like(rgb, 243))
+    )
     assert find_tissue(slide, 0.5).pixels.any() and slide.info.unused_levels == {1}
 
 
