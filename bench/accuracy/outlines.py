@@ -24,8 +24,9 @@ from bench.data.labelled_sets import SETS
 from bench.data.ocelot import UNKNOWN, fields, patients_first
 from gpuroi.box import Box
 from gpuroi.geometry.raster import Edges
-from gpuroi.jobs.canvas import SlideCanvas, survey_slide
+from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.predict.outlining import outlines_within
+from gpuroi.jobs.survey import survey_slide
 from gpuroi.models.base import probability_level
 from gpuroi.ops.resample import resample
 from gpuroi.settings.run import RunOptions

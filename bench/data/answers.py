@@ -11,7 +11,8 @@ from bench.data.labelled_sets import SETS
 from bench.data.ocelot import UNKNOWN
 from gpuroi.box import Box
 from gpuroi.files.spool import open_spool
-from gpuroi.jobs.canvas import SlideCanvas, survey_slide
+from gpuroi.jobs.canvas import SlideCanvas
+from gpuroi.jobs.survey import survey_slide
 from gpuroi.measuring.classes import called_classes
 from gpuroi.models.base import probability_level
 from gpuroi.models.slic.features import as_seen, extract

@@ -77,8 +77,9 @@ def streams(inputs):
 
 def _probabilities(path, model, device, reader="auto", tile_px=1024):
     """Each tile's probabilities and unfamiliar probes, by the product's own survey and tile task."""
-    from gpuroi.jobs.canvas import SlideCanvas, survey_slide
+    from gpuroi.jobs.canvas import SlideCanvas
     from gpuroi.jobs.predict.tile import TILE_FILE, TileTask, predict_tile
+    from gpuroi.jobs.survey import survey_slide
     from gpuroi.results.probability import decode_blocks
     from gpuroi.settings.run import RunOptions
     from gpuroi.slides.finding import SlideRef

@@ -17,8 +17,9 @@ from bench.common import best_seconds, data_folder, print_table
 from bench.data.mosaic import FIELD_MPP, mosaic
 from bench.speed.measured_run import measured_run
 from gpuroi.box import Box
-from gpuroi.jobs.canvas import SlideCanvas, survey_slide
+from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.predict.tiling import tile_interiors
+from gpuroi.jobs.survey import survey_slide
 from gpuroi.ops.cpu.threads import set_thread_count
 from gpuroi.runtime.workers import open_workers
 from gpuroi.settings.run import RunOptions

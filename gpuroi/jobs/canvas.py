@@ -1,48 +1,22 @@
 """Slides as the workers see them. Only workers open slides, so a file that crashes its reader ends no run."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from gpuroi.box import Box
+from gpuroi.models.base import Model
 from gpuroi.ops.arrays import Array, Device, HostArray
 from gpuroi.ops.masking import CoarseMask, fill_below
 from gpuroi.ops.resample import resampled_extent
 from gpuroi.ops.transfer import downloaded, uploaded
-from gpuroi.runtime.worker_side import gpu_lane, kernel_lane, reading_lane
-from gpuroi.settings.run import RunOptions
-from gpuroi.slides.finding import SlideRef, pixel_size
+from gpuroi.runtime.worker_side import kernel_lane, reading_lane
 from gpuroi.slides.opening import WHITE, Slide, SlideInfo, kept_open
 from gpuroi.slides.view import SlideView, Wanted, read_strips
-from gpuroi.tissue.mask import NEAR, TissueMask, find_tissue
-from gpuroi.tissue.overview import read_whole
+from gpuroi.tissue.mask import NEAR, TissueMask
 
-_LEAST_PX_FOR_A_GPU = 2_000_000
-
-
-class Survey(NamedTuple):
-    info: SlideInfo
-    mpp: float | None
-    mpp_source: str | None
-    tissue: TissueMask
-
-
-def _read_on_gpu(view: SlideView) -> HostArray:
-    """The pixels of `read_whole`, which itself is quicker for a small level and for one with holes."""
-    tiles, info = view.slide.jpeg_tiles(view.level), view.slide.info
-    is_large = info.levels[view.level].extent.area >= _LEAST_PX_FOR_A_GPU
-    if tiles and is_large and tiles.sizes.all() and info.reader != "cucim":
-        with suppress(MemoryError), gpu_lane():
-            return downloaded(view.read(view.extent, None, "cuda"))[0]
-    return read_whole(view)
-
-
-def survey_slide(ref: SlideRef, options: RunOptions, device: Device = "cpu") -> Survey:
-    with kept_open(ref.path, options.reader) as slide:
-        mpp, source = pixel_size(ref, slide.info, options.mpp)
-        tissue = find_tissue(slide, mpp, _read_on_gpu if device == "cuda" else read_whole)
-        return Survey(slide.info, mpp, source, tissue)  # by now it says which levels are not to be used
+Decoder = Callable[[Box, Device], Array]
+"""Reads a box for a caller that measures something else in the same decoding."""
 
 
 @dataclass(frozen=True)
@@ -81,19 +55,31 @@ class SlideCanvas:
         fill_below(rgb, beside, NEAR, WHITE)
         return beside
 
-    def read(self, box: Box, device: Device = "cpu") -> tuple[Array, CoarseMask]:
-        """RGB that is white away from tissue, and the mask over it, both on the device."""
+    def _decode(self, box: Box, device: Device) -> Array:
         with self._opened() as slide:
-            rgb = self._view(slide).read(box, self._near_tissue(box), device)
+            return self._view(slide).read(box, self._near_tissue(box), device)
+
+    def read(
+        self, box: Box, device: Device = "cpu", decode: Decoder | None = None
+    ) -> tuple[Array, CoarseMask]:
+        """RGB that is white away from tissue, and the mask over it, both on the device."""
+        rgb = (decode or self._decode)(box, device)
         return rgb, self.whiten(rgb, box)
 
     @contextmanager
-    def in_lane(self, box: Box, device: Device) -> Iterator[tuple[Array, CoarseMask]]:
+    def in_lane(
+        self, box: Box, device: Device, decode: Decoder | None = None
+    ) -> Iterator[tuple[Array, CoarseMask]]:
         """What `read` gives, during a turn at the kernels."""
         with reading_lane(device):
-            window = self.read(box, device)
+            window = self.read(box, device, decode)
             with kernel_lane(device):
                 yield window
+
+    def predict(self, model: Model, interior: Box, device: Device) -> list[HostArray]:
+        """Each class's uint8 probabilities at every pixel of `interior`, on tissue or not."""
+        with self.in_lane(window := model.window(interior, self.extent), device) as (rgb, _):
+            return downloaded(*model.predict_region(rgb, window, interior, self.extent).planes)
 
     def tissue(self, box: Box) -> HostArray:
         return self.mask.read(box, self.scale)

@@ -16,6 +16,7 @@ from gpuroi.box import Box
 from gpuroi.encoders.base import ArrayShapes
 from gpuroi.errors import UsageError
 from gpuroi.ops.arrays import Array, Device, HostArray, array_module, to_host
+from gpuroi.ops.copies import contiguous
 from gpuroi.ops.resample import resample, sample_nearest
 from gpuroi.ops.tally import tally
 from gpuroi.ops.transfer import BroadcastArrays, uploaded
@@ -39,6 +40,23 @@ def probability_level(threshold: float) -> int:
     return max(1, math.ceil(threshold * 255 - 1e-9))
 
 
+def working_scale(working_mpp: float | None, mpp: float | None, is_pyramid: bool = False) -> float:
+    """An image's pixels per working pixel. Raises UsageError if its pixel size does not suit the model's."""
+    if working_mpp is None:
+        if mpp or is_pyramid:
+            found = f"it has {mpp:g} µm/px" if mpp else "it is a pyramidal slide"
+            raise UsageError(f"{found}, but the model knows no pixel size; train again with --mpp")
+        return 1.0
+    if mpp is None:
+        raise UsageError(f"no pixel size, and the model works at {working_mpp:g} µm/px; give it with --mpp")
+    if not 0 < mpp <= 2 * working_mpp:
+        raise UsageError(
+            f"{mpp:g} µm/px is not within twice the model's {working_mpp:g} µm/px; "
+            "check --mpp, or train with a larger --working-mpp"
+        )
+    return working_mpp / mpp
+
+
 class TileResult(NamedTuple):
     probability: Array
     """uint8 over the tile's interior; 255 is certain tumor."""
@@ -46,6 +64,10 @@ class TileResult(NamedTuple):
     """Booleans, over `probes_in(interior)`."""
     further: Sequence[Array] = ()
     """Like `probability`, which is that of the model's first class, for each of the others."""
+
+    @property
+    def planes(self) -> list[Array]:
+        return [self.probability, *self.further]
 
 
 def model_hash(described: dict[str, Any], arrays: dict[str, HostArray]) -> str:
@@ -139,33 +161,31 @@ class Model(ABC):
         """Like `predict_tile`, with planes over `interior.in_cells(map_step_px)`, as in the stored map."""
         return self.predict_tile(rgb, window, interior)
 
+    def predict_region(
+        self, rgb: Array, held: Box, interior: Box, extent: Box, on_map: bool = False
+    ) -> TileResult:
+        """Predict `interior`, at every pixel or `on_map`. `rgb` holds `held`, which covers its `window`."""
+        window = self.window(interior, extent)
+        pixels = contiguous(rgb[window.relative_to(held).slices])
+        return (self.map_tile if on_map else self.predict_tile)(pixels, window, interior)
+
     def predict_working(self, rgb: Array) -> Array:
         """uint8 probabilities of a whole image that is already at the working pixel size."""
         return self._planes(rgb)[0]
 
     def _planes(self, rgb: Array) -> list[Array]:
         xp, extent = array_module(rgb), Box.of_shape(rgb.shape)
+        rgb = xp.ascontiguousarray(rgb)
         planes = [xp.empty(extent.shape, np.uint8) for _ in self.classes]
         for interior in extent.tiles(self.chunk_px or max(extent.shape)):
-            window = self.window(interior, extent)
-            pixels = xp.ascontiguousarray(rgb[window.slices])
-            result = self.predict_tile(pixels, window, interior)
-            for plane, part in zip(planes, (result.probability, *result.further), strict=True):
+            result = self.predict_region(rgb, extent, interior, extent)
+            for plane, part in zip(planes, result.planes, strict=True):
                 plane[interior.slices] = part
         return planes
 
     def scale_for(self, mpp: float | None) -> float:
         """Input pixels per working pixel, for an input of `mpp` µm per pixel."""
-        if self.mpp is None:
-            return 1.0
-        if mpp is None:
-            raise UsageError(f"no pixel size, and the model works at {self.mpp:g} µm/px; give it with --mpp")
-        if not 0 < mpp <= 2 * self.mpp:
-            raise UsageError(
-                f"{mpp:g} µm/px is not within twice the model's {self.mpp:g} µm/px; "
-                "check --mpp, or train with a larger --working-mpp"
-            )
-        return self.mpp / mpp
+        return working_scale(self.mpp, mpp) if self.mpp else 1.0
 
     def predict(self, rgb: Array, mpp: float | None = None) -> Array:
         """The tumor probability of every pixel of an image in memory, without a tissue mask.

@@ -71,7 +71,7 @@ def test_one_image_with_values_to_ignore_trains_and_others_are_scored_by_patient
             IMAGES[0],
             MASKS[0],
             {"mpp": None},
-            r"^images\[0\]: it has no believable pixel size; give it with mpp=",
+            r"^images\[0\]: no pixel size, and the model works at .*; give it with mpp=",
         ),
         (IMAGES, MASKS, {"groups": ["a", "b"]}, "each image's patient, 3 in all"),
         (IMAGES, MASKS, {"groups": ["a", None, "b"]}, "^groups: no patient for 1"),

@@ -11,8 +11,9 @@ from gpuroi.app.label.live_map import LiveMap
 from gpuroi.app.overlays import heat_palette
 from gpuroi.app.review.command import open_review
 from gpuroi.app.tiles import TILE_PX, Tile
-from gpuroi.jobs.canvas import SlideCanvas, survey_slide
+from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.predict.command import measure, predict
+from gpuroi.jobs.survey import survey_slide
 from gpuroi.labels.formats import read_annotations
 from gpuroi.results.probability import ProbabilityMap
 from gpuroi.results.report.class_colors import GRADE_COLORS, TUMOR_COLOR

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuroi.jobs.canvas import SlideCanvas, survey_slide
+from gpuroi.jobs.canvas import SlideCanvas
+from gpuroi.jobs.survey import survey_slide
 from gpuroi.settings.run import RunOptions
 from gpuroi.slides import opening
 from gpuroi.slides.finding import SlideRef

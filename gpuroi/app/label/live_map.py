@@ -9,11 +9,8 @@ from gpuroi.box import Box
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.models.base import Model
 from gpuroi.ops.arrays import Device, HostArray
-from gpuroi.ops.masking import fill_below
-from gpuroi.ops.transfer import downloaded
 from gpuroi.results.probability import LEVEL_STEP
 from gpuroi.settings.run import TILE_STEP_PX
-from gpuroi.tissue.mask import TISSUE
 from gpuroi.tissue.overview import shrunk
 
 _BLOCK_PX = 1024
@@ -56,15 +53,13 @@ class LiveMap:
     def _predict(self, block: Box) -> None:
         interior = self._interior(block)
         assert interior
-        window = self.model.window(interior, self._canvas.extent)
-        with self._canvas.in_lane(window, self._device) as (rgb, mask):
-            result = self.model.predict_tile(rgb, window, interior)
-            for plane in (predicted := [result.probability, *result.further]):
-                fill_below(plane, mask.part(interior.relative_to(window)), TISSUE, 0)
-            predicted = downloaded(*predicted)
+        predicted, tissue = (
+            self._canvas.predict(self.model, interior, self._device),
+            self._canvas.tissue(interior),
+        )
         pyramid = [[np.zeros(block.shape, np.uint8) for _ in predicted]]
         for plane, part in zip(pyramid[0], predicted, strict=True):
-            plane[interior.relative_to(block).slices] = part
+            plane[interior.relative_to(block).slices] = part * tissue
         for _ in range(1, self.levels):
             pyramid.append([shrunk(plane, LEVEL_STEP) for plane in pyramid[-1]])
         self._fine[block], *self._coarse[block] = pyramid

@@ -11,7 +11,7 @@ from gpuroi.encoders.backbone import pretrained_weights
 from gpuroi.encoders.quantization import quantize_resnet
 from gpuroi.errors import UsageError
 from gpuroi.files.spool import open_spool
-from gpuroi.jobs.labelled.labelled_slides import LabelledSlide, MappedSlide
+from gpuroi.jobs.labelled.labelled_slides import WindowedSlide
 from gpuroi.jobs.labelled.observing import TrainingRequest, fit_model, observe_slides
 from gpuroi.models.base import Model, Trainer
 from gpuroi.models.fitting.holdout import Apart, Folds, split_folds
@@ -41,8 +41,7 @@ def _halves(index: PieceIndex, groups: Sequence[str], seed: int) -> Folds:
 
 
 def fine_tuned(
-    slides: Sequence[LabelledSlide],
-    mapped: Sequence[MappedSlide],
+    slides: Sequence[WindowedSlide],
     request: TrainingRequest,
     trainer: Trainer[Any],
     workers: WorkerPool,
@@ -58,7 +57,7 @@ def fine_tuned(
     steps, fading = trainer.settings.tuning_steps, trainer.settings.dab == "fade"
     with open_spool() as pieces:
         cutter = cast(Trainer[Any], PieceCutter())
-        observed = observe_slides(slides, mapped, request, cutter, workers, pieces, warn=False)
+        observed = observe_slides(slides, request, cutter, workers, pieces, warn=False)
         index = PieceIndex(pieces)
         halves = _halves(index, [slides[window.slide].group for window in observed], seed)
         # Half the labels get half the steps, so that every trunk meets its labels equally often.
@@ -78,13 +77,12 @@ def fine_tuned(
     *blind, final = (replace(trainer, backbone=BroadcastArrays(quantize_resnet(trunk))) for trunk in trunks)
     spools = [stack.enter_context(open_spool()) for _ in blind]
     for each, spool in zip(blind, spools, strict=True):
-        observe_slides(slides, mapped, request, each, workers, spool, warn=False)
+        observe_slides(slides, request, each, workers, spool, warn=False)
     return final, Apart(halves, spools)
 
 
 def tuned_model(
-    slides: Sequence[LabelledSlide],
-    mapped: Sequence[MappedSlide],
+    slides: Sequence[WindowedSlide],
     request: TrainingRequest,
     trainer: Trainer[Any],
     mpp: float | None,
@@ -92,9 +90,7 @@ def tuned_model(
 ) -> tuple[Trainer[Any], Model]:
     """All of training, from the pretrained trunk, for one fold of a cross-validation."""
     with ExitStack() as stack:
-        trainer, apart = fine_tuned(slides, mapped, request, trainer, workers, stack)
+        trainer, apart = fine_tuned(slides, request, trainer, workers, stack)
         spool = stack.enter_context(open_spool())
-        sources = [
-            slides[each.slide] for each in observe_slides(slides, mapped, request, trainer, workers, spool)
-        ]
+        sources = [slides[each.slide] for each in observe_slides(slides, request, trainer, workers, spool)]
         return trainer, fit_model(spool, sources, request, trainer, mpp, workers.device, apart)

@@ -2,40 +2,37 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.errors import InputError, WorkerCrashError
-from gpuroi.jobs.canvas import SlideCanvas, survey_slide
+from gpuroi.errors import InputError
+from gpuroi.jobs.canvas import SlideCanvas
+from gpuroi.jobs.survey import Survey, Surveys, for_each_slide
 from gpuroi.labels import SlideLabels, load_labels
 from gpuroi.labels.answered import find_answers
 from gpuroi.labels.placement import Ground, ground_of
 from gpuroi.ops.arrays import Device
 from gpuroi.runtime.pool import WorkerPool
-from gpuroi.runtime.progress import track
 from gpuroi.settings.labels import LabelRules
 from gpuroi.settings.run import RunOptions
 from gpuroi.slides.finding import SlideRef, find_slides, fingerprint, pixel_size, read_groups
 from gpuroi.slides.opening import SlideInfo, open_slide
-from gpuroi.tissue.appearance import find_stain
-from gpuroi.tissue.mask import TissueMask
-from gpuroi.tissue.stain import Stain
 
 WINDOW_PX = 1024
 """Training and scoring go by squares of this many working pixels, from the slide's origin."""
 
 AnyPath: TypeAlias = str | os.PathLike[str]
-_Result = TypeVar("_Result")
 _log = logging.getLogger("gpuroi")
 
 
-class LabelledSlide(NamedTuple):
+@dataclass(frozen=True)
+class LabelledSlide:
     ref: SlideRef
     info: SlideInfo
     mpp: float | None
@@ -53,27 +50,14 @@ class Window(NamedTuple):
     has_tissue: bool
 
 
-class FoundTissue(NamedTuple):
-    """What no label changes. It has neither a picture nor the slide's name."""
+@dataclass(frozen=True)
+class WindowedSlide(LabelledSlide):
+    """A labelled slide at the working pixel size."""
 
-    mask: TissueMask
-    unused_levels: frozenset[int]
-    stain: Stain | None
-
-
-class MappedSlide(NamedTuple):
-    """A slide at the working pixel size."""
-
+    survey: Survey
     canvas: SlideCanvas
-    thumbnail: bytes
-    thumbnail_step: int
     windows: list[Window]
     """Those with labelled tissue, or with tumor that the tissue mask missed."""
-    stain: Stain | None
-
-    @property
-    def found(self) -> FoundTissue:
-        return FoundTissue(self.canvas.mask, self.canvas.info.unused_levels, self.stain)
 
 
 def paths_of(images: AnyPath | Iterable[AnyPath]) -> list[Path]:
@@ -92,24 +76,6 @@ def find_images(
         patients = read_groups(Path(groups), refs)
         refs = [replace(ref, group=patient) for ref, patient in zip(refs, patients, strict=True)]
     return sorted(refs, key=lambda ref: ref.name)
-
-
-def _call(task: Callable[[Device], _Result], device: Device) -> _Result:
-    return task(device)
-
-
-def for_each_slide(
-    title: str, tasks: Sequence[tuple[Path, Callable[[Device], _Result]]], workers: WorkerPool
-) -> Iterator[_Result | InputError]:
-    """Run each slide's task, and yield in order its result or the error that its file caused."""
-    started = workers.start_each(_call, [task for _, task in tasks])
-    with track(title, len(tasks)) as advance:
-        for (path, _), handle in zip(tasks, started, strict=True):
-            try:
-                yield workers.fetch(handle)
-            except InputError as error:
-                yield InputError(f"{path}: {error}") if isinstance(error, WorkerCrashError) else error
-            advance(1)
 
 
 def _identify(ref: SlideRef, run: RunOptions, device: Device) -> tuple[SlideInfo, str, Ground | None]:
@@ -162,27 +128,27 @@ def log_labels(slides: Sequence[LabelledSlide]) -> None:
         _log.info("%s", slide.labels.describe(slide.mpp))
 
 
-def map_slide(
-    slide: LabelledSlide, scale: float, run: RunOptions, device: Device, earlier: FoundTissue | None = None
-) -> MappedSlide:
-    if earlier:
-        info = replace(slide.info, unused_levels=earlier.unused_levels)
-        return map_tissue(slide, info, earlier.mask, scale, run)._replace(stain=earlier.stain)
-    survey = survey_slide(slide.ref, run, device)
-    mapped = map_tissue(slide, survey.info, survey.tissue, scale, run)
-    return mapped._replace(stain=find_stain(survey.tissue, slide.mpp))
-
-
-def map_tissue(
-    slide: LabelledSlide, info: SlideInfo, tissue: TissueMask, scale: float, run: RunOptions
-) -> MappedSlide:
-    """For a slide that has been surveyed. Its stain is left out."""
-    canvas = SlideCanvas(info, scale, tissue, run.reader)
-    labelled, tumor = slide.labels.coverage(scale, WINDOW_PX)
+def labelled_windows(labels: SlideLabels, canvas: SlideCanvas, _device: Device) -> list[Window]:
+    labelled, tumor = labels.coverage(canvas.scale, WINDOW_PX)
     windows = []
     for row, column in np.argwhere(labelled > 0).tolist():
         interior = Box(column, row, column + 1, row + 1).scaled(WINDOW_PX).clipped(canvas.extent)
-        window = Window(interior, bool(tumor[row, column]), tissue.bounds(interior, scale) is not None)
-        if window.has_tumor or window.has_tissue:
-            windows.append(window)
-    return MappedSlide(canvas, tissue.thumbnail, tissue.thumbnail_step, windows, None)
+        has_tissue = canvas.mask.bounds(interior, canvas.scale) is not None
+        if tumor[row, column] or has_tissue:
+            windows.append(Window(interior, bool(tumor[row, column]), has_tissue))
+    return windows
+
+
+def in_windows(
+    slides: Sequence[LabelledSlide], mpp: float | None, surveys: Surveys, workers: WorkerPool
+) -> list[WindowedSlide]:
+    """Survey the slides, and find their labelled windows at the working pixel size `mpp`."""
+    raise_all(surveys.update([slide.ref for slide in slides], lambda: workers).values())
+    canvases = {slide.ref: surveys.canvas(slide.ref, mpp) for slide in slides}
+    tasks = [(each.ref.path, partial(labelled_windows, each.labels, canvases[each.ref])) for each in slides]
+    raise_all(found := list(for_each_slide("Finding labelled tissue", tasks, workers)))
+    return [
+        WindowedSlide(**vars(slide), survey=surveys[slide.ref], canvas=canvases[slide.ref], windows=windows)
+        for slide, windows in zip(slides, found, strict=True)
+        if not isinstance(windows, InputError)
+    ]

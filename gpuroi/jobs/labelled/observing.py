@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from gpuroi.box import Box
@@ -12,17 +12,11 @@ from gpuroi.errors import InputError, UsageError, WorkerCrashError
 from gpuroi.files.spool import Spool
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.labelled.class_choice import classes_of
-from gpuroi.jobs.labelled.labelled_slides import (
-    LabelledSlide,
-    MappedSlide,
-    for_each_slide,
-    map_slide,
-    raise_all,
-)
-from gpuroi.jobs.labelled.window_cache import WindowCache, tissue_keys, trainer_key, window_key
+from gpuroi.jobs.labelled.labelled_slides import LabelledSlide, WindowedSlide
+from gpuroi.jobs.labelled.training_cache import MOST_BYTES, TrainingCache, trainer_key, window_key
 from gpuroi.jobs.labelled.window_choice import choose_windows, samples_per_window, seed_for, window_limit
 from gpuroi.labels import UNKNOWN, SlideLabels
-from gpuroi.models.base import LabelledWindow, Model, Trainer
+from gpuroi.models.base import LabelledWindow, Model, Trainer, working_scale
 from gpuroi.models.fitting.holdout import Apart
 from gpuroi.models.recipes import choose_settings, trainer_for
 from gpuroi.models.slic.training import SlicTrainer
@@ -94,9 +88,9 @@ class TrainingRequest:
         trainer = trainer_for(self.training.method, self.settings, *files)
         return replace(trainer, classes=self.classes) if isinstance(trainer, SlicTrainer) else trainer
 
-    def trainer_for(self, mapped: Sequence[MappedSlide]) -> Trainer[Any]:
-        ihc = sum(slide.stain.may_be_ihc for slide in mapped if slide.stain)
-        return self.trainer.suited_to(ihc / len(mapped))
+    def trainer_for(self, slides: Sequence[WindowedSlide]) -> Trainer[Any]:
+        ihc = sum(slide.survey.stain.may_be_ihc for slide in slides if slide.survey.stain)
+        return self.trainer.suited_to(ihc / len(slides))
 
     @property
     def fine_tunes(self) -> bool:
@@ -121,13 +115,10 @@ class TrainingRequest:
             return None
         working = float(max([self.settings.working_mpp, *(sizes if self.settings.keep_coarser_mpp else ())]))
         for slide in slides:
-            if slide.mpp is None:
-                raise UsageError(f"{slide.ref.path}: it has no believable pixel size; give it with --mpp")
-            if slide.mpp > 2 * working:
-                raise UsageError(
-                    f"{slide.ref.path}: {slide.mpp:g} µm/px is more than twice the working {working:g}; "
-                    "check --mpp, or give a larger --working-mpp"
-                )
+            try:
+                working_scale(working, slide.mpp)
+            except UsageError as error:
+                raise UsageError(f"{slide.ref.path}: {error}") from None
         return working
 
 
@@ -174,48 +165,20 @@ def observe_window(task: WindowTask, device: Device) -> tuple[str | None, Any]:
         )
 
 
-def map_slides(
-    slides: Sequence[LabelledSlide],
-    mpp: float | None,
-    run: RunOptions,
-    workers: WorkerPool,
-    cache: WindowCache | None = None,
-) -> list[MappedSlide]:
-    """Those that come from the `cache` have no thumbnail."""
-    keys = list(tissue_keys(slides)) if cache else []
-    kept = [cache.get(key) for key in keys] if cache else [None] * len(slides)
-    tasks = [
-        (
-            slide.ref.path,
-            partial(map_slide, slide, mpp / slide.mpp if mpp and slide.mpp else 1.0, run, earlier=earlier),
-        )
-        for slide, earlier in zip(slides, kept, strict=True)
-    ]
-    results = list(for_each_slide("Finding tissue", tasks, workers))
-    raise_all(results)
-    mapped = [result for result in results if not isinstance(result, InputError)]
-    for key, earlier, own in zip(keys, kept, mapped, strict=False):
-        if cache and not earlier:
-            cache.put(key, own.found)
-    return mapped
-
-
 def observe_slides(
-    slides: Sequence[LabelledSlide],
-    mapped: Sequence[MappedSlide],
+    slides: Sequence[WindowedSlide],
     request: TrainingRequest,
     trainer: Trainer[Any],
     workers: WorkerPool,
     spool: Spool,
     replayable: bool = False,
     warn: bool = True,
-    cache: WindowCache | None = None,
+    cache: TrainingCache | None = None,
 ) -> list[Observed]:
     """Fill `spool` from the chosen windows."""
     limit, seed = window_limit(request.training, len(slides)), request.run.seed
     weights = [
-        choose_windows(own.windows, slide.labels, own.canvas.scale, limit, seed)
-        for slide, own in zip(slides, mapped, strict=True)
+        choose_windows(slide.windows, slide.labels, slide.canvas.scale, limit, seed) for slide in slides
     ]
     samples = samples_per_window(request.training, sum(map(len, weights)))
     key_of_trainer = trainer_key(trainer) if cache else None
@@ -223,7 +186,7 @@ def observe_slides(
 
     def task_for(planned: Observed) -> WindowTask:
         index, interior = planned
-        canvas = mapped[index].canvas
+        canvas = slides[index].canvas
         labels = slides[index].labels.within(interior, canvas.scale)
         own_seed = seed_for(seed, labels.name, interior.x0, interior.y0)
         about = samples, weights[index][interior], own_seed, request.classes, key_of_trainer
@@ -233,10 +196,10 @@ def observe_slides(
     def through_cache(planned: Observed, key: str | None, observation: Any) -> Any:
         if cache and key:
             if observation is None:
-                if (kept := cache.get(key)) is not None:
+                if (kept := cache.observation(key)) is not None:
                     return kept
                 _, observation = workers.run(observe_window, replace(task_for(planned), cached=()))
-            cache.put(key, observation)
+            cache.keep(key, observation)
         return observation
 
     observed = []
@@ -252,7 +215,7 @@ def observe_slides(
                 observed.append(window)
             advance(1)
     if cache:
-        cache.trim()
+        cache.trim(MOST_BYTES)
     if not observed:
         raise UsageError("no label lies on tissue; check that the labels belong to these images")
     for index in sorted(set(range(len(slides))) - {window.slide for window in observed}) if warn else ():

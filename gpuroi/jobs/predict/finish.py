@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import shapely
 
-from gpuroi.files.atomic import without_flushing, write_atomically
+from gpuroi.files.atomic import without_flushing
 from gpuroi.files.keeping import file_record
 from gpuroi.files.spool import Spool
 from gpuroi.geometry.traced_polygon import TracedBatch
@@ -24,7 +24,6 @@ from gpuroi.jobs.predict.outlining import Outliner
 from gpuroi.jobs.predict.pictures import with_close_ups
 from gpuroi.jobs.predict.plan import SlidePlan
 from gpuroi.jobs.predict.request import Request
-from gpuroi.jobs.predict.stored_survey import SURVEY_FILE
 from gpuroi.jobs.predict.tile import TILE_FILE, TileOutput, in_scratch
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.labels.formats.signature import stamp_of, stamped, stamped_if_valid
@@ -249,6 +248,6 @@ def finish_slide(task: FinishTask, _device: Device, *tiles: SpilledResult) -> Fi
         if regions:
             write_regions(folder, regions, result.regions or (), survey.info.bounds_offset)
         marks.write(result, {name: own.drawn for name, own in classes.items()}, present)
-        write_atomically(folder / SURVEY_FILE, task.plan.survey_text)
+        survey.write_to_result(folder)
     files = {name: file_record(file) for name, file in spilled.files.items()}
     return Finished(replace(result, manifest=replace(result.manifest, files=files)), spilled)

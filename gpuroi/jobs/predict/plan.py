@@ -1,26 +1,26 @@
 """The survey of a slide, on a worker: its metadata, tissue and regions, and tiles that hug the tissue."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gpuroi.box import Box
-from gpuroi.errors import UsageError
-from gpuroi.jobs.canvas import SlideCanvas, Survey, survey_slide
+from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.predict.ihc_tile import IhcPlan
 from gpuroi.jobs.predict.request import Request
 from gpuroi.jobs.predict.stain_check import StainVerdict, judge_stain
-from gpuroi.jobs.predict.stored_survey import SURVEY_FILE, read_survey, survey_text
 from gpuroi.jobs.predict.tiling import Workload, tile_interiors
+from gpuroi.jobs.survey import SURVEY_FILES, Survey, survey_slide
 from gpuroi.measuring.ihc.calibration import check_pixel_size, find_calibration
 from gpuroi.measuring.region_files import RegionFiles, found_cores, load_regions
 from gpuroi.measuring.regions import SlideRegions
+from gpuroi.models.base import working_scale
 from gpuroi.ops.arrays import Device
 from gpuroi.results.report.close_ups import BARE_PATTERNS
-from gpuroi.results.report.overlay import THUMBNAIL_FILE
 from gpuroi.slides.finding import SlideRef, pixel_size
 from gpuroi.slides.opening import Slide, SlideInfo, kept_open
 
-KEPT_PATTERNS = (SURVEY_FILE, THUMBNAIL_FILE, *BARE_PATTERNS)
+KEPT_PATTERNS = (*SURVEY_FILES, *BARE_PATTERNS)
 """The files that depend on the slide's pixels but on no threshold or cut, and so are handed to a rerun."""
 
 _MPP_WITHOUT_A_MODEL = 1.1
@@ -35,7 +35,6 @@ class SlidePlan(NamedTuple):
     device: Device
     stain: StainVerdict
     ihc: IhcPlan | None
-    survey_text: str
 
 
 class PlanTask(NamedTuple):
@@ -57,10 +56,9 @@ def checked_scale(request: Request, ref: SlideRef, info: SlideInfo) -> float:
         check_pixel_size(mpp, request.ihc)
     if not request.model:
         return max(1.0, _MPP_WITHOUT_A_MODEL / mpp) if mpp else 1.0
-    if request.model.mpp is None and (source == "file" or len(info.levels) > 1):
-        found = f"it has {mpp:g} µm/px" if source == "file" else "it is a pyramidal slide"
-        raise UsageError(f"{found}, but the model knows no pixel size; train again with --mpp")
-    return request.model.scale_for(mpp)
+    # Such a model takes --mpp or a list's pixel size only for the areas.
+    binding = mpp if request.model.mpp or source == "file" else None
+    return working_scale(request.model.mpp, binding, len(info.levels) > 1)
 
 
 def _plan_ihc(task: PlanTask, slide: Slide, survey: Survey) -> IhcPlan | None:
@@ -76,17 +74,14 @@ def _plan_ihc(task: PlanTask, slide: Slide, survey: Survey) -> IhcPlan | None:
 def plan_slide(task: PlanTask, device: Device) -> SlidePlan:
     request, ref, files, kept, *_ = task
     with kept_open(ref.path, request.run.reader) as slide:
-        scale, found = checked_scale(request, ref, slide.info), None
-        if SURVEY_FILE in kept and THUMBNAIL_FILE in kept:
-            info, tissue, found = read_survey(kept, slide.info)
-            survey = Survey(info, *pixel_size(ref, info, request.run.mpp), tissue)
-        else:
-            survey = survey_slide(ref, request.run, device)
-        stain = judge_stain(request, ref, survey)
-        found = found_cores(slide, survey.mpp, files) if found is None else found
-        regions = load_regions(slide, found, files) if files else None
+        scale, earlier = checked_scale(request, ref, slide.info), Survey.of_result(kept, ref.path)
+        survey = earlier or survey_slide(ref, request.run, device)
+        stain = judge_stain(request, ref, survey.stain)
+        if not earlier:
+            survey = replace(survey, cores=found_cores(slide, survey.mpp, files))
+        regions = load_regions(slide, list(survey.cores), files) if files else None
         ihc = _plan_ihc(task, slide, survey)
     mask = regions.restrict(survey.tissue) if regions else survey.tissue
     canvas = SlideCanvas(survey.info, scale, mask, request.run.reader)
     interiors = tile_interiors(canvas, request.model, request.run.tile_px, task.workload)
-    return SlidePlan(survey, regions, canvas, interiors, device, stain, ihc, survey_text(survey, found))
+    return SlidePlan(survey, regions, canvas, interiors, device, stain, ihc)

@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 from gpuroi.errors import UnfamiliarError
-from gpuroi.jobs.canvas import Survey, survey_slide
 from gpuroi.jobs.predict.request import Request
+from gpuroi.jobs.survey import survey_slide
 from gpuroi.models.base import Model
 from gpuroi.slides.finding import SlideRef, fingerprint
-from gpuroi.tissue.appearance import find_stain
 from gpuroi.tissue.stain import HE_OR_IHC, NOT_HISTOLOGY, OTHER, Stain, accepts
 
 OTHER_STAIN_FLAG = "not the model's stain"
@@ -50,8 +49,8 @@ def _unfamiliar(request: Request, found: Stain) -> str:
     )
 
 
-def judge_stain(request: Request, ref: SlideRef, survey: Survey) -> StainVerdict:
-    if not (found := find_stain(survey.tissue, survey.mpp)):
+def judge_stain(request: Request, ref: SlideRef, found: Stain | None) -> StainVerdict:
+    if not found:
         return StainVerdict(None)
     refusals: dict[str, UnfamiliarError] = {}
     anyway = "or give --allow-unfamiliar to measure it anyway"
@@ -73,4 +72,4 @@ def try_stain(request: Request, ref: SlideRef) -> None:
     if (
         request.ihc.ihc or not request.model or request.model.stains
     ) and not request.outputs.allow_unfamiliar:
-        judge_stain(request, ref, survey_slide(ref, request.run))
+        judge_stain(request, ref, survey_slide(ref, request.run).stain)

@@ -17,13 +17,12 @@ from gpuroi.jobs.predict.ihc_tile import Dab, DabMeter, IhcPlan, restored
 from gpuroi.jobs.predict.outlining import at_points, traced_classes
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, Model, probes_in
 from gpuroi.ops.arrays import Device, HostArray
-from gpuroi.ops.copies import contiguous
 from gpuroi.ops.masking import fill_below
 from gpuroi.ops.sharpness import OCTAVES, reach_px, sharpness
 from gpuroi.ops.transfer import downloaded
 from gpuroi.results.probability import MapBlock, decode_blocks, encode_blocks
 from gpuroi.runtime.spilled import SpilledResult
-from gpuroi.runtime.worker_side import kernel_lane, reading_lane
+from gpuroi.runtime.worker_side import reading_lane
 from gpuroi.tissue.mask import TISSUE
 
 TILE_FILE = "tile"
@@ -71,23 +70,18 @@ def _predicted(task: TileTask, device: Device) -> list[Any]:
     canvas, interior, extent, step = task.canvas, task.interior, task.canvas.extent, task.focus_step
     window = task.model.window(interior, extent) if task.model else interior
     read = window.joined(interior.grown(reach_px(step)).clipped(extent))
-    with reading_lane(device):
-        if task.ihc:
-            rgb = (meter := DabMeter(task.ihc, canvas, interior)).measure_and_read(read, device)
-            mask, dab = canvas.whiten(rgb, read), meter.dab
-        else:
-            (rgb, mask), dab = canvas.read(read, device), None
-        with kernel_lane(device):
-            detail = sharpness(rgb, probes_in(interior).scaled(UNFAMILIAR_STEP_PX).relative_to(read), step)
-            if not task.model:
-                return [np.zeros(probes_in(interior).shape, bool), *downloaded(detail), dab]
-            pixels = contiguous(rgb[window.relative_to(read).slices])
-            result = task.model.map_tile(pixels, window, interior)
-            planes = [result.probability, *result.further]
+    meter = DabMeter(task.ihc, canvas, interior) if task.ihc else None
+    with canvas.in_lane(read, device, meter.measure_and_read if meter else None) as (rgb, mask):
+        detail = sharpness(rgb, probes_in(interior).scaled(UNFAMILIAR_STEP_PX).relative_to(read), step)
+        if task.model:
+            result = task.model.predict_region(rgb, read, interior, extent, on_map=True)
             if task.map_step_px == 1:
-                for plane in planes:
+                for plane in result.planes:
                     fill_below(plane, mask.part(interior.relative_to(read)), TISSUE, 0)
-            return [*downloaded(*planes, result.unfamiliar, detail), dab]
+            arrays = downloaded(*result.planes, result.unfamiliar, detail)
+        else:
+            arrays = [np.zeros(probes_in(interior).shape, bool), *downloaded(detail)]
+    return [*arrays, meter.dab if meter else None]
 
 
 def _dab_alone(task: TileTask, device: Device) -> Dab | None:

@@ -19,8 +19,9 @@ from gpuroi.jobs.labelled.fine_tuning import tuned_model
 from gpuroi.jobs.labelled.labelled_slides import (
     AnyPath,
     LabelledSlide,
-    MappedSlide,
+    WindowedSlide,
     find_images,
+    in_windows,
     log_labels,
     open_labelled,
 )
@@ -28,7 +29,6 @@ from gpuroi.jobs.labelled.observing import (
     TrainingRequest,
     WindowTask,
     fit_model,
-    map_slides,
     observe_slides,
     observe_window,
 )
@@ -40,9 +40,10 @@ from gpuroi.jobs.scores.windows import (
     WindowScore,
     at_working_size,
     called_inside,
-    preview_step,
+    preview_of,
     score_window,
 )
+from gpuroi.jobs.survey import Surveys
 from gpuroi.measuring.classes import called_classes
 from gpuroi.models.base import Model, Trainer, probability_level
 from gpuroi.models.fitting import cuml_process
@@ -134,7 +135,7 @@ def _score(task: _Scoring, device: Device) -> WindowScore:
 
 
 def _score_held_out(
-    held_out: Sequence[tuple[LabelledSlide, MappedSlide, dict[Box, int]]],
+    held_out: Sequence[tuple[WindowedSlide, dict[Box, int]]],
     trainer: Trainer[Any],
     model: Model,
     classes: tuple[str, ...],
@@ -144,21 +145,19 @@ def _score_held_out(
     """Each slide comes with the place in `spool` of each of its observed windows."""
 
     def tasks() -> Iterator[_Scoring]:
-        for slide, mapped, places in held_out:
-            step = preview_step(mapped)
-            for interior, *_ in mapped.windows:
-                labels = slide.labels.within(interior.grown(BOUNDARY_REACH_PX), mapped.canvas.scale)
-                window = WindowTask(
-                    trainer, mapped.canvas, labels, interior, replayable=True, classes=classes
-                )
+        for slide, places in held_out:
+            step = preview_of(slide.canvas, slide.windows)[1]
+            for interior, *_ in slide.windows:
+                labels = slide.labels.within(interior.grown(BOUNDARY_REACH_PX), slide.canvas.scale)
+                window = WindowTask(trainer, slide.canvas, labels, interior, replayable=True, classes=classes)
                 # Replaying here costs less than sending the observation to a worker.
                 source = _replayed(window, model, spool[places[interior]]) if interior in places else model
                 yield _Scoring(window, source, model.threshold, model.map_step_px, step)
 
     windows = workers.map(_score, tasks())
-    for slide, mapped, _ in held_out:
-        score = SlideScore(mapped, classes)
-        for _window in mapped.windows:
+    for slide, _ in held_out:
+        score = SlideScore(slide.survey, slide.canvas, slide.windows, classes)
+        for _window in slide.windows:
             score.add(next(windows))
         yield slide, score
 
@@ -182,26 +181,26 @@ def crossval(
     with ExitStack() as stack:
         stack.callback(cuml_process.stop)
         workers = stack.enter_context(open_workers(request.run, [ref.path for ref in refs], request.settings))
-        slides, _ = open_labelled(refs, request.rules, request.run, workers, training=True)
-        mpp = request.working_mpp(slides)
-        _check_apart(slides)
-        log_labels(slides)
-        request = request.with_classes_of(slides)
+        labelled, _ = open_labelled(refs, request.rules, request.run, workers, training=True)
+        mpp = request.working_mpp(labelled)
+        _check_apart(labelled)
+        log_labels(labelled)
+        request = request.with_classes_of(labelled)
         request.prepare()
-        patients = [slide.group for slide in slides]
-        fold_of = deal_folds(patients, [slide.labels.has_tumor for slide in slides], folds, request.run.seed)
+        patients = [slide.group for slide in labelled]
+        fold_of = deal_folds(patients, [each.labels.has_tumor for each in labelled], folds, request.run.seed)
         folds = max(fold_of.values())
-        _log.info("%d image(s) of %d group(s), in %d folds.", len(slides), len(fold_of), folds)
+        _log.info("%d image(s) of %d group(s), in %d folds.", len(labelled), len(fold_of), folds)
         if request.run.dry_run:
             return None
         spool = stack.enter_context(open_spool())
-        mapped = map_slides(slides, mpp, request.run, workers)
-        trainer = request.trainer_for(mapped)
+        slides = in_windows(labelled, mpp, Surveys(None, request.run), workers)
+        trainer = request.trainer_for(slides)
         # A tuned trunk differs from fold to fold, so nothing that it has seen can be replayed.
         observed = (
             []
             if request.fine_tunes
-            else observe_slides(slides, mapped, request, trainer, workers, spool, replayable=True)
+            else observe_slides(slides, request, trainer, workers, spool, replayable=True)
         )
         places: list[dict[Box, int]] = [{} for _ in slides]
         for place, window in enumerate(observed):
@@ -215,9 +214,8 @@ def crossval(
             sources = [slides[observed[place].slide] for place in learned]
             try:
                 if request.fine_tunes:
-                    others = np.flatnonzero(np.logical_not(held))
-                    own_slides = [slides[index] for index in others], [mapped[index] for index in others]
-                    trainer, model = tuned_model(*own_slides, request, trainer, mpp, workers)
+                    others = [slide for slide, is_held in zip(slides, held, strict=True) if not is_held]
+                    trainer, model = tuned_model(others, request, trainer, mpp, workers)
                 elif not learned:
                     raise UsageError("no label lies on tissue")
                 else:
@@ -225,7 +223,7 @@ def crossval(
             except UsageError as error:
                 raise UsageError(f"without fold {fold}, {error}") from error
             log_learned(model, f"without fold {fold}, ")
-            held_out = [(slides[index], mapped[index], places[index]) for index in np.flatnonzero(held)]
+            held_out = [(slides[index], places[index]) for index in np.flatnonzero(held)]
             for slide, score in _score_held_out(held_out, trainer, model, request.classes, spool, workers):
                 scored.append(
                     ImageScore(slide.ref.name, slide.group, OK, score.tally, fold=fold, panel=score.panel())

@@ -10,30 +10,28 @@ from typing import Any
 from gpuroi.errors import InputError, UsageError
 from gpuroi.files.spool import Spool, open_spool
 from gpuroi.geometry.raster import BatchedEdges, vertical_spans
+from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.labelled.labelled_slides import (
     AnyPath,
     LabelledSlide,
     find_images,
-    for_each_slide,
+    labelled_windows,
     log_labels,
-    map_slide,
-    map_tissue,
     open_labelled,
 )
 from gpuroi.jobs.predict.command import check_slide, loaded, predict_slides
 from gpuroi.jobs.predict.one_slide import describe_failure
 from gpuroi.jobs.predict.request import Request
-from gpuroi.jobs.predict.stored_survey import SURVEY_FILE, read_survey
 from gpuroi.jobs.scores.files import TRAINING, ImageScore, check_folder, write_scores
 from gpuroi.jobs.scores.measures import Tally
 from gpuroi.jobs.scores.windows import SlideScore, at_working_size, called_inside, score_window
+from gpuroi.jobs.survey import SURVEY_FILES, Survey, for_each_slide, survey_slide
 from gpuroi.measuring.classes import called_classes
 from gpuroi.models.base import Model, probability_level
 from gpuroi.ops.arrays import Device
 from gpuroi.results.outlines import outline_batches
 from gpuroi.results.overview import write_overview
 from gpuroi.results.probability import stored_maps
-from gpuroi.results.report.overlay import THUMBNAIL_FILE
 from gpuroi.results.report.page import PREDICTIONS_FOLDER
 from gpuroi.results.result import FAILED, OK, Result
 from gpuroi.runtime.pool import WorkerPool
@@ -42,7 +40,6 @@ from gpuroi.settings.classes import ONLY_TUMOR, class_identity
 from gpuroi.settings.labels import LabelRules
 from gpuroi.settings.run import OutputOptions, RunOptions, split_options
 
-_SURVEY_FILES = SURVEY_FILE, THUMBNAIL_FILE
 _log = logging.getLogger("gpuroi")
 
 
@@ -61,18 +58,16 @@ def _score_slide(
     """Read back the files that a user gets, so that whatever they lack counts as missed."""
     written, settings = folder / PREDICTIONS_FOLDER / slide.ref.name, result.settings
     scale, step = (result.scale or 1) / result.map_step_px, result.map_step_px
-    kept = {name: (written / name).read_bytes() for name in _SURVEY_FILES if (written / name).is_file()}
-    if len(kept) == len(_SURVEY_FILES):
-        mapped = map_tissue(slide, *read_survey(kept, slide.info)[:2], scale, run)
-    else:
-        mapped = map_slide(slide, scale, run, device)
-    classes, canvas = tuple(result.classes or ONLY_TUMOR), mapped.canvas
-    stored, score = stored_maps(written, classes), SlideScore(mapped, classes)
+    kept = {name: (written / name).read_bytes() for name in SURVEY_FILES if (written / name).is_file()}
+    survey = Survey.of_result(kept, slide.ref.path) or survey_slide(slide.ref, run, device)
+    canvas = SlideCanvas(survey.info, scale, survey.tissue, run.reader)
+    windows, classes = labelled_windows(slide.labels, canvas, device), tuple(result.classes or ONLY_TUMOR)
+    stored, score = stored_maps(written, classes), SlideScore(survey, canvas, windows, classes)
     with open_spool() as spool:
         # Outlines that follow the edges of the map's pixels need no reading, unless some were dropped.
         is_read = step > 1 or settings["min_area"]
         edges = _written_edges(written.parent, result, scale, spool) if is_read else None
-        for interior, *_ in mapped.windows:
+        for interior, *_ in windows:
             box = interior.in_cells(step).grown(step > 1).clipped(stored[0].extent)
             probability = at_working_size(stored[0].read(box), box, step, canvas, interior)
             if edges:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from io import BytesIO
 from typing import NamedTuple
 
@@ -12,9 +13,10 @@ from PIL import Image
 from gpuroi.box import Box
 from gpuroi.geometry.raster import BatchedEdges, Edges
 from gpuroi.jobs.canvas import SlideCanvas
-from gpuroi.jobs.labelled.labelled_slides import MappedSlide
+from gpuroi.jobs.labelled.labelled_slides import Window
 from gpuroi.jobs.scores.classes import confusion_of
 from gpuroi.jobs.scores.measures import BOUNDARY_REACH_PX, Tally, tally_window
+from gpuroi.jobs.survey import Survey
 from gpuroi.labels import UNKNOWN, SlideLabels
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.follow_edges import between_nodes
@@ -74,25 +76,23 @@ def score_window(
     return WindowScore(tally, place, np.array([plane[sampled] for plane in planes], np.uint8))
 
 
-def _frame(mapped: MappedSlide) -> Box:
-    x0, y0, x1, y1 = zip(
-        *[window.interior for window in mapped.windows] or [mapped.canvas.extent], strict=True
-    )
-    return Box(min(x0), min(y0), max(x1), max(y1))
-
-
-def preview_step(mapped: MappedSlide) -> int:
-    return max(1, max(_frame(mapped).shape) // PANEL_SIDE_PX)
+def preview_of(canvas: SlideCanvas, windows: Sequence[Window]) -> tuple[Box, int]:
+    """The frame of a small picture of these windows, and the working pixels in one of its own."""
+    frame = reduce(Box.joined, [window.interior for window in windows] or [canvas.extent])
+    step = max(1, max(frame.shape) // PANEL_SIDE_PX)
+    return frame.in_cells(step), step
 
 
 class SlideScore:
     """Adds up the windows of one slide, and keeps a small picture of its labelled part."""
 
-    def __init__(self, mapped: MappedSlide, classes: Sequence[str] = ONLY_TUMOR) -> None:
+    def __init__(
+        self, survey: Survey, canvas: SlideCanvas, windows: Sequence[Window], classes: Sequence[str]
+    ) -> None:
         self._classes = () if classes == ONLY_TUMOR else classes
         self.tally = Tally()
-        self.step = preview_step(mapped)
-        self._mapped, self._frame = mapped, _frame(mapped).in_cells(self.step)
+        self._frame, self.step = preview_of(canvas, windows)
+        self._tissue, self._scale = survey.tissue, canvas.scale
         self._preview = np.zeros((5, *self._frame.shape), np.uint8)
         self._preview[[0, 3, 4]] = UNKNOWN
 
@@ -101,8 +101,8 @@ class SlideScore:
         self._preview[: len(window.preview), *window.place.relative_to(self._frame).slices] = window.preview
 
     def panel(self) -> bytes:
-        factor = self.step * self._mapped.canvas.scale / self._mapped.thumbnail_step
-        thumbnail = Image.open(BytesIO(self._mapped.thumbnail))
+        factor = self.step * self._scale / self._tissue.thumbnail_step
+        thumbnail = Image.open(BytesIO(self._tissue.thumbnail))
         # libjpeg shrinks by up to 8 for less than a whole decoding costs.
         (width, height), spare = thumbnail.size, max(1, factor * max(self._frame.shape) / PANEL_SIDE_PX)
         if drafted := thumbnail.draft("RGB", (math.ceil(width / spare), math.ceil(height / spare))):

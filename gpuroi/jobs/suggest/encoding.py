@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeGuard
 import numpy as np
 
 from gpuroi.box import Box
+from gpuroi.files.cache import short_hash
 from gpuroi.jobs.canvas import SlideCanvas
-from gpuroi.jobs.suggest.stored import short_hash
-from gpuroi.jobs.suggest.surveys import Surveyed
+from gpuroi.jobs.survey import Survey
 from gpuroi.models.answers.classifier import Start
 from gpuroi.models.answers.rows import POINTS, SquareRows, points_of, rows_of, slots_at
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, Model, model_hash
@@ -74,7 +74,7 @@ class Encoding:
             self, trainer=replace(self.trainer, settings=replace(self.trainer.settings, dab="auto"))
         )
 
-    def suited_to(self, slides: Sequence[Surveyed]) -> "Encoding":
+    def suited_to(self, slides: Sequence[Survey]) -> "Encoding":
         """With the choices that depend on the slides: whether brown is faded, and working in pixels."""
         ihc = sum(slide.stain.may_be_ihc for slide in slides if slide.stain)
         is_plain = not any(slide.mpp or slide.info.levels[1:] for slide in slides)
@@ -165,9 +165,7 @@ def _prior_from_pixels(
         inside = (
             (rows >= interior.y0) & (rows < interior.y1) & (columns >= interior.x0) & (columns < interior.x1)
         )
-        with own.in_lane(window := model.window(interior, own.extent), device) as (rgb, _):
-            result = model.predict_tile(rgb, window, interior)
-            planes = np.dstack([to_host(plane) for plane in (result.probability, *result.further)])
+        planes = np.dstack(own.predict(model, interior, device))
         prior[inside] = planes[rows[inside] - interior.y0, columns[inside] - interior.x0]
     return prior
 
@@ -217,7 +215,7 @@ def encode_squares(
 def encode_patch(task: PatchTask, device: Device) -> dict[str, HostArray]:
     """A patch's squares in a random order, with their level-0 `boxes`.
 
-    Patches are drawn in proportion to their tissue. There are no arrays once the slide has no patch left.
+    Patches are drawn in proportion to their tissue. There are no squares once the slide has no patch left.
     """
     canvas, side_px = task.canvas, task.encoding.side_px
     side, grid = patch_grid(canvas.extent, side_px)
@@ -227,7 +225,7 @@ def encode_patch(task: PatchTask, device: Device) -> dict[str, HostArray]:
     patches = places[:, 0] // side * grid.width + places[:, 1] // side
     in_order = patches[np.sort(np.unique(patches, return_index=True)[1])]
     if task.place >= len(in_order):
-        return {}
+        return {"boxes": np.empty((0, 4), np.int64)}
     boxes = grid_boxes(places[patches == in_order[task.place]][: task.most_squares], side_px)
     study = np.random.default_rng([task.seed, task.place]) if task.is_studied else None
     return encode_squares(task.encoding, canvas, boxes, device, study) | {"boxes": on_level_0(boxes, canvas)}

@@ -6,13 +6,14 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.errors import InputError, UsageError
+from gpuroi.files.cache import Cache, short_hash
 from gpuroi.jobs.canvas import SlideCanvas
-from gpuroi.jobs.labelled.labelled_slides import for_each_slide
 from gpuroi.jobs.labelled.window_choice import seed_for
 from gpuroi.jobs.suggest.encoding import (
     Encoding,
@@ -22,9 +23,9 @@ from gpuroi.jobs.suggest.encoding import (
     patch_grid,
     rows_in,
 )
-from gpuroi.jobs.suggest.stored import SUFFIX, load, short_hash, store
-from gpuroi.jobs.suggest.surveys import Surveys
+from gpuroi.jobs.survey import Surveys, for_each_slide
 from gpuroi.models.answers.rows import SquareRows
+from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.resample import resampled_extent
 from gpuroi.runtime.pool import Stopped, WorkerPool
 from gpuroi.runtime.workers import open_workers
@@ -37,6 +38,13 @@ _FIRST_STAGE, _LARGEST_STAGE = 24, 192
 """In patches."""
 _STUDIED_EVERY = 10
 _log = logging.getLogger("gpuroi")
+
+
+class Patch(NamedTuple):
+    key: str
+    """Of its arrays in the sample's cache."""
+    boxes: HostArray
+    """Its squares, in level-0 pixels."""
 
 
 class Sample:
@@ -57,7 +65,7 @@ class Sample:
         self.encoding = wanted
         """Final once `is_ready`."""
         self.is_ready = self.is_complete = False
-        self.patches: dict[SlideRef, list[Path]] = {}
+        self.patches: dict[SlideRef, list[Patch]] = {}
         """It is replaced, and never changed, so other threads may read it."""
         self.failed: dict[str, str] = {}
         self.workers: WorkerPool | None = None
@@ -68,14 +76,18 @@ class Sample:
     def folder(self) -> Path:
         return self.root / self.encoding.key
 
+    @property
+    def cache(self) -> Cache:
+        return Cache(self.folder)
+
     def canvas(self, ref: SlideRef) -> SlideCanvas:
         return self.surveys.canvas(ref, self.encoding.mpp)
 
-    def _path(self, ref: SlideRef, part: object) -> Path:
-        found = self.surveys[ref]
+    def _key(self, ref: SlideRef, part: object) -> str:
+        # The fingerprint reads only parts of a large file, so the date counts too.
+        survey = self.surveys[ref]
         return (
-            self.folder
-            / f"{short_hash(found.fingerprint, found.mpp, self.surveys.run.reader)}-{part}{SUFFIX}"
+            f"{short_hash(survey.fingerprint, survey.modified, survey.mpp, self.surveys.run.reader)}-{part}"
         )
 
     def _most_patches(self, ref: SlideRef) -> int:
@@ -84,8 +96,7 @@ class Sample:
         return min(self._patches_per_slide, patch_grid(extent, self.encoding.side_px)[1].area)
 
     def _survey(self, refs: Sequence[SlideRef], workers: Callable[[], WorkerPool]) -> None:
-        if stale := [ref for ref in refs if not self.surveys.is_current(ref)]:
-            self._fail(self.surveys.make(stale, workers()))
+        self._fail({name: str(error) for name, error in self.surveys.update(refs, workers).items()})
         if not self.is_ready and (
             found := [self.surveys[ref] for ref in refs if ref.name not in self.failed]
         ):
@@ -107,24 +118,29 @@ class Sample:
     def _encode(self, wanted: Sequence[tuple[SlideRef, int]], workers: Callable[[], WorkerPool]) -> bool:
         """Whether there was anything to do."""
         wanted = [(ref, n) for ref, n in wanted if self._may_have(ref, n)]
-        missing = [(ref, place) for ref, place in wanted if not load(self._path(ref, place), ())]
-        canvas, tasks = cache(self.canvas), []
+        boxes = {}
+        for ref, place in wanted:
+            if entry := self.cache.get(self._key(ref, place)):
+                boxes[ref, place] = entry.arrays["boxes"]
+        missing, tasks = [each for each in wanted if each not in boxes], []
         for ref, place in missing:
             most = max(8, MOST_SQUARES // len(self.refs) // self._most_patches(ref))
             rank, seed = self._ranks[ref], seed_for(self.surveys[ref].fingerprint)
             is_studied = rank + place < 2 or (rank + place) % _STUDIED_EVERY == 0
-            task = PatchTask(self.encoding, canvas(ref), seed, place, most, is_studied)
+            task = PatchTask(self.encoding, self.canvas(ref), seed, place, most, is_studied)
             tasks.append((ref.path, partial(encode_patch, task)))
         results = for_each_slide("Sampling tissue", tasks, workers()) if tasks else ()
         for (ref, place), result in zip(missing, results, strict=True):
             if not isinstance(result, InputError):
-                store(self._path(ref, place), result)
+                self.cache.put(self._key(ref, place), result)
+                boxes[ref, place] = result["boxes"]
             elif ref.name not in self.failed:
                 self._fail({ref.name: str(result)})
         patches = dict(self.patches)
         for ref, place in wanted:
-            patches[ref] = [*patches.get(ref, ()), self._path(ref, place)]
-        self.patches = {ref: paths for ref, paths in patches.items() if ref.name not in self.failed}
+            if ref.name not in self.failed:
+                patches[ref] = [*patches.get(ref, ()), Patch(self._key(ref, place), boxes[ref, place])]
+        self.patches = {ref: own for ref, own in patches.items() if ref.name not in self.failed}
         return bool(missing)
 
     def _may_have(self, ref: SlideRef, place: int) -> bool:
@@ -163,12 +179,12 @@ class Sample:
 
     def rows_at(self, ref: SlideRef, box: Box) -> SquareRows:
         """Of a square that the sample does not hold. It is encoded here, once."""
-        path = self._path(ref, "-".join(map(str, box)))
-        if stored := load(path):
-            return rows_in(stored[0])
+        key = self._key(ref, "-".join(map(str, box)))
+        if entry := self.cache.get(key):
+            return rows_in(entry.arrays)
         canvas = self.canvas(ref)
         low = np.rint(np.divide(box[:2], canvas.scale)).clip(0, np.subtract(canvas.extent[2:], 1))
         high = np.rint(np.divide(box[2:], canvas.scale)).clip(low + 1, canvas.extent[2:])
         arrays = encode_squares(self.encoding, canvas, np.hstack([low, high]).astype(int)[None], "cpu")
-        store(path, arrays)
+        self.cache.put(key, arrays)
         return rows_in(arrays)

@@ -14,9 +14,10 @@ from gpuroi.files.keeping import replacing_file
 from gpuroi.files.spool import open_spool
 from gpuroi.jobs.labelled.class_choice import log_learned
 from gpuroi.jobs.labelled.fine_tuning import fine_tuned
-from gpuroi.jobs.labelled.labelled_slides import AnyPath, find_images, log_labels, open_labelled
-from gpuroi.jobs.labelled.observing import TrainingRequest, fit_model, map_slides, observe_slides
-from gpuroi.jobs.labelled.window_cache import WindowCache
+from gpuroi.jobs.labelled.labelled_slides import AnyPath, find_images, in_windows, log_labels, open_labelled
+from gpuroi.jobs.labelled.observing import TrainingRequest, fit_model, observe_slides
+from gpuroi.jobs.labelled.training_cache import TrainingCache
+from gpuroi.jobs.survey import Surveys
 from gpuroi.jobs.train.from_answers import learns_from_answers, train_on_answers
 from gpuroi.labels.answered import find_answers
 from gpuroi.models.base import Model
@@ -63,23 +64,23 @@ def _train_on_outlines(refs: Sequence[SlideRef], request: TrainingRequest) -> Mo
         spool = stack.enter_context(open_spool())
         # The workers end before the fit, which then has their memory.
         with open_workers(request.run, [ref.path for ref in refs], request.settings) as workers:
-            slides, _ = open_labelled(refs, request.rules, request.run, workers, training=True)
-            mpp = request.working_mpp(slides)
-            log_labels(slides)
-            request = request.with_classes_of(slides)
+            labelled, _ = open_labelled(refs, request.rules, request.run, workers, training=True)
+            mpp = request.working_mpp(labelled)
+            log_labels(labelled)
+            request = request.with_classes_of(labelled)
             request.prepare()
             if request.run.dry_run:
-                _log.info("Dry run: %d image(s) would train %s.", len(slides), request.settings)
+                _log.info("Dry run: %d image(s) would train %s.", len(labelled), request.settings)
                 return None
-            cache = None if request.fine_tunes else WindowCache.of_user()
-            mapped = map_slides(slides, mpp, request.run, workers, cache)
-            trainer, apart = fine_tuned(slides, mapped, request, request.trainer_for(mapped), workers, stack)
-            observed = observe_slides(slides, mapped, request, trainer, workers, spool, cache=cache)
+            cache = None if request.fine_tunes else TrainingCache.of_user()
+            slides = in_windows(labelled, mpp, Surveys(cache.folder if cache else None, request.run), workers)
+            trainer, apart = fine_tuned(slides, request, request.trainer_for(slides), workers, stack)
+            observed = observe_slides(slides, request, trainer, workers, spool, cache=cache)
         _log.info("Fitting to %d window(s) of %d image(s).", len(observed), len(slides))
         model = fit_model(
             spool, [slides[window.slide] for window in observed], request, trainer, mpp, workers.device, apart
         )
-    return replace(model, stains=distinct(mapped[window.slide].stain for window in observed))
+    return replace(model, stains=distinct(slides[window.slide].survey.stain for window in observed))
 
 
 def train(

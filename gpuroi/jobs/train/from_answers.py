@@ -15,7 +15,7 @@ from gpuroi.jobs.suggest.learning import Learner
 from gpuroi.jobs.suggest.opening import remembered_encoding, requested_encoding
 from gpuroi.jobs.suggest.project import SAMPLE_FOLDER, Project
 from gpuroi.jobs.suggest.sample import Sample
-from gpuroi.jobs.suggest.surveys import Surveys
+from gpuroi.jobs.survey import Surveys
 from gpuroi.labels.answered import Answered
 from gpuroi.labels.formats import Annotations, Outline, read_annotations
 from gpuroi.labels.predictions import with_predictions_known
@@ -66,7 +66,10 @@ def _sample(
         _log.info("The answers adapt the model that the project started from.")
     if not project or not os.access(root := project.folder / SAMPLE_FOLDER, os.W_OK):
         return Sample(
-            scratch, refs, Surveys(scratch, project.surveys.run if project else request.run), wanted
+            scratch,
+            refs,
+            Surveys(scratch / "slides", project.surveys.run if project else request.run),
+            wanted,
         )
     is_own = known and wanted.key == known.key
     return Sample(root if is_own else scratch, refs, project.surveys, wanted, project.check_unchanged)

@@ -11,8 +11,9 @@ from PIL import Image
 import gpuroi
 from gpuroi.box import Box
 from gpuroi.errors import DeviceError, UsageError
-from gpuroi.jobs.canvas import SlideCanvas, survey_slide
+from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.demo.synthetic import GLASS
+from gpuroi.jobs.survey import survey_slide
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.ops.device import choose_device
 from gpuroi.runtime import worker_side

@@ -94,12 +94,12 @@ def test_the_working_pixel_size(tmp_path, options, working_mpp):
 
 def test_pixel_sizes_that_are_refused(tmp_path):
     images, masks = write_labelled(tmp_path, [0, 1])
-    with pytest.raises(UsageError, match=r"0\.png: 9 µm/px is more than twice"):
+    with pytest.raises(UsageError, match=r"0\.png: 9 µm/px is not within twice"):
         gpuroi.train(images, labels=masks, mpp=9)
-    with pytest.raises(UsageError, match=r"0\.png: it has no believable pixel size.*mpp="):
+    with pytest.raises(UsageError, match=r"0\.png: no pixel size.*mpp="):
         gpuroi.train(images, labels=masks, working_mpp=1)
     (tmp_path / "list.csv").write_text("path,mpp\nimages/0.png,0.8\nimages/1.png,\n")
-    with pytest.raises(UsageError, match=r"1\.png: it has no believable pixel size"):
+    with pytest.raises(UsageError, match=r"1\.png: no pixel size"):
         gpuroi.train(tmp_path / "list.csv", labels=masks)
 
 

@@ -4,8 +4,8 @@ from PIL import Image
 from skimage.data import immunohistochemistry
 
 import gpuroi
-from gpuroi.jobs.canvas import survey_slide
 from gpuroi.jobs.demo.synthetic import MPP, stained_image
+from gpuroi.jobs.survey import survey_slide
 from gpuroi.ops.restain import INTENSITY, STAINS
 from gpuroi.ops.texture import DENSITY
 from gpuroi.settings.run import RunOptions

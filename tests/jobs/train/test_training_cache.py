@@ -6,8 +6,9 @@ import pytest
 from PIL import Image
 
 import gpuroi
+from gpuroi.jobs import survey
 from gpuroi.jobs.demo.synthetic import MPP
-from gpuroi.jobs.labelled import labelled_slides, window_cache
+from gpuroi.jobs.labelled import observing
 from gpuroi.models.slic.training import SlicTrainer
 from tests.jobs.train.test_command import write_outlines
 from tests.labelled import with_a_quick_default, without_a_cluster, write_labelled
@@ -61,7 +62,7 @@ def test_other_options_read_everything(train, options):
 
 def test_a_damaged_entry_is_made_again(train, cache):
     first, _ = train()
-    for kind in ("[0-9]*", "tissue-*"):
+    for kind in ("*-*", "?" * 16 + ".*"):
         os.truncate(next(cache.glob(kind)), 100)
     assert train() == (first, 1)
 
@@ -69,7 +70,7 @@ def test_a_damaged_entry_is_made_again(train, cache):
 def test_the_cache_is_bounded_and_private(train, cache, monkeypatch):
     train()
     assert cache.stat().st_mode & 0o777 == 0o700
-    monkeypatch.setattr(window_cache, "MOST_BYTES", most := sum(f.stat().st_size for f in cache.iterdir()))
+    monkeypatch.setattr(observing, "MOST_BYTES", most := sum(f.stat().st_size for f in cache.iterdir()))
     train(seed=1)
     assert 0 < sum(file.stat().st_size for file in cache.iterdir()) <= most
     cache.chmod(0o777)
@@ -80,7 +81,7 @@ def test_tissue_is_found_again_only_on_a_changed_slide_and_no_name_is_kept(
     train, tmp_path, cache, monkeypatch
 ):
     train()
-    monkeypatch.setattr(labelled_slides, "survey_slide", spy := mock.Mock(wraps=labelled_slides.survey_slide))
+    monkeypatch.setattr(survey, "survey_slide", spy := mock.Mock(wraps=survey.survey_slide))
     Image.open(path := tmp_path / "images/2.png").rotate(180).save(path)
     changed, _ = train()
     assert [call.args[0].path for call in spy.call_args_list] == [path]
