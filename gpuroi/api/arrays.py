@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -16,6 +15,7 @@ import tifffile
 from gpuroi.api.keywords import paths
 from gpuroi.errors import UsageError
 from gpuroi.files.atomic import writing_in
+from gpuroi.files.scratch import ScratchFolder
 from gpuroi.files.tables import write_csv
 from gpuroi.ops.arrays import HostArray, to_host
 from gpuroi.ops.slic import as_rgb_bytes
@@ -115,9 +115,7 @@ def as_files(images: Any, labels: Any, groups: Any, scheduler: str | None) -> It
         return
     if scheduler:
         raise UsageError("a cluster's workers cannot see arrays; leave out --scheduler, or give files")
-    with tempfile.TemporaryDirectory(prefix="gpuroi-", ignore_cleanup_errors=True) as name:
-        folder = Path(name).resolve()
-        with called_from_python(rename=partial(_as_arguments, folder)):
-            written = _write_all(folder, images, labels)
-            table = None if groups is None else _write_groups(folder / "groups.csv", written, groups)
-            yield LabelledFiles(written, [folder / "labels"], table)
+    with ScratchFolder() as folder, called_from_python(rename=partial(_as_arguments, folder)):
+        written = _write_all(folder, images, labels)
+        table = None if groups is None else _write_groups(folder / "groups.csv", written, groups)
+        yield LabelledFiles(written, [folder / "labels"], table)

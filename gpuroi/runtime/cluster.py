@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 from importlib import import_module
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask.config
@@ -18,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from distributed import Security
 
 from gpuroi.errors import DeviceError, GpuroiError, UsageError
+from gpuroi.files.scratch import ScratchFolder
 from gpuroi.ops.device import first_line
 from gpuroi.runtime import dask_tasks
 from gpuroi.runtime.layout import WorkerLayout
@@ -86,7 +86,7 @@ def _started_cluster(cluster_class: Any, workers: int, threads: int, device: str
     with ExitStack() as stack:
         stack.enter_context(caller_left_alone())
         # Workers import from their folder. Dask's own lies under a name that anyone could have taken.
-        scratch = stack.enter_context(TemporaryDirectory(prefix="gpuroi-", ignore_cleanup_errors=True))
+        scratch = str(stack.enter_context(ScratchFolder()))
         own = {"temporary-directory": scratch, "distributed.worker.multiprocessing-method": start_method()}
         stack.enter_context(dask.config.set(_LOCAL_CONFIG | own | {dask_tasks.DEVICE_SETTING: device}))
         # Or Dask would import pandas here, to put it on a list of its own for the fork server.

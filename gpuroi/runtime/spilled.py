@@ -7,15 +7,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+from gpuroi.files.scratch import ScratchFolder
+
+_shared = weakref.WeakValueDictionary[str, ScratchFolder]()
+"""Without a `scratch`, results share one folder in TMPDIR for as long as any of them lives."""
+
 
 class SpilledResult:
     """A scratch folder that goes when this object does. Pickling takes the files along."""
 
     scratch: ClassVar[str | None] = None
-    """Where they lie in this process; by default, in its temporary folder."""
+    """Where they lie on a Dask worker."""
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="gpuroi-", dir=self.scratch))
+        if not (parent := self.scratch):
+            root = tempfile.gettempdir()
+            self._parent = _shared[root] = _shared.get(root) or ScratchFolder()
+            parent = str(self._parent.path)
+        self.path = Path(tempfile.mkdtemp(dir=parent))
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
         for name, contents in files.items():
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)

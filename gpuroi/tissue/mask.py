@@ -18,7 +18,6 @@ from gpuroi.ops.masking import CoarseMask
 from gpuroi.slides.opening import Slide
 from gpuroi.slides.readers.jpeg import decode_jpeg
 from gpuroi.tissue.detect import measure_staining, tissue_in
-from gpuroi.tissue.morphology import dilated
 from gpuroi.tissue.overview import (
     LEAST_SIDE_PX,
     WholeReader,
@@ -28,6 +27,7 @@ from gpuroi.tissue.overview import (
     shrunk,
     step_for_side,
 )
+from gpuroi.tissue.planes import dilated
 
 MARGIN_UM = 60
 """Pixels further than this from tissue are white in every pass, and are never decoded."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from gpuroi.errors import UsageError
 from gpuroi.labels import SlideLabels
-from gpuroi.labels.naming import UNSAID_CLASS
+from gpuroi.labels.classes import UNSAID_CLASS
 from gpuroi.models.base import Model
 from gpuroi.models.slic.further_fitting import LEAST_SUPERPIXELS
 from gpuroi.settings.classes import MOST_CLASSES, ONLY_TUMOR, TUMOR_CLASS, class_identity

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from gpuroi.box import Box
-from gpuroi.encoders.pytorch import require
+from gpuroi.encoders.requirements import require
 from gpuroi.errors import InputError, UsageError, WorkerCrashError
 from gpuroi.files.spool import Spool
 from gpuroi.jobs.canvas import SlideCanvas

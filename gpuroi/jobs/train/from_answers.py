@@ -5,9 +5,9 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from gpuroi.errors import InputError, UsageError
+from gpuroi.files.scratch import ScratchFolder
 from gpuroi.jobs.labelled.observing import TrainingRequest
 from gpuroi.jobs.suggest.cohort import Cohort
 from gpuroi.jobs.suggest.encoding import Encoding, suits_answers
@@ -125,9 +125,9 @@ def train_on_answers(
     if request.run.dry_run:
         _log.info("Dry run: they would train a model for all of the images.")
         return None
-    with TemporaryDirectory(prefix="gpuroi-") as scratch:
+    with ScratchFolder() as scratch:
         sample = _sample(
-            [replace(ref, group=None, unlabeled=None) for ref in refs], project, request, Path(scratch)
+            [replace(ref, group=None, unlabeled=None) for ref in refs], project, request, scratch
         )
         list(sample.grow())
         seed = project.state.seed if project and not has_seed else request.run.seed

@@ -1,0 +1,55 @@
+"""Folders in TMPDIR that go with their run. A killed run's are cleared by the next."""
+
+import os
+import shutil
+import socket
+import tempfile
+import weakref
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+from gpuroi.files.atomic import writing_in
+from gpuroi.files.locks import FolderLock
+
+_FILES = "files"
+"""Made only once the lock is held, so a folder that has it and is unlocked is a dead run's."""
+
+
+def _prefix() -> str:
+    """Names the machine, since a lock on a shared disk may be hidden from the others."""
+    return f"gpuroi-{zlib.crc32(socket.gethostname().encode()):08x}-"
+
+
+def _remove(folder: Path, lock: FolderLock) -> None:
+    shutil.rmtree(folder / _FILES, ignore_errors=True)
+    lock.release()
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def clear_dead_scratch() -> None:
+    """Remove the scratch folders of this user's runs that were killed."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_prefix()}*"):
+        with suppress(OSError):
+            is_own = not folder.is_symlink() and (os.name == "nt" or folder.stat().st_uid == os.getuid())
+            if is_own and (folder / _FILES).is_dir() and (lock := FolderLock(folder)).acquire(blocking=False):
+                _remove(folder, lock)
+
+
+class ScratchFolder:
+    """A private folder, which is removed at the end of a `with` block, or else when this object goes."""
+
+    def __init__(self) -> None:
+        clear_dead_scratch()
+        with writing_in(Path(tempfile.gettempdir()), "set TMPDIR to another folder"):
+            folder = Path(tempfile.mkdtemp(prefix=_prefix())).resolve()
+            (lock := FolderLock(folder)).acquire()
+            self._remove = weakref.finalize(self, _remove, folder, lock)
+            self.path = folder / _FILES
+            self.path.mkdir()
+
+    def __enter__(self) -> Path:
+        return self.path
+
+    def __exit__(self, *_: object) -> None:
+        self._remove()
