@@ -20,10 +20,9 @@ from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.files.atomic import atomic_path, clear_partials, flush, writing_in
 from gpuroi.files.locks import FolderLock
-from gpuroi.labels.classes import Role, role_of
+from gpuroi.labels.classes import Role, class_of, role_of
 from gpuroi.labels.formats import Annotations, Geometry, Outline, qupath_properties, read_annotations
 from gpuroi.labels.formats.qupath import SQUARE_MARK, read_qupath
-from gpuroi.labels.naming import class_of
 from gpuroi.labels.predictions import is_predicted
 from gpuroi.settings.classes import class_identity
 from gpuroi.settings.labels import LabelRules

@@ -11,7 +11,7 @@ from gpuroi.jobs.suggest.encoding import grid_boxes, on_level_0, tissue_points
 from gpuroi.jobs.suggest.learning import Learner
 from gpuroi.jobs.suggest.project import Project, Square
 from gpuroi.jobs.suggest.sample import Sample
-from gpuroi.jobs.suggest.state import Kind, Offer
+from gpuroi.labels.project_state import Kind, Offer
 from gpuroi.models.answers import choice
 from gpuroi.ops.arrays import Device
 from gpuroi.slides.finding import SlideRef

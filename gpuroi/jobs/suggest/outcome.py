@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gpuroi.box import Box
-from gpuroi.jobs.suggest.state import Kind
+from gpuroi.labels.project_state import Kind
 from gpuroi.models.answers.score import Score
 from gpuroi.models.base import Model
 

@@ -12,12 +12,12 @@ from gpuroi.errors import InputError, UsageError
 from gpuroi.files.atomic import clear_partials
 from gpuroi.jobs.suggest import journal
 from gpuroi.jobs.suggest.outcome import Square
-from gpuroi.jobs.suggest.state import Kind, Offer, ProjectState
 from gpuroi.jobs.suggest.stored import short_hash
 from gpuroi.jobs.suggest.surveys import Surveys
+from gpuroi.labels.classes import UNSAID_CLASS
 from gpuroi.labels.formats import Outline
 from gpuroi.labels.formats.outline import class_name
-from gpuroi.labels.naming import UNSAID_CLASS
+from gpuroi.labels.project_state import Kind, Offer, ProjectState
 from gpuroi.labels.squares import (
     LABELS_FOLDER,
     PROJECT_FILE,
