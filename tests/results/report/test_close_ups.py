@@ -5,7 +5,7 @@ from PIL import Image
 
 import gpuroi
 from gpuroi.errors import BrokenSlideError
-from gpuroi.jobs.demo.synthetic_ihc import ihc_image
+from gpuroi.jobs.demo.synthetic import ihc_image
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.results.cells import read_cells
 from gpuroi.results.report.class_colors import GRADE_COLORS, TUMOR_COLOR
