@@ -11,7 +11,7 @@ from gpuroi.errors import UsageError
 from gpuroi.files.keeping import replacing_file
 from gpuroi.jobs.scores.files import pictures_of, read_scores, rewrite_scores, write_score_views
 from gpuroi.results.folder import ResultFolder, clear_abandoned, listed_files
-from gpuroi.results.overview import adopt_overview, check_writable, write_overview, write_views
+from gpuroi.results.overview import check_writable, write_overview, write_views
 from gpuroi.results.report.page import PREDICTIONS_FOLDER, REPORT_FILE, SCORES_FILE
 from gpuroi.results.result import FAILED, read_results
 
@@ -23,7 +23,6 @@ def rebuild_report(folder: Path) -> Path:
     clear_abandoned(folder)
     if _holds_predictions(folder):
         check_writable(folder)
-        adopt_overview(folder)
         write_overview(folder)
     else:
         rewrite_scores(folder)

@@ -4,11 +4,13 @@ New files are written to a hidden copy of the output folder's layout. Renaming t
 and whoever next holds the lock finishes moving it into place. result.json leaves first and arrives last.
 """
 
+import hashlib
 import os
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from gpuroi.errors import OutputError
@@ -21,10 +23,12 @@ from gpuroi.files.atomic import (
     writing_in,
 )
 from gpuroi.files.keeping import FileRecord, is_as_recorded, move_over, set_aside
-from gpuroi.files.locks import FolderLock
-from gpuroi.results.result import RESULT_FILE, Result, is_unedited, read_result
+from gpuroi.files.locks import LOCK_FILE, FolderLock
+from gpuroi.results.result import FAILED, RESULT_FILE, Manifest, Result, is_unedited, read_result
 
 LOCK_POLL_SECONDS = 0.25
+BYTES_FILE = ".gpuroi-bytes"
+"""The dates and the checksum of a large slide's files."""
 
 _COMPLETE = ".gpuroi-complete"
 _MOVED_FILE = ".gpuroi-moved"
@@ -34,6 +38,11 @@ def listed_files(result: Result | None) -> dict[str, FileRecord]:
     """Those of a result's files that lie in the output folder, whatever its result.json has come to say."""
     files = result.manifest.files if result else {}
     return {name: files[name] for name in files if not Path(name).anchor and ".." not in Path(name).parts}
+
+
+def side_name(name: str, telling_apart: str) -> str:
+    """A name for a result that cannot have its slide's own."""
+    return f"{name}~{hashlib.sha256(os.fsencode(telling_apart)).hexdigest()[:6]}"
 
 
 class ResultFolder:
@@ -48,6 +57,13 @@ class ResultFolder:
 
     def unlock(self) -> None:
         self._lock.release()
+
+    @contextmanager
+    def locked(self) -> Iterator[Result | None]:
+        """Wait for the lock, and yield the result."""
+        with writing_in(self.path), self._lock:
+            self.recover()
+            yield self.read()
 
     @property
     def is_being_replaced(self) -> bool:
@@ -71,6 +87,54 @@ class ResultFolder:
             if content == result.manifest.keys.get("slide"):
                 return path
         return result.path
+
+    def is_anothers(self, result: Result | None, path: Path, contents: object) -> bool:
+        """Whether this is the finished result of another file of the same name, wherever that is by now."""
+        if result and result.status == FAILED:
+            result = result.last_good
+        if not result or result.manifest.keys.get("slide") == contents:
+            return False
+        return os.path.realpath(self.last_seen(result)) != os.path.realpath(path)
+
+    def remove(self) -> None:
+        """Delete the result and its files, and the folder unless someone's own files are left in it."""
+        with self.locked() as result:
+            self._delete(listed_files(result))
+            if is_unedited(self.path):
+                (self.path / RESULT_FILE).unlink()
+            elif result:
+                set_aside(self.path / RESULT_FILE)
+            for name in (_MOVED_FILE, BYTES_FILE, LOCK_FILE):
+                (self.path / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()
+
+    def rename(self, name: str, path: Path | None = None) -> "ResultFolder":
+        """Give the folder, with all that is in it, another name. `path` is its slide's new place."""
+        renamed = ResultFolder(self.root, name)
+        with self.locked() as result:
+            files = listed_files(result)
+            # Patch coordinates lie elsewhere and state the slide's name, so they are made again.
+            self._delete({file: files.pop(file) for file in list(files) if Path(file).parts[0] != self.name})
+        if os.path.lexists(renamed.path):
+            set_aside(renamed.path)
+        self.path.rename(renamed.path)
+        if result:
+            exports = {kind: key for kind, key in result.manifest.keys.get("exports", {}).items() if not key}
+            files = {name + file.removeprefix(self.name): record for file, record in files.items()}
+            manifest = Manifest(result.manifest.keys | {"exports": exports}, files)
+            with renamed.locked():
+                renamed.replace_result(
+                    replace(result, slide=name, path=str(path or result.path), manifest=manifest)
+                )
+                if path:
+                    (renamed.path / _MOVED_FILE).unlink(missing_ok=True)
+        return renamed
+
+    def _delete(self, files: dict[str, FileRecord]) -> None:
+        for name, record in files.items():
+            if is_as_recorded(self.root / name, record):
+                (self.root / name).unlink()
 
     def clear_if_abandoned(self) -> bool:
         """Recover from a run that is dead. False while it cannot be told whether it is."""
@@ -148,13 +212,14 @@ class ResultFolder:
                 if (staged / name).exists():
                     target = self.root / name
                     move_over(staged / name, target, is_as_recorded(target, record, old.get(name)))
+            self._delete({name: record for name, record in old.items() if name not in new})
             for name, record in old.items():
-                for file in (self._withdrawn(name), *[self.root / name] * (name not in new)):
-                    if is_as_recorded(file, record):
-                        file.unlink()
+                if is_as_recorded(self._withdrawn(name), record):
+                    self._withdrawn(name).unlink()
             if (retired / RESULT_FILE).exists() and not is_unedited(retired):
                 set_aside(retired / RESULT_FILE, known_as=self.path / RESULT_FILE)
-            (self.path / _MOVED_FILE).unlink(missing_ok=True)
+            for name in (_MOVED_FILE, BYTES_FILE):
+                (self.path / name).unlink(missing_ok=True)
             (staged / self.name / RESULT_FILE).replace(self.path / RESULT_FILE)
         shutil.rmtree(self._complete)
 

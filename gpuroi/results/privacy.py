@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpuroi.results.result import Result
+from gpuroi.results.result import FAILED, Result
 from gpuroi.slides.companions import ANNOTATION_SUFFIXES
 from gpuroi.slides.parts import SLIDE_SUFFIXES
 from gpuroi.tissue.tma.map_file import MAP_SUFFIXES
 
-_PATH_SETTINGS = ("regions", "tma_map", "screen")
+_PATH_SETTINGS = ("regions", "tma_map")
 _FILE_SUFFIXES = (*SLIDE_SUFFIXES, *ANNOTATION_SUFFIXES, *MAP_SUFFIXES)
 _WORD_START = r"""(?<![^\s'"(\[=])"""
 _ROOT = r"(?:file:/*|[A-Za-z]:|~|\.\.?)?[/\\]"
@@ -33,7 +33,8 @@ def without_folders(text: str, inputs: Iterable[str | os.PathLike[str]] = ()) ->
             folders |= {folder for folder in (*path.parents, *[path] * (not is_file)) if folder.name}
     # Absolute paths go first, since a relative one may match the middle of one.
     for is_absolute in (True, False):
-        names = (str(folder) for folder in folders if folder.is_absolute() == is_absolute)
+        names = {str(folder) for folder in folders if folder.is_absolute() == is_absolute}
+        names |= {" ".join(name.split()) for name in names}  # As an error's one line has them.
         for name in sorted(filter(text.__contains__, names), key=len, reverse=True):
             folder = _WORD_START + re.escape(name)
             text = re.sub(rf"{folder}[/\\]", "/", text)
@@ -56,7 +57,10 @@ def for_passing_on(result: Result, output: Path) -> Result:
 
     return replace(
         result,
+        # Earlier releases named a missing slide after the whole of a Windows path.
+        slide=result.slide.rpartition("\\")[2] if result.status == FAILED else result.slide,
         path="",
+        named_in=[],
         earlier=None,
         error=cleaned(result.error),
         flags=tuple(map(cleaned, result.flags)),

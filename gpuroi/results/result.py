@@ -81,6 +81,8 @@ class Result:
     device: str | None = None
     seconds: float | None = None
     earlier: dict[str, Any] | None = None
+    named_in: list[str] = field(default_factory=list)
+    """For a failure, the lists and folders that named its slide."""
     settings: dict[str, Any] = field(default_factory=dict)
     written_by: str = f"gpuroi {__version__}"
     manifest: Manifest = field(default_factory=Manifest)

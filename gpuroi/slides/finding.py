@@ -8,9 +8,9 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PureWindowsPath
+from typing import Any, NamedTuple
 
 from gpuroi.errors import UsageError
 from gpuroi.files.tables import check_id, read_records, read_text
@@ -39,23 +39,21 @@ __all__ = ["Skipped", "SlideRef", "find_slides", "fingerprint", "match_by_name",
 
 _LIST_SUFFIXES = {".txt", ".csv", ".tsv", ".lst", ".list", ".xlsx", ".xls", ".ods"}
 _LABEL_FOLDERS = {"mask", "masks", "label", "labels", "annotations"}
+_NUMBERED = ("", "_id", "id", "_no", "no", "_nr", "nr", "_number", "number", "_num", "_code", "_identifier")
+_PATIENT_WORDS = ("patient", "pat", "pt", "case", "subject", "participant", "donor")
+PATIENT_COLUMNS = tuple(word + ending for word in _PATIENT_WORDS for ending in _NUMBERED)
+"""Headings as `column_key` gives them. Of several in one table, the first here is used."""
+_SLIDE_WORDS = ("slide", "image", "file")
 _SLIDE_COLUMNS = (
     "path",
-    "slide",
-    "image",
-    "file",
-    "filename",
-    "file_name",
+    *(word + ending for ending in ("", "_path", "name", "_name") for word in _SLIDE_WORDS),
     "name",
-    "slide_id",
-    "image_id",
+    *(word + ending for word in _SLIDE_WORDS for ending in _NUMBERED),
     "id",
 )
-_PATIENT_COLUMNS = ("patient", "patient_id", "patientid", "case", "case_id", "caseid")
-_GROUP_COLUMNS = ("group", *_PATIENT_COLUMNS)
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 
-log = logging.getLogger("gpuroi")
+_log = logging.getLogger("gpuroi")
 
 
 @dataclass(frozen=True)
@@ -70,15 +68,20 @@ class SlideRef:
     group: str | None = None
     """What is held out together in training: a list's group, or else its patient."""
     patient: str | None = None
+    marker: str | None = None
+    source: Path | None = field(default=None, compare=False)
+    """The list or folder that named it."""
+    columns: tuple[str, ...] = field(default=(), compare=False)
+    """The headings of that list, if it is a table."""
 
     @classmethod
-    def of(cls, path: Path | str, **columns: str | float | None) -> "SlideRef":
+    def of(cls, path: Path | str) -> "SlideRef":
         path = Path(os.path.abspath(path))  # noqa: PTH100, a link keeps its own name
         if is_dicom_file(path):
             path = path.parent
         is_dicom = os.path.isdir(path) and not is_slide_folder(path)  # noqa: PTH112
         name = path.name if is_dicom else without_slide_suffix(path.name)
-        return cls(path, name, **columns)  # type: ignore[arg-type]
+        return cls(path, name)
 
 
 class Skipped(NamedTuple):
@@ -166,8 +169,8 @@ def _search(folder: Path, excluded: Collection[Path], seen: set[Path]) -> Iterat
         yield SlideRef.of(folder)
 
 
-def _listed_mpp(where: str, text: str) -> float | None:
-    if text.lower() in _NO_VALUE:
+def _listed_mpp(where: str, text: str | None) -> float | None:
+    if text is None:
         return None
     try:
         mpp = float(text.replace(",", "."))
@@ -178,49 +181,73 @@ def _listed_mpp(where: str, text: str) -> float | None:
     return mpp
 
 
-def _listed_id(where: str, row: dict[str, str], columns: Sequence[str]) -> str | None:
-    text = next((row[name] for name in columns if row.get(name, "").lower() not in _NO_VALUE), None)
-    check_id(where, text or "")
-    return text
+def first_column(columns: Collection[str], headings: Iterable[str]) -> str:
+    """The first of `headings` that a table has, or else ""."""
+    return next((heading for heading in headings if heading in columns), "")
+
+
+def name_unused_columns(table: Path, columns: Iterable[str], used: Collection[str]) -> None:
+    if unused := [column for column in columns if column and column not in used]:
+        _log.warning("%s: these columns are not used: %s", table, ", ".join(unused))
+
+
+def _listed_text(where: str, row: dict[str, str], column: str) -> str | None:
+    """None for a blank, however it is spelled."""
+    if not column or row[column].lower() in _NO_VALUE:
+        return None
+    check_id(where, row[column])
+    return row[column]
 
 
 def _listed_path(listing: Path, text: str) -> Path:
     """Relative to the list, or else to the working folder. Backslashes and accents differ between systems."""
-    forms = [text, *(unicodedata.normalize(accents, text.replace("\\", "/")) for accents in ("NFC", "NFD"))]
+    slashed = text.replace("\\", "/")
+    forms = [text, *(unicodedata.normalize(accents, slashed) for accents in ("NFC", "NFD"))]
     written = [Path(os.path.expanduser(form)) for form in forms]  # noqa: PTH111
     candidates = [base / path for path in written for base in (listing.parent, Path())]
-    return next(filter(os.path.exists, candidates), candidates[0])
+    # Without slashes, a missing slide would be named after its folders, which are often patients'.
+    return next(filter(os.path.exists, candidates), listing.parent / os.path.expanduser(slashed))  # noqa: PTH111
+
+
+def _read_plain_list(listing: Path) -> list[tuple[int, dict[str, str]]]:
+    lines = enumerate((line.strip().strip('"') for line in read_text(listing).split("\n")), 1)
+    records = [(number, {"path": line}) for number, line in lines if line and not line.startswith("#")]
+    if records and not any(os.path.exists(_listed_path(listing, row["path"])) for _, row in records):  # noqa: PTH110
+        raise UsageError(
+            f"{listing}: {records[0][1]['path'][:80]!r} is not a file; a slide list has one path a line, "
+            "or a column named path"
+        )
+    return records
 
 
 def _read_list(listing: Path, excluded: Collection[Path]) -> Iterator[SlideRef | Skipped]:
     records = read_records(listing, ["path"])
-    if records is None:
-        lines = enumerate((line.strip().strip('"') for line in read_text(listing).split("\n")), 1)
-        records = [(number, {"path": line}) for number, line in lines if line and not line.startswith("#")]
-        if records and not any(os.path.exists(_listed_path(listing, row["path"])) for _, row in records):  # noqa: PTH110
-            raise UsageError(
-                f"{listing}: {records[0][1]['path'][:80]!r} is not a file; a slide list has one path a line, "
-                "or a column named path"
-            )
-    for line, row in records:
+    columns = tuple(records[0][1]) if records else ()
+    mpp = min((name for name in columns if re.fullmatch(r"mpp(_x|_[uμ]m.*)?", name)), default="")
+    unlabeled, group, patient, marker = (
+        first_column(columns, headings)
+        for headings in (["unlabeled", "unlabelled"], ["group"], PATIENT_COLUMNS, ["marker"])
+    )
+    name_unused_columns(listing, columns, ("path", mpp, unlabeled, group, patient, marker))
+    for line, row in _read_plain_list(listing) if records is None else records:
         where = f"{listing}, line {line}"
-        if row["path"].startswith("#") and not _listed_path(listing, row["path"]).exists():
-            continue
         if not row["path"] or "\0" in row["path"]:
             raise UsageError(f"{where}: the path is empty or garbled; fill it in or delete the row")
-        unlabeled = row.get("unlabeled", row.get("unlabelled", "")).lower()
-        if unlabeled not in {"negative", "ignore", *_NO_VALUE}:
-            raise UsageError(f"{where}: unlabeled must be negative or ignore, not {unlabeled!r}")
-        mpp_column = min((name for name in row if re.fullmatch(r"mpp(_x|_[uμ]m.*)?", name)), default="")
-        columns = {
-            "mpp": _listed_mpp(where, row.get(mpp_column, "")),
-            "unlabeled": None if unlabeled in _NO_VALUE else unlabeled,
-            "group": _listed_id(where, row, _GROUP_COLUMNS),
-            "patient": _listed_id(where, row, _PATIENT_COLUMNS),
-        }
         path = _listed_path(listing, row["path"])
+        if row["path"].startswith("#") and not path.exists():
+            continue
+        rule = (_listed_text(where, row, unlabeled) or "").lower() or None
+        if rule not in ("negative", "ignore", None):
+            raise UsageError(f"{where}: unlabeled must be negative or ignore, not {rule!r}")
+        stated: dict[str, Any] = {
+            "mpp": _listed_mpp(where, _listed_text(where, row, mpp)),
+            "unlabeled": rule,
+            "group": _listed_text(where, row, group) or _listed_text(where, row, patient),
+            "patient": _listed_text(where, row, patient),
+            "marker": _listed_text(where, row, marker),
+        }
         for found in _search(path, excluded, set()) if os.path.isdir(path) else [SlideRef.of(path)]:  # noqa: PTH112
-            yield SlideRef.of(found.path, **columns) if isinstance(found, SlideRef) else found
+            yield replace(found, columns=columns, **stated) if isinstance(found, SlideRef) else found
 
 
 def _by_name(files: Iterable[Path]) -> dict[str, list[Path]]:
@@ -244,10 +271,10 @@ def _expand(inputs: Sequence[Path], excluded: Collection[Path]) -> Iterator[Slid
     for path in inputs:
         if not os.path.exists(path):  # noqa: PTH110
             raise UsageError(f"{path}: there is no such file or folder")
-        if path.is_dir():
-            yield from _search(path, excluded, set())
-        elif path.suffix.lower() in _LIST_SUFFIXES:
-            yield from _read_list(path, excluded)
+        if path.is_dir() or path.suffix.lower() in _LIST_SUFFIXES:
+            source = path.resolve()
+            for found in _search(path, excluded, set()) if path.is_dir() else _read_list(path, excluded):
+                yield replace(found, source=source) if isinstance(found, SlideRef) else found
         elif reason := _belongs_to_another(path, images):
             yield Skipped(path, reason)
         else:
@@ -295,7 +322,7 @@ def pixel_size(
     for mpp, source in ((ref.mpp, "list"), (info.mpp, "file"), (option_mpp, "option")):
         if mpp is not None:
             if aloud and source == "file" and option_mpp and not math.isclose(mpp, option_mpp, rel_tol=0.05):
-                log.info(
+                _log.info(
                     "%s: using the file's %g µm/px, not --mpp; a list's mpp column overrides it",
                     ref.name,
                     mpp,
@@ -306,29 +333,28 @@ def pixel_size(
 
 def read_groups(table: Path | str | None, slides: Sequence[SlideRef]) -> list[str]:
     """Each slide's patient: from `table`, else from its row in a slide list, else the slide's own name."""
-    stated: dict[str, str] = {}
-    records = [] if table is None else read_records(Path(table), _SLIDE_COLUMNS, _GROUP_COLUMNS)
-    if records is None:
+    if table is None:
+        return [slide.group or slide.name for slide in slides]
+    if not (records := read_records(Path(table), _SLIDE_COLUMNS, ("group", *PATIENT_COLUMNS))):
         raise UsageError(
             f"{table}: it needs a column named slide (or path, name) and one named patient (or group)"
         )
+    columns = records[0][1]
+    group_column = first_column(columns, ("group", *PATIENT_COLUMNS))
+    name_unused_columns(Path(table), columns, (*_SLIDE_COLUMNS, group_column))
     names = {name_key(slide.name) for slide in slides}
+    stated: dict[str, str] = {}
     spellings: dict[str, str] = {}
     for line, row in records:
-        cells = [
-            row[column].replace("\\", "/").rpartition("/")[2] for column in _SLIDE_COLUMNS if column in row
-        ]
-        keys = [name_key(form) for cell in cells for form in (cell, without_slide_suffix(cell))]
+        where = f"{table}, line {line}"
+        files = [PureWindowsPath(row[column]).name for column in _SLIDE_COLUMNS if column in row]
+        keys = [name_key(form) for file in files for form in (file, without_slide_suffix(file))]
         key = next((key for key in keys if key in names), None)
-        group = row[next(column for column in _GROUP_COLUMNS if column in row)]
-        if key is not None and group.lower() not in _NO_VALUE:
+        if key is not None and (group := _listed_text(where, row, group_column)):
             group = spellings.setdefault(name_key(group), group)
             if stated.setdefault(key, group) != group:
-                raise UsageError(
-                    f"{table}, line {line}: {key} is in both {stated[key]} and {group}; keep one"
-                )
-    missing = [slide.name for slide in slides if name_key(slide.name) not in stated and not slide.group]
-    if table is not None and missing:
+                raise UsageError(f"{where}: {key} is in both {stated[key]} and {group}; keep one")
+    if missing := [slide.name for slide in slides if name_key(slide.name) not in stated and not slide.group]:
         raise UsageError(
             f"{table}: no patient for {len(missing)} slide(s), such as {missing[0]}; add a row for each"
         )

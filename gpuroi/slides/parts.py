@@ -86,6 +86,15 @@ def parts_of(path: Path) -> list[Path]:
     return [path]
 
 
+def sampled_parts(path: Path) -> list[Path]:
+    """The slide's files if `fingerprint` reads only samples of them, and otherwise none."""
+    parts = parts_of(path)
+    is_sampled = len(parts) >= _SAMPLES or any(
+        part.stat().st_size > _SAMPLES * _SAMPLE_BYTES for part in parts
+    )
+    return parts if is_sampled else []
+
+
 def fingerprint(path: Path) -> str:
     """Identifies a slide by content, whatever its name or date. Files over 16 MB are sampled evenly."""
     digest = hashlib.sha256()
@@ -95,9 +104,8 @@ def fingerprint(path: Path) -> str:
         for index, part in enumerate(parts):
             size = part.stat().st_size
             digest.update(size.to_bytes(8))
-            if not size or (
-                index % stride and part.name not in _ZARR_HEADERS
-            ):  # a pipe's opening would block
+            # A pipe has no size, and opening it would block.
+            if not size or (index % stride and part.name not in _ZARR_HEADERS):
                 continue
             with part.open("rb") as file:
                 if size <= _SAMPLES * _SAMPLE_BYTES:

@@ -18,6 +18,7 @@ from gpuroi.jobs.predict.one_slide import SlideRun
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, Model, TileResult
 from gpuroi.ops.arrays import array_module, to_host
 from gpuroi.ops.transfer import BroadcastArrays
+from gpuroi.runtime.pool import in_this_process
 
 MPP = 0.778
 STROMA, TUMOR, ODD = (225, 160, 200), (110, 50, 150), (190, 140, 90)
@@ -84,6 +85,11 @@ def command_line(arguments):
         return main(["predict", *map(str, arguments)])
 
 
+def without_a_cluster():
+    """A patch that keeps a batch in this process, which spares the seconds that workers take to start."""
+    return mock.patch("gpuroi.jobs.predict.command.open_workers", lambda *_, **__: in_this_process("cpu"))
+
+
 def wait_at(gate):
     """Leave this process's id beside the gate, and wait until the gate exists."""
     gate.with_name(f"waiting-{os.getpid()}").touch()
@@ -129,11 +135,15 @@ def slide_at(path, seed=0, mpp=MPP, rgb=None):
     return path
 
 
+def small_slide_at(path, seed=0):
+    return slide_at(path, rgb=blotched(150, 160, seed))
+
+
 def files_of(folder):
-    """The contents of every slide's files, timings aside."""
+    """The contents of every slide's files, timings aside. The folder's copies of its models are left out."""
     files = {}
     for path in sorted(folder.glob("*/**/*")):
-        if path.is_file():
+        if path.is_file() and path.parent != folder / "models":
             is_result = path.name == "result.json"
             contents = json.loads(path.read_text()) | {"seconds": 0} if is_result else path.read_bytes()
             files[path.relative_to(folder).as_posix()] = contents

@@ -67,7 +67,9 @@ def test_only_result_json_names_a_folder_and_the_archive_does_without_it(tmp_pat
     with zipfile.ZipFile("out.zip") as archive:
         packed = {name: archive.read(name) for name in archive.namelist()}
     assert packed == {
-        name: data for name, data in written.items() if name not in telling and ".gpuroi" not in name
+        name: data
+        for name, data in written.items()
+        if name not in telling and ".gpuroi" not in name and not name.startswith("models/")
     }
     links = set(map(unquote, re.findall(r'(?:href|src)="([^#].*?)"', packed["report.html"].decode())))
     assert {"cores.csv", "good/overlay.jpg"} < links < packed.keys()

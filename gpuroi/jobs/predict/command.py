@@ -11,7 +11,10 @@ from threading import Timer
 from typing import Any
 
 from gpuroi.errors import ClusterLostError, GpuroiError, InputError, UsageError
+from gpuroi.files.atomic import write_atomically
+from gpuroi.files.keeping import replacing_in
 from gpuroi.jobs.predict.batch import run_batch
+from gpuroi.jobs.predict.identity import contents_of, find_renames, match_results
 from gpuroi.jobs.predict.one_slide import describe_failure
 from gpuroi.jobs.predict.plan import checked_scale
 from gpuroi.jobs.predict.request import Request
@@ -19,10 +22,9 @@ from gpuroi.jobs.predict.resume import SlideJob, Work
 from gpuroi.jobs.predict.stain_check import try_stain
 from gpuroi.measuring.region_files import RegionFiles, find_region_files, found_cores, load_regions
 from gpuroi.models.base import Model
-from gpuroi.models.model_file import load_model, with_encoder_folder
+from gpuroi.models.model_file import load_model, model_bytes, with_encoder_folder
 from gpuroi.ops.arrays import Device
-from gpuroi.results.folder import ResultFolder
-from gpuroi.results.overview import adopt_overview, check_writable, write_overview
+from gpuroi.results.overview import check_writable, write_overview
 from gpuroi.results.report.predictions import prepare_predictions_page
 from gpuroi.results.result import FAILED, Result, read_result
 from gpuroi.runtime.pool import WorkerPool
@@ -31,7 +33,7 @@ from gpuroi.settings.exports import ExportOptions
 from gpuroi.settings.ihc import IhcOptions
 from gpuroi.settings.regions import RegionOptions
 from gpuroi.settings.run import OutputOptions, RunOptions, split_options
-from gpuroi.slides.finding import Skipped, SlideRef, find_slides, pixel_size
+from gpuroi.slides.finding import SlideRef, find_slides, pixel_size
 from gpuroi.slides.opening import SlideInfo, open_slide
 
 _SETTINGS = RunOptions, OutputOptions, ExportOptions, RegionOptions, IhcOptions
@@ -50,9 +52,18 @@ def predict(
     """Outline the tumor in slides, and write the results, a summary and a report to a folder.
 
     Slides that are finished there already are skipped. A slide that fails raises nothing: see its result."""
+    return predict_refs(_found(slides, output, options), model, output, options)
+
+
+def predict_refs(
+    refs: Sequence[SlideRef],
+    model: Model | str | PathLike[str],
+    output: str | PathLike[str],
+    options: dict[str, Any],
+) -> list[dict[str, Any]]:
     encoder_folder = options.pop("encoder_folder", None)
     settings = split_options(options, *_SETTINGS)
-    return _run(Request(loaded(model, encoder_folder, settings[0]), *settings), slides, output)
+    return _run(Request(loaded(model, encoder_folder, settings[0]), *settings), refs, output)
 
 
 def measure(
@@ -62,26 +73,47 @@ def measure(
 
     Exports are of the tissue.
     """
-    return _run(Request(None, *split_options(options, *_SETTINGS)), slides, output)
+    return _run(Request(None, *split_options(options, *_SETTINGS)), _found(slides, output, options), output)
 
 
-def _run(
-    request: Request, slides: Iterable[str | PathLike[str]] | str | PathLike[str], output: str | PathLike[str]
-) -> list[dict[str, Any]]:
-    folder = Path(output).absolute()
+def _found(
+    slides: Iterable[str | PathLike[str]] | str | PathLike[str],
+    output: str | PathLike[str],
+    options: dict[str, Any],
+) -> list[SlideRef]:
     paths = [Path(slides)] if isinstance(slides, str | PathLike) else list(map(Path, slides))
-    refs, skipped = find_slides(paths, exclude=[folder])
-    if request.run.dry_run:
-        return [result.as_dict() for result in _dry_run(_jobs(request, refs, folder), skipped)]
-    if skipped:
+    refs, skipped = find_slides(paths, exclude=[Path(output)])
+    if options.get("dry_run"):
+        for path, reason in skipped:
+            _log.info("Skipped %s: %s", path, reason)
+    elif skipped:
         _log.info("Passing over %d other files or folders; --dry-run lists them.", len(skipped))
+    return refs
+
+
+def kept_model(folder: Path, model_hash: str) -> Path:
+    """Where an output folder keeps its copy of a model that has predicted into it."""
+    return folder / "models" / f"{model_hash}.safetensors"
+
+
+def _write_folder_files(folder: Path, model: Model | None) -> None:
+    if model and folder.is_dir() and not kept_model(folder, model.hash).exists():
+        with replacing_in(folder) as replacement:
+            write_atomically(kept_model(replacement.staged, model.hash), model_bytes(model))
+    write_overview(folder)
+
+
+def _run(request: Request, refs: Sequence[SlideRef], output: str | PathLike[str]) -> list[dict[str, Any]]:
+    folder = Path(output).absolute()
+    if request.run.dry_run:
+        return [result.as_dict() for result in _dry_run(request, refs, folder)]
     try:
         results = predict_slides(request, refs, folder)
     except (KeyboardInterrupt, SystemExit, ClusterLostError):
         with suppress(GpuroiError):
-            write_overview(folder)
+            _write_folder_files(folder, request.model)
         raise
-    write_overview(folder)
+    _write_folder_files(folder, request.model)
     counts = Counter(result.status for result in results)
     _log.info(
         "%s. The results are in %s",
@@ -119,17 +151,22 @@ def _check_unpredicted(refs: Sequence[SlideRef], folder: Path) -> None:
 
 
 def _jobs(request: Request, refs: Sequence[SlideRef], folder: Path) -> list[SlideJob]:
+    """One for each slide. Unless it is a dry run, the folder's results are first matched to the slides."""
+    check_writable(folder)
     _check_apart(refs, folder)
-    if not request.model:
-        _check_unpredicted(refs, folder)
-    region_files = find_region_files(refs, request.regions)
-
-    def job_for(ref: SlideRef) -> SlideJob:
-        return SlideJob(request, ref, ResultFolder(folder, ref.name), region_files.get(ref.name))
-
+    regions = find_region_files(refs, request.regions)
     threads = ThreadPoolExecutor(_FINGERPRINT_THREADS)
     try:
-        return list(threads.map(job_for, refs))
+        contents = dict(zip(refs, threads.map(contents_of, (ref.path for ref in refs)), strict=True))
+        if not request.run.dry_run:
+            match_results(folder, contents)
+        if not request.model:
+            _check_unpredicted(refs, folder)
+        return list(
+            threads.map(
+                lambda ref: SlideJob(request, ref, contents[ref], folder, regions.get(ref.name)), refs
+            )
+        )
     finally:
         threads.shutdown(cancel_futures=True)
 
@@ -138,15 +175,13 @@ def predict_slides(
     request: Request, refs: Sequence[SlideRef], folder: Path, workers: WorkerPool | None = None
 ) -> list[Result]:
     """Each slide's files and result, without the folder's summary and report."""
-    check_writable(folder)
     jobs = _jobs(request, refs, folder)
-    adopt_overview(folder)
     results = {}
     for job in jobs:
         earlier = job.folder.read()
         if earlier and job.work_left(earlier) is Work.NONE and job.brought_up_to_date(earlier) == earlier:
             results[job] = earlier
-            job.note_if_moved(earlier)
+            job.note_place_and_date(earlier)
     if results:
         _log.info("Skipping %d of %d slides, which are finished already.", len(results), len(jobs))
     if left := [job for job in jobs if job not in results]:
@@ -179,15 +214,14 @@ def check_slide(asked: tuple[Request, SlideRef, RegionFiles | None], _device: De
         return slide.info
 
 
-def _dry_run(jobs: Sequence[SlideJob], skipped: Sequence[Skipped]) -> list[Result]:
-    request, failures = jobs[0].request, []
-    check_writable(jobs[0].folder.root)
-    for path, reason in skipped:
-        _log.info("Skipped %s: %s", path, reason)
+def _dry_run(request: Request, refs: Sequence[SlideRef], folder: Path) -> list[Result]:
+    jobs, failures = _jobs(request, refs, folder), []
+    renames = find_renames(folder, {job.ref: job.contents for job in jobs})
+    old_names = {ref: name for name, ref in renames.items()}
     with open_workers(request.run, [job.ref.path for job in jobs]) as workers:
         for job in jobs:
             try:
-                job.check_can_replace(earlier := job.folder.read())
+                job.check_can_replace(earlier := None if job.ref.name in renames else job.folder.read())
                 info = workers.run(check_slide, (request, job.ref, job.regions))
             except (InputError, UsageError) as error:
                 failures.append(
@@ -197,7 +231,9 @@ def _dry_run(jobs: Sequence[SlideJob], skipped: Sequence[Skipped]) -> list[Resul
                 continue
             mpp, source = pixel_size(job.ref, info, request.run.mpp, aloud=True)
             size = f"{mpp:g} µm/px (from the {source})" if mpp else "no pixel size"
-            work = job.work_left(earlier).value
+            work = (
+                f"renamed from {old_names[job.ref]}" if job.ref in old_names else job.work_left(earlier).value
+            )
             work = work if request.model else work.replace("predict", "measure")
             _log.info("%s: %d × %d px, %s, %s", job.ref.path, info.width, info.height, size, work)
     _log.info("Dry run: nothing was written, and %d of %d slides would fail.", len(failures), len(jobs))

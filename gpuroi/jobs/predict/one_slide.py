@@ -33,6 +33,7 @@ from gpuroi.jobs.predict.stain_check import NotIhcError
 from gpuroi.jobs.predict.tile import TileTask, predict_tile
 from gpuroi.jobs.predict.tiling import Workload
 from gpuroi.measuring.focus import focus_step_px
+from gpuroi.results.folder import ResultFolder, side_name
 from gpuroi.results.probability import ProbabilityMap, stored_maps
 from gpuroi.results.result import FAILED, Manifest, Result
 from gpuroi.runtime.pool import TaskHandle, WorkerPool
@@ -83,7 +84,7 @@ class SlideRun:
         try:
             job.folder.recover()
             earlier = job.folder.read()
-            self._result = replace(self._result, patient=job.patient(earlier))
+            self._result = replace(self._result, **job.patient_and_marker(earlier))
             work = job.work_left(earlier)
             if earlier and work is Work.NONE:
                 if (result := job.brought_up_to_date(earlier)) != earlier:
@@ -98,6 +99,7 @@ class SlideRun:
         except Exception as error:
             return self._failed(error, job.folder.read())
         finally:
+            job.bytes.stop_reading()
             self._advance(self._share_left)
 
     def _timed(self, result: Result) -> Result:
@@ -106,6 +108,8 @@ class SlideRun:
     def _predict(self, reused: Result | None, work: Work) -> Result:
         """`reused` is an earlier result whose probabilities still hold."""
         job, request = self._job, self._request
+        if not reused:
+            job.bytes.start_reading()
         kept = job.kept_files(reused) if reused else {}
         ihc = reused.ihc if reused and work is Work.OUTLINES else None
         task = PlanTask(request, job.ref, job.regions, kept, ihc, self._workload)
@@ -133,6 +137,8 @@ class SlideRun:
                     result = workers.run(finish_and_deliver, Delivery(task, root, own), *tiles)
                 result = self._timed(replace(result, manifest=job.with_kept_files(result.manifest, reused)))
                 job.folder.commit(result)
+            with suppress(OutputError):
+                job.bytes.note()
             return result
 
         is_small = len(interiors) == 1 and max(interiors[0].shape) <= min(_SMALL_TILE_PX, self._tile_size.px)
@@ -205,16 +211,27 @@ class SlideRun:
         """Record the failure, as far as that takes nothing from an earlier result."""
         self._workers.check_running()
         job = self._job
-        stored = failed = self._timed(replace(self._result, error=describe_failure(job.ref, error)))
-        if job.other_owner(earlier) or job.folder.is_being_replaced:
+        sources = {str(job.ref.source)} if job.ref.source else set()
+        if earlier and earlier.path == self._result.path:
+            sources.update(earlier.named_in)
+        failed = replace(self._result, error=describe_failure(job.ref, error), named_in=sorted(sources))
+        stored = failed = self._timed(failed)
+        if job.is_name_taken(earlier):
+            beside = ResultFolder(job.folder.root, side_name(failed.slide, failed.path))
+            with suppress(OutputError), beside.locked():
+                beside.replace_result(replace(failed, slide=beside.name))
+            return failed
+        if job.folder.is_being_replaced:
             return failed
         # A refusal holds for what the same model measured before.
         is_void = isinstance(error, UnfamiliarError) and earlier and earlier.model_hash == failed.model_hash
         if isinstance(error, NotIhcError):  # Its areas were never in doubt.
             is_void = bool(earlier and earlier.ihc)
-        holds = earlier and not is_void and job.may_be_same_slide(earlier)
+        holds = earlier and not is_void and job.may_be_unchanged(earlier)
         if earlier and earlier.status != FAILED and holds:
-            stored = replace(earlier.flagged(RERUN_FLAG), error=failed.error, patient=failed.patient)
+            stored = replace(
+                earlier.flagged(RERUN_FLAG), error=failed.error, **job.patient_and_marker(earlier)
+            )
         elif earlier:
             last_good = earlier.earlier if earlier.status == FAILED else earlier.as_dict()
             stored = replace(failed, manifest=Manifest(job.keys, earlier.manifest.files), earlier=last_good)

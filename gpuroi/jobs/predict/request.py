@@ -1,6 +1,7 @@
 """What a run of `predict` or `measure` asks for."""
 
 import json
+import os
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -24,7 +25,7 @@ class Request:
     def __post_init__(self) -> None:
         if not self.model and (self.outputs.threshold or self.outputs.min_area):
             raise UsageError("--threshold and --min-area shape a model's outlines; leave them out")
-        if not self.ihc.ihc and self.ihc != IhcOptions():
+        if not self.ihc.ihc and self.ihc.scoring != IhcOptions().scoring:
             raise UsageError("--cell-size and --dab-cuts shape the IHC scores; add --ihc")
         if "cells" in self.exports.export and self.ihc.ihc != NUCLEAR:
             raise UsageError("--export cells writes the nuclei that --ihc nuclear finds; add that")
@@ -51,14 +52,22 @@ class Request:
     def level(self) -> int:
         return probability_level(self.threshold)
 
+    @property
+    def decoder(self) -> str | None:
+        """The reader that was asked for, if its pixels differ from tifffile's."""
+        return self.run.reader if self.run.reader in ("openslide", "cucim") else None
+
     def described(self) -> dict[str, Any]:
         """The fields of result.json that are the same for every slide."""
         model = self.model
         settings = (
             asdict(self.outputs) | {"threshold": self.threshold} | asdict(self.regions) | asdict(self.exports)
         )
-        settings |= asdict(self.ihc) if self.ihc.ihc else {}
-        settings = json.loads(json.dumps(settings, default=str))
+        if self.ihc.ihc:
+            settings |= self.ihc.scoring
+        if self.decoder:
+            settings["reader"] = self.decoder
+        settings = json.loads(json.dumps(settings, default=os.path.abspath))
         if not model:
             return {"settings": {name: settings[name] for name in settings if name not in OF_A_MODEL}}
         about: dict[str, Any] = {"method": model.method, "mpp": model.mpp, "threshold": model.threshold}

@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-import os
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from enum import Enum
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,17 +11,17 @@ from typing import Any
 
 from gpuroi import __version__
 from gpuroi.errors import InputError, OutputError, UsageError
+from gpuroi.jobs.predict.identity import Contents
 from gpuroi.jobs.predict.ihc_tile import DAB_FILES
 from gpuroi.jobs.predict.plan import KEPT_PATTERNS
 from gpuroi.jobs.predict.request import Request
+from gpuroi.jobs.predict.rewrites import SlideBytes
 from gpuroi.jobs.predict.stain_check import REFUSAL_FLAGS
 from gpuroi.measuring.region_files import RegionFiles
 from gpuroi.results.folder import ResultFolder
 from gpuroi.results.probability import map_file
 from gpuroi.results.result import CELL_OUTLINES_FILE, FAILED, Manifest, Result
-from gpuroi.settings.ihc import IhcOptions
-from gpuroi.slides.finding import SlideRef, fingerprint
-from gpuroi.slides.opening import open_with_timeout
+from gpuroi.slides.finding import SlideRef
 
 RERUN_FLAG = "kept from an earlier run"
 
@@ -46,21 +45,15 @@ def _size(path: str | Path) -> int | None:
 
 class SlideJob:
     def __init__(
-        self, request: Request, ref: SlideRef, folder: ResultFolder, regions: RegionFiles | None
+        self, request: Request, ref: SlideRef, contents: Contents, root: Path, regions: RegionFiles | None
     ) -> None:
-        self.request, self.ref, self.folder, self.regions = request, ref, folder, regions
-        self.unreadable: InputError | None = None
-        try:
-            content = open_with_timeout(ref.path, fingerprint)
-        except InputError as error:
-            content, self.unreadable = None, error
-        # These readers' pixels differ from tifffile's.
-        decoder = request.run.reader if request.run.reader in ("openslide", "cucim") else None
+        self.request, self.ref, self.contents, self.regions = request, ref, contents, regions
+        self.folder = ResultFolder(root, ref.name)
         exports, model_hash = request.exports, request.model and request.model.hash
         patches = exports.patch_size, float(exports.patch_magnification), float(exports.patch_min_tumor)
         self.keys: dict[str, Any] = {
-            "slide": content,
-            "probability": _digest(__version__, model_hash, decoder, regions and regions.key),
+            "slide": contents if isinstance(contents, str) else None,
+            "probability": _digest(__version__, model_hash, request.decoder, regions and regions.key),
             "outlines": _digest(
                 float(request.threshold), float(request.outputs.min_area), regions and regions.map_key
             ),
@@ -69,8 +62,10 @@ class SlideJob:
                 for name in sorted(exports.export)
             },
         }
+        earlier, self.bytes = self.folder.read(), SlideBytes(ref.path, self.folder.path)
+        self._is_rewritten = self._has_same_fingerprint(earlier) and self.bytes.may_differ_from_result()
         if not request.ihc.ihc:
-            self._go_on_scoring(folder.read())
+            self._go_on_scoring(earlier)
         if (ihc := self.request.ihc).ihc:
             self.keys |= {"dab": _digest(ihc.pixel_settings), "cuts": _digest(ihc.dab_cuts)}
 
@@ -78,49 +73,60 @@ class SlideJob:
         """A run without `--ihc` that only outlines or exports anew should not cost a slide its scores."""
         if earlier and earlier.ihc and self._has_same_probabilities(earlier):
             with suppress(UsageError, KeyError):  # Edited settings.
-                options = {declared.name: earlier.settings[declared.name] for declared in fields(IhcOptions)}
-                self.request = replace(self.request, ihc=IhcOptions(**options))
+                scoring = {name: earlier.settings[name] for name in self.request.ihc.scoring}
+                self.request = replace(self.request, ihc=replace(self.request.ihc, **scoring))
 
-    def is_same_slide(self, earlier: Result) -> bool:
-        return bool(self.keys["slide"] == earlier.manifest.keys.get("slide"))
+    def _has_same_fingerprint(self, earlier: Result | None) -> bool:
+        return earlier is not None and earlier.manifest.keys.get("slide") == self.contents
 
-    def may_be_same_slide(self, earlier: Result) -> bool:
+    def _may_be_same_slide(self, earlier: Result) -> bool:
         """A file that is out of reach may be unchanged, but an empty one is not."""
-        return _size(self.ref.path) != 0 if self.unreadable else self.is_same_slide(earlier)
+        if isinstance(self.contents, InputError):
+            return _size(self.ref.path) != 0 and not self.is_name_taken(earlier)
+        return self._has_same_fingerprint(earlier)
 
-    def other_owner(self, earlier: Result | None) -> str | None:
-        """The other file of this name whose finished result the folder holds, wherever that is by now."""
-        if earlier and earlier.status == FAILED:
-            earlier = earlier.last_good
-        if not earlier or self.is_same_slide(earlier):
-            return None
-        theirs = self.folder.last_seen(earlier)
-        return theirs if os.path.realpath(theirs) != os.path.realpath(self.ref.path) else None
+    def may_be_unchanged(self, earlier: Result) -> bool:
+        return self._may_be_same_slide(earlier) and not self._is_rewritten
 
-    def patient(self, earlier: Result | None) -> str | None:
-        """The slide list's. A run without one keeps what is known of this slide."""
-        return self.ref.patient or (earlier.patient if earlier and self.may_be_same_slide(earlier) else None)
+    def is_name_taken(self, earlier: Result | None) -> bool:
+        return self.folder.is_anothers(earlier, self.ref.path, self.contents)
+
+    def patient_and_marker(self, earlier: Result | None) -> dict[str, Any]:
+        """What the run states, and otherwise what is known of the slide. A table's blank is a statement."""
+        patient, marker = self.ref.patient, self.ref.marker or self.request.ihc.marker
+        if earlier and self._may_be_same_slide(earlier):
+            if not self.ref.columns:
+                patient = patient or earlier.patient
+            if "marker" not in self.ref.columns:
+                marker = marker or earlier.marker
+        return {"patient": patient, "marker": marker}
 
     def brought_up_to_date(self, finished: Result) -> Result:
-        """A result that needs no work, without the note of a later run that failed."""
+        """A result that needs no work, as this run would describe it."""
+        described = self.request.described() | self.patient_and_marker(finished)
+        if finished.manifest.keys["exports"] != self.keys["exports"]:  # It has those of earlier runs too.
+            described["settings"] |= {
+                name: finished.settings.get(name) for name in vars(self.request.exports)
+            }
         flags = tuple(flag for flag in finished.flags if flag != RERUN_FLAG)
-        return replace(finished, flags=flags, error=None, patient=self.patient(finished))
+        source = "list" if self.ref.mpp else finished.mpp_source
+        return replace(finished, flags=flags, error=None, mpp_source=source, **described)
 
-    def note_if_moved(self, finished: Result) -> None:
+    def note_place_and_date(self, finished: Result) -> None:
         """So that the slide is still known if its file changes in its new place. A copy is no move."""
         seen = self.folder.last_seen(finished)
-        if seen != str(self.ref.path) and _size(seen) != _size(self.ref.path):
-            with suppress(OutputError):
-                if self.folder.try_lock():
-                    try:
+        has_moved = seen != str(self.ref.path) and _size(seen) != _size(self.ref.path)
+        if has_moved or not self.bytes.is_noted:
+            with suppress(OutputError), self.folder.locked() as result:
+                if result == finished:
+                    self.bytes.note()
+                    if has_moved:
                         self.folder.note_move(finished, self.ref.path)
-                    finally:
-                        self.folder.unlock()
 
     def check_can_replace(self, earlier: Result | None) -> None:
-        if self.unreadable:
-            raise self.unreadable
-        if self.other_owner(earlier):
+        if isinstance(self.contents, InputError):
+            raise self.contents
+        if self.is_name_taken(earlier):
             raise InputError(
                 f"{self.ref.path}: {self.folder.path} holds the result of another file with the same name "
                 "(result.json has its path); rename this slide, choose another -o, or delete that result"
@@ -148,7 +154,8 @@ class SlideJob:
         files_own = earlier.mpp if earlier.mpp_source == "file" else None
         return (
             earlier.status != FAILED
-            and self.is_same_slide(earlier)
+            and self._has_same_fingerprint(earlier)
+            and not self._is_rewritten
             and earlier.manifest.keys["probability"] == self.keys["probability"]
             and self._has_same_decoder(earlier)
             and earlier.out_of_focus is not None
@@ -186,6 +193,8 @@ class SlideJob:
             return Work.ALL
         has_exports = self.keys["exports"].items() <= earlier.manifest.keys["exports"].items()
         is_same = self.has_same_outlines(earlier) and self._has_same_scores(earlier)
+        if earlier.regions and earlier.marker != self.patient_and_marker(earlier)["marker"]:
+            is_same = False  # Its regions.csv shows the marker.
         if is_same and has_exports and self.folder.has_files_of(earlier):
             return Work.NONE
         classes, mode = self.request.classes, self.request.ihc.ihc

@@ -15,6 +15,7 @@ from gpuroi.results.folder import ResultFolder
 from gpuroi.results.result import Manifest, read_results
 from gpuroi.settings.run import RunOptions
 from gpuroi.slides.finding import SlideRef
+from gpuroi.slides.parts import fingerprint
 from tests.faults import Killed, failing_from
 from tests.jobs.predicting import blotched, darkness_model, files_of, result_in, slide_at, summary_of
 
@@ -80,9 +81,9 @@ def test_another_reader_redoes_it_unless_its_pixels_are_the_same(slide, out):
     ],
 )
 def test_decoding_on_a_gpu_is_told_from_decoding_on_the_cpu(slide, out, reader, before, now, work):
-    folder = ResultFolder(out, "a")
-    job = SlideJob(Request(UNABLE, RunOptions(reader=reader, device=now)), SlideRef.of(slide), folder, None)
-    stored = folder.read()
+    request = Request(UNABLE, RunOptions(reader=reader, device=now))
+    job = SlideJob(request, SlideRef.of(slide), fingerprint(slide), out, None)
+    stored = job.folder.read()
     earlier = replace(
         stored, reader=reader, device=before, manifest=Manifest(job.keys, stored.manifest.files)
     )
@@ -204,10 +205,14 @@ def test_a_slide_that_broke_is_failed_but_loses_no_file(slide, out):
     assert files_of(out) == before
 
 
+def own_files(out):
+    return {name: contents for name, contents in files_of(out).items() if name.startswith("a/")}
+
+
 def test_another_slide_of_the_same_name_does_not_replace_a_result(out, tmp_path):
     before = files_of(out)
     assert "same name" in predicted(slide_at(tmp_path / "other/a.tif", seed=3), out)["error"]
-    assert files_of(out) == before
+    assert own_files(out) == before
 
 
 @pytest.mark.parametrize("is_broken", [False, True])
@@ -220,7 +225,7 @@ def test_nor_does_it_once_the_first_has_moved(slide, out, tmp_path, is_broken):
     other = slide_at(tmp_path / "other/a.tif", seed=3)
     assert "same name" in predicted(other, out, dry_run=True)["error"]
     assert "same name" in predicted(other, out)["error"]
-    assert files_of(out) == before
+    assert own_files(out) == before
 
 
 def test_a_slide_that_was_seen_to_move_owns_its_result_there_and_not_in_its_old_place(slide, out, tmp_path):
@@ -230,7 +235,7 @@ def test_a_slide_that_was_seen_to_move_owns_its_result_there_and_not_in_its_old_
     assert predicted(moved, out, UNABLE)["status"] == "ok"
     assert "same name" in predicted(newcomer, out)["error"]
     predicted(slide_at(moved, rgb=blotched(200, 220)), out)
-    assert files_of(out) == fresh(moved)
+    assert own_files(out) == fresh(moved)
 
 
 def test_edited_outlines_of_a_slide_that_broke_are_kept_out_of_the_way_for_good(slide, out):
