@@ -15,9 +15,12 @@ from gpuroi import errors as errors
 
 __version__ = "0.4.0"
 __all__ = [
+    "Findings",
+    "FoundCores",
     "Model",
     "Results",
     "Scores",
+    "Suggestion",
     "block_superpixels",
     "crossval",
     "dearray",
@@ -39,23 +42,33 @@ __all__ = [
 
 # Imported on first use, so that `gpuroi --help` loads neither NumPy nor Numba. The rest are in api.commands.
 _HOMES = {
+    "Findings": "api.returned",
+    "FoundCores": "api.returned",
     "Model": "models.base",
     "Results": "api.results",
     "Scores": "api.returned",
+    "Suggestion": "jobs.suggest.outcome",
     "block_superpixels": "ops.block_superpixels",
-    "load_model": "api.model",
-    "load_results": "api.results",
     "slic": "ops.slic",
 }
 
 if _typing.TYPE_CHECKING:
-    from gpuroi.api.signatures import *
+    from gpuroi.api.commands import *
+    from gpuroi.api.results import Results
+    from gpuroi.api.returned import Findings, FoundCores, Scores
+    from gpuroi.jobs.suggest.outcome import Suggestion
+    from gpuroi.models.base import Model
+    from gpuroi.ops.block_superpixels import block_superpixels
+    from gpuroi.ops.slic import slic
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'gpuroi' has no attribute {name!r}")
-        return getattr(_importlib.import_module(f"gpuroi.{_HOMES.get(name, 'api.commands')}"), name)
+        member = getattr(_importlib.import_module(f"gpuroi.{_HOMES.get(name, 'api.commands')}"), name)
+        if name not in _HOMES:
+            member = _importlib.import_module("gpuroi.api.keywords").made_public(member)
+        return globals().setdefault(name, member)
 
     def __dir__() -> list[str]:
         return [*__all__, "errors", *(name for name in globals() if name.startswith("__"))]

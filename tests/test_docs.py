@@ -13,8 +13,7 @@ import typer.main
 from gpuroi.cli.main import COMMANDS, build_app, main
 from gpuroi.files.atomic import write_atomically
 from gpuroi.jobs.demo.command import write_labelled_slide
-from gpuroi.jobs.demo.synthetic import stained_image, write_pyramid
-from gpuroi.jobs.demo.synthetic_ihc import ihc_image
+from gpuroi.jobs.demo.synthetic import ihc_image, stained_image, write_pyramid
 from gpuroi.jobs.doctor.self_check import synthetic_model
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.models.model_file import model_bytes

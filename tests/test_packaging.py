@@ -1,6 +1,7 @@
 """What users install holds the kernels and works away from the checkout."""
 
 import os
+import re
 import shutil
 import site
 import subprocess
@@ -62,8 +63,35 @@ def test_an_install_from_a_wheel_or_git_holds_the_kernels_and_runs_the_demo(repo
     built = tmp_path_factory.mktemp("built")
     run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", built, cwd=repository)
     [wheel] = built.glob("*.whl")
-    for requirement in (wheel, f"git+{repository.as_uri()}"):
+    for requirement in (f"git+{repository.as_uri()}", wheel):
         check_install(requirement, repository, tmp_path_factory.mktemp("outside"))
+    check_types(repository.with_name("installed") / "bin/python", tmp_path_factory.mktemp("script"))
+
+
+USERS_SCRIPT = """import gpuroi
+model = gpuroi.train("slides", tumor=[1, 2], method="mroid", blocks_px=[8, 2], workers=None)
+gpuroi.predict("study", model, "out", min_area=500, export=["asap"], tma_map="maps").folder.exists()
+gpuroi.predict("study", model, "out", min_aera=500)
+gpuroi.predict("study", model, "out", device="gpu")
+gpuroi.measure("study", "out", threshold=0.5)
+gpuroi.train("slides", samples="many")
+model.no_such_attribute
+"""
+# Reading the rest of the package, and all that it imports, would take much longer.
+MYPY_SETTINGS = """[mypy]
+follow_imports = skip
+[mypy-gpuroi,gpuroi.api.*,gpuroi.models.base]
+follow_imports = silent
+"""
+
+
+def check_types(python, folder):
+    """A type checker passes the script's first three lines, and refuses each of the others."""
+    (folder / "script.py").write_text(USERS_SCRIPT)
+    (folder / "mypy.ini").write_text(MYPY_SETTINGS)
+    command = (sys.executable, "-I", "-m", "mypy", "--python-executable", python, "script.py")
+    done = subprocess.run(command, cwd=folder, env={}, capture_output=True, text=True)
+    assert set(re.findall(r"script.py:(\d+): error", done.stdout)) == set("45678"), done.stdout + done.stderr
 
 
 def check_install(requirement, repository, tmp_path):

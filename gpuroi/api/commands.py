@@ -1,58 +1,91 @@
-"""Each command as a function. Its job is imported on the first call, so that `help` is quick."""
+"""Each command, declared once: `import gpuroi` makes a function of it, and `cli` a subcommand.
+
+A parameter is annotated with its description, and then with any that only holds in Python.
+`gpuroi --help` reads this module, so jobs and array libraries are imported only by a call.
+"""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, Unpack
 
-from numpy import ndarray
-
-from gpuroi.api.arrays import as_files
-from gpuroi.api.keywords import AnyPath, paths, public
-from gpuroi.api.model import EncoderFolder, load_model
-from gpuroi.api.results import Results, load_results
-from gpuroi.api.returned import Findings, FoundCores, Scores
-from gpuroi.jobs.suggest.outcome import Suggestion
-from gpuroi.models.base import Model
+import gpuroi
+from gpuroi.api.keyword_types import (
+    AnyPath,
+    DeviceKeywords,
+    EvaluateKeywords,
+    LabelKeywords,
+    MeasureKeywords,
+    PredictKeywords,
+    ReviewKeywords,
+    SuggestKeywords,
+    TrainKeywords,
+)
+from gpuroi.api.keywords import paths
+from gpuroi.errors import UsageError
 from gpuroi.models.fitting.held_out_text import held_out_text
 from gpuroi.runtime.workers import preparing_workers
-from gpuroi.settings.app import ServerOptions
-from gpuroi.settings.exports import ExportOptions
 from gpuroi.settings.fields import plain_path
-from gpuroi.settings.ihc import IhcOptions
-from gpuroi.settings.labels import LabelRules
-from gpuroi.settings.mroid import MroidSettings
-from gpuroi.settings.regions import RegionOptions
-from gpuroi.settings.run import OF_A_MODEL, OutputOptions, RunOptions
-from gpuroi.settings.slic import SlicSettings
-from gpuroi.settings.suggest import SampleOptions, SuggestOptions
-from gpuroi.settings.training import TrainingOptions
+from gpuroi.settings.run import RunOptions
 from gpuroi.settings.wording import with_keywords
 
 if TYPE_CHECKING:
+    from numpy import ndarray
+
     from gpuroi.app.server import Server
 
-Slides: TypeAlias = Annotated[AnyPath | Iterable[AnyPath], "Files, folders or slide lists."]
+    # Only a dry run gives None. As in typeshed, Any spares every other caller a check for it.
+    NoneIfDry: TypeAlias = Any
+else:
+    NoneIfDry = None
+
+__all__ = [  # noqa: RUF022, since `gpuroi --help` lists the commands in this order
+    "demo",
+    "label",
+    "suggest",
+    "train",
+    "predict",
+    "measure",
+    "review",
+    "evaluate",
+    "crossval",
+    "report",
+    "dearray",
+    "inspect",
+    "doctor",
+    "load_model",
+    "load_results",
+]
+
+_SLIDES = "Files, folders, or a list: one path a line, or a CSV with a path column."
+Slides: TypeAlias = Annotated[AnyPath | Iterable[AnyPath], _SLIDES]
+ProjectSlides: TypeAlias = Annotated[AnyPath | Iterable[AnyPath], f"{_SLIDES} Default: the project's own."]
 Images: TypeAlias = Annotated[
-    AnyPath | Iterable[AnyPath | ndarray],
-    "Files, folders or slide lists; or RGB arrays of shape (height, width, 3), whose pixel size is `mpp`.",
+    "AnyPath | Iterable[AnyPath | ndarray]",
+    _SLIDES,
+    "Or RGB arrays of shape (height, width, 3), whose pixel size is `mpp`.",
 ]
 Labels: TypeAlias = Annotated[
-    AnyPath | Iterable[AnyPath | ndarray] | None,
-    "A label file, or a folder of them named like the images; further ones add corrections. "
+    "AnyPath | Iterable[AnyPath | ndarray] | None",
+    "A label file, or a folder of them named like the images; further ones add corrections.",
     "Default: those beside the images. For arrays, a mask of booleans or whole numbers for each.",
 ]
 Groups: TypeAlias = Annotated[
     AnyPath | Iterable[str | int] | None,
-    "A CSV with each slide's patient, in columns named slide and patient. For arrays, each one's patient.",
+    "A CSV with each slide's patient, in columns named slide and patient.",
+    "For arrays, each one's patient.",
 ]
-AnyModel: TypeAlias = Annotated[Model | AnyPath, "A model, or its file."]
+AnyModel: TypeAlias = Annotated["gpuroi.Model | AnyPath", "A model's file.", "Or the model itself."]
+FirstModel: TypeAlias = Annotated["gpuroi.Model | AnyPath | None", "A model to start from, and to adapt."]
+EncoderFolder: TypeAlias = Annotated[
+    AnyPath | None, "The files of the model's encoder, instead of the hub's."
+]
 OutputFolder: TypeAlias = Annotated[AnyPath, "The folder for the results."]
-ProjectFolder: TypeAlias = Annotated[AnyPath, "The project's folder."]
-FirstModel: TypeAlias = Annotated[Model | AnyPath | None, "A model to start from, or its file."]
+ProjectFolder: TypeAlias = Annotated[AnyPath | None, "The project's folder.", "It must be given."]
+ResultFolder: TypeAlias = Annotated[AnyPath, "A folder that predict or measure wrote."]
 
-_TRAINING = LabelRules, TrainingOptions, RunOptions, SlicSettings, MroidSettings
 _log = logging.getLogger("gpuroi")
 
 
@@ -60,16 +93,29 @@ def _path_or_none(name: str, given: AnyPath | None) -> Path | None:
     return None if given is None else plain_path(name, given)
 
 
-def _model_or_path(given: Model | AnyPath) -> Model | Path:
-    return given if isinstance(given, Model) else plain_path("model", given)
+def _model_or_path(given: "gpuroi.Model | AnyPath") -> "gpuroi.Model | Path":
+    return given if isinstance(given, gpuroi.Model) else plain_path("model", given)
 
 
-def _scores(document: dict[str, Any] | None) -> Scores | None:
+@contextmanager
+def _as_files(
+    job: str, images: Images, labels: Labels, groups: Groups, options: Mapping[str, Any]
+) -> Iterator[tuple[list[Path], dict[str, Any]]]:
+    """The images, and the keywords `labels` and `groups`, as files. Workers for `job` start meanwhile."""
+    files = [each for each in images if isinstance(each, Path)] if isinstance(images, list) else []
+    with preparing_workers(job, files, options):
+        from gpuroi.api.arrays import as_files
+
+        with as_files(images, labels, groups, options.get("scheduler")) as given:
+            yield given.images, {"labels": given.labels, "groups": given.groups}
+
+
+def _scores(document: dict[str, Any] | None) -> "gpuroi.Scores | None":
     if document is None:
         return None
     for image in document["images"]:
         image["error"] = image["error"] and with_keywords(image["error"], image["name"])
-    return Scores(document)
+    return gpuroi.Scores(document)
 
 
 def _wait_for(server: "Server") -> None:
@@ -78,9 +124,14 @@ def _wait_for(server: "Server") -> None:
     server.wait()
 
 
-@public(SampleOptions, ServerOptions, RunOptions, leave_out=("tile_size", "dry_run"))
-def label(slides: Slides, output: ProjectFolder, *, model: FirstModel = None, **options: Any) -> Model | None:
-    """Make a model by answering squares in the browser, one key each. Call it again to go on.
+def label(
+    slides: ProjectSlides = (),
+    output: ProjectFolder = None,
+    *,
+    model: FirstModel = None,
+    **options: Unpack[LabelKeywords],
+) -> "gpuroi.Model | None":
+    """Make a model by answering squares in the browser, one key each. Run it again to go on.
 
     It prints the page's address, and waits for Finish there. Interrupting it loses no answer.
 
@@ -96,21 +147,20 @@ def label(slides: Slides, output: ProjectFolder, *, model: FirstModel = None, **
     from gpuroi.jobs.suggest.project import MODEL_FILE
 
     folder, start = plain_path("output", output), None if model is None else _model_or_path(model)
-    with open_label(paths("slides", slides), folder, start, **options) as server:
+    with open_label(paths("slides", slides), folder, start, **LabelKeywords(**options)) as server:
         _wait_for(server)
     file = folder / MODEL_FILE
     return load_model(file, options.get("encoder_folder")) if file.exists() else None
 
 
-@public(SuggestOptions, SampleOptions, RunOptions, leave_out=("tile_size",))
 def suggest(
-    slides: Slides,
-    output: ProjectFolder,
+    slides: ProjectSlides = (),
+    output: ProjectFolder = None,
     *,
     model: FirstModel = None,
-    **options: Any,
-) -> Suggestion | None:
-    """Add squares to answer to a project, and make a model from those that have an answer.
+    **options: Unpack[SuggestKeywords],
+) -> "gpuroi.Suggestion | NoneIfDry":
+    """Choose squares to answer in QuPath, and make a model from those that are answered.
 
     Returns
     -------
@@ -122,23 +172,22 @@ def suggest(
     """
     from gpuroi.jobs.suggest.command import suggest
 
-    start = None if model is None else _model_or_path(model)
-    found = suggest(paths("slides", slides), plain_path("output", output), model=start, **options)
+    folder, start = plain_path("output", output), None if model is None else _model_or_path(model)
+    found = suggest(paths("slides", slides), folder, model=start, **SuggestKeywords(**options))
     return found and replace(
         found, failed={name: with_keywords(why, name) for name, why in found.failed.items()}
     )
 
 
-@public(*_TRAINING)
 def train(
     images: Images,
-    output: Annotated[AnyPath | None, "The model file to write, if any."] = None,
+    output: Annotated[AnyPath | None, "The model file to write.", "Default: none."] = None,
     *,
     labels: Labels = None,
     groups: Groups = None,
-    **options: Any,
-) -> Model | None:
-    """Train a model on labelled slides, or on arrays with their masks.
+    **options: Unpack[TrainKeywords],
+) -> "gpuroi.Model | NoneIfDry":
+    """Train a model on labelled slides or images.
 
     The keywords from `working_mpp` on are settings of the method that they name, and change its preset.
     The defaults given for them are those of the preset "default".
@@ -152,28 +201,27 @@ def train(
     >>> model = gpuroi.train("slides", "model.safetensors", labels="outlines")  # doctest: +SKIP
     >>> model = gpuroi.train([rgb_a, rgb_b], labels=[mask_a, mask_b], mpp=0.5)  # doctest: +SKIP
     """
-    from gpuroi.jobs.train.command import train
-
     file = _path_or_none("output", output)
-    with as_files(images, labels, groups, options.get("scheduler")) as given:
-        model = train(given.images, file, labels=given.labels, groups=given.groups, **options)
+    with _as_files("gpuroi.jobs.train.command", images, labels, groups, options) as (files, labelled):
+        from gpuroi.jobs.train.command import train
+
+        model = train(files, file, **labelled, **TrainKeywords(**options))
     for line in held_out_text(model.training["held_out"]) if model else ():
         _log.info("%s", line)
     return model
 
 
-@public(OutputOptions, IhcOptions, RegionOptions, ExportOptions, RunOptions)
 def predict(
     slides: Slides,
     model: AnyModel,
     output: OutputFolder,
     *,
     encoder_folder: EncoderFolder = None,
-    **options: Any,
-) -> Results:
-    """Outline the tumor in slides, and write the results, a summary and a report to a folder.
+    **options: Unpack[PredictKeywords],
+) -> "gpuroi.Results":
+    """Outline the tumor in slides. Slides that are finished already are skipped.
 
-    Slides that are finished there already are skipped. A slide that fails raises nothing: see its result.
+    The results, a summary and a report go to a folder. A slide that fails raises nothing: see its result.
 
     Returns
     -------
@@ -185,23 +233,20 @@ def predict(
     >>> results = gpuroi.predict("slides", "model.safetensors", "out", workers=4)  # doctest: +SKIP
     >>> failed = [result["slide"] for result in results if result["status"] == "failed"]  # doctest: +SKIP
     """
-    folder, options["encoder_folder"] = (
-        plain_path("output", output),
-        _path_or_none("encoder_folder", encoder_folder),
-    )
+    folder, encoder = plain_path("output", output), _path_or_none("encoder_folder", encoder_folder)
     with preparing_workers("gpuroi.jobs.predict.command", files := paths("slides", slides), options):
         from gpuroi.jobs.predict.command import predict
 
-        return Results(folder, predict(files, _model_or_path(model), folder, **options))
+        chosen = {**PredictKeywords(**options), "encoder_folder": encoder}
+        return gpuroi.Results(folder, predict(files, _model_or_path(model), folder, **chosen))
 
 
-@public(IhcOptions, RegionOptions, ExportOptions, OutputOptions, RunOptions, leave_out=OF_A_MODEL)
-def measure(slides: Slides, output: OutputFolder, **options: Any) -> Results:
-    """Measure tissue, cores, regions and IHC without a model. Exports are of the tissue.
+def measure(slides: Slides, output: OutputFolder, **options: Unpack[MeasureKeywords]) -> "gpuroi.Results":
+    """Measure tissue, cores, regions and IHC without a model. Finished slides are skipped.
 
     Returns
     -------
-    The results, as from `gpuroi.predict`.
+    The results, as from `gpuroi.predict`. Exports are of the tissue.
 
     Examples
     --------
@@ -211,10 +256,9 @@ def measure(slides: Slides, output: OutputFolder, **options: Any) -> Results:
     with preparing_workers("gpuroi.jobs.predict.command", files := paths("slides", slides), options):
         from gpuroi.jobs.predict.command import measure
 
-        return Results(folder, measure(files, folder, **options))
+        return gpuroi.Results(folder, measure(files, folder, **MeasureKeywords(**options)))
 
 
-@public(LabelRules, OutputOptions, RunOptions)
 def evaluate(
     images: Images,
     model: AnyModel,
@@ -223,9 +267,9 @@ def evaluate(
     labels: Labels = None,
     groups: Groups = None,
     encoder_folder: EncoderFolder = None,
-    **options: Any,
-) -> Scores | None:
-    """Predict labelled slides or arrays, and score the outlines.
+    **options: Unpack[EvaluateKeywords],
+) -> "gpuroi.Scores | NoneIfDry":
+    """Score a model's outlines against labels.
 
     Returns
     -------
@@ -236,18 +280,14 @@ def evaluate(
     InputError
         If a dry run finds a slide that would fail, or if all fail and `output` has earlier scores.
     """
-    from gpuroi.jobs.scores.evaluate import evaluate
+    folder, encoder = plain_path("output", output), _path_or_none("encoder_folder", encoder_folder)
+    with _as_files("gpuroi.jobs.scores.evaluate", images, labels, groups, options) as (files, labelled):
+        from gpuroi.jobs.scores.evaluate import evaluate
 
-    folder, options["encoder_folder"] = (
-        plain_path("output", output),
-        _path_or_none("encoder_folder", encoder_folder),
-    )
-    with as_files(images, labels, groups, options.get("scheduler")) as given:
-        options |= {"labels": given.labels, "groups": given.groups}
-        return _scores(evaluate(given.images, _model_or_path(model), folder, **options))
+        chosen: dict[str, Any] = {**labelled, **EvaluateKeywords(**options), "encoder_folder": encoder}
+        return _scores(evaluate(files, _model_or_path(model), folder, **chosen))
 
 
-@public(*_TRAINING)
 def crossval(
     images: Images,
     output: Annotated[AnyPath, "The folder for the scores."],
@@ -255,32 +295,29 @@ def crossval(
     labels: Labels = None,
     groups: Groups = None,
     folds: Annotated[int, "With fewer patients than this, each is left out in turn."] = 8,
-    **options: Any,
-) -> Scores | None:
-    """Score every slide or array with a model that has not seen its patient.
+    **options: Unpack[TrainKeywords],
+) -> "gpuroi.Scores | NoneIfDry":
+    """Score a method by cross-validation over patients.
 
+    Each slide or array is scored with a model that has not seen its patient.
     The keywords from `working_mpp` on are settings of the method, as for `train`.
 
     Returns
     -------
     What scores.json holds; None for a dry run.
     """
-    from gpuroi.jobs.scores.crossval import crossval
-
     folder = plain_path("output", output)
-    with as_files(images, labels, groups, options.get("scheduler")) as given:
-        options |= {"labels": given.labels, "groups": given.groups}
-        return _scores(crossval(given.images, folder, folds=folds, **options))
+    with _as_files("gpuroi.jobs.scores.crossval", images, labels, groups, options) as (files, labelled):
+        from gpuroi.jobs.scores.crossval import crossval
+
+        return _scores(crossval(files, folder, folds=folds, **labelled, **TrainKeywords(**options)))
 
 
-@public(ServerOptions)
 def review(
-    folder: Annotated[AnyPath, "A folder that `predict` or `measure` wrote."],
+    folder: ResultFolder,
     *,
-    slides: Annotated[
-        AnyPath | Iterable[AnyPath] | None, "Where the slides are now, if they have moved."
-    ] = None,
-    **options: Any,
+    slides: Annotated[AnyPath | Iterable[AnyPath] | None, "Where the slides are, if they have moved."] = None,
+    **options: Unpack[ReviewKeywords],
 ) -> None:
     """Look at each result over its slide in the browser, and accept, reject or correct it.
 
@@ -289,17 +326,14 @@ def review(
     from gpuroi.app.review.command import open_review
 
     moved = [] if slides is None else paths("slides", slides)
-    with open_review(plain_path("folder", folder), moved, **options) as server:
+    with open_review(plain_path("folder", folder), moved, **ReviewKeywords(**options)) as server:
         _wait_for(server)
 
 
-@public()
 def report(
     folder: Annotated[AnyPath, "A folder of results or scores."],
     *,
-    zip: Annotated[
-        AnyPath | None, "Write this ZIP file to pass on instead: the results, without any path."
-    ] = None,
+    zip: Annotated[AnyPath | None, "Instead, write this ZIP file to pass on, without any path in it."] = None,
 ) -> Path:
     """Build report.html and the tables over all slides again from a folder's results.
 
@@ -313,13 +347,12 @@ def report(
     return rebuild_report(folder) if zip is None else zip_report(folder, plain_path("zip", zip))
 
 
-@public()
 def dearray(
     slide: Annotated[AnyPath, "A TMA slide, or an overview image of one."],
     output: Annotated[AnyPath, "The GeoJSON file for the cores. A picture with their names goes beside it."],
     *,
     mpp: Annotated[float | None, "µm per pixel, if the file has none. Optional."] = None,
-) -> FoundCores:
+) -> "gpuroi.FoundCores":
     """Find and name the cores of a tissue microarray.
 
     Returns
@@ -328,14 +361,12 @@ def dearray(
     """
     from gpuroi.jobs.dearray import dearray
 
-    return FoundCores(
-        dearray(plain_path("slide", slide), plain_path("output", output), RunOptions(mpp=mpp).mpp)
-    )
+    cores = dearray(plain_path("slide", slide), plain_path("output", output), RunOptions(mpp=mpp).mpp)
+    return gpuroi.FoundCores(cores)
 
 
-@public()
 def inspect(file: Annotated[AnyPath, "A slide, a mask, an annotation file or a model."]) -> dict[str, Any]:
-    """Give a slide's size and levels, an annotation file's classes and areas, or a model's settings.
+    """Show a slide's size and levels, an annotation file's classes and areas, or a model's settings.
 
     Returns
     -------
@@ -346,8 +377,7 @@ def inspect(file: Annotated[AnyPath, "A slide, a mask, an annotation file or a m
     return inspect_file(plain_path("file", file))
 
 
-@public()
-def doctor() -> Findings:
+def doctor() -> "gpuroi.Findings":
     """Say which GPU packages work here, check the kernels against the CPU, and say what to install.
 
     Returns
@@ -356,14 +386,14 @@ def doctor() -> Findings:
     """
     from gpuroi.jobs.doctor.command import examine
 
-    return Findings(finding._replace(detail=with_keywords(finding.detail)) for finding in examine())
+    return gpuroi.Findings(finding._replace(detail=with_keywords(finding.detail)) for finding in examine())
 
 
-@public(RunOptions, leave_out=("mpp", "tile_size", "scheduler", "reader", "seed", "dry_run"))
 def demo(
-    output: Annotated[AnyPath, "The folder for the demo's files."] = "gpuroi-demo", **options: Any
-) -> Results:
-    """Draw synthetic slides, train and predict on them, and write the report.
+    output: Annotated[AnyPath, "The folder for the demo's files."] = "gpuroi-demo",
+    **options: Unpack[DeviceKeywords],
+) -> "gpuroi.Results":
+    """Train and predict on a synthetic slide and TMA, and write the report.
 
     Returns
     -------
@@ -371,4 +401,36 @@ def demo(
     """
     from gpuroi.jobs.demo.command import run_demo
 
-    return load_results(run_demo(plain_path("output", output), **options).parent)
+    return load_results(run_demo(plain_path("output", output), **DeviceKeywords(**options)).parent)
+
+
+def load_model(
+    path: Annotated[AnyPath, "The model's file."], encoder_folder: EncoderFolder = None
+) -> "gpuroi.Model":
+    """Read a model that `gpuroi.train` wrote. No code from the file is run.
+
+    Returns
+    -------
+    The model, for `gpuroi.predict` or its own `predict`.
+    """
+    from gpuroi.models.model_file import load_model
+
+    return load_model(plain_path("path", path), _path_or_none("encoder_folder", encoder_folder))
+
+
+def load_results(folder: ResultFolder) -> "gpuroi.Results":
+    """Open a folder's results, without its slides or its model.
+
+    Returns
+    -------
+    Each slide's result.json as a dict, by name, in a list that also gives the folder's tables and plots.
+
+    Examples
+    --------
+    >>> gpuroi.load_results("results").cases()  # doctest: +SKIP
+    """
+    from gpuroi.results.result import read_results
+
+    if not (results := read_results(folder := plain_path("folder", folder))):
+        raise UsageError(f"{folder}: no results here; give a folder that predict or measure wrote")
+    return gpuroi.Results(folder, (result.as_dict() for result in results))

@@ -1,36 +1,31 @@
-"""A function's keywords, with their types, defaults and descriptions, from the settings classes."""
+"""Making a function public: every keyword in its signature and its help, and messages worded for Python."""
 
 import inspect
 import os
 import textwrap
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import Field
 from difflib import get_close_matches
 from functools import wraps
 from pathlib import Path
-from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_type_hints
 
+from gpuroi.api.keyword_types import SETTINGS
+from gpuroi.api.keyword_types import AnyPath as AnyPath
 from gpuroi.errors import UnknownKeywordError
 from gpuroi.settings import mroid, slic
-from gpuroi.settings.fields import option_fields, plain_path, without_none
+from gpuroi.settings.fields import option_fields, plain_path
 from gpuroi.settings.wording import called_from_python, with_keywords
 
-AnyPath: TypeAlias = str | os.PathLike[str]
-
-_Arguments = ParamSpec("_Arguments")
-_Returned = TypeVar("_Returned")
 _DOC_WIDTH = 100
-_METHODS: dict[type[Any], tuple[str, Any]] = {
-    slic.SlicSettings: ("risp", slic.PRESETS["default"]),
-    mroid.MroidSettings: ("mroid", mroid.PRESETS["default"]),
-}
-_WIDER: dict[str, Any] = {
-    "tumor": str | int | Iterable[str | int],
-    "ignore": str | int | Iterable[str | int],
-    "classes": str | Iterable[str] | Mapping[str, str | int],
-    "encoder": AnyPath,
-}
-"""What these take from Python besides the text that they are stored as."""
+_METHODS: dict[type[Any], str] = {slic.SlicSettings: "risp", mroid.MroidSettings: "mroid"}
+_PRESETS = {"risp": slic.PRESETS["default"], "mroid": mroid.PRESETS["default"]}
+
+
+class Setting(NamedTuple):
+    declared: Field[Any]
+    method: str | None
+    """The method that it belongs to, if any. Its default is then the preset's."""
 
 
 def paths(name: str, given: AnyPath | Iterable[AnyPath]) -> list[Path]:
@@ -38,24 +33,28 @@ def paths(name: str, given: AnyPath | Iterable[AnyPath]) -> list[Path]:
     return [plain_path(name, path) for path in ([given] if is_one else given)]  # type: ignore[union-attr]
 
 
-def _annotation(declared: Field[Any]) -> Any:
-    kind = without_none(declared.type)
-    is_tuple = get_origin(kind) is tuple
-    kind = get_args(kind)[0] if is_tuple else kind
-    if choices := declared.metadata["choices"]:
-        kind = Literal[choices]
-    kind = AnyPath if kind is Path else kind
-    return _WIDER.get(declared.name, kind | Iterable[kind] if is_tuple else kind) | None  # type: ignore[valid-type]
+def _keyword_types(function: Callable[..., Any]) -> Any:
+    """The TypedDict of the function's `**options`."""
+    return get_args(function.__annotations__["options"])[0]
 
 
-def _description(settings: type[Any], declared: Field[Any]) -> str:
+def settings_of(function: Callable[..., Any]) -> Iterator[Setting]:
+    """The settings that a function takes, by name or in its `**options`. Both methods may declare one."""
+    if "options" in function.__annotations__:
+        names = function.__annotations__ | _keyword_types(function).__annotations__
+        for settings in SETTINGS[_keyword_types(function)]:
+            for declared in option_fields(settings):
+                if declared.name in names:
+                    yield Setting(declared, _METHODS.get(settings))
+
+
+def _description(declared: Field[Any], method: str | None) -> str:
     text = with_keywords(declared.metadata["help"])
     if between := declared.metadata["between"]:
         text += " From {:,.15g} to {:,.15g}.".format(*between)
     default = declared.default
-    if settings in _METHODS:
-        method, preset = _METHODS[settings]
-        text, default = f"({method}) {text}", getattr(preset, declared.name)
+    if method:
+        text, default = f"({method}) {text}", getattr(_PRESETS[method], declared.name)
     return text if default in (None, ()) or "Default:" in text else f"{text} Default: {default!r}."
 
 
@@ -73,41 +72,40 @@ def _docstring(written: str, descriptions: Mapping[str, list[str]]) -> str:
     return head + listed + rule + rest
 
 
-def public(
-    *classes: type[Any], leave_out: Collection[str] = ()
-) -> Callable[[Callable[_Arguments, _Returned]], Callable[_Arguments, _Returned]]:
-    """Give a function a keyword for each field of the settings classes, and word its messages for Python.
+def made_public(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of `api.commands` as `import gpuroi` gives it."""
+    from numpy import ndarray
 
-    Its own parameters are annotated with their descriptions. Its `**options` hold those that the caller gave.
-    """
+    hints = get_type_hints(function, localns={"ndarray": ndarray}, include_extras=True)
+    own = inspect.signature(function).parameters
+    parameters, descriptions = {}, {}
+    for name, parameter in own.items():
+        if parameter.kind != parameter.VAR_KEYWORD:
+            kind, *texts = get_args(hints[name])
+            parameters[name], descriptions[name] = parameter.replace(annotation=kind), [" ".join(texts)]
+    for declared, method in settings_of(function):
+        if (name := declared.name) not in own:
+            default = None if method else declared.default
+            keyword = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+            parameters[name] = keyword.replace(annotation=_keyword_types(function).__annotations__[name])
+            descriptions.setdefault(name, []).append(_description(declared, method))
 
-    def decorate(function: Callable[_Arguments, _Returned]) -> Callable[_Arguments, _Returned]:
-        written = inspect.signature(function)
-        parameters, descriptions = {}, {}
-        for name, own in written.parameters.items():
-            if own.kind != own.VAR_KEYWORD:
-                kind, text = get_args(own.annotation)
-                parameters[name], descriptions[name] = own.replace(annotation=kind), [text]
-        for settings in classes:
-            for declared in option_fields(settings):
-                if (name := declared.name) not in written.parameters and name not in leave_out:
-                    default = None if settings in _METHODS else declared.default
-                    keyword = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
-                    parameters.setdefault(name, keyword.replace(annotation=_annotation(declared)))
-                    descriptions.setdefault(name, []).append(_description(settings, declared))
+    @wraps(function)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        for name in sorted(keywords.keys() - parameters.keys()):
+            alike = "".join(f"; did you mean {near}?" for near in get_close_matches(name, parameters, 1))
+            raise UnknownKeywordError(f"{function.__name__}() has no keyword {name}{alike}")
+        with called_from_python([arguments, list(keywords.values())]):
+            return function(*arguments, **keywords)
 
-        @wraps(function)
-        def checked(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Returned:
-            for name in sorted(keywords.keys() - parameters.keys()):
-                alike = "".join(f"; did you mean {near}?" for near in get_close_matches(name, parameters, 1))
-                raise UnknownKeywordError(f"{function.__name__}() has no keyword {name}{alike}")
-            with called_from_python([arguments, list(keywords.values())]):
-                return function(*arguments, **keywords)
+    signature = inspect.Signature(list(parameters.values()), return_annotation=hints["return"])
+    vars(checked).update(__signature__=signature)
+    checked.__annotations__ = {name: each.annotation for name, each in parameters.items()}
+    checked.__annotations__["return"] = hints["return"]
+    checked.__doc__ = function.__doc__ and _docstring(function.__doc__, descriptions)
+    checked.__module__ = "gpuroi"  # Where pickle looks for it.
+    return checked
 
-        vars(checked).update(__signature__=written.replace(parameters=list(parameters.values())))
-        checked.__annotations__ = {name: each.annotation for name, each in parameters.items()}
-        checked.__annotations__["return"] = written.return_annotation
-        checked.__doc__ = function.__doc__ and _docstring(function.__doc__, descriptions)
-        return checked
 
-    return decorate
+def public() -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return lambda function: function

@@ -1,33 +1,21 @@
-"""The `gpuroi` command. Each subcommand is the function of its name in the module of its name."""
+"""The `gpuroi` command. Its subcommands are those of `api.commands`."""
 
 import logging
 import signal
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Annotated, NoReturn
 
 import typer
 
 from gpuroi import __version__
+from gpuroi.api import commands as api
+from gpuroi.cli import commands
 from gpuroi.cli.display import showing_messages
+from gpuroi.cli.options import as_subcommand
 from gpuroi.errors import GpuroiError
-from gpuroi.runtime.garbage import collect_rarely
+from gpuroi.runtime.processes import collect_rarely
 
-COMMANDS = (
-    "demo",
-    "label",
-    "suggest",
-    "train",
-    "predict",
-    "measure",
-    "review",
-    "evaluate",
-    "crossval",
-    "report",
-    "dearray",
-    "inspect",
-    "doctor",
-)
+COMMANDS = [name for name in api.__all__ if not name.startswith("load_")]
 
 _log = logging.getLogger("gpuroi")
 
@@ -60,7 +48,7 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     for name in COMMANDS:
-        app.command(name)(getattr(import_module(f"gpuroi.cli.{name}"), name))
+        app.command(name)(as_subcommand(getattr(api, name), getattr(commands, name, None)))
     return app
 
 

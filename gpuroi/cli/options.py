@@ -1,43 +1,48 @@
-"""Arguments that several commands share, and options made from settings classes."""
+"""A subcommand's arguments and options, from its declaration in `api.commands`."""
 
-import inspect
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import Field
-from functools import wraps
+from inspect import Parameter, Signature, getdoc, signature
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
 
+from gpuroi.api.keywords import settings_of
 from gpuroi.errors import UsageError
-from gpuroi.settings.fields import option_fields, option_name, without_none
+from gpuroi.settings.fields import option_name, without_none
 
 Command = Callable[..., Any]
 
-ProjectFolder = Annotated[Path, typer.Option("--output", "-o", help="The project's folder.")]
-StartingModel = Annotated[
-    Path | None, typer.Option(help="A model to start from, and to adapt to these slides.")
-]
-Slides = Annotated[
-    list[Path],
+
+def _named_parameters(function: Command) -> list[Parameter]:
+    return [each for each in signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
+
+
+def _parameter(name: str, annotation: Any, default: Any) -> Parameter:
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _from_python(declared: Parameter, is_first: bool) -> Parameter:
+    """The first parameter is an argument, and the others are options. What is no number is a path."""
+    name, default = declared.name, declared.default
+    kind, text, *_ = get_args(declared.annotation)
+    if kind not in (int, float | None):
+        kind = list[Path] if name in ("slides", "images") else Path
+    if name == "output":  # Python can leave it out, or has it behind a default.
+        option = typer.Option("--output", "-o", help=text)
+        return _parameter(name, Annotated[kind, option], default or Parameter.empty)
     # One slide that may not be read fails alone, so Typer must not refuse the whole call.
-    typer.Argument(
-        help="Files, folders, or a list: one path a line, or a CSV with a path column.", readable=False
-    ),
-]
-ModelFile = Annotated[Path, typer.Option("--model", help="A model that `gpuroi train` wrote.")]
-EncoderFolder = Annotated[
-    Path | None, typer.Option(help="The files of the model's --encoder, instead of the hub's.")
-]
-OutputFolder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]
+    shown = (typer.Argument if is_first else typer.Option)(help=text, readable=kind is Path)
+    return _parameter(name, Annotated[kind, shown], default or None)
 
 
 def _is_tuple(declared: Field[Any]) -> bool:
     return get_origin(without_none(declared.type)) is tuple
 
 
-def _parameter(declared: Field[Any], show_default: bool) -> inspect.Parameter:
+def _from_setting(declared: Field[Any], show_default: bool) -> Parameter:
     name, kind, text = option_name(declared.name), without_none(declared.type), declared.metadata["help"]
     choices = declared.metadata["choices"]
     metavar = "|".join(choices) if choices else None
@@ -51,9 +56,7 @@ def _parameter(declared: Field[Any], show_default: bool) -> inspect.Parameter:
         )
         text = f"{text} Default: {default}."
     option = typer.Option(name, help=text, metavar=metavar, show_default=False)
-    return inspect.Parameter(
-        declared.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
-    )
+    return _parameter(declared.name, Annotated[kind | None, option], None)
 
 
 def _parsed(declared: Field[Any], value: Any) -> Any:
@@ -70,35 +73,26 @@ def _parsed(declared: Field[Any], value: Any) -> Any:
         raise UsageError(f"{option_name(declared.name)} takes numbers separated by commas") from None
 
 
-def with_options(
-    *classes: type[Any], leave_out: Collection[str] = (), show_defaults: bool = True
-) -> Callable[[Command], Command]:
-    """Give a command an option for each field of the settings classes.
+def as_subcommand(function: Command, run: Command | None = None) -> Command:
+    """A command for Typer, with the parameters, the settings and the summary of a Python function.
 
-    The command takes `**options`, which holds only those that the user gave. Decorators may be stacked.
+    It calls `run`, or else the function, with what the user gave. `run` may add parameters and a docstring.
     """
+    own = enumerate(_named_parameters(function))
+    parameters = {declared.name: _from_python(declared, place == 0) for place, declared in own}
+    settings: dict[str, Field[Any]] = {}
+    for declared, method in settings_of(function):
+        if settings.setdefault(declared.name, declared) is declared:
+            parameters[declared.name] = _from_setting(declared, show_default=not method)
+    parameters |= {each.name: each for each in (_named_parameters(run) if run else ())}
 
-    def decorate(command: Command) -> Command:
-        own = inspect.signature(command).parameters
-        declared: dict[str, Field[Any]] = {}
-        for settings in classes:
-            for field in option_fields(settings):
-                if field.name not in own and field.name not in leave_out:
-                    declared.setdefault(field.name, field)
+    def subcommand(**arguments: Any) -> None:
+        given = {name: value for name, value in arguments.items() if value not in (None, [])}
+        given |= {name: _parsed(settings[name], given[name]) for name in given.keys() & settings.keys()}
+        (run or function)(**given)
 
-        @wraps(command)
-        def with_given_options(**arguments: Any) -> Any:
-            for name, field in declared.items():
-                if (value := arguments.pop(name)) not in (None, []):
-                    arguments[name] = _parsed(field, value)
-            return command(**arguments)
-
-        parameters = [parameter for parameter in own.values() if parameter.kind != parameter.VAR_KEYWORD]
-        parameters += [_parameter(field, show_defaults) for field in declared.values()]
-        vars(with_given_options).update(__signature__=inspect.Signature(parameters))
-        with_given_options.__annotations__ = {
-            parameter.name: parameter.annotation for parameter in parameters
-        }
-        return with_given_options
-
-    return decorate
+    vars(subcommand).update(__signature__=Signature(list(parameters.values())))
+    subcommand.__annotations__ = {name: each.annotation for name, each in parameters.items()}
+    summary = (getdoc(function) or "").partition("\n\n")[0]
+    subcommand.__doc__ = f"{summary}\n\n{(run and getdoc(run)) or ''}"
+    return subcommand

@@ -1,29 +1,56 @@
 """The functions show their keywords to people, editors and type checkers, and none can drift."""
 
 import inspect
+import pickle
 import pydoc
 import subprocess
 import sys
 import typing
-from dataclasses import dataclass
 from pathlib import Path
 
+import jedi
 import numpy as np
 import pytest
 import typer.main
 
 import gpuroi
-from gpuroi.api.keywords import public
-from gpuroi.api.stub import STUB_FILE, stub_text
+from gpuroi.api.keyword_types import SETTINGS
 from gpuroi.cli.main import COMMANDS, build_app
 from gpuroi.errors import UsageError
-from gpuroi.settings.fields import setting
+from gpuroi.settings.fields import option_fields, without_none
 from gpuroi.settings.labels import LabelRules
 from gpuroi.settings.regions import RegionOptions
 
 
-def test_the_stub_is_that_of_the_functions_and_settings():
-    assert STUB_FILE.read_text("utf-8") == stub_text(), "run python -m gpuroi.api.stub"
+def parts_of(annotation):
+    """The plain types and the literal values in it."""
+    inner = typing.get_args(annotation)
+    return {part for each in inner for part in parts_of(each)} if inner else {annotation}
+
+
+def test_the_keywords_types_are_those_of_the_settings():
+    offered, declared = set(), set()
+    for keywords, classes in SETTINGS.items():
+        settings = [setting for each in classes for setting in option_fields(each)]
+        assert keywords.__annotations__.keys() <= {setting.name for setting in settings}
+        assert not keywords.__required_keys__
+        declared |= set(settings)
+        for setting in settings:
+            if annotation := keywords.__annotations__.get(setting.name):
+                offered.add(setting)
+                parts, choices = parts_of(annotation), set(setting.metadata["choices"] or ())
+                assert {part for part in parts if isinstance(part, str)} == choices, setting.name
+                stored = parts_of(without_none(setting.type)) - {...}
+                assert choices or {str if kind is Path else kind for kind in stored} <= parts, setting.name
+    assert {setting.name for setting in declared - offered} == {"labels"}, "add it to api/keyword_types.py"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_an_editor_completes_every_keyword_without_running_gpuroi(name):
+    project, python = jedi.Project(Path(gpuroi.__file__).parents[1]), jedi.InterpreterEnvironment()
+    script = jedi.Script(f"import gpuroi\ngpuroi.{name}(", project=project, environment=python)
+    [shown] = script.get_signatures()
+    assert {each.name for each in shown.params} == inspect.signature(getattr(gpuroi, name)).parameters.keys()
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -40,23 +67,18 @@ def test_each_command_is_a_function_with_its_options_typed_and_described(name):
     assert all(f"\n{keyword}\n    " in function.__doc__ for keyword in parameters)
 
 
-def test_a_new_setting_becomes_a_keyword_and_only_given_ones_are_passed_on():
-    @dataclass
-    class Settings:
-        shape: str = setting("round", "Its shape, unless --tma.", choices=("round", "square"))
-        sizes: tuple[int, ...] = setting((3, 4), "Its sizes.", between=(1, 2000))
+def test_a_setting_is_a_keyword_with_its_type_default_and_description():
+    parameters = inspect.signature(gpuroi.train).parameters
+    assert parameters["preset"].annotation == typing.Literal["default", "paper"] | None
+    assert (parameters["seed"].kind, parameters["seed"].default) == (inspect.Parameter.KEYWORD_ONLY, 0)
+    assert parameters["cell_px"].default is None
+    shown = " ".join(gpuroi.train.__doc__.split())
+    assert "(risp) How long fine_tune=True trains. From 2 to 100,000. Default: 600." in shown
+    assert "From 4 to 64. Default: 16. (mroid) The side of a superpixel's grid cell." in shown
 
-    @public(Settings)
-    def draw(**options):
-        """Draw."""
-        return options
 
-    shape, sizes = inspect.signature(draw).parameters.values()
-    assert (shape.annotation, shape.default) == (typing.Literal["round", "square"] | None, "round")
-    assert (sizes.kind, sizes.default) == (sizes.KEYWORD_ONLY, (3, 4))
-    assert "Its shape, unless tma=True. Default: 'round'." in draw.__doc__
-    assert "Its sizes. From 1 to 2,000. Default: (3, 4)." in draw.__doc__
-    assert draw(sizes=5) == {"sizes": 5}
+def test_a_function_can_be_sent_to_another_process():
+    assert pickle.loads(pickle.dumps(gpuroi.predict)) is gpuroi.predict
 
 
 @pytest.mark.parametrize("kind", [TypeError, UsageError])

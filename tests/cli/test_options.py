@@ -1,27 +1,17 @@
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 import typer
 
-from gpuroi.cli.options import with_options
+from gpuroi.api import commands
+from gpuroi.cli.options import as_subcommand
 from gpuroi.errors import UsageError
-from gpuroi.settings.fields import setting
 
 
-@dataclass(frozen=True)
-class Settings:
-    size_px: int | None = setting(None, "A size.")
-    blocks: tuple[int, ...] = setting((4, 2), "Blocks.")
-    names: tuple[str, ...] = setting((), "Names.")
-    folders: tuple[Path, ...] = setting((), "Folders.")
-    careful: bool = setting(True, "A switch.")
-
-
-def given(*arguments):
+def given(function, *arguments):
     received = {}
     app = typer.Typer()
-    app.command()(with_options(Settings)(lambda **options: received.update(options)))
+    app.command()(as_subcommand(function, lambda **options: received.update(options)))
     app(list(arguments), standalone_mode=False)
     return received
 
@@ -30,16 +20,24 @@ def given(*arguments):
     ("arguments", "options"),
     [
         ([], {}),
-        (["--size-px", "0", "--no-careful"], {"size_px": 0, "careful": False}),
-        (["--blocks", "180, 10,2", "--blocks", "1"], {"blocks": (180, 10, 2, 1)}),
-        (["--names", "_0,_1", "--names", "Tumor, invasive"], {"names": ("_0", "_1", "Tumor, invasive")}),
-        (["--folders", "a,b"], {"folders": (Path("a,b"),)}),
+        (["--seed", "0", "--no-fine-tune"], {"seed": 0, "fine_tune": False}),
+        (["--blocks-px", "180, 10,2", "--blocks-px", "1"], {"blocks_px": (180, 10, 2, 1)}),
+        (["--tumor", "_0,_1", "--tumor", "Tumor, invasive"], {"tumor": ("_0", "_1", "Tumor, invasive")}),
+        (["--labels", "a,b", "--groups", "c"], {"labels": (Path("a,b"),), "groups": Path("c")}),
     ],
 )
 def test_a_command_gets_only_what_was_given(arguments, options):
-    assert given(*arguments) == options
+    always = {"images": [Path("a"), Path("b")], "output": Path("m")}
+    assert given(commands.train, "a", "b", "-o", "m", *arguments) == always | options
 
 
 def test_text_among_numbers_is_a_usage_error():
-    with pytest.raises(UsageError, match="--blocks takes numbers"):
-        given("--blocks", "4,x")
+    with pytest.raises(UsageError, match="--blocks-px takes numbers"):
+        given(commands.train, "a", "-o", "m", "--blocks-px", "4,x")
+
+
+@pytest.mark.parametrize("function", [commands.suggest, commands.label])
+def test_a_project_needs_its_folder_but_no_slides(function):
+    assert given(function, "-o", "project") == {"output": Path("project")}
+    with pytest.raises(Exception, match=r"Missing .*output"):
+        given(function, "slides")
