@@ -23,7 +23,7 @@ from gpuroi.labels.formats import read_annotations
 from gpuroi.labels.predictions import with_predictions_known
 from gpuroi.results.probability import ProbabilityMap
 from gpuroi.results.report.class_colors import TUMOR_COLOR
-from gpuroi.results.result import read_results
+from gpuroi.results.result import is_unedited, read_results
 from gpuroi.slides.opening import open_slide
 from tests.app.test_tiles import picture
 from tests.drawn import write_features
@@ -81,7 +81,8 @@ def test_results_open_whole_and_give_their_report(study, folder, slides):
         for row, opened_row in zip(stored.pop("regions") or (), opened["regions"] or (), strict=True):
             assert opened_row.items() >= row.items()
             assert shapely.contains_xy(shapely.box(*opened_row["bounds"]), row["x"], row["y"])
-        assert opened.items() >= stored.items()
+        stored.pop("checksum", None)  # It covers the fields that have been added since.
+        assert opened.items() >= stored.items() and is_unedited(study / folder / result.slide)
     unrecorded = unrecorded_in(study / folder)
     assert main(["report", str(study / folder)]) == 0
     assert f"{results[0].tumor_area_mm2:,.3f}" in (study / folder / "report.html").read_text("utf-8")
