@@ -4,15 +4,14 @@ import logging
 import shutil
 from http.client import HTTPException
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from urllib.request import urlopen
 
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from gpuroi.encoders import requirements
 from gpuroi.encoders.quantization import quantize_resnet
-from gpuroi.encoders.requirements import answered
 from gpuroi.errors import OutputError, UsageError
 from gpuroi.files.atomic import atomic_path
 from gpuroi.ops.arrays import HostArray
@@ -25,7 +24,6 @@ _ADDRESS = f"https://huggingface.co/{_REPOSITORY}/resolve/{_REVISION}/{_FILE}"
 _WAYS_OUT = (
     f"fetch {_ADDRESS} and give it with --backbone-file, or train a less accurate model with --backbone none"
 )
-_LONGEST_SILENCE_S = 15.0
 _LUMA, _SPREAD = np.array([(0.299, 0.587, 0.114), IMAGENET[1]])[..., None, None]
 _COLOR_BLUR_PX = 2.0
 _log = logging.getLogger("gpuroi")
@@ -69,7 +67,7 @@ def _published(path: Path | None) -> dict[str, HostArray]:
     return _download(cached)
 
 
-def _not_downloaded(cause: object) -> UsageError:
+def _not_downloaded(cause: str) -> UsageError:
     return UsageError(f"ResNet-18 could not be downloaded ({cause}); {_WAYS_OUT}")
 
 
@@ -77,24 +75,21 @@ def _download(cached: Path) -> dict[str, HostArray]:
     """Not by `hf_hub_download`, which keeps asking a silent hub for over six minutes."""
     from huggingface_hub import hf_hub_url
 
+    from gpuroi.files.scratch import ScratchFolder
+
     _log.info("Downloading %s from Hugging Face, once (47 MB).", _REPOSITORY)
     address = hf_hub_url(_REPOSITORY, _FILE, revision=_REVISION)
-    with TemporaryDirectory() as folder:
-        fetched = Path(folder, _FILE)
+    with ScratchFolder() as folder:
+        fetched = folder / _FILE
         try:
-            with (
-                answered(
-                    lambda: urlopen(address, timeout=_LONGEST_SILENCE_S), _LONGEST_SILENCE_S
-                ) as response,
-                fetched.open("wb") as file,
-            ):
+            response = requirements.ask_hub(lambda: urlopen(address, timeout=requirements.HUB_TIMEOUT_S))
+            with response, fetched.open("wb") as file:
                 shutil.copyfileobj(response, file)
             weights = _read(fetched)
         except UsageError as error:
             raise _not_downloaded("it came cut short, or another file came") from error
         except (OSError, HTTPException, ValueError) as error:
-            silent = isinstance(getattr(error, "reason", error), TimeoutError)
-            raise _not_downloaded(f"no answer for {_LONGEST_SILENCE_S:g} s" if silent else error) from error
+            raise _not_downloaded(requirements.download_failure(error)) from error
         try:
             with atomic_path(cached) as partial:
                 shutil.copyfile(fetched, partial)

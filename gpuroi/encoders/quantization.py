@@ -9,9 +9,9 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.resnet import BLOCKS, array_names
+from gpuroi.settings.encoders import IMAGENET
 
-_COLOR_MEAN = 255 * np.array([0.485, 0.456, 0.406])
-_COLOR_SPREAD = 255 * np.array([0.229, 0.224, 0.225])
+_COLOR_MEAN, _COLOR_SPREAD = 255 * np.array(IMAGENET)
 _DEVIATIONS = 4.0
 """How far above its mean a channel is clipped."""
 
@@ -36,9 +36,8 @@ def quantize_resnet(weights: Mapping[str, HostArray]) -> dict[str, HostArray]:
         """`zero` is the integer input that stands for 0."""
         gain = read(f"{norm}.weight") / np.sqrt(read(f"{norm}.running_var") + 1e-5)
         real = read(f"{conv}.weight").transpose(2, 3, 0, 1) * np.outer(gain / step, step_in)
-        shifts = (
-            np.log2(127 / np.maximum(np.abs(real).max(axis=(0, 1, 3)), 1e-9)).clip(0, 20).astype(np.int32)
-        )
+        largest = np.maximum(np.abs(real).max(axis=(0, 1, 3)), 1e-9)
+        shifts = np.log2(127 / largest).clip(0, 20).astype(np.int32)
         whole = np.rint(real * 2.0 ** shifts[:, None]).clip(-127, 127)
         offset = (read(f"{norm}.bias") - gain * read(f"{norm}.running_mean")) / step
         biases = np.rint((offset + 0.5) * 2.0**shifts - (whole * zero).sum(axis=(0, 1, 3)))

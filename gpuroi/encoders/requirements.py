@@ -7,18 +7,21 @@ from importlib.util import find_spec
 from typing import TypeVar
 
 from gpuroi.errors import EncoderError
+from gpuroi.ops.device import first_line
+
+HUB_TIMEOUT_S = 15.0
 
 _Answer = TypeVar("_Answer")
 
 
 def require(purpose: str, *packages: str) -> None:
-    """Without importing them, which takes seconds."""
+    """Raise unless PyTorch and these packages are installed. It imports none, as that takes seconds."""
     if missing := [name for name in ("torch", *packages) if not find_spec(name)]:
         raise EncoderError(f"{purpose} needs {' and '.join(missing)}; run pip install 'gpuroi[torch]'")
 
 
-def answered(question: Callable[[], _Answer], within_s: float) -> _Answer:
-    """A socket's time limit starts anew for each of a host's dozen addresses, so a thread does the asking."""
+def ask_hub(question: Callable[[], _Answer]) -> _Answer:
+    """The answer, or TimeoutError. A socket's own limit starts anew for each of a host's dozen addresses."""
     answer: Future[_Answer] = Future()
 
     def ask() -> None:
@@ -28,4 +31,10 @@ def answered(question: Callable[[], _Answer], within_s: float) -> _Answer:
             answer.set_exception(error)
 
     threading.Thread(target=ask, daemon=True).start()
-    return answer.result(within_s)
+    return answer.result(HUB_TIMEOUT_S)
+
+
+def download_failure(error: Exception) -> str:
+    """Why a download failed, in one line."""
+    is_silent = isinstance(getattr(error, "reason", error), TimeoutError)
+    return f"no answer for {HUB_TIMEOUT_S:g} s" if is_silent else first_line(error)

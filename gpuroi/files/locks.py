@@ -59,10 +59,9 @@ class FolderLock:
         """filelock never does, and a node that dies before its first write has gone out leaves one."""
         with suppress(FileNotFoundError):
             lease, now = (self._folder / _LEASE_FILE).stat(), time.monotonic()
-            if (
-                not lease.st_size
-                and now - self._empty_since.setdefault(lease.st_mtime_ns, now) > LEASE_SECONDS
-            ):
+            if lease.st_size:
+                return
+            if now - self._empty_since.setdefault(lease.st_mtime_ns, now) > LEASE_SECONDS:
                 (self._folder / _LEASE_FILE).unlink()
 
     def release(self) -> None:

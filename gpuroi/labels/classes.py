@@ -9,14 +9,13 @@ from gpuroi.settings.classes import STROMA_IDENTITY, TUMOR_CLASS, TUMOR_NAMES, c
 from gpuroi.settings.labels import LabelRules
 
 OTHER, TUMOR, UNKNOWN = 0, 1, 255
+UNSAID_CLASS, UNSAID = "", 254
+"""Non-tumor of which nothing more is said, so that it may be of any other class: its name and its number."""
 
 _CAMELYON_TUMOR = {"_0", "_1", "metastases"}
 _CAMELYON_CUTS = {"_2", "normal", "negative"}
 _NUMBERED = re.compile(r"(tumou?r|region\*?|roi|tissue|core|tma core|annotation)[ _#-]*\d+")
 _CORE_NAME = re.compile(r"[a-z]{1,2}-\d+|off-grid-\d+")
-UNSAID_CLASS, UNSAID = "", 254
-"""Non-tumor of which nothing more is said, so that it may be of any other class: its name and its number."""
-
 _ANY_NUMBERED = re.compile(r"(.*?\D)[ _#-]+\d+")
 _OFTEN_NUMBERED = {"stroma", "necrosis", "immune cells", "normal", "other"}
 
@@ -93,7 +92,7 @@ def _own_name(outline: Outline) -> str:
 
 
 def class_of(outline: Outline, role: Role, rules: LabelRules) -> str:
-    """NO_CLASS for one that --classes passes over."""
+    """Which class of a model an outline shows. NO_CLASS for one that --classes passes over."""
     if role is Role.TUMOR:
         return TUMOR_CLASS
     keys = set(map(class_identity, {*keys_of(outline), _own_name(outline)}))

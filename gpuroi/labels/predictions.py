@@ -95,7 +95,7 @@ def with_predictions_known(
     """
     known, erased, guessed = list(outlines), [], []
     added: dict[str, list[Geometry]] = {}
-    by_mark: dict[str | int, list[int]] = {}
+    by_mark: dict[str | int | None, list[int]] = {}
     # Steps of whole pixels may be anyone's, unless 0.2.0 wrote the like into this file. It made no stamps.
     has_old_steps = any(
         o.mark == "yes" and _is_tumor(o) and Traces(o.geometry, info).is_staircase for o in outlines
@@ -106,16 +106,11 @@ def with_predictions_known(
             continue
         # The pieces and the copies of one outline share its packed copy.
         if _is_tumor(outline) or _is_further_class(outline):
-            by_mark.setdefault(outline.mark if outline.mark and ":" in outline.mark else place, []).append(
-                place
-            )
+            has_copy = outline.mark and ":" in outline.mark
+            by_mark.setdefault(outline.mark if has_copy else place, []).append(place)
     for places in by_mark.values():
-        first = outlines[places[0]]
-        area = (
-            shapely.union_all([outlines[place].geometry for place in places])
-            if places[1:]
-            else first.geometry
-        )
+        first, pieces = outlines[places[0]], [outlines[place].geometry for place in places]
+        area = shapely.union_all(pieces) if len(pieces) > 1 else first.geometry
         is_tumor = _is_tumor(first)
         traces = Traces(area, info, TUMOR_STAMP if is_tumor else CLASS_STAMP)
         if not (first.predicted or len(traces.signs) or (has_old_steps and traces.is_staircase)):
@@ -129,9 +124,8 @@ def with_predictions_known(
             added.setdefault(first.label, []).extend(edits.added)
             guessed += edits.erased if is_tumor else []
     # Where only an edge says that something is gone, it may have been split off.
-    index = shapely.STRtree(
-        [outline.geometry for outline in known if outline.predicted and _is_tumor(outline)]
-    )
+    predicted = [outline.geometry for outline in known if outline.predicted and _is_tumor(outline)]
+    index = shapely.STRtree(predicted)
     erased += [area.difference(shapely.union_all(index.geometries[index.query(area)])) for area in guessed]
     additions = [Outline(part, label) for label, areas in added.items() for part in _wide_parts(areas, info)]
     return _holes_known(known, info), additions, _wide_parts(erased, info)

@@ -124,9 +124,8 @@ class Traces:
         xy, is_stamped = self.rings.xy[self._is_free], self.rings.is_stamped
         if not is_stamped:
             xy = xy[~is_halved(xy)]
-        return fitting_pitch(
-            xy, (NODE_PX * pitch for pitch in self._pitches), _LEAST_SHARE_ON_LINES[is_stamped]
-        )
+        pitches = (NODE_PX * pitch for pitch in self._pitches)
+        return fitting_pitch(xy, pitches, _LEAST_SHARE_ON_LINES[is_stamped])
 
     def _own_grid(self) -> float | None:
         """That of a model with its own pixel size. The vertices around the furthest stamps tell it."""
@@ -213,8 +212,8 @@ class Traces:
     def edits(self) -> Edits:
         """What lies between each stretch drawn by hand and its chord. The old border is lost."""
         traced, found = self._traced_edges(), Edits([], [])
-        is_whole = len(self.signs) or self.rings.lengths @ traced >= self.rings.lengths.sum() / 2
-        stretches = list(self._stretches(traced)) if traced.any() and is_whole else []
+        is_ours = len(self.signs) or self.rings.lengths @ traced >= self.rings.lengths.sum() / 2
+        stretches = list(self._stretches(traced)) if traced.any() and is_ours else []
         for loop in _loops(stretches) if 0 < len(stretches) <= _MOST_STRETCHES else ():
             points = np.concatenate(loop)
             x, y = (points - points[0]).T
@@ -224,8 +223,7 @@ class Traces:
             elif gained < -_FLAT * chord**2:
                 found.erased.append(polygon(points).difference(self._area))
             elif len(loop) == 1 and x.any() and y.any():  # a tip was wiped off, so a strip at least is gone
-                strip = shapely.LineString(points).buffer(
-                    min(chord / 4, _STRIP_UM / self._mpp), cap_style="flat"
-                )
+                width = min(chord / 4, _STRIP_UM / self._mpp)
+                strip = shapely.LineString(points).buffer(width, cap_style="flat")
                 found.erased.append(strip.difference(self._area))
         return found

@@ -23,18 +23,15 @@ def _slic_places(arrays: dict[str, HostArray]) -> list[HostArray]:
 
 def _mroid_places(arrays: dict[str, HostArray]) -> list[HostArray]:
     """Each place as pixels with its histogram of hues, and its mean saturation and density."""
-    colors = (typical_places(arrays)[:, COLOR_START:][:, : 3 * COLOR_VALUES] + 128).reshape(
-        -1, 3, COLOR_VALUES
-    )
+    colors = typical_places(arrays)[:, COLOR_START:][:, : 3 * COLOR_VALUES] + 128
     places = []
-    for hues, saturations, densities in colors:
+    for hues, saturations, densities in colors.reshape(-1, 3, COLOR_VALUES):
         shares = np.cumsum(hues[:COLOR_BINS] ** 2 + 1e-6)
         bins = np.interp(np.linspace(0.01, 0.99, 50) * shares[-1], [0, *shares], range(COLOR_BINS + 1))
         color = saturations[COLOR_BINS] / 200 * np.exp(2j * np.pi * (bins / COLOR_BINS - 0.25))
         thirds = 1 + (color[:, None] * np.exp(-2j * np.pi * np.arange(3) / 3)).real
-        places.append(
-            (thirds / 3 * (32 * densities[COLOR_BINS] + 3 * DENSITY_OFFSET) - DENSITY_OFFSET) / 1024
-        )
+        total = 32 * densities[COLOR_BINS] + 3 * DENSITY_OFFSET
+        places.append((thirds / 3 * total - DENSITY_OFFSET) / 1024)
     return places
 
 
@@ -43,9 +40,9 @@ def implied_stains(described: dict[str, Any], arrays: dict[str, HostArray]) -> t
     places = _slic_places(arrays) if described["method"] == "risp" else _mroid_places(arrays)
     places = [place for place in places if place.sum(axis=1).min() > _LEAST_DENSITY]
     names = [stain_of(place).name for place in places]
-    stains = [Stain(IHC)] * (described["settings"].get("dab") == "fade")
-    for name in HE, HE_OR_IHC, IHC:
-        stains += [Stain(name)] * (names.count(name) > _LEAST_SHARE * len(names))
+    stains = [Stain(name) for name in (HE, HE_OR_IHC, IHC) if names.count(name) > _LEAST_SHARE * len(names)]
+    if described["settings"].get("dab") == "fade":
+        stains.append(Stain(IHC))
     # What has no name is known by its hues: those of all places, or in a mixed set those that are not H&E.
     whole = stain_of(np.concatenate(places)) if places else None
     if whole and whole.name != HE and (whole.name == OTHER or names.count(OTHER) > _LEAST_SHARE * len(names)):

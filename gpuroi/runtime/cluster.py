@@ -14,7 +14,6 @@ import distributed
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from distributed import Security
 
 from gpuroi.errors import DeviceError, GpuroiError, UsageError
 from gpuroi.files.scratch import ScratchFolder
@@ -55,8 +54,8 @@ _LOCAL_CONFIG = _CLIENT_CONFIG | {
 }
 
 
-def new_security() -> Security:
-    """As `Security.temporary`, but on an elliptic curve: RSA's key and its handshakes slow every start."""
+def new_security() -> distributed.Security:
+    """A cluster's TLS key. `Security.temporary` takes RSA, whose key and handshakes slow every start."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name.from_rfc4514_string("CN=gpuroi")
     signed = (
@@ -72,7 +71,7 @@ def new_security() -> Security:
     certificate = signed.public_bytes(_PEM).decode()
     secret = key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()).decode()
     roles = "client", "scheduler", "worker"
-    return Security(
+    return distributed.Security(
         require_encryption=True,
         tls_ca_file=certificate,
         **{f"tls_{role}_cert": certificate for role in roles},
@@ -96,9 +95,8 @@ def _started_cluster(cluster_class: Any, workers: int, threads: int, device: str
         security = new_security()
         with ctrl_c_held_back():
             cluster = stack.enter_context(cluster_class(security=security, **layout, **LOCAL_ARGUMENTS))
-            client = stack.enter_context(
-                distributed.Client(cluster, set_as_default=False, direct_to_workers=True)
-            )
+            client = distributed.Client(cluster, set_as_default=False, direct_to_workers=True)
+            stack.enter_context(client)
         yield client
 
 
@@ -151,11 +149,10 @@ def running_cluster(scheduler: str) -> Iterator[Any]:
         raise UsageError(
             f"{scheduler}: no such scheduler file; start `dask scheduler --scheduler-file` first"
         )
+    where = {"scheduler_file" if is_file else "address": scheduler}
     try:
         with dask.config.set(_CLIENT_CONFIG):
-            client = distributed.Client(
-                **{"scheduler_file" if is_file else "address": scheduler}, set_as_default=False
-            )
+            client = distributed.Client(**where, set_as_default=False)
     except (OSError, TypeError, ValueError) as error:
         raise UsageError(
             f"{scheduler}: no Dask scheduler answers there ({error}); check --scheduler"

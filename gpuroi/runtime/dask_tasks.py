@@ -50,22 +50,20 @@ class _Callable:
 
 
 def packed(call: tuple[Any, ...], publish: Callable[[BroadcastArrays], str]) -> bytes:
-    """`publish` puts arrays in the scheduler's metadata, and gives their key."""
+    """Pickle a task's call. `publish` puts arrays in the scheduler's metadata, and gives their key."""
 
     class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
-            return (
-                (_resident, (publish(value),))
-                if isinstance(value, BroadcastArrays)
-                else super().reducer_override(value)
-            )
+            if isinstance(value, BroadcastArrays):
+                return _fetch_arrays, (publish(value),)
+            return super().reducer_override(value)
 
     Packer(payload := io.BytesIO()).dump(call)
     return pickle.dumps(_Callable(payload.getvalue()))
 
 
 @lru_cache(_MODELS_KEPT)
-def _resident(key: str) -> Any:
+def _fetch_arrays(key: str) -> Any:
     worker = get_worker()
     return pickle.loads(sync(worker.loop, worker.scheduler.get_metadata, keys=[key]))
 

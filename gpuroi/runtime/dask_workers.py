@@ -56,9 +56,8 @@ class _OnDask(WorkerPool):
             self._counted_at = now
             with self._naming_a_lost_cluster():
                 workers = self._client.scheduler_info(n_workers=-1)["workers"]
-                self._threads = sum(
-                    each["nthreads"] for each in workers.values() if each["status"] == "running"
-                )
+                running = [each for each in workers.values() if each["status"] == "running"]
+                self._threads = sum(each["nthreads"] for each in running)
                 self._restart_stalled(workers)
             self._empty_since = None if self._threads else self._empty_since or now
         return self._threads
@@ -74,13 +73,9 @@ class _OnDask(WorkerPool):
 
     def _restart_stalled(self, workers: dict[str, Any]) -> None:
         """Dask pauses a worker near its memory limit. With nothing to spill, it would never go on."""
-        paused = {
-            at: each["metrics"]["task_counts"] for at, each in workers.items() if each["status"] == "paused"
-        }
-        before, self._stalled = (
-            self._stalled,
-            {at for at, tasks in paused.items() if not tasks.get("executing")},
-        )
+        paused = [address for address, each in workers.items() if each["status"] == "paused"]
+        before = self._stalled
+        self._stalled = {at for at in paused if not workers[at]["metrics"]["task_counts"].get("executing")}
         for address in before & self._stalled:
             _log.warning("Dask has paused worker %s, so it restarts; give it --memory-limit 0", address)
             self._restart(address, workers[address])
@@ -122,10 +117,8 @@ class _OnDask(WorkerPool):
                     self._submit(each)
             task = Task(None, pickle.loads, packed((self._setup, handle.task, handle.item), self._publish))
             # Dask learns how long each kind of task takes. One with inputs frees them, so it goes first.
-            key, inputs = (
-                f"gpuroi_{handle.task.__name__}-{uuid.uuid4().hex}",
-                [each.future for each in handle.inputs],
-            )
+            key = f"gpuroi_{handle.task.__name__}-{uuid.uuid4().hex}"
+            inputs = [each.future for each in handle.inputs]
             handle.future = self._client.submit(operator.call, task, *inputs, key=key, priority=bool(inputs))
             self._futures[key] = handle.future
 
@@ -189,9 +182,8 @@ class _OnDask(WorkerPool):
             self._unfit.add(worker_id)
             faults = self._count_fault(gpu, address, set(workers))
             is_dropped = faults >= _MOST_FAULTS or not workers[address]["nanny"]
-            if is_dropped and not any(
-                at != address and w["status"] == "running" for at, w in workers.items()
-            ):
+            has_others = any(at != address and each["status"] == "running" for at, each in workers.items())
+            if is_dropped and not has_others:
                 self._lost = f"{gpu} failed {faults} time(s) ({cause}), and no other worker is left"
                 return
             outcome = (
@@ -239,10 +231,8 @@ def on_dask(options: RunOptions, most_tasks: int, with_encoder: bool) -> Iterato
         else:
             layout = local_layout(options, most_tasks, with_encoder)
             gpus_are_roomy = options.device != "cpu" and has_roomy_gpus(layout)
-            client, setup = (
-                stack.enter_context(local_cluster(layout, options.device)),
-                WorkerSetup(options.device, layout.cpus, 1, layout.threads // 2),
-            )
+            setup = WorkerSetup(options.device, layout.cpus, cpu_lanes=1, gpu_lanes=layout.threads // 2)
+            client = stack.enter_context(local_cluster(layout, options.device))
         has_gpu = "cuda" in _introduced(client, options.device, not options.scheduler)
         # A worker that loses its GPU must not go on unnoticed, a hundred times slower.
         pool = _OnDask(client, setup._replace(device="cuda") if has_gpu and not options.scheduler else setup)

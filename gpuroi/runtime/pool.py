@@ -78,9 +78,8 @@ class WorkerPool(ABC):
         ahead: deque[TaskHandle[_Result]] = deque()
         try:
             while True:
-                ahead.extend(
-                    self.start(task, item) for item in islice(items, max(0, 2 * self.slots - len(ahead)))
-                )
+                room = max(0, 2 * self.slots - len(ahead))
+                ahead.extend(self.start(task, item) for item in islice(items, room))
                 if not ahead:
                     return
                 yield ahead.popleft()
@@ -111,9 +110,8 @@ def in_this_process(device: str = "auto") -> Iterator[WorkerPool]:
     _log.info("Device: %s in this process (%s).", chosen, reason)
     threads_before = thread_count()
     threads = ThreadPoolExecutor(_ThisProcess.slots, thread_name_prefix="gpuroi-task")
-    pool = _ThisProcess(
-        threads, WorkerSetup(device, min(threads_before, CPU_COUNT), 1, _ThisProcess.slots), chosen
-    )
+    setup = WorkerSetup(device, min(threads_before, CPU_COUNT), cpu_lanes=1, gpu_lanes=_ThisProcess.slots)
+    pool = _ThisProcess(threads, setup, chosen)
     try:
         yield pool
     finally:

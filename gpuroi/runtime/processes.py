@@ -1,4 +1,4 @@
-"""Starting this machine's workers as forks of one process that has done their imports.
+"""Starting gpuroi's processes quickly. Workers are forks of one process that has done their imports.
 
 That process, the fork server, lives for one run, and imports while the client does. So this module must
 be quick to import.
@@ -17,7 +17,6 @@ from importlib.machinery import ModuleSpec
 from multiprocessing import resource_tracker
 from typing import Any
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 MODULES_VARIABLE = "GPUROI_PRELOAD"
 WORKER_ENVIRONMENT = {
     # One heap that each tile reuses. Otherwise glibc gives a tile's arrays back, and faults them in again.
@@ -30,6 +29,7 @@ WORKER_ENVIRONMENT = {
 }
 """What a process reads as it starts. The user's own values take precedence."""
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 # In Python 3.11.0 the server's socket is open to every user of the machine.
 _MAY_FORK = sys.platform == "linux" and sys.version_info >= (3, 11, 1) and not sys.flags.ignore_environment
 _lock = threading.Lock()
@@ -38,7 +38,7 @@ _stopping = ExitStack()
 
 
 def collect_rarely() -> None:
-    """Importing Numba and Dask makes half a million lasting objects, and scanning them slows each start."""
+    """Make the cycle collector run rarely: Numba and Dask bring half a million lasting objects to scan."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
 

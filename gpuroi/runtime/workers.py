@@ -55,6 +55,9 @@ def open_workers(
 
     `settings` are the model's. With `isolate`, even one small image is opened outside this process.
     """
+    from gpuroi.files.scratch import clear_dead_scratch  # It would slow `gpuroi --help`.
+
+    clear_dead_scratch()
     tiles = sum(map(likely_tiles, slides))
     with ExitStack() as stack:
         if tiles <= 1 and not (isolate or options.scheduler or options.workers):

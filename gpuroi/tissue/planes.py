@@ -1,4 +1,4 @@
-"""Small operations on an overview's planes and on its boolean masks."""
+"""Small operations on an overview's planes and boolean masks. What lies outside a mask has no say."""
 
 import math
 from collections.abc import Callable, Iterator

@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import gpuroi
-from gpuroi.encoders import backbone
+from gpuroi.encoders import backbone, requirements
 from gpuroi.errors import UsageError
 from gpuroi.jobs.demo.synthetic import MPP, stained_image
 from gpuroi.jobs.doctor.self_check import drawn_resnet_weights
@@ -106,7 +106,7 @@ def hub(monkeypatch, tmp_path, weights_file):
     monkeypatch.setattr("huggingface_hub.hf_hub_url", partial(huggingface_hub.hf_hub_url, endpoint=address))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(backbone, "_LONGEST_SILENCE_S", SILENCE_S)
+    monkeypatch.setattr(requirements, "HUB_TIMEOUT_S", SILENCE_S)
     yield server
     over.set()
     server.shutdown()

@@ -227,7 +227,7 @@ def hub(monkeypatch, tmp_path):
 def test_a_failed_download_is_a_prompt_error(hub, monkeypatch, mood, cause):
     hub.mood, start = mood, time.monotonic()
     if mood == "silent":
-        monkeypatch.setattr(files, "_LONGEST_SILENCE_S", 0.3)
+        monkeypatch.setattr("gpuroi.encoders.requirements.HUB_TIMEOUT_S", 0.3)
     with pytest.raises(EncoderError, match=f"{cause}.*--encoder-folder"):
         files.from_hub("MahmoodLab/UNI", None)
     assert time.monotonic() - start < 10

@@ -44,7 +44,7 @@ def traced(scale):
     mask = ((left < 150) & (left > 30)) | (right < 150)
     edges = pixel_edges(count, scale, SIDE)
     [batch] = joined([trace(mask.view(np.uint8), 1, Box.of_shape(mask.shape))], count)
-    return [region for region in along_pixels(batch, edges, edges) if region.area > 5000]
+    return [region for region in along_pixels(batch, edges, edges).polygons() if region.area > 5000]
 
 
 @cache
@@ -78,7 +78,6 @@ class Round:
         is_smooth, name = grid.startswith("smooth ") and not old, within and "A-1"
         pieces = smooth(scale) if is_smooth else traced(scale)
         if within:
-            pieces = pieces if is_smooth else [piece.polygon() for piece in pieces]
             pieces = shapely.set_precision(shapely.intersection(pieces, within, grid_size=0.01), 0)
         if is_smooth:
             pieces = [
@@ -289,7 +288,7 @@ def test_a_merger_saved_as_asap_xml_is_known_with_its_hole(predict, grid, old):
 def test_a_user_s_own_outlines_are_never_taken_for_predictions(predict, mpp):
     made = predict("pixels")
     made.mpp = mpp
-    masks = [traced(scale)[0].polygon() for scale in (1, 2, 4, 3.9996, 7.93)]
+    masks = [traced(scale)[0] for scale in (1, 2, 4, 3.9996, 7.93)]
     wand = shapely.set_precision(masks[0].buffer(0.5), 1)
     boxes = [shapely.box(110, 220, 330, 440), shapely.box(100.5, 200.25, 300.75, 400.1)]
     for area in (*masks, translate(masks[1], 0.5, 0.5), wand, brush((99, 99), (400, 500)), *boxes):

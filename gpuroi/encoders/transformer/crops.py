@@ -43,9 +43,8 @@ def crop_lines(origin_px: int, length_px: int, first: int, stop: int, patch_px: 
             cells = slice(int(inside[0]), int(inside[-1]) + 1)
             shares = fading * np.exp(-0.5 * ((middles[cells, None] - centers) / _SIGMA_PX) ** 2)
             totals[cells] += shares.sum(axis=1)
-            pixels = np.pad(
-                np.arange(start, length_px)[:CROP_PX], (0, max(CROP_PX - length_px, 0)), "symmetric"
-            )
+            missing = max(CROP_PX - length_px, 0)
+            pixels = np.pad(np.arange(start, length_px)[:CROP_PX], (0, missing), "symmetric")
             lines.append(CropLine(pixels, cells, shares))
     return [
         line._replace(shares=(line.shares / totals[line.cells, None]).astype(np.float32)) for line in lines

@@ -7,14 +7,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuroi.encoders.requirements import answered
+from gpuroi.encoders.requirements import HUB_TIMEOUT_S, ask_hub, download_failure
 from gpuroi.errors import EncoderError
-from gpuroi.ops.device import first_line
 from gpuroi.settings.encoders import CARDS, EncoderCard, Normalization, card_for
 
 _CONFIG, _PREPROCESSOR = "config.json", "preprocessor_config.json"
 _WEIGHTS = "model.safetensors", "pytorch_model.bin"
-_LONGEST_SILENCE_S = 15.0
 _BY_HAND = "give a folder that holds its files with --encoder-folder"
 _log = logging.getLogger("gpuroi")
 
@@ -58,9 +56,8 @@ def in_folder(name: str, folder: Path) -> EncoderFiles:
             mean, spread = (config.get("pretrained_cfg", config)[key] for key in ("mean", "std"))
         else:
             stated = json.loads((folder / _PREPROCESSOR).read_bytes())
-            stated = (
-                stated if stated.get("do_normalize", True) else {"image_mean": [0] * 3, "image_std": [1] * 3}
-            )
+            if not stated.get("do_normalize", True):
+                stated = {"image_mean": [0] * 3, "image_std": [1] * 3}
             mean, spread = stated["image_mean"], stated["image_std"]
         if len(mean) != 3 or len(spread) != 3 or min(spread) <= 0:
             raise ValueError("its normalization is not for red, green and blue")
@@ -104,7 +101,7 @@ def _download(repository: str, revision: str | None) -> Path:
         """Asked first, as `hf_hub_download` keeps asking a silent hub for minutes."""
         address = hf_hub_url(repository, file, revision=revision)
         try:
-            return bool(answered(lambda: get_hf_file_metadata(address), _LONGEST_SILENCE_S))
+            return bool(ask_hub(lambda: get_hf_file_metadata(address)))
         except errors.EntryNotFoundError:
             return False
 
@@ -115,7 +112,7 @@ def _download(repository: str, revision: str | None) -> Path:
             raise OSError(f"it has neither {' nor '.join(_WEIGHTS)}")
         _log.info("Downloading %s from Hugging Face, once.", repository)
         for file in (*filter(exists, (_PREPROCESSOR, _CONFIG)), weights):
-            path = hf_hub_download(repository, file, revision=revision, etag_timeout=_LONGEST_SILENCE_S)
+            path = hf_hub_download(repository, file, revision=revision, etag_timeout=HUB_TIMEOUT_S)
         return Path(path).parent
     except errors.GatedRepoError as error:
         raise EncoderError(
@@ -128,11 +125,6 @@ def _download(repository: str, revision: str | None) -> Path:
             f"or {_BY_HAND}"
         ) from error
     except Exception as error:  # Each release of the hub's client has another HTTP library's errors.
-        cause = (
-            f"no answer for {_LONGEST_SILENCE_S:g} s"
-            if isinstance(error, TimeoutError)
-            else first_line(error)
-        )
         raise EncoderError(
-            f"{repository} could not be downloaded ({cause}); try again, or {_BY_HAND}"
+            f"{repository} could not be downloaded ({download_failure(error)}); try again, or {_BY_HAND}"
         ) from error

@@ -47,12 +47,11 @@ def build(files: EncoderFiles) -> TokenNetwork:
             raise ValueError(f"its patches of {network.patch_px} px do not fill a crop of {CROP_PX}")
         if files.card and network.registers != files.card.registers:
             raise ValueError(f"it has {network.registers} registers, unlike {files.card.repository}")
+    except MemoryError:
+        raise
     except Exception as error:  # The libraries check no argument, so a wrong one raises anything.
-        if isinstance(error, MemoryError):
-            raise
-        cause = (
-            "it holds more than tensors" if isinstance(error, pickle.UnpicklingError) else first_line(error)
-        )
+        has_objects = isinstance(error, pickle.UnpicklingError)
+        cause = "it holds more than tensors" if has_objects else first_line(error)
         raise EncoderError(
             f"{files.weights}: not a vision transformer that gpuroi can run ({cause}); fetch it again, "
             "or choose another --encoder"

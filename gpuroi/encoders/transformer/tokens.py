@@ -104,10 +104,8 @@ class TokenReader:
         white = self.tokens(crop(*pairs[is_white.index(True)])[None])[0] if any(is_white) else None
 
         def on_tissue() -> Iterator[Any]:
-            left, count = (
-                [pair for pair, blank in zip(pairs, is_white, strict=True) if not blank],
-                _CROPS_AT_ONCE[image.device.type],
-            )
+            left = [pair for pair, blank in zip(pairs, is_white, strict=True) if not blank]
+            count = _CROPS_AT_ONCE[image.device.type]
             for start in range(0, len(left), count):
                 yield from self.tokens(torch.stack([crop(*pair) for pair in left[start : start + count]]))
 

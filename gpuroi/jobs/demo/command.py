@@ -12,7 +12,7 @@ from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import replacing_in
 from gpuroi.geometry.tracing import outline_of
 from gpuroi.jobs.demo.compiling import compiling_meanwhile
-from gpuroi.jobs.demo.synthetic import MPP, ihc_image, smooth_noise, stained_image, write_pyramid
+from gpuroi.jobs.demo.synthetic import ihc_image, smooth_noise, stained_image, write_pyramid
 from gpuroi.jobs.predict.command import predict
 from gpuroi.jobs.train.command import train
 from gpuroi.labels.formats import qupath_properties, write_geojson
@@ -63,18 +63,11 @@ def run_demo(folder: Path, **options: Any) -> Path:
     trained = train([inputs.training_list], output=model, backbone="none", **options)
     assert trained is not None
     _log.info("Held-out F1: %.3f", trained.training["held_out"]["f1"])
-    _log.info("\n$ gpuroi predict %s --model %s -o %s", inputs.section, model, results)
-    predict([inputs.section], model=model, output=results, **options)
-    _log.info(
-        "\n$ gpuroi predict %s --model %s -o %s --tma --tma-map %s --ihc nuclear",
-        inputs.tma,
-        model,
-        results,
-        inputs.tma_map,
-    )
-    predict(
-        [inputs.tma], model=model, output=results, tma=True, tma_map=inputs.tma_map, ihc=NUCLEAR, **options
-    )
+    paths, flags = {"model": model, "output": results}, f"--model {model} -o {results}"
+    _log.info("\n$ gpuroi predict %s %s", inputs.section, flags)
+    predict([inputs.section], **paths, **options)
+    _log.info("\n$ gpuroi predict %s %s --tma --tma-map %s --ihc nuclear", inputs.tma, flags, inputs.tma_map)
+    predict([inputs.tma], **paths, tma=True, tma_map=inputs.tma_map, ihc=NUCLEAR, **options)
 
     _log.info("")
     for result in read_results(results):
@@ -123,15 +116,12 @@ def _tma(seed: int) -> tuple[HostArray, HostArray]:
     rng = np.random.default_rng([seed, 0])
     height, width = (round((lines + 0.5) * _PITCH_PX) for lines in np.shape(_TMA_MAP))
     middle = (np.array(np.shape(_TMA_MAP)) - 1) / 2
-    tissue, (least_tumor, shares) = (
-        np.zeros((height, width), np.uint8),
-        np.zeros((2, height, width), np.float32),
-    )
+    tissue = np.zeros((height, width), np.uint8)
+    least_tumor, shares = np.zeros((2, height, width), np.float32)
     for (row, column), case in np.ndenumerate(np.array(_TMA_MAP)):
         if case and (row, column) != _LOST_CORE:
-            offset = _TILT * _PITCH_PX * complex(column - middle[1], row - middle[0]) + complex(
-                *rng.normal(0, 8, 2)
-            )
+            offset = _TILT * _PITCH_PX * complex(column - middle[1], row - middle[0])
+            offset += complex(*rng.normal(0, 8, 2))
             center = (round(width / 2 + offset.real), round(height / 2 + offset.imag))
             cv2.circle(tissue, center, _CORE_RADIUS_PX, (1,), cv2.FILLED)
             cv2.circle(least_tumor, center, _CORE_RADIUS_PX, (rng.uniform(-1, 0.8),), cv2.FILLED)
@@ -141,7 +131,7 @@ def _tma(seed: int) -> tuple[HostArray, HostArray]:
 
 
 def write_labelled_slide(path: Path, rgb: HostArray, tumor: HostArray) -> None:
-    write_pyramid(path, rgb, MPP)
+    write_pyramid(path, rgb)
     outline = outline_of(tumor, np.arange(tumor.shape[1] + 1.0), np.arange(tumor.shape[0] + 1.0))
     features = ((part.simplify(1), qupath_properties("Tumor")) for part in outline.geoms)
     write_geojson(path.with_suffix(".geojson"), features)

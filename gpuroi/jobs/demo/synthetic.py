@@ -14,9 +14,9 @@ GLASS = 243
 
 _HEMATOXYLIN = np.array([0.65, 0.80, 0.32], np.float32)
 _EOSIN = np.array([0.10, 0.99, 0.42], np.float32)
-_NEST_PX = 150
 _COUNTERSTAIN = np.array([0.65, 0.70, 0.29], np.float32)
 _DAB = np.array([0.27, 0.57, 0.78], np.float32)
+_NEST_PX = 150
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 _UNITS_PER_DENSITY = 200
 _SPACING_PX, _JITTER_PX, _AXES_PX = 14, 1.5, (5, 4)
@@ -50,9 +50,8 @@ def stained_image(
     draw_nuclei(hematoxylin, stroma, rng, spacing_px=30, axes_px=(6.0, 1.5), density=150)
     draw_nuclei(hematoxylin, infiltrate, rng, spacing_px=11, axes_px=(2.2, 2.2), density=220)
 
-    fibers = np.sin(
-        9 * smooth_noise(height, width, 110, rng) + 1.2 * smooth_noise(height, width, 9, rng)
-    ) + 0.5 * smooth_noise(height, width, 3, rng)
+    fibers = np.sin(9 * smooth_noise(height, width, 110, rng) + 1.2 * smooth_noise(height, width, 9, rng))
+    fibers += 0.5 * smooth_noise(height, width, 3, rng)
     eosin = np.where(tumor, 0.27 + 0.02 * fibers, 0.33 + 0.10 * fibers) * tissue
     nuclei = cv2.GaussianBlur(hematoxylin, (3, 3), 0) * (1 + 0.12 * smooth_noise(height, width, 2, rng))
     nuclei *= tissue / np.float32(110)
@@ -82,31 +81,8 @@ def draw_nuclei(
         cv2.ellipse(plane, center, half_axes, angle, 0, 360, (value,), cv2.FILLED)
 
 
-def write_pyramid(path: Path, rgb: HostArray, mpp: float = MPP) -> None:
-    """Write a tiled JPEG TIFF with a pixel size and levels four times apart."""
-    with atomic_path(path) as partial, tifffile.TiffWriter(partial) as tiff:
-        level = 0
-        while level == 0 or min(rgb.shape[:2]) >= 64:
-            pixels_per_cm = 1e4 / (mpp * 4**level)
-            tiff.write(
-                rgb,
-                tile=(256, 256),
-                compression="jpeg",
-                compressionargs={"level": 90},
-                photometric="rgb",
-                resolution=(pixels_per_cm, pixels_per_cm),
-                resolutionunit="CENTIMETER",
-                subfiletype=1 if level else 0,
-                description="Synthetic image drawn by gpuroi",
-                metadata=None,
-            )
-            size = (max(1, rgb.shape[1] // 4), max(1, rgb.shape[0] // 4))
-            rgb = cv2.resize(rgb, size, interpolation=cv2.INTER_AREA)
-            level += 1
-
-
 def ihc_image(tissue: HostArray, tumor: HostArray, positive_share: HostArray, seed: int) -> HostArray:
-    """RGB at `MPP`. Where more of the tumor's cells are positive, they are darker too."""
+    """A nuclear IHC look-alike at `MPP`. Where more of the tumor's cells are positive, they are darker."""
     rng, (height, width) = np.random.default_rng(seed), tissue.shape
     hematoxylin = np.where(tumor, np.uint8(26), np.uint8(16))
     dab = np.zeros_like(hematoxylin)
@@ -135,3 +111,26 @@ def ihc_image(tissue: HostArray, tumor: HostArray, positive_share: HostArray, se
     for channel in range(3):
         rgb[..., channel] = GLASS * np.exp(-2.3026 * (blue * _COUNTERSTAIN[channel] + brown * _DAB[channel]))
     return rgb
+
+
+def write_pyramid(path: Path, rgb: HostArray, mpp: float = MPP) -> None:
+    """Write a tiled JPEG TIFF with a pixel size and levels four times apart."""
+    with atomic_path(path) as partial, tifffile.TiffWriter(partial) as tiff:
+        level = 0
+        while level == 0 or min(rgb.shape[:2]) >= 64:
+            pixels_per_cm = 1e4 / (mpp * 4**level)
+            tiff.write(
+                rgb,
+                tile=(256, 256),
+                compression="jpeg",
+                compressionargs={"level": 90},
+                photometric="rgb",
+                resolution=(pixels_per_cm, pixels_per_cm),
+                resolutionunit="CENTIMETER",
+                subfiletype=1 if level else 0,
+                description="Synthetic image drawn by gpuroi",
+                metadata=None,
+            )
+            size = (max(1, rgb.shape[1] // 4), max(1, rgb.shape[0] // 4))
+            rgb = cv2.resize(rgb, size, interpolation=cv2.INTER_AREA)
+            level += 1

@@ -5,16 +5,15 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gpuroi.errors import DeviceError
+from gpuroi.files.scratch import ScratchFolder
 from gpuroi.ops.device import OLDEST_FOR_CUDA_13, choose_device, first_line
 from gpuroi.settings.training import METHODS
 
@@ -66,8 +65,8 @@ def _try_cucim() -> str:
 
     cucim = import_module("cucim")
     rgb = np.random.default_rng(0).integers(0, 256, (256, 256, 3), np.uint8)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "tile.tif")
+    with ScratchFolder() as folder:
+        path = folder / "tile.tif"
         tifffile.imwrite(path, rgb, tile=(256, 256), compression="deflate", metadata=None)
         if not np.array_equal(cucim.CuImage(str(path)).read_region((0, 0), (256, 256)), rgb):
             raise DeviceError("it read a test image wrongly")

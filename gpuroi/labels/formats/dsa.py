@@ -4,16 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuroi.labels.formats.outline import (
-    Annotations,
-    Geometry,
-    Kind,
-    Outline,
-    class_name,
-    ellipse_points,
-    line,
-    polygon,
-)
+from gpuroi.labels.formats import outline
+from gpuroi.labels.formats.outline import Annotations, Geometry, Kind, Outline, class_name
 
 _NOT_AREAS = {"point", "arrow", "rectanglegrid", "heatmap", "griddata", "image", "pixelmap"}
 _CORNERS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
@@ -26,18 +18,18 @@ def _shape(element: dict[str, Any]) -> tuple[Geometry, Kind] | None:
     if kind == "polyline":
         points = element["points"]
         if element.get("closed") is False and points[:1] != points[-1:]:
-            return line(points), "line"
-        return polygon(points, element.get("holes") or ()), "area"
+            return outline.line(points), "line"
+        return outline.polygon(points, element.get("holes") or ()), "area"
     if kind not in ("rectangle", "ellipse", "circle"):  # To skip it might turn tumor into non-tumor.
         raise ValueError(f"{element['type']!r} is not a type of DSA's")
-    half = [
-        float(element["radius"]) if kind == "circle" else float(element[side]) / 2
-        for side in ("width", "height")
-    ]
+    if kind == "circle":
+        half = [float(element["radius"])] * 2
+    else:
+        half = [float(element["width"]) / 2, float(element["height"]) / 2]
     angle = float(element.get("rotation") or 0)
     turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
-    points = _CORNERS * half if kind == "rectangle" else ellipse_points(*half)
-    return polygon(points @ turn + np.array(element["center"][:2], np.float64)), "area"
+    points = _CORNERS * half if kind == "rectangle" else outline.ellipse_points(*half)
+    return outline.polygon(points @ turn + np.array(element["center"][:2], np.float64)), "area"
 
 
 def read_dsa(document: Any, found: Annotations) -> None:

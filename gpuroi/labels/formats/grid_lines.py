@@ -51,10 +51,8 @@ def fitting_pitch(xy: HostArray, pitches: Iterable[float], least_share: float) -
     """The first of `pitches` whose lines hold this share of the vertices, and more than chance would."""
     for pitch in pitches if len(xy) else ():
         on = on_lines(xy, pitch)
-        if (
-            on.any(axis=1).mean() >= least_share
-            and _surprise(xy, on, pitch, _slack(xy).max()) >= _LEAST_SURPRISE
-        ):
+        holds_enough = on.any(axis=1).mean() >= least_share
+        if holds_enough and _surprise(xy, on, pitch, _slack(xy).max()) >= _LEAST_SURPRISE:
             return pitch
     return None
 
@@ -79,9 +77,8 @@ def sought_pitch(xy: HostArray) -> float | None:
         best = max(_pitches_through(anchor, np.delete(xy, place, 0), slack), default=(0, 0))
         if best[0] >= _LEAST_SURPRISE_IF_SOUGHT:
             found.append(best)
-        if (
-            len(found) == _ENOUGH_ANCHORS
-        ):  # One that lies between the lines may suggest a fraction of the pitch.
+        # One that lies between the lines may suggest a fraction of the pitch.
+        if len(found) == _ENOUGH_ANCHORS:
             break
     if not found:
         return None

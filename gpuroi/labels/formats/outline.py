@@ -54,13 +54,11 @@ class Annotations:
 
     def move_by(self, x: int, y: int) -> None:
         if x or y:
-            moved = shapely.transform(
-                [outline.geometry for outline in self.outlines], lambda xy: xy + np.array([x, y])
+            shapes = [outline.geometry for outline in self.outlines]
+            moved = zip(
+                self.outlines, shapely.transform(shapes, lambda xy: xy + np.array([x, y])), strict=True
             )
-            self.outlines = [
-                replace(outline, geometry=geometry)
-                for outline, geometry in zip(self.outlines, moved, strict=True)
-            ]
+            self.outlines = [replace(outline, geometry=shape) for outline, shape in moved]
 
     def classes(self) -> dict[str, dict[str, float]]:
         """For each class, its count of outlines and the area of their union."""
@@ -81,11 +79,6 @@ def class_name(*candidates: Any) -> str:
     spaced = (" ".join(str(candidate).split()) for candidate in candidates if candidate is not None)
     texts = ("".join(filter(str.isprintable, text)).strip() for text in spaced)
     return next(filter(None, texts), NO_CLASS)
-
-
-def decimal(text: str) -> float:
-    """A coordinate from XML, where the decimal mark follows the computer's language."""
-    return float(text.replace(",", "."))
 
 
 def vertices(points: Any) -> HostArray:

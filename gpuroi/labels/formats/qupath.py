@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 
 from gpuroi.files.atomic import atomic_path
-from gpuroi.geometry.traced_polygon import TracedBatch, TracedPolygon
+from gpuroi.geometry.traced_polygon import TracedBatch
 from gpuroi.labels.formats.outline import Annotations, Geometry, Kind, Outline, class_name, line, polygon
 from gpuroi.labels.formats.signature import packed, stamp_of, stamped_if_valid
 
@@ -150,10 +150,8 @@ def _traced_features(
     if measured := properties.get("measurements"):
         columns += [np.broadcast_to(values, len(batch)).tolist() for values in measured.values()]
         blank["measurements"] = dict.fromkeys(measured, _NUMBER)
-    template = _feature(
-        json.dumps({"type": "Polygon", "coordinates": [_RINGS]}, separators=(",", ":")), blank
-    )
-    template = template.replace("%", "%%")
+    rings = json.dumps({"type": "Polygon", "coordinates": [_RINGS]}, separators=(",", ":"))
+    template = _feature(rings, blank).replace("%", "%%")
     for place, field in ((_RINGS, "%b"), (_TEXT, '"%b"'), (_NUMBER, "%.15g")):
         template = template.replace(json.dumps(place), field)
     return list(map(template.encode().__mod__, zip(batch.coordinates(bounds_offset), *columns, strict=True)))
@@ -162,9 +160,8 @@ def _traced_features(
 def _features(
     geometry: Geometry, properties: Mapping[str, Any], bounds_offset: tuple[int, int]
 ) -> list[bytes]:
-    if isinstance(geometry, TracedBatch | TracedPolygon):
-        batch = geometry if isinstance(geometry, TracedBatch) else geometry.as_batch()
-        return _traced_features(batch, properties, bounds_offset)
+    if isinstance(geometry, TracedBatch):
+        return _traced_features(geometry, properties, bounds_offset)
     if (shape := _as_imported(geometry, bounds_offset)).is_empty:
         return []
     if _signed_label(properties) and shape.geom_type == "Polygon":

@@ -62,11 +62,10 @@ def _check_nesting(path: Path, document: Any) -> None:
 def _read_xml(path: Path, contents: bytes, bounds_offset: tuple[int, int]) -> Annotations:
     root = ElementTree.fromstring(contents)
     _check_nesting(path, root)
+    has_layers = all(layer.find("Regions") is not None for layer in root.iter("Annotation"))
     if root.tag == "ASAP_Annotations" or root.find(".//Coordinates") is not None:
         read_asap(root, found := Annotations(path, "asap"))
-    elif root.tag == "Annotations" and all(
-        layer.find("Regions") is not None for layer in root.iter("Annotation")
-    ):
+    elif root.tag == "Annotations" and has_layers:
         if root.find(".//V") is None:
             found = Annotations(path, "aperio")
         else:  # HALO starts a slide with a bounds offset at the tile that holds it

@@ -1,47 +1,43 @@
 """The XML of ASAP, and that of Aperio ImageScope and HALO."""
 
+from collections.abc import Iterable
 from xml.etree.ElementTree import Element
 
 import shapely
 
-from gpuroi.labels.formats.outline import (
-    Annotations,
-    Geometry,
-    Kind,
-    Outline,
-    class_name,
-    decimal,
-    ellipse_points,
-    line,
-    polygon,
-    vertices,
-)
+from gpuroi.labels.formats import outline
+from gpuroi.labels.formats.outline import Annotations, Geometry, Kind, Outline, class_name
 
 PREDICTED_NAME = "gpuroi predicted"
 """How the name of an exported outline starts; its group and a number follow. ASAP keeps names."""
 
-_AREAS = {"polygon", "spline", "rectangle"}
-_NOT_AREAS = {"dot": "points", "pointset": "points", "measurement": "rulers"}
+_ASAP_AREAS = {"polygon", "spline", "rectangle"}
+_ASAP_NOT_AREAS = {"dot": "points", "pointset": "points", "measurement": "rulers"}
 _RECTANGLES, _ELLIPSES = ("1", "rectangle"), ("2", "ellipse")
 _NOT_AREAS = {"3": "arrows", "4": "rulers", "5": "points", "ruler": "rulers", "pin": "points"}
+
+
+def _coordinates(points: Iterable[Element]) -> list[list[float]]:
+    """The x and y of each. The decimal mark follows the computer's language."""
+    return [[float(point.attrib[axis].replace(",", ".")) for axis in "XY"] for point in points]
 
 
 def read_asap(root: Element, found: Annotations) -> None:
     parents = {group.get("Name"): group.get("PartOfGroup") for group in root.iter("Group")}
     for annotation in root.iter("Annotation"):
         kind = annotation.attrib["Type"].strip().lower()
-        if kind not in _AREAS:
-            found.skipped[_NOT_AREAS.get(kind, f"objects of type {kind}")] += 1
+        if kind not in _ASAP_AREAS:
+            found.skipped[_ASAP_NOT_AREAS.get(kind, f"objects of type {kind}")] += 1
             continue
         ordered = sorted(annotation.iter("Coordinate"), key=lambda point: int(point.get("Order", 0)))
-        points = [(decimal(point.attrib["X"]), decimal(point.attrib["Y"])) for point in ordered]
+        area = outline.polygon(_coordinates(ordered))
         groups = [annotation.get("PartOfGroup") or "None"]
         while (parent := parents.get(groups[-1])) and parent not in ("None", *groups):
             groups.append(parent)
         label, name = class_name(groups[0]), annotation.get("Name")
         predicted = (name or "").startswith(f"{PREDICTED_NAME} {label} ")
         mark = "" if (name or "").startswith(PREDICTED_NAME) else None
-        found.add(Outline(polygon(points), label, name, "area", predicted, mark, tuple(groups[1:])))
+        found.add(Outline(area, label, name, "area", predicted, mark, tuple(groups[1:])))
 
 
 def _type(region: Element) -> str:
@@ -53,15 +49,16 @@ def _is_set(region: Element, attribute: str) -> bool:
 
 
 def _shape(region: Element) -> tuple[Geometry, Kind]:
-    stated = [vertex for vertex in region.iter() if vertex.tag in ("Vertex", "V")]
-    points = vertices([(decimal(vertex.attrib["X"]), decimal(vertex.attrib["Y"])) for vertex in stated])
+    points = outline.vertices(
+        _coordinates(vertex for vertex in region.iter() if vertex.tag in ("Vertex", "V"))
+    )
     if len(points) == 2 and _type(region) in _ELLIPSES:
-        return polygon(ellipse_points(*abs(points[1] - points[0]) / 2) + points.mean(axis=0)), "area"
-    if len(points) == 2 and _type(region) in _RECTANGLES:
-        return polygon(shapely.get_coordinates(shapely.box(*points.ravel()))), "area"
-    if _is_set(region, "HasEndcaps") and (points[:1] != points[-1:]).any():
-        return line(points), "line"
-    return polygon(points), "area"
+        points = outline.ellipse_points(*abs(points[1] - points[0]) / 2) + points.mean(axis=0)
+    elif len(points) == 2 and _type(region) in _RECTANGLES:
+        points = shapely.get_coordinates(shapely.box(*points.ravel()))
+    elif _is_set(region, "HasEndcaps") and (points[:1] != points[-1:]).any():
+        return outline.line(points), "line"
+    return outline.polygon(points), "area"
 
 
 def _attribute_names(element: Element) -> list[str | None]:
@@ -73,6 +70,7 @@ def _attribute_names(element: Element) -> list[str | None]:
 
 
 def read_layers(root: Element, found: Annotations) -> None:
+    """Read ImageScope's or HALO's layers of regions, of which the negative ones are holes."""
     for place, layer in enumerate(root.iter("Annotation"), 1):
         number = layer.get("Id", str(place))
         drawn, cuts = [], []

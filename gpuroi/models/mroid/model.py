@@ -1,4 +1,4 @@
-"""A trained MROID model.
+"""A trained MROID model, and its loop over the levels.
 
 A move shifts its superpixels' means, so influence has no fixed reach and no halo could make a tile exact.
 Fixed, overlapping chunks are therefore part of the method: they depend on the settings and the tissue, never
@@ -24,10 +24,11 @@ from gpuroi.ops.patch_features import FEATURES, Patches, patch_features
 from gpuroi.ops.patch_pooling import Pooling, pool_patches
 from gpuroi.settings.mroid import MroidSettings
 
+CHUNK_PX = 4096
+
 _PATCH_REACH_CELLS = 2
 _GLASS = 245
 """A superpixel whose every channel is brighter than this on average is never tumor."""
-CHUNK_PX = 4096
 
 
 def pooling_of(settings: MroidSettings) -> Pooling:

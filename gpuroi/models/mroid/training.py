@@ -12,13 +12,7 @@ from gpuroi.models.fitting import holdout
 from gpuroi.models.fitting.backend import fit_forest, fit_linear_svm
 from gpuroi.models.fitting.familiarity import fit_familiarity
 from gpuroi.models.fitting.sampling import choose_samples
-from gpuroi.models.mroid.classifier import (
-    FULL_VOTE,
-    classifier_scores,
-    forest_arrays,
-    linear_arrays,
-    probability_steps,
-)
+from gpuroi.models.mroid import classifier
 from gpuroi.models.mroid.model import MroidModel, WindowFeatures, appearance, refine_all, window_around
 from gpuroi.ops.arrays import Array, Device, HostArray, to_host
 from gpuroi.ops.block_labels import labels_in
@@ -47,7 +41,7 @@ class Fitted(NamedTuple):
     bias: float
 
     def decisions(self, descriptors: HostArray) -> HostArray:
-        return np.asarray(self.unit * classifier_scores(self.arrays, descriptors) + self.bias)
+        return np.asarray(self.unit * classifier.classifier_scores(self.arrays, descriptors) + self.bias)
 
 
 def fit_classifier(
@@ -55,18 +49,16 @@ def fit_classifier(
 ) -> Fitted:
     if settings.classifier == "forest":
         trees = fit_forest(descriptors, tumor, _TREES, _DEPTH, _LEAF_SAMPLES, device, seed)
-        return Fitted(forest_arrays(trees), 1 / (_TREES * FULL_VOTE), -0.5)
+        return Fitted(classifier.forest_arrays(trees), 1 / (_TREES * classifier.FULL_VOTE), -0.5)
     samples = descriptors.astype(np.float32)
     is_stain = np.isin(np.arange(samples.shape[1]) % FEATURES, _STAIN_FEATURES)
     # The added 1 keeps a value that hardly varies from being blown up.
-    mean, gain = (
-        samples.mean(axis=0),
-        np.where(is_stain, settings.stain_weight, 1) / (samples.std(axis=0) + 1),
-    )
+    gain = np.where(is_stain, settings.stain_weight, 1) / (samples.std(axis=0) + 1)
+    mean = samples.mean(axis=0)
     samples -= mean
     samples *= gain
     weights, bias = fit_linear_svm(samples, tumor, _TOTAL_COST / len(samples), device)
-    arrays, unit = linear_arrays(weights * gain)
+    arrays, unit = classifier.linear_arrays(weights * gain)
     return Fitted(arrays, unit, bias - unit * float(arrays["weights"] @ mean.astype(np.float64)))
 
 
@@ -158,7 +150,7 @@ class MroidTrainer:
         probability = holdout.logistic(slope * decisions + offset)
         threshold = holdout.best_threshold(probability[sample], *pixels)
         arrays = fitted.arrays | {
-            "steps": probability_steps(slope * fitted.unit, slope * fitted.bias + offset),
+            "steps": classifier.probability_steps(slope * fitted.unit, slope * fitted.bias + offset),
             **fit_familiarity(appearance(descriptors), seed),
         }
         summary = {

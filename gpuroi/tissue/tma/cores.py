@@ -14,7 +14,7 @@ from gpuroi.slides.opening import Slide
 from gpuroi.tissue.detect import Staining, measure_staining
 from gpuroi.tissue.glass import GLASS
 from gpuroi.tissue.overview import finest_pyramid_step, read_overview, step_for_side
-from gpuroi.tissue.planes import roughness
+from gpuroi.tissue.planes import closed, roughness
 from gpuroi.tissue.regions import MISSING, OFF_GRID, OK, Region
 from gpuroi.tissue.tma.discs import Discs, common_radius, find_discs
 from gpuroi.tissue.tma.grid import Cell, Grid, fit_grid
@@ -67,11 +67,11 @@ def find_cores(rgb: HostArray, step: float = 1.0, mpp: float | None = None) -> l
     if not staining.stained.any():
         return []
     no_array = InputError(f"found no array of up to {MOST_CORES} round cores; outline them and use --regions")
-    radius = common_radius(_closed(staining.stained))
+    radius = common_radius(closed(staining.stained, 1).view(np.uint8))
     if radius is None:
         raise no_array
     staining = measure_staining(_evened(staining, radius), pixel_um, evenly_lit=True)
-    tissue = _closed(staining.stained)
+    tissue = closed(staining.stained, 1).view(np.uint8)
     discs = find_discs(tissue, radius)
     if not 0 < np.sum(discs.fills >= _LEAST_WHOLE_FILL) <= MOST_CORES:
         raise no_array
@@ -115,10 +115,6 @@ def find_cores(rgb: HostArray, step: float = 1.0, mpp: float | None = None) -> l
         )
     strays = sorted((core for core in kept if core not in cells), key=lambda core: centers[core, 1])
     return regions + [Region(f"off-grid-{n}", outlines[core], OFF_GRID) for n, core in enumerate(strays, 1)]
-
-
-def _closed(stained: HostArray) -> HostArray:
-    return cv2.morphologyEx(stained.view(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
 
 
 def _evened(staining: Staining, radius: float) -> HostArray:

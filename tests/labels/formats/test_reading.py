@@ -90,6 +90,13 @@ def test_asap_goes_by_order_with_decimal_commas_and_no_offset(tmp_path, encoding
     assert (outline.label, outline.aliases) == ("DCIS", ("Tumor",))
 
 
+def test_what_is_no_outline_is_counted_under_its_formats_own_types(tmp_path):
+    asap = ASAP.replace("Spline", "Dot")
+    aperio = '<Annotations><Annotation><Regions><Region Type="4"/></Regions></Annotation></Annotations>'
+    for text, skipped in ((asap, {"points": 1}), (aperio, {"rulers": 1})):
+        assert read_annotations(written(tmp_path / "a.xml", text.encode())).skipped == skipped
+
+
 def test_aperio_shapes_cuts_and_names(tmp_path):
     def region(kind, x0, y0, x1, y1, more=""):
         corners = f'<Vertex X="{x0}" Y="{y0}"/><Vertex X="{x1}" Y="{y1}"/>'
