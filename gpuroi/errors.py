@@ -1,10 +1,59 @@
 """Errors that a user can act on. Each message is one line: the file, the cause and the way out."""
 
+from string import Formatter
+from typing import Any, LiteralString, Self
+
+
+class Message(str):
+    """Text as the command line shows it and files store it. `in_python` is the same for a caller there."""
+
+    in_python: str
+
+    def __new__(cls, text: str, in_python: str | None = None) -> Self:
+        message = super().__new__(cls, text)
+        message.in_python = in_python or text
+        return message
+
+    def __str__(self) -> Self:
+        """So that `str(error)` keeps both wordings."""
+        return self
+
+
+def in_python(said: Any) -> Any:
+    """A message or an error's, worded for Python. Anything else stays as it is."""
+    return getattr(str(said) if isinstance(said, GpuroiError) else said, "in_python", said)
+
+
+def _named(blank: str) -> Message:
+    if blank.endswith("()"):
+        return Message(f"`gpuroi {blank[:-2]}`", f"`gpuroi.{blank[:-2]}`")
+    name, _, value = blank.partition("=")
+    flag = "-o" if name == "output" else "--" + name.replace("_", "-")
+    if value in ("", "True"):
+        return Message(flag, blank)
+    is_literal = value.isdigit() or value == "%d" or value.startswith("'")
+    return Message(f"{flag} {value}", blank if is_literal else f'{name}="{value}"')
+
+
+def worded(template: str, *values: object) -> Message:
+    """A message that names options, as {mpp=}, {tma=True} or {device=cpu}, or commands, as {doctor()}.
+
+    `values` fill in %s and the like afterwards. They may be messages or errors, or a user's own text.
+    """
+    names = {blank: _named(blank) for _, blank, _, _ in Formatter().parse(template) if blank}
+    text = template.format_map(names)
+    python = template.format_map({blank: name.in_python for blank, name in names.items()})
+    return Message(text % values, python % tuple(map(in_python, values))) if values else Message(text, python)
+
 
 class GpuroiError(Exception):
     """The base of every error that is shown without a traceback."""
 
     exit_status = 1
+
+    def __init__(self, cause: str, way_out: LiteralString = "") -> None:
+        """`way_out` is a template for `worded`, and follows the cause after a semicolon."""
+        super().__init__(worded("%s; %s", cause, worded(way_out)) if way_out else cause)
 
 
 class UsageError(GpuroiError, ValueError):

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, worded
 
 TUMOR_CLASS = "Tumor"
 TISSUE_CLASS = "Tissue"
@@ -32,9 +32,11 @@ def chosen_classes(entries: Sequence[str]) -> dict[str, tuple[str, ...]]:
     for entry in entries:
         name, equals, value = (" ".join(part.split()) for part in entry.partition("="))
         if not name or (equals and not value) or "=" in value or not name.isprintable():
-            raise UsageError(f"--classes {entry}: give names as Tumor,Stroma or values as Tumor=0,Stroma=1")
+            raise UsageError(
+                worded("{classes=%s}: give names as Tumor,Stroma or values as Tumor=0,Stroma=1", entry)
+            )
         name = spellings.setdefault(class_identity(name), name)
         if value and (owner := owners.setdefault(class_key(value), name)) != name:
-            raise UsageError(f"--classes gives {value} to both {owner} and {name}; keep one")
+            raise UsageError(worded("{classes=} gives %s to both %s and %s; keep one", value, owner, name))
         chosen[name] = (*chosen.get(name, ()), *filter(None, [value]))
     return dict(sorted(chosen.items(), key=lambda item: item[0] != TUMOR_CLASS))

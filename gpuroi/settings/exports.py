@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, worded
 from gpuroi.settings.fields import check_fields, setting
 
 EXPORTS = ("asap", "mask", "clam", "trident", "cells")
@@ -11,7 +11,9 @@ EXPORTS = ("asap", "mask", "clam", "trident", "cells")
 @dataclass(frozen=True)
 class ExportOptions:
     export: tuple[str, ...] = setting((), "Also write these, separated by commas.", choices=EXPORTS)
-    patch_size: int = setting(256, "A patch's side, in pixels at --patch-magnification.", between=(16, 8192))
+    patch_size: int = setting(
+        256, worded("A patch's side, in pixels at {patch_magnification=}."), between=(16, 8192)
+    )
     patch_magnification: float = setting(
         20.0, "The patches' magnification; 20 is 0.5 µm/px.", between=(0.5, 100)
     )
@@ -32,4 +34,4 @@ class ExportOptions:
 
     def check_pixel_size(self, mpp: float | None) -> None:
         if mpp is None and {"clam", "trident"} & set(self.export):
-            raise UsageError("patch coordinates need a pixel size; give it with --mpp")
+            raise UsageError("patch coordinates need a pixel size", "give it with {mpp=}")

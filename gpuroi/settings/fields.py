@@ -8,7 +8,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
-from gpuroi.errors import UsageError
+from gpuroi.errors import Message, UsageError, worded
 
 _Value = TypeVar("_Value")
 
@@ -32,8 +32,8 @@ def option_fields(settings: Any) -> list[Field[Any]]:
     return [declared for declared in fields(settings) if declared.metadata]
 
 
-def option_name(setting_name: str) -> str:
-    return "--" + setting_name.replace("_", "-")
+def option_name(setting_name: str) -> Message:
+    return worded("{" + setting_name + "=}")
 
 
 def without_none(annotation: Any) -> Any:
@@ -45,7 +45,7 @@ def without_none(annotation: Any) -> Any:
 def plain_path(name: str, given: Any) -> Path:
     """With `~` for the home folder, since no shell stands between Python's callers and gpuroi."""
     if not isinstance(given, str | os.PathLike):
-        raise UsageError(f"{name} must be a path, not {type(given).__name__}")
+        raise UsageError(worded("%s must be a path, not %s", name, type(given).__name__))
     return Path(os.path.expanduser(given))  # noqa: PTH111, which leaves a name like ~a.svs alone
 
 
@@ -64,14 +64,15 @@ def _checked(declared: Field[Any], value: Any) -> Any:
     if Path in get_args(declared.type):
         return plain_path(option, value)
     if choices and value not in choices:
-        raise UsageError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
+        raise UsageError(worded("%s must be one of %s, not %r", option, ", ".join(choices), value))
     if not between:
         return value
     is_whole = int in (declared.type, *get_args(declared.type))
     if not isinstance(value, Integral if is_whole else Real):
-        raise UsageError(f"{option} must be a {'whole ' * is_whole}number, not {value!r}")
+        kind = "whole number" if is_whole else "number"
+        raise UsageError(worded("%s must be a %s, not %r", option, kind, value))
     if not between[0] <= value <= between[1]:
-        raise UsageError(f"{option} must be from {between[0]:g} to {between[1]:g}, not {value}")
+        raise UsageError(worded("%s must be from %g to %g, not %s", option, *between, value))
     return int(value) if isinstance(value, Integral) else float(value)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, worded
 from gpuroi.settings.fields import check_fields, setting
 
 
@@ -41,12 +41,12 @@ class MroidSettings:
     def __post_init__(self) -> None:
         check_fields(self)
         if not self.blocks_px or any(fine >= coarse for coarse, fine in pairwise(self.blocks_px)):
-            raise UsageError(f"--blocks-px must shrink from level to level, not {self.blocks_px}")
+            raise UsageError(worded("{blocks_px=} must shrink from level to level, not %s", self.blocks_px))
 
     @property
     def idle(self) -> dict[str, str]:
         """The settings that change nothing, each with the choice that makes it so."""
-        return {"stain_weight": "--classifier forest"} if self.classifier == "forest" else {}
+        return {"stain_weight": worded("{classifier=forest}")} if self.classifier == "forest" else {}
 
     @property
     def patch_step_px(self) -> int:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, worded
 from gpuroi.settings.fields import check_fields, setting
 
 ORIENTATIONS = (
@@ -35,11 +35,15 @@ class RegionOptions:
     def __post_init__(self) -> None:
         check_fields(self)
         if self.regions and self.tma:
-            raise UsageError("--tma finds the cores and --regions reads them from a file; give only one")
+            raise UsageError(
+                worded("{tma=True} finds the cores and {regions=} reads them from a file; give only one")
+            )
         if self.tma_map and not self.active:
-            raise UsageError("--tma-map needs cores; add --tma, or --regions with cores named like A-1")
+            raise UsageError(
+                worded("{tma_map=} needs cores; add {tma=True}, or {regions=} with cores named like A-1")
+            )
         if self.tma_orientation and not self.tma_map:
-            raise UsageError("--tma-orientation needs --tma-map")
+            raise UsageError(worded("{tma_orientation=} needs {tma_map=}"))
 
     @property
     def active(self) -> bool:

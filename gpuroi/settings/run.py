@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, worded
 from gpuroi.settings.fields import check_fields, setting
 
 TILE_STEP_PX = 256
@@ -43,7 +43,9 @@ class RunOptions:
     def __post_init__(self) -> None:
         check_fields(self)
         if self.scheduler and self.workers:
-            raise UsageError("--workers starts local workers, and --scheduler brings its own; give only one")
+            raise UsageError(
+                worded("{workers=} starts local workers, and {scheduler=} brings its own; give only one")
+            )
 
     @property
     def tile_px(self) -> int:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, worded
 from gpuroi.settings.encoders import CARDS
 from gpuroi.settings.fields import check_fields, found, setting
 
@@ -46,7 +46,7 @@ class SlicSettings:
         choices=("auto", "resnet18", "none"),
     )
     fine_tune: bool = setting(False, "Train the backbone on the labels too. Only training needs PyTorch.")
-    tuning_steps: int = setting(600, "How long --fine-tune trains.", between=(2, 100_000))
+    tuning_steps: int = setting(600, worded("How long {fine_tune=True} trains."), between=(2, 100_000))
     encoder: str | None = setting(
         None,
         f"A vision transformer, for more features: a folder, a repository on the hub, or {', '.join(CARDS)}.",
@@ -71,29 +71,30 @@ class SlicSettings:
     @property
     def idle(self) -> dict[str, str]:
         """The settings that change nothing, each with the choice that makes it so."""
-        idle = dict.fromkeys(_CONTEXT_SETTINGS - _CONTEXTS[self.context], f"--context {self.context}")
+        context = worded("{context=%s}", self.context)
+        idle = dict.fromkeys(_CONTEXT_SETTINGS - _CONTEXTS[self.context], context)
         if self.texture == self.backbone == "none" and not self.encoder:
-            idle["windows_px"] = "--texture none and --backbone none"
+            idle["windows_px"] = worded("{texture=none} and {backbone=none}")
         if not self.fine_tune:
-            idle["tuning_steps"] = "a backbone that is not trained by --fine-tune"
+            idle["tuning_steps"] = worded("a backbone that is not trained by {fine_tune=True}")
         if self.backbone == "none":
-            idle["fine_tune"] = idle["tuning_steps"] = "--backbone none"
+            idle["fine_tune"] = idle["tuning_steps"] = worded("{backbone=none}")
         return idle
 
     def __post_init__(self) -> None:
         check_fields(self)
         if self.encoder == "":
-            raise UsageError("--encoder needs a name or a folder")
+            raise UsageError(worded("{encoder=} needs a name or a folder"))
         if self.context != "sf" and self.radius_px > _MAX_RADIUS_CELLS * self.cell_px:
-            raise UsageError(f"--radius-px may be at most {_MAX_RADIUS_CELLS} times --cell-px")
+            raise UsageError(worded("{radius_px=} may be at most %s times {cell_px=}", _MAX_RADIUS_CELLS))
         if self.ring_growth ** (self.levels - 1) > _MAX_RINGS:
             raise UsageError(
-                f"--levels and --ring-growth may give at most {_MAX_RINGS} rings on the finest level"
+                worded("{levels=} and {ring_growth=} may give at most %s rings on a level", _MAX_RINGS)
             )
         if len(self.windows_px) > 4:
-            raise UsageError("--windows-px takes at most four windows")
+            raise UsageError(worded("{windows_px=} takes at most four windows"))
         if self.cost is not None and self.hidden_units:
-            raise UsageError("--cost belongs to the linear SVM; add --hidden-units 0")
+            raise UsageError(worded("{cost=} belongs to the linear SVM; add {hidden_units=0}"))
 
 
 DEFAULT = SlicSettings(iterations=2, outlines="tissue", texture="coarse", backbone="auto", dab="auto")

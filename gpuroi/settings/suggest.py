@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, worded
 from gpuroi.settings.classes import MOST_CLASSES, TUMOR_CLASS
 from gpuroi.settings.fields import check_fields, setting
 from gpuroi.settings.labels import LabelRules
@@ -38,13 +38,15 @@ class SampleOptions:
     backbone_file: Path | None = setting(None, "ResNet-18's weights as safetensors, instead of a download.")
     dab: str | None = setting(None, **_SLIC["dab"].metadata)
     encoder: str | None = setting(None, **_SLIC["encoder"].metadata)
-    encoder_folder: Path | None = setting(None, "The files of --encoder, instead of a download.")
+    encoder_folder: Path | None = setting(None, worded("The files of {encoder=}, instead of a download."))
 
     def __post_init__(self) -> None:
         chosen = LabelRules(classes=self.classes).chosen
         if any(chosen.values()):
-            raise UsageError("--classes takes only names here, as Tumor,Stroma")
+            raise UsageError(worded("{classes=} takes only names here, as Tumor,Stroma"))
         if len(chosen) > MOST_CLASSES:
-            raise UsageError(f"--classes names {len(chosen)} classes; a model has {MOST_CLASSES} at most")
+            raise UsageError(
+                worded("{classes=} names %s classes; a model has %s at most", len(chosen), MOST_CLASSES)
+            )
         object.__setattr__(self, "classes", tuple(chosen))
         check_fields(self)

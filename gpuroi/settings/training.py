@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuroi.errors import worded
 from gpuroi.settings.fields import check_fields, setting
 
 METHODS = ("risp", "mroid")
@@ -23,7 +24,7 @@ class TrainingOptions:
         between=(2, 100_000),
     )
     backbone_file: Path | None = setting(None, "ResNet-18's weights as safetensors, instead of a download.")
-    encoder_folder: Path | None = setting(None, "The files of --encoder, instead of a download.")
+    encoder_folder: Path | None = setting(None, worded("The files of {encoder=}, instead of a download."))
 
     def __post_init__(self) -> None:
         check_fields(self)
