@@ -10,10 +10,13 @@ import shapely
 from pandas import Categorical, DataFrame, concat
 
 from gpuroi.box import Box
+from gpuroi.results.case_tables import case_table
 from gpuroi.results.cells import cell_batches, cell_labels, read_cells
-from gpuroi.results.folder_tables import folder_table
 from gpuroi.results.outlines import MEASURES, outline_rows, reading
-from gpuroi.results.result import CELLS_FILE, Result
+from gpuroi.results.privacy import for_passing_on
+from gpuroi.results.result import CELLS_FILE, Result, read_results
+from gpuroi.results.tables import core_table, region_table, slide_table
+from gpuroi.results.verdicts import Verdicts
 from gpuroi.settings.wording import with_keywords
 
 if TYPE_CHECKING:
@@ -22,13 +25,16 @@ if TYPE_CHECKING:
 
 _CELL_MEASURES = ("scored", "grade", "dab", "hematoxylin", "area_um2")
 _OFTEN_EMPTY_TEXT = ("case", "patient", "error", "review")
+_TABLES = {"slides": slide_table, "cores": core_table, "regions": region_table, "cases": case_table}
 
 
 def table(folder: Path, name: str) -> DataFrame:
-    columns, rows = folder_table(folder, name)
+    """The cells of a CSV file, made afresh from the folder's results and verdicts."""
+    results = [for_passing_on(result, folder) for result in read_results(folder)]
+    columns, rows = _TABLES[name](results, Verdicts(folder))
     for row in rows:
-        if row.get("error"):
-            row["error"] = with_keywords(row["error"], row["slide"])
+        if error := row.get("error"):
+            row["error"] = with_keywords(str(error), str(row["slide"]))
     frame = DataFrame(rows, columns=columns)
     unmeasured = [
         column for column in columns if frame[column].isna().all() and column not in _OFTEN_EMPTY_TEXT

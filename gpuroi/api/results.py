@@ -7,13 +7,11 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from gpuroi.api.keywords import AnyPath, public
 from gpuroi.api.returned import counted
 from gpuroi.errors import MissingExtraError, UsageError
 from gpuroi.results.result import FAILED, Result, read_result, read_results
-from gpuroi.settings.fields import plain_path
 from gpuroi.settings.wording import with_keywords
 
 if TYPE_CHECKING:
@@ -73,9 +71,10 @@ class Results(list[SlideResult]):
 
     def __repr__(self) -> str:
         statuses = counted(result["status"] for result in self) or "none"
-        more = [f"and {len(self) - _SLIDES_SHOWN} more"] * (len(self) > _SLIDES_SHOWN)
         lines = [SlideResult._line(result) for result in self[:_SLIDES_SHOWN]]
-        return "\n  ".join([f"<Results in {self.folder}: {statuses}>", *lines, *more])
+        if len(self) > _SLIDES_SHOWN:
+            lines.append(f"and {len(self) - _SLIDES_SHOWN} more")
+        return "\n  ".join([f"<Results in {self.folder}: {statuses}>", *lines])
 
     def _stored(self, slide: str | None) -> Iterator[Result]:
         """One slide's result, or that of every slide that has not failed."""
@@ -141,7 +140,7 @@ class Results(list[SlideResult]):
             raise UsageError(
                 f'{slide or self.folder}: it has no cells; predict or measure with ihc="nuclear"'
             )
-        return _frames(*["geopandas"] * outlines).cells(self.folder, results, outlines)
+        return (_frames("geopandas") if outlines else _frames()).cells(self.folder, results, outlines)
 
     def plot(
         self,
@@ -173,21 +172,3 @@ class Results(list[SlideResult]):
             raise UsageError(f"there are {len(self)} slides; give the name of the one to plot")
         [result] = self._stored(self[0]["slide"] if slide is None else slide)
         return plot_result(self.folder, result, region, box, cells, ax)
-
-
-@public()
-def load_results(folder: Annotated[AnyPath, "A folder that `predict` or `measure` wrote."]) -> Results:
-    """Open a folder's results, without its slides or its model.
-
-    Returns
-    -------
-    Each slide's result.json as a dict, by name, in a list that also gives the folder's tables and plots.
-
-    Examples
-    --------
-    >>> gpuroi.load_results("results").cases()  # doctest: +SKIP
-    """
-    folder = plain_path("folder", folder)
-    if not (results := read_results(folder)):
-        raise UsageError(f"{folder}: no results here; give a folder that predict or measure wrote")
-    return Results(folder, (result.as_dict() for result in results))

@@ -9,12 +9,12 @@ import shapely
 
 from gpuroi.box import Box
 from gpuroi.measuring.focus import out_of_focus
+from gpuroi.measuring.measurements import Doubt
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, probes_in
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.sharpness import OCTAVES
 from gpuroi.tissue.regions import Region
 
-_FLAGGED_SHARES = {"unlike the training data": 0.25, "out of focus": 0.1}
 _PLACE_SAMPLES = 8
 """A place is made of squares this many samples wide, whose tissue is mostly in doubt."""
 _LEAST_SAMPLES = 24
@@ -83,35 +83,22 @@ class Doubts:
         inside = shapely.contains_xy(outline, (x + x0) * step, (y + y0) * step)
         return round(float(doubted[near.slices][y, x][inside].mean()), 4) if inside.any() else None
 
-    def _shares(self, doubted: HostArray, regions: Sequence[Region]) -> dict[str, Any]:
+    def _shares(self, doubted: HostArray, regions: Sequence[Region]) -> Doubt:
         return {
             "share": round(int(doubted.sum()) / max(1, int(self._judged.sum())), 4),
             "regions": {region.name: self._share_inside(doubted, region.outline) for region in regions},
         }
 
-    def summaries(self, regions: Sequence[Region], mpp: float | None) -> list[dict[str, Any]]:
+    def summaries(self, regions: Sequence[Region], mpp: float | None) -> list[Doubt]:
         """Of what is unfamiliar, then of what is out of focus: its shares, and its largest places."""
         return [
-            self._shares(doubted, regions) | {"places": self._places(doubted)}
+            {**self._shares(doubted, regions), "places": self._places(doubted)}
             for doubted in (self._unfamiliar, self._judged & out_of_focus(self._detail, mpp, self._scale))
         ]
 
-    def close_calls(self, regions: Sequence[Region], level: int) -> dict[str, Any] | None:
+    def close_calls(self, regions: Sequence[Region], level: int) -> Doubt | None:
         """The shares of the tissue whose probability is near the threshold, which is `level` of 255."""
         if self._probability is None:
             return None
         is_close = abs(self._probability.astype(np.int16) - level) < 255 * CLOSE_CALL
         return self._shares(self._judged & is_close, regions)
-
-
-def flags_for(summaries: Sequence[Any], region: str | None = None) -> list[str]:
-    """Of the slide, or of one of its regions."""
-    flags = []
-    for (flag, least), summary in zip(_FLAGGED_SHARES.items(), summaries, strict=True):
-        if not summary:  # Without a model, nothing is unfamiliar.
-            continue
-        if ((summary["regions"].get(region) if region else summary["share"]) or 0) >= least:
-            flags.append(flag)
-        elif summary["places"] and not region:
-            flags.append(f"partly {flag}")
-    return flags

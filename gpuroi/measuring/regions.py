@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import shapely
 
-from gpuroi.measuring.areas import in_mm2
-from gpuroi.measuring.classes import class_measures
-from gpuroi.measuring.doubts import flags_for
-from gpuroi.settings.classes import ONLY_TUMOR, TUMOR_CLASS
+from gpuroi.measuring.ihc.scores import Grades
+from gpuroi.measuring.measurements import Areas, Part, RegionRow, measured
 from gpuroi.tissue.mask import TissueMask
 from gpuroi.tissue.regions import MISSING, NO_TISSUE, OFF_GRID, Region
 
-AREA_COLUMNS = ("tissue_area_mm2", "tumor_area_mm2", "tumor_fraction")
+_DECIMALS = 8
+"""Of a region's areas in mm²."""
 
 
 @dataclass(frozen=True)
@@ -70,26 +69,37 @@ class SlideRegions:
         )
 
     def rows(
-        self, areas_px: Mapping[str, Any], tissue: Any, mpp: float | None, doubts: Any
-    ) -> list[dict[str, Any]]:
-        """One row for each region, in order. `areas_px` has each class's `areas_inside`."""
-        rows, tissue_areas = [], self.areas_inside(shapely.get_parts(tissue)).tolist()
+        self, slide: Part, areas_px: Mapping[str, Any], grades: Sequence[Grades], flags: Sequence[str]
+    ) -> list[RegionRow]:
+        """Measure each region. `areas_px` has each class's `areas_inside`; `flags` go to all present."""
+        rows, tissue_areas = [], self.areas_inside(shapely.get_parts(slide.tissue)).tolist()
         for index, (region, tissue_px) in enumerate(zip(self.regions, tissue_areas, strict=True)):
-            center = region.outline.centroid
-            row: dict[str, Any] = {"name": region.name, "x": round(center.x, 1), "y": round(center.y, 1)}
-            row["bounds"] = [round(edge, 1) for edge in region.outline.bounds]
-            row |= {"status": region.status, **dict.fromkeys(AREA_COLUMNS)}
-            row |= {"block": region.block, "row": region.row, "column": region.column, "case": region.case}
-            is_there = region.status != MISSING
-            own = {name: areas[index].item() * is_there for name, areas in areas_px.items()}
-            measured = class_measures(own, tissue_px * is_there, mpp if is_there else None, 8)
-            row |= {f"tumor_{key}": value for key, value in measured["classes"].get(TUMOR_CLASS, {}).items()}
-            row |= measured if own and tuple(own) != ONLY_TUMOR else {}
-            if is_there:
-                row["tissue_area_mm2"] = in_mm2(tissue_px, mpp, 8)
-                if not tissue_px and region.status != OFF_GRID:
-                    row["status"] = NO_TISSUE
-            rows.append(row | {"flags": [*region.flags, *flags_for(doubts, region.name)]})
+            if is_there := region.status != MISSING:
+                classes = {name: own[index].item() for name, own in areas_px.items()}
+                areas = Areas(tissue_px, classes, slide.areas.mpp, _DECIMALS)
+            else:
+                areas = Areas(0, dict.fromkeys(areas_px, 0), None)
+            own = measured(
+                slide._replace(region=region, areas=areas, grades=grades[index] if grades else None)
+            )
+            center, is_empty = (
+                region.outline.centroid,
+                not tissue_px and region.status not in (MISSING, OFF_GRID),
+            )
+            row: RegionRow = {
+                "name": region.name,
+                "x": round(center.x, 1),
+                "y": round(center.y, 1),
+                "bounds": [round(edge, 1) for edge in region.outline.bounds],
+                "status": NO_TISSUE if is_empty else region.status,
+                "block": region.block,
+                "row": region.row,
+                "column": region.column,
+                "case": region.case,
+                **own,
+                "flags": [*region.flags, *own["flags"], *(flags if is_there else ())],
+            }
+            rows.append(row)
         return rows
 
 

@@ -1,20 +1,16 @@
-"""cases.csv: one row for each patient, pooled over their cores and slides. docs/cases.md has the rules."""
+"""cases.csv: a row for each patient and marker, pooled over cores and slides. docs/cases.md has the rules."""
 
-import json
 import re
-import unicodedata
-from collections import Counter
+import statistics
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
-from gpuroi.files.tables import Table
-from gpuroi.measuring.ihc.scores import SCORE_NAMES
-from gpuroi.measuring.ihc.tally import TOO_FEW_FLAGS, flags_of
-from gpuroi.measuring.pooling import Measures, pooled, spread
-from gpuroi.measuring.regions import AREA_COLUMNS
-from gpuroi.results.columns import measured_table
-from gpuroi.results.region_tables import flags_of_the_folder
-from gpuroi.results.result import FAILED, OK, Result
+from gpuroi.files.tables import Cell, Table
+from gpuroi.measuring.measurements import MEASUREMENTS, Measured, pooled
+from gpuroi.results.result import FAILED, OK, WHOLE, Result, id_key
+from gpuroi.results.tables import AREA_COLUMNS, Row, cuts_of, table_of
 from gpuroi.results.verdicts import ACCEPTED, LAPSED, REJECTED, Verdict, Verdicts
 from gpuroi.tissue.regions import OFF_GRID
 
@@ -23,30 +19,29 @@ CASES_FILE = "cases.csv"
 NOTHING_USED, NOT_COMPARABLE = "nothing_used", "not_comparable"
 LAPSED_REJECTION = "changed since rejected"
 SAME_POSITION = "same position on several slides"
+SAME_CONTENTS = "same slide under several names"
 FAILED_TMA = "a TMA failed"
 REJECTED_REGIONS = "without rejected regions"
 NO_PIXEL_SIZE = "no pixel size"
 
-_CORES, _SLIDES = "cores", "slides"
 _USED, _MISSING = "used", "missing"
-_SHAPING_SETTINGS = ("threshold", "min_area", "screen", "ihc", "cell_size", "dab_cuts")
 _COUNTS = ("", "_used", "_missing", "_rejected", "_flagged", "_accepted")
 
 
 class _Specimen(NamedTuple):
+    """A core, or a slide."""
+
     case: str
-    slide: str
+    result: Result
     core: str | None
     fate: str
-    measures: Measures
+    measured: Measured
     flags: list[str]
     verdict: Verdict
-    method: str
-    """Equal for those that may be pooled."""
 
     @property
     def kind(self) -> str:
-        return _SLIDES if self.core is None else _CORES
+        return "slides" if self.core is None else "cores"
 
 
 def _fate(status: str, verdict: Verdict) -> str:
@@ -55,98 +50,125 @@ def _fate(status: str, verdict: Verdict) -> str:
 
 
 def _lapses(*verdicts: Verdict) -> list[str]:
-    return [LAPSED_REJECTION] * (LAPSED in verdicts)
+    return [LAPSED_REJECTION] if LAPSED in verdicts else []
 
 
-def _whole_slide(result: Result, verdicts: Verdicts, patient: str, method: str) -> _Specimen:
+def _whole_slide(result: Result, verdicts: Verdicts, patient: str) -> _Specimen:
     """Less its rejected regions. Where regions overlap, those cannot be taken out, so none of it counts."""
-    verdict, measures = verdicts.of(result), vars(result)
+    verdict, measured = verdicts.of(result), result.measured
     rows = [(row, verdicts.of(result, row)) for row in result.regions or ()]
     fate, flags = _fate(result.status, verdict), [*result.flags, *_lapses(verdict, *(own for _, own in rows))]
     if fate == _USED and any(_fate(row["status"], own) == REJECTED for row, own in rows):
         kept = [row for row, own in rows if _fate(row["status"], own) == _USED]
         added_up = sum(row["tissue_area_mm2"] or 0 for row, _ in rows)
         if kept and 0 < added_up <= 1.001 * (result.tissue_area_mm2 or 0):
-            measures, flags = pooled(kept), [*flags, REJECTED_REGIONS]
+            measured, flags = pooled(kept), [*flags, REJECTED_REGIONS]
         else:
             fate = REJECTED
-    return _Specimen(patient, result.slide, None, fate, measures, flags, verdict, method)
+    return _Specimen(patient, result, None, fate, measured, flags, verdict)
 
 
 def _specimens(result: Result, verdicts: Verdicts) -> Iterator[_Specimen]:
     """A map's cases come before the slide's patient."""
-    method = json.dumps([result.model_hash, *map(result.settings.get, _SHAPING_SETTINGS)])
-    for row in (cores := [row for row in result.regions or () if row["case"]]):
+    cores = [(case, row) for row in result.regions or () if (case := row["case"])]
+    for case, row in cores:
         verdict = verdicts.of(result, row)
-        flags = [*row["flags"], *flags_of_the_folder(result), *_lapses(verdict)]
-        fate = _fate(row["status"], verdict)
-        yield _Specimen(row["case"], result.slide, row["name"], fate, row, flags, verdict, method)
-    if (patient := result.patient) and not cores and not result.settings.get("tma_map"):
-        yield _whole_slide(result, verdicts, patient, method)
+        flags = [*row["flags"], *result.method_flags, *_lapses(verdict)]
+        yield _Specimen(case, result, row["name"], _fate(row["status"], verdict), row, flags, verdict)
+    if result.patient and not cores and not result.settings.get("tma_map"):
+        yield _whole_slide(result, verdicts, result.patient)
+
+
+def _without_copies(specimens: Sequence[_Specimen]) -> list[_Specimen]:
+    """Keep one specimen of each tissue. A rejection of any copy holds; otherwise the least flagged counts."""
+    copies = defaultdict(list)
+    for specimen in specimens:
+        copies[specimen.result.contents, specimen.core].append(specimen)
+    fates = REJECTED, _USED, _MISSING
+    return [min(same, key=lambda own: (fates.index(own.fate), len(own.flags))) for same in copies.values()]
 
 
 def _counts(specimens: Sequence[_Specimen]) -> Counter[str]:
-    names = []
+    counts: Counter[str] = Counter()
     for specimen in specimens:
-        kind, is_used = specimen.kind, specimen.fate == _USED
-        names += [kind, f"{kind}_{specimen.fate}"]
-        names += [f"{kind}_flagged"] * (is_used and bool(specimen.flags))
-        names += [f"{kind}_accepted"] * (is_used and specimen.verdict.holding == ACCEPTED)
-    return Counter(names)
+        counts.update([specimen.kind, f"{specimen.kind}_{specimen.fate}"])
+        if specimen.fate == _USED:
+            counts[f"{specimen.kind}_flagged"] += bool(specimen.flags)
+            counts[f"{specimen.kind}_accepted"] += specimen.verdict.holding == ACCEPTED
+    return counts
 
 
-def _spreads(parts: Sequence[Measures]) -> dict[str, Any]:
-    spreads: dict[str, Any] = {}
-    if fractions := [part["tumor_fraction"] for part in parts if part.get("tumor_fraction") is not None]:
-        spreads |= spread("tumor_fraction", fractions)
-    if scores := [part["ihc"] for part in parts if part.get("ihc")]:
-        for name in SCORE_NAMES[scores[0]["mode"]][:2]:
-            spreads |= spread(name, [own[name] for own in scores])
+def _spreads(parts: Sequence[Measured]) -> dict[str, Cell]:
+    """The least, the greatest and the sample standard deviation of the parts' own values."""
+    values: dict[str, list[Any]] = defaultdict(list)
+    for measurement, part in product(MEASUREMENTS, parts):
+        for column, value in measurement.cells(part).items():
+            if column.has_spread:
+                values[column.name].append(value)
+    spreads: dict[str, Cell] = {}
+    for name, own in values.items():
+        known = [value for value in own if value is not None]
+        spreads[f"{name}_min"], spreads[f"{name}_max"] = min(known, default=None), max(known, default=None)
+        spreads[f"{name}_sd"] = round(statistics.stdev(known), 6) if len(known) > 1 else None
     return spreads
 
 
-def _case_row(specimens: Sequence[_Specimen]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Its cells, and apart from them those of the spread."""
+def _flags(used: Sequence[_Specimen], measured: Measured) -> list[str]:
+    not_taken_over = {flag for measurement in MEASUREMENTS for flag in measurement.pooled_flags}
+    flags = [flag for specimen in used for flag in specimen.flags if flag not in not_taken_over]
+    flags += measured["flags"]
+    if len(coverages := {specimen.result.coverage for specimen in used}) > 1:
+        flags += sorted(coverages - {WHOLE})
+    positions = [specimen.core for specimen in used if specimen.core and not specimen.result.marker]
+    if "ihc" in measured and len(set(positions)) < len(positions):
+        flags.append(SAME_POSITION)
+    return flags
+
+
+def _case_row(specimens: Sequence[_Specimen], more_flags: Sequence[str]) -> tuple[Row, dict[str, Cell]]:
+    """The row, and the cells of its spread, which it has too."""
     used = [specimen for specimen in specimens if specimen.fate == _USED]
-    methods = {specimen.method for specimen in used}
+    methods = {specimen.result.method for specimen in used}
     status = NOTHING_USED if not used else NOT_COMPARABLE if len(methods) > 1 else OK
-    parts = [specimen.measures for specimen in used if status == OK]
-    measures = pooled(parts)
-    # A core's few cells count toward its case, which needs the warning only if it has too few itself.
-    flags = [flag for specimen in used for flag in specimen.flags if flag not in TOO_FEW_FLAGS.values()]
-    flags += flags_of(measures.get("ihc"))
-    positions = [specimen.core for specimen in used if specimen.core]
-    flags += [SAME_POSITION] * ("ihc" in measures and len(set(positions)) < len(positions))
-    flags += [NO_PIXEL_SIZE] * (bool(parts) and measures.get("tissue_area_mm2") is None)
-    sources = "; ".join(" ".join(filter(None, (specimen.slide, specimen.core))) for specimen in used)
-    row = {"case": specimens[0].case, "status": status, "flags": flags, "pooled_from": sources}
-    return row | _counts(specimens) | measures, _spreads(parts)
+    parts = [specimen.measured for specimen in used if status == OK]
+    measured, spreads = pooled(parts), _spreads(parts)
+    flags = _flags(used, measured)
+    if parts and measured.get("tissue_area_mm2") is None:
+        flags.append(NO_PIXEL_SIZE)
+    about: dict[str, Cell] = {
+        "case": specimens[0].case,
+        "marker": specimens[0].result.marker,
+        "status": status,
+        "flags": "; ".join(dict.fromkeys([*flags, *more_flags])),
+        "pooled_from": "; ".join(" ".join(filter(None, (own.result.slide, own.core))) for own in used),
+        "dab_cuts": "; ".join(sorted({cuts_of(own.result) for own in used} - {""})) or None,
+    }
+    counts = _counts(specimens)
+    about |= {kind + count: counts[kind + count] for kind in ("cores", "slides") for count in _COUNTS}
+    return Row(about | spreads, measured), spreads
 
 
-def _case_key(case: str) -> str:
-    """Equal however an id was typed or saved: pandas writes 12.0 in a column that has a blank."""
-    return re.sub(r"^(\d+)[.,]0$", r"\1", "".join(unicodedata.normalize("NFKC", case).casefold().split()))
-
-
-def _in_counting_order(key: str) -> str:
+def _in_counting_order(keys: Sequence[str]) -> list[str]:
     """P2 before P10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), key)
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), key) for key in keys]
 
 
 def case_table(results: Sequence[Result], verdicts: Verdicts) -> Table:
     """It has no rows if no map or slide list names a patient."""
-    cases: dict[str, list[_Specimen]] = {}
+    cases = defaultdict(list)
     for specimen in (specimen for result in results for specimen in _specimens(result, verdicts)):
-        cases.setdefault(_case_key(specimen.case), []).append(specimen)
+        cases[id_key(specimen.case), id_key(specimen.result.marker)].append(specimen)
+    names = Counter(result.contents for result in results)
+    # Its cores never got their cases, so any case of its marker may lack some.
+    failed = {id_key(own.marker) for own in results if own.status == FAILED and own.settings.get("tma_map")}
+    rows, spread_columns = [], dict[str, Cell]()
+    for case, marker in sorted(cases, key=_in_counting_order):
+        flags = [SAME_CONTENTS for specimen in cases[case, marker] if names[specimen.result.contents] > 1]
+        if failed & {marker, ""}:
+            flags.append(FAILED_TMA)
+        row, spreads = _case_row(_without_copies(cases[case, marker]), flags)
+        rows.append(row)
+        spread_columns |= spreads
     kinds = sorted({specimen.kind for specimens in cases.values() for specimen in specimens})
     counts = [kind + count for kind in kinds for count in _COUNTS]
-    # Its cores never got their cases, so any case may lack some.
-    has_failed_tma = any(result.status == FAILED and result.settings.get("tma_map") for result in results)
-    rows, spread_columns = [], dict[str, Any]()
-    for specimens in map(cases.__getitem__, sorted(cases, key=_in_counting_order)):
-        row, spreads = _case_row(specimens)
-        flags = "; ".join(dict.fromkeys(row["flags"] + [FAILED_TMA] * has_failed_tma))
-        rows.append(dict.fromkeys(counts, 0) | row | spreads | {"flags": flags})
-        spread_columns |= spreads
-    columns = ("case", "status", *counts, *AREA_COLUMNS, "flags")
-    return measured_table(columns, rows, *spread_columns, "pooled_from")
+    return table_of(("case", "status", *counts, *AREA_COLUMNS, "flags"), rows, *spread_columns, "pooled_from")

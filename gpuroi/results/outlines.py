@@ -1,7 +1,7 @@
-"""A result's GeoJSON files as polygons with their properties, in the files' own coordinates."""
+"""A result's GeoJSON files: the properties of their polygons, and reading those in the files' coordinates."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -11,11 +11,30 @@ import numpy as np
 import shapely
 
 from gpuroi.errors import InputError, UsageError
-from gpuroi.results.region_tables import CORE_OUTLINES_FILE
-from gpuroi.results.result import CLASSES_FILE, TISSUE_FILE, TUMOR_FILE, Result
+from gpuroi.geometry.traced_polygon import TracedBatch
+from gpuroi.labels.formats import qupath_properties, write_geojson
+from gpuroi.results.result import CLASSES_FILE, CORE_OUTLINES_FILE, TISSUE_FILE, TUMOR_FILE, Result
+from gpuroi.tissue.regions import Region
 
 MEASURES = ("area_mm2", "area_px", "mean_probability")
 _BATCH_BYTES = 2 << 20
+
+
+def polygon_measures(batch: TracedBatch, mpp: float | None, offset: Sequence[int]) -> dict[str, Any]:
+    """Each is an array, with a value for each polygon."""
+    (x0, y0, x1, y1), areas = batch.bounds.T, batch.areas
+    box = {"bbox_x": x0 - offset[0], "bbox_y": y0 - offset[1], "bbox_width": x1 - x0, "bbox_height": y1 - y0}
+    return {
+        "area_mm2": (areas * mpp**2 / 1e6).round(10) if mpp else None,
+        "area_px": areas.round(4),
+        "mean_probability": batch.means.round(5),
+        **{name: values.round(2) for name, values in box.items()},
+    }
+
+
+def write_cores(path: Path, cores: Iterable[Region], bounds_offset: tuple[int, int]) -> None:
+    features = ((core.outline, qupath_properties("Tissue", name=core.name)) for core in cores)
+    write_geojson(path, features, bounds_offset)
 
 
 @contextmanager

@@ -14,10 +14,18 @@ from gpuroi.files.tables import csv_bytes, write_csv
 from gpuroi.results.case_tables import CASES_FILE, case_table
 from gpuroi.results.folder import ResultFolder, clear_abandoned
 from gpuroi.results.privacy import for_passing_on
-from gpuroi.results.region_tables import CORES_FILE, REGIONS_FILE, core_table, has_cores, own_region_table
 from gpuroi.results.report.predictions import write_predictions_page
-from gpuroi.results.result import OTHER_MODEL_FLAG, SUMMARY_FILE, Manifest, Result, is_unedited, read_results
-from gpuroi.results.slide_tables import slide_table
+from gpuroi.results.result import (
+    CORES_FILE,
+    OTHER_MODEL_FLAG,
+    REGIONS_FILE,
+    SUMMARY_FILE,
+    Manifest,
+    Result,
+    is_unedited,
+    read_results,
+)
+from gpuroi.results.tables import core_table, own_region_table, slide_table
 from gpuroi.results.verdicts import Verdicts
 
 _REVIEWED = "reviewed"
@@ -41,15 +49,11 @@ def write_views(folder: Path, results: list[Result], into: Path) -> None:
     slides, cases = slide_table(results, verdicts), case_table(results, verdicts)
     write_csv(into / SUMMARY_FILE, *slides)
     # A table of ours that has lost its rows is emptied, so that it does not stay out of date.
-    if any(map(has_cores, results)) or is_as_written(folder, CORES_FILE):
+    if any(result.has_cores for result in results) or is_as_written(folder, CORES_FILE):
         write_csv(into / CORES_FILE, *core_table(results, verdicts))
     if cases.rows or is_as_written(folder, CASES_FILE):
         write_csv(into / CASES_FILE, *cases)
     write_predictions_page(into, results, verdicts, slides, cases)
-
-
-def adopt_overview(folder: Path) -> None:
-    """Nothing is adopted any more."""
 
 
 def _show_verdicts(place: ResultFolder, verdicts: Verdicts) -> None:

@@ -3,15 +3,22 @@
 import hashlib
 import json
 import math
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+import re
+import statistics
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from gpuroi import __version__
 from gpuroi.files.keeping import FileRecord
+from gpuroi.measuring.measurements import MEASUREMENTS, ClassArea, Doubt, Measured
+from gpuroi.settings.exports import ExportOptions
 from gpuroi.settings.ihc import IhcOptions
+from gpuroi.settings.regions import RegionOptions
 
 FORMAT_VERSION = 1
 RESULT_FILE = "result.json"
@@ -23,11 +30,19 @@ CLASS_MAP_FILE = "classes.ome.tif"
 CELLS_FILE = "cells.npy"
 CELL_OUTLINES_FILE = "cells.geojson"
 DENSITY_FILE = "dab.ome.tif"
+CORE_OUTLINES_FILE = "cores.geojson"
+REGIONS_FILE = "regions.csv"
+CORES_FILE = "cores.csv"
 SUMMARY_FILE = "summary.csv"
 
 OK, NO_TISSUE, FAILED = "ok", "no_tissue", "failed"
-OTHER_MODEL_FLAG = "different model"
-_IHC_SETTINGS = [declared.name for declared in fields(IhcOptions)]
+WHOLE, CORES, REGIONS = _COVERAGES = "whole slide", "only cores", "only regions"
+"""What a slide's numbers cover. The last two are its flag, beside results that cover more."""
+OTHER_MODEL_FLAG, OTHER_SETTINGS_FLAG = "different model", "different settings"
+
+_IHC_SETTINGS = IhcOptions().scoring.keys()
+_NEUTRAL_SETTINGS = {"allow_unfamiliar", "reader", *vars(RegionOptions()), *vars(ExportOptions())}
+"""Results are pooled only if all their other settings agree."""
 
 
 @dataclass(frozen=True)
@@ -63,19 +78,19 @@ class Result:
     tissue_area_px: float | None = None
     tumor_area_px: float | None = None
     tumor_regions: int | None = None
-    classes: dict[str, dict[str, float | None]] | None = None
+    classes: dict[str, ClassArea] | None = None
     tumor_stroma_ratio: float | None = None
-    unfamiliar: dict[str, Any] | None = None
-    out_of_focus: dict[str, Any] | None = None
+    unfamiliar: Doubt | None = None
+    out_of_focus: Doubt | None = None
     out_of_focus_area_mm2: float | None = None
     pen_area_mm2: float | None = None
     stain: str | None = None
-    ihc: dict[str, Any] | None = None
+    ihc: Any = None
     patient: str | None = None
     marker: str | None = None
-    uncertain: dict[str, Any] | None = None
+    uncertain: Doubt | None = None
     pictures: dict[str, Any] | None = None
-    regions: list[dict[str, Any]] | None = None
+    regions: list[Any] | None = None
     model_hash: str | None = None
     model: dict[str, Any] | None = None
     device: str | None = None
@@ -86,6 +101,41 @@ class Result:
     settings: dict[str, Any] = field(default_factory=dict)
     written_by: str = f"gpuroi {__version__}"
     manifest: Manifest = field(default_factory=Manifest)
+    more: dict[str, object] = field(default_factory=dict)
+    """Those fields of `MEASUREMENTS` that are no attributes above."""
+
+    @property
+    def measured(self) -> Measured:
+        return cast(Measured, vars(self) | self.more)
+
+    @property
+    def contents(self) -> str:
+        """Equal for copies of one slide. A file that could not be read has only its name."""
+        return self.manifest.keys.get("slide") or self.slide
+
+    @property
+    def has_cores(self) -> bool:
+        return any(row["row"] is not None for row in self.regions or ())
+
+    @property
+    def coverage(self) -> str:
+        return (
+            WHOLE
+            if self.regions is None
+            else CORES
+            if self.has_cores or self.settings.get("tma")
+            else REGIONS
+        )
+
+    @property
+    def method(self) -> Hashable:
+        """Equal for results that may be pooled. The default cuts are one setting, whatever they come to."""
+        return self.model_hash, self.coverage, _settings(self, of_ihc=False), _settings(self, of_ihc=True)
+
+    @property
+    def method_flags(self) -> list[str]:
+        """Those that say that it does not compare with the others, which holds for its cores too."""
+        return [flag for flag in self.flags if flag in (OTHER_MODEL_FLAG, OTHER_SETTINGS_FLAG)]
 
     @property
     def last_good(self) -> "Result | None":
@@ -100,14 +150,40 @@ class Result:
     def flagged(self, *flags: str) -> Self:
         return replace(self, flags=tuple(dict.fromkeys((*self.flags, *flags))))
 
+    def with_values(self, measured: Measured) -> Self:
+        own: Any = {name: value for name, value in measured.items() if name in vars(self) and name != "flags"}
+        more = {name: measured.get(name) for name in _more_fields()}
+        return replace(self, **own, more=more).flagged(*measured["flags"])
+
     def text(self) -> str:
-        own = {name: value for name, value in vars(self).items() if name != "manifest"}
+        own = {name: value for name, value in vars(self).items() if name not in ("manifest", "more")}
+        own |= {name: self.more.get(name) for name in _more_fields()}
         stored = {"format": FORMAT_VERSION} | own | vars(self.manifest)
         return _text(stored | {"checksum": _checksum(json.loads(json.dumps(stored)))})
 
     def as_dict(self) -> dict[str, Any]:
         """What result.json holds."""
         return dict(json.loads(self.text()))
+
+
+def _more_fields() -> list[str]:
+    return [name for each in MEASUREMENTS for name in each.fields if name not in Result.__dataclass_fields__]
+
+
+def _settings(result: Result, of_ihc: bool) -> Hashable:
+    """Those that shape the scores, or else those that shape the outlines. One that is unset is left out."""
+    return frozenset(
+        (name, tuple(value) if isinstance(value, list) else value)
+        for name, value in result.settings.items()
+        if value and name not in _NEUTRAL_SETTINGS and (name in _IHC_SETTINGS) == of_ihc
+    )
+
+
+def id_key(text: str | None) -> str:
+    """Equal however a case or marker was typed or saved: pandas writes 12.0 in a column with a blank."""
+    return re.sub(
+        r"^(\d+)[.,]0$", r"\1", "".join(unicodedata.normalize("NFKC", text or "").casefold().split())
+    )
 
 
 def _text(stored: dict[str, Any]) -> str:
@@ -153,6 +229,7 @@ def _parsed(stored: Any, slide: str) -> Result | None:
         # In a folder that was copied or renamed, the listed files are another folder's.
         manifest = Manifest(stored["keys"], stored["files"] if stored["slide"] == slide else {})
         stored = _upgraded(stored) | {"slide": slide, "flags": tuple(stored["flags"]), "manifest": manifest}
+        stored["more"] = {name: stored.get(name) for name in _more_fields()}
         return Result(**{each.name: stored[each.name] for each in fields(Result) if each.name in stored})
     except (KeyError, TypeError, AttributeError):
         return None
@@ -166,27 +243,33 @@ def read_result(slide_folder: Path) -> Result | None:
         return None
 
 
-def _minority(results: list[Result], trait: Callable[[Result], Hashable]) -> set[str]:
-    usual = [value for value, _ in Counter(map(trait, results)).most_common(1)]
-    return {result.slide for result in results if trait(result) not in usual}
+def _unusual(results: Iterable[Result], trait: Callable[[Result], Hashable]) -> set[str]:
+    """The slides whose trait is not the commonest among those of their marker."""
+    by_marker: dict[str, dict[str, Hashable]] = defaultdict(dict)
+    for result in results:
+        by_marker[id_key(result.marker)][result.slide] = trait(result)
+    unusual = set()
+    for traits in by_marker.values():
+        usual = statistics.mode(traits.values())
+        unusual |= {slide for slide, own in traits.items() if own != usual}
+    return unusual
 
 
 def read_results(folder: Path) -> list[Result]:
-    """Every result in `folder`, by name. Those that do not compare with most of the others are flagged."""
+    """Every result in `folder`, by name. Those that do not compare with the others are flagged."""
     results = list(
         filter(None, (read_result(file.parent) for file in sorted(folder.glob(f"*/{RESULT_FILE}"))))
     )
     finished = [result for result in results if result.status != FAILED]
     flagged = {
-        OTHER_MODEL_FLAG: _minority(finished, lambda result: result.model_hash),
-        "different settings": set(),
+        OTHER_MODEL_FLAG: _unusual(finished, lambda result: result.model_hash),
+        OTHER_SETTINGS_FLAG: _unusual((own for own in finished if own.ihc), partial(_settings, of_ihc=True)),
     }
     for model_hash in {result.model_hash for result in finished}:
-        alike = [result for result in finished if result.model_hash == model_hash]
-        names = "threshold", "min_area", "screen"  # Stored results may have been made behind a screen.
-        flagged["different settings"] |= _minority(alike, lambda r: tuple(map(r.settings.get, names)))  # noqa: B023
-    scored = [result for result in finished if result.ihc]
-    flagged["different settings"] |= _minority(scored, lambda r: str([*map(r.settings.get, _IHC_SETTINGS)]))
+        alike = (result for result in finished if result.model_hash == model_hash)
+        flagged[OTHER_SETTINGS_FLAG] |= _unusual(alike, partial(_settings, of_ihc=False))
+    for narrower in sorted({result.coverage for result in finished}, key=_COVERAGES.index)[1:]:
+        flagged[narrower] = {result.slide for result in finished if result.coverage == narrower}
     return [
         result.flagged(*(flag for flag in flagged if result.slide in flagged[flag])) for result in results
     ]

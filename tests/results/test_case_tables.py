@@ -1,7 +1,10 @@
+import csv
+
 import pytest
 
 import gpuroi
 from gpuroi.results.overview import write_overview
+from gpuroi.results.result import Manifest
 from gpuroi.results.verdicts import ACCEPTED, REJECTED, record_verdict
 from gpuroi.runtime.pool import in_this_process
 from tests.jobs.predicting import blotched, result_in, slide_at, summary_of
@@ -160,3 +163,86 @@ def test_a_list_s_patients_pool_whole_slides_without_a_model(tmp_path, monkeypat
     (tmp_path / "list.csv").write_text(rows.replace("007", "1.23E+11"))
     with pytest.raises(gpuroi.errors.UsageError, match="line 2: the spreadsheet has mangled"):
         gpuroi.measure(tmp_path / "list.csv", out, device="cpu")
+
+
+def rows_of(folder, name, columns):
+    write_overview(folder)
+    with (folder / name).open(encoding="utf-8", newline="") as file:
+        return [cells(row, columns) for row in csv.DictReader(file)]
+
+
+def scored_by(cuts, *counts, chosen=False, mode="nuclear"):
+    settings = {"ihc": mode, "dab_cuts": cuts if chosen else []}
+    return {"ihc": graded(*counts, mode=mode) | {"cuts": cuts}, "settings": settings}
+
+
+def test_each_marker_has_its_own_row_and_may_have_its_own_model_and_cuts(tmp_path):
+    store(tmp_path, "a", patient="P1", marker="ER", **scored_by([0.15, 0.4, 0.6], 0, 100))
+    store(tmp_path, "b", patient="P1", marker="er ", **scored_by([0.2, 0.4, 0.6], 100))
+    ki67 = scored_by([0.3, 0.5, 0.7], 90, 10, chosen=True)
+    store(tmp_path, "c", patient="P1", marker="Ki-67", model_hash="beef", **ki67)
+    store(tmp_path, "d", patient="P1", marker="Ki-67", error="cut short")
+    assert rows_of(tmp_path, "cases.csv", "marker slides percent_positive dab_cuts flags") == [
+        ["ER", "2", "50.0", "0.15,0.4,0.6; 0.2,0.4,0.6", ""],
+        ["Ki-67", "2", "10.0", "0.3,0.5,0.7", ""],
+    ]
+    assert rows_of(tmp_path, "summary.csv", "marker dab_cuts flags")[2] == ["Ki-67", "0.3,0.5,0.7", ""]
+
+
+def test_serial_tmas_are_kept_apart_by_their_markers(tmp_path):
+    for marker, counts in (("ER", (0, 50)), ("PR", (50,))):
+        regions = [core("A-1", "P1", ihc=graded(*counts))]
+        store(tmp_path, marker, marker=marker, regions=regions, **scored_by([0.15, 0.4, 0.6], *counts))
+    store(tmp_path, "PR-2", marker="PR", error="cut short", settings={"tma_map": "maps"})
+    columns = "marker percent_positive dab_cuts flags"
+    er, pr = ["ER", "100.0", "0.15,0.4,0.6"], ["PR", "0.0", "0.15,0.4,0.6"]
+    assert rows_of(tmp_path, "cases.csv", columns) == [[*er, ""], [*pr, "a TMA failed"]]
+    assert rows_of(tmp_path, "cores.csv", columns) == [[*er, ""], [*pr, ""], ["PR", "", "", ""]]
+
+
+@pytest.mark.parametrize("other", [{"chosen": True}, {"mode": "area"}])
+def test_other_cuts_or_modes_are_not_pooled_even_without_a_marker(tmp_path, other):
+    store(tmp_path, "a", patient="P1", **scored_by([0.15, 0.4, 0.6], 900))
+    store(tmp_path, "b", patient="P1", **scored_by([0.3, 0.4, 0.6], 900, **other))
+    assert rows_of(tmp_path, "cases.csv", "status tumor_fraction dab_cuts") == [
+        ["not_comparable", "", "0.15,0.4,0.6; 0.3,0.4,0.6"]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("part", "flag"),
+    [(core("hot spot"), "only regions"), (core("A-1"), "only cores"), (core("A-1", "P1"), "only cores")],
+)
+def test_regions_and_cores_are_flagged_among_whole_slides_and_not_pooled_with_them(tmp_path, part, flag):
+    store(tmp_path, "a", 1.0, patient="P1", regions=[part])
+    store(tmp_path, "b", 1.0, patient="P2", regions=[core(part["name"])])
+    assert rows_of(tmp_path, "summary.csv", "flags") == [[""], [""]]
+    store(tmp_path, "c", 20.0, patient="P1")
+    assert rows_of(tmp_path, "summary.csv", "flags") == [[flag], [flag], [""]]
+    assert rows_of(tmp_path, "cases.csv", "status tissue_area_mm2 flags") == [
+        ["not_comparable", "", flag],
+        ["ok", "1.0", flag],
+    ]
+    assert "<strong>20.00</strong><small>mm², in 1 of" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_slide_under_two_names_counts_once(tmp_path):
+    same = {"manifest": Manifest({"slide": "same"})}
+    store(tmp_path, "a", patient="P1", error="cut short", **same)
+    for name, patient in (("b", "P1"), ("c", "P1"), ("d", "P2")):
+        store(tmp_path, name, patient=patient, **same)
+    store(tmp_path, "e", 5.0, patient="P1")
+    assert rows_of(tmp_path, "cases.csv", "slides tissue_area_mm2 pooled_from flags") == [
+        ["2", "25.0", "b; e", "same slide under several names"],
+        ["1", "20.0", "d", "same slide under several names"],
+    ]
+
+
+def test_a_tma_under_two_names_counts_once_and_a_rejection_of_either_holds(tmp_path):
+    cores = [core("A-1", "P1", ihc=graded(30)), core("A-2", "P1", x=500, ihc=graded(0, 70))]
+    for name in "ab":
+        store(tmp_path, name, regions=cores, manifest=Manifest({"slide": "same"}))
+    columns = "cores cores_rejected positive negative"
+    assert rows_of(tmp_path, "cases.csv", columns) == [["2", "0", "70", "30"]]
+    record_verdict(tmp_path, "b", "A-2", REJECTED)
+    assert rows_of(tmp_path, "cases.csv", columns) == [["2", "1", "0", "30"]]

@@ -10,6 +10,7 @@ from gpuroi.errors import OutputError
 from gpuroi.jobs.predict.one_slide import SlideRun, TileSize
 from gpuroi.jobs.predict.resume import SlideJob
 from gpuroi.jobs.predict.tiling import Workload
+from gpuroi.measuring.measurements import class_areas
 from gpuroi.results.folder import LOCK_POLL_SECONDS
 from gpuroi.results.result import FAILED, NO_TISSUE, Result
 from gpuroi.runtime.pool import WorkerPool
@@ -25,12 +26,9 @@ def _areas(result: Result) -> list[str]:
     if not result.model:
         area = f"{result.tissue_area_mm2:.3g} mm²" if result.mpp else f"{result.tissue_area_px:,.0f} px"
         return [f"{area} of tissue"]
-    classes = result.classes or {
-        "tumor": {"fraction": result.tumor_fraction, "area_mm2": result.tumor_area_mm2}
-    }
     return [
         f"{own['fraction'] or 0:.1%} {name}" + (f", {own['area_mm2']:.3g} mm²" if result.mpp else "")
-        for name, own in classes.items()
+        for name, own in class_areas(result.measured).items()
     ]
 
 

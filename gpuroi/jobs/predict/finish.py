@@ -2,7 +2,7 @@
 
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import reduce
@@ -17,6 +17,7 @@ import shapely
 from gpuroi.files.atomic import without_flushing
 from gpuroi.files.keeping import file_record
 from gpuroi.files.spool import Spool
+from gpuroi.files.tables import write_csv
 from gpuroi.geometry.traced_polygon import TracedBatch
 from gpuroi.geometry.tracing import Pieces, spooled
 from gpuroi.jobs.predict.ihc_finish import IhcScorer
@@ -27,22 +28,30 @@ from gpuroi.jobs.predict.request import Request
 from gpuroi.jobs.predict.tile import TILE_FILE, TileOutput, in_scratch
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.labels.formats.signature import stamp_of, stamped, stamped_if_valid
-from gpuroi.measuring.areas import in_mm2, measurements
-from gpuroi.measuring.classes import class_measures
-from gpuroi.measuring.doubts import Doubts, flags_for
+from gpuroi.measuring.doubts import Doubts
+from gpuroi.measuring.measurements import MEASUREMENTS, Areas, Part, measured
 from gpuroi.measuring.regions import SlideRegions
 from gpuroi.ops.arrays import Device
 from gpuroi.results.exports import write_exports
 from gpuroi.results.exports.cells import write_cell_outlines
+from gpuroi.results.outlines import polygon_measures, write_cores
 from gpuroi.results.probability import MapSampler, ProbabilityMap, ProbabilityWriter, write_maps
-from gpuroi.results.region_tables import write_regions
 from gpuroi.results.report.class_colors import class_colors
 from gpuroi.results.report.marks import Marks
 from gpuroi.results.report.overlay import write_overlay
-from gpuroi.results.result import CLASSES_FILE, NO_TISSUE, OK, TISSUE_FILE, TUMOR_FILE, Result
+from gpuroi.results.result import (
+    CLASSES_FILE,
+    CORE_OUTLINES_FILE,
+    NO_TISSUE,
+    OK,
+    REGIONS_FILE,
+    TISSUE_FILE,
+    TUMOR_FILE,
+    Result,
+)
+from gpuroi.results.tables import own_region_table
 from gpuroi.runtime.spilled import SpilledResult
-from gpuroi.settings.classes import ONLY_TUMOR, TISSUE_CLASS, TUMOR_CLASS
-from gpuroi.tissue.regions import MISSING
+from gpuroi.settings.classes import TISSUE_CLASS, TUMOR_CLASS
 
 _DRAWN_STEP = 1.5
 """Pixels of the overlay between the vertices that are drawn."""
@@ -89,8 +98,10 @@ class _Outlines:
         self.drawn: list[TracedBatch] = []
         self.polygons = spool
         """In batches, if anything asks for them."""
-        self._keeps_polygons = bool(task.plan.ihc) or (
-            name == TUMOR_CLASS and task.request.exports.has_outlines
+        self._keeps_polygons = (
+            bool(task.plan.ihc)
+            or any(measurement.uses_polygons for measurement in MEASUREMENTS)
+            or (name == TUMOR_CLASS and task.request.exports.has_outlines)
         )
 
     def _large(self, batch: TracedBatch) -> TracedBatch:
@@ -127,12 +138,8 @@ class _Outlines:
             self._marks.add_exact(self._name, batch)
             for own, name in found:
                 self.area_px = reduce(add, own.areas.tolist(), self.area_px)  # The same in any batches.
-                measured = measurements(own, survey.mpp, survey.info.bounds_offset)
-                yield own, qupath_properties(self._name, name, measured, predicted=True, color=self._color)
-
-
-def _has_further(classes: Iterable[str]) -> bool:
-    return tuple(classes) not in ((), ONLY_TUMOR)
+                measures = polygon_measures(own, survey.mpp, survey.info.bounds_offset)
+                yield own, qupath_properties(self._name, name, measures, predicted=True, color=self._color)
 
 
 def _write_outlines(task: FinishTask, classes: dict[str, _Outlines], root: Path) -> Any:
@@ -143,14 +150,14 @@ def _write_outlines(task: FinishTask, classes: dict[str, _Outlines], root: Path)
         write_geojson(folder / TUMOR_FILE, tumor.features(), offset)
         if request.exports.has_outlines:
             write_exports(root, result.slide, survey.info, mpp, tumor.polygons, request.exports)
-    if _has_further(classes):
+    if classes.keys() - {TUMOR_CLASS}:
         write_geojson(folder / CLASSES_FILE, chain(*(own.features() for own in classes.values())), offset)
     tissue = regions.clip(survey.tissue.outline()) if regions else survey.tissue.outline()
     parts = TracedBatch.of(shapely.get_parts(tissue))
-    properties = qupath_properties(TISSUE_CLASS, None, measurements(parts, mpp, offset), predicted=True)
+    properties = qupath_properties(TISSUE_CLASS, None, polygon_measures(parts, mpp, offset), predicted=True)
     write_geojson(folder / TISSUE_FILE, [(parts, properties)], offset)
     if not request.model and request.exports.has_outlines:
-        batches = [shapely.get_parts(tissue)] * (not tissue.is_empty)
+        batches = [] if tissue.is_empty else [shapely.get_parts(tissue)]
         write_exports(root, result.slide, survey.info, mpp, batches, request.exports, TISSUE_CLASS)
     drawn = {name: own.drawn for name, own in classes.items()}
     write_overlay(
@@ -159,35 +166,36 @@ def _write_outlines(task: FinishTask, classes: dict[str, _Outlines], root: Path)
     return tissue
 
 
-def _with_areas(result: Result, plan: SlidePlan, classes: dict[str, _Outlines], tissue: Any) -> Result:
-    survey, regions, mpp = plan.survey, plan.regions, plan.survey.mpp
+def _measured(
+    task: FinishTask, classes: dict[str, _Outlines], tissue: Any, scorer: IhcScorer | None, folder: Path
+) -> Result:
+    """The task's result with every measurement, of the slide and of each of its regions."""
+    survey, regions, result = task.plan.survey, task.plan.regions, task.result
     assert result.out_of_focus
-    doubts, blurred_share = (result.unfamiliar, result.out_of_focus), result.out_of_focus["share"]
-    if regions:
+    polygons = {name: own.polygons for name, own in classes.items()}
+    grades = scorer.grades(folder, tissue, polygons) if scorer else []
+    slide = Part(
+        region=None,
+        areas=Areas(tissue.area, {name: own.area_px for name, own in classes.items()}, survey.mpp),
+        grades=grades[0] if grades else None,
+        tissue=tissue,
+        polygons=polygons,
+        unfamiliar=result.unfamiliar,
+        out_of_focus=result.out_of_focus,
+        pen_area_px=survey.tissue.pen_area_px,
+        calibration=scorer.calibration if scorer else {},
+        folder=folder,
+    )
+    result = result.with_values(measured(slide))
+    if regions:  # A doubt about the stain must reach the cores, and so their cases.
         areas = {name: own.in_regions_px for name, own in classes.items()}
-        rows = regions.rows(areas, tissue, mpp, doubts)
-        for row in rows:  # A doubt about the stain must reach the cores, and so their cases.
-            row["flags"] += plan.stain.flags * (row["status"] != MISSING)
-        result = replace(result, regions=rows)
-    if _has_further(classes):
-        areas = {name: own.area_px for name, own in classes.items()}
-        result = replace(result, **class_measures(areas, tissue.area, mpp))
+        rows = regions.rows(slide, areas, grades[1:], task.plan.stain.flags)
+        result = replace(result, regions=rows).flagged(*regions.flags)
     if tumor := classes.get(TUMOR_CLASS):
         result = replace(
-            result,
-            tumor_area_px=round(tumor.area_px, 4),
-            tumor_area_mm2=in_mm2(tumor.area_px, mpp),
-            tumor_fraction=round(min(1.0, tumor.area_px / tissue.area), 6) if tissue.area else None,
-            tumor_regions=sum(map(len, tumor.drawn)),
+            result, tumor_area_px=round(tumor.area_px, 4), tumor_regions=sum(map(len, tumor.drawn))
         )
-    return replace(
-        result,
-        status=OK if tissue.area else NO_TISSUE,
-        tissue_area_px=round(tissue.area, 4),
-        tissue_area_mm2=in_mm2(tissue.area, mpp),
-        out_of_focus_area_mm2=in_mm2(blurred_share * tissue.area, mpp),
-        pen_area_mm2=in_mm2(survey.tissue.pen_area_px, mpp),
-    ).flagged(*flags_for(doubts), *(regions.flags if regions else ()))
+    return replace(result, status=OK if tissue.area else NO_TISSUE, tissue_area_px=round(tissue.area, 4))
 
 
 def finish_slide(task: FinishTask, _device: Device, *tiles: SpilledResult) -> Finished:
@@ -238,15 +246,13 @@ def finish_slide(task: FinishTask, _device: Device, *tiles: SpilledResult) -> Fi
             for place, name in enumerate(writers)
         }
         tissue = _write_outlines(task, classes, spilled.path)
-        result = _with_areas(result, task.plan, classes, tissue)
-        if scorer:
-            result = scorer.scored(
-                result, folder, tissue, {name: own.polygons for name, own in classes.items()}
-            )
+        result = _measured(task._replace(result=result), classes, tissue, scorer, folder)
         if "cells" in task.request.exports.export:
             write_cell_outlines(folder, result)
         if regions:
-            write_regions(folder, regions, result.regions or (), survey.info.bounds_offset)
+            write_csv(folder / REGIONS_FILE, *own_region_table(result))
+            if regions.found_here:
+                write_cores(folder / CORE_OUTLINES_FILE, present, survey.info.bounds_offset)
         marks.write(result, {name: own.drawn for name, own in classes.items()}, present)
         survey.write_to_result(folder)
     files = {name: file_record(file) for name, file in spilled.files.items()}

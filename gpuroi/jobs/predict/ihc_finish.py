@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,12 +11,13 @@ from gpuroi.box import Box
 from gpuroi.files.spool import Spool
 from gpuroi.jobs.predict.ihc_tile import Dab
 from gpuroi.jobs.predict.plan import SlidePlan
-from gpuroi.measuring.ihc.tally import OFF_TISSUE, GradeTally, flags_of
+from gpuroi.measuring.ihc.scores import Grades
+from gpuroi.measuring.ihc.tally import OFF_TISSUE, GradeTally
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.dab_samples import SAMPLE_STEP_PX
 from gpuroi.results.cells import BAND_PX, STORED_CELL, recast, write_cells
 from gpuroi.results.probability import ProbabilityMap, ProbabilityWriter
-from gpuroi.results.result import CELLS_FILE, DENSITY_FILE, Result
+from gpuroi.results.result import CELLS_FILE, DENSITY_FILE
 from gpuroi.settings.ihc import AREA, IhcOptions
 
 _WINDOW_SAMPLES = 4096
@@ -31,6 +31,7 @@ class IhcScorer:
         assert plan.ihc and plan.survey.mpp
         self._plan, self._ihc, self._mpp = plan, plan.ihc, plan.survey.mpp
         self._cuts = options.cuts_for(plan.ihc.stains["strong_dab"])
+        self.calibration = {"cuts": list(self._cuts), "scale": plan.ihc.scale, "stains": plan.ihc.stains}
         self._samples = plan.ihc.canvas_beside(plan.canvas).extent.in_cells(SAMPLE_STEP_PX)
         self._map, self._cells = ProbabilityWriter(self._samples, spool), Spool(spool, [])
         self._parts_of_band: dict[int, list[int]] = defaultdict(list)
@@ -59,10 +60,8 @@ class IhcScorer:
                     dab = (plane[x, y] - 1).astype(np.uint16) * _THOUSANDTHS_PER_STEP
                     tally.add(x + window.x0, y + window.y0, dab)
 
-    def scored(
-        self, result: Result, folder: Path, tissue: Any, classes: Mapping[str, Sequence[Any]]
-    ) -> Result:
-        """Write the stored densities, and add the scores to the result and to the rows of its regions."""
+    def grades(self, folder: Path, tissue: Any, classes: Mapping[str, Sequence[Any]]) -> list[Grades]:
+        """Write the stored densities, and count them by grade: on the slide, and then in each region."""
         is_area, regions = self._ihc.mode == AREA, self._plan.regions.regions if self._plan.regions else ()
         scale = self._ihc.scale * (SAMPLE_STEP_PX if is_area else 1)
         tally = GradeTally(self._ihc.mode, self._cuts, scale, tissue, classes, regions)
@@ -73,13 +72,4 @@ class IhcScorer:
             self._count_samples(ProbabilityMap(folder / DENSITY_FILE), tally)
         else:
             write_cells(folder / CELLS_FILE, self._counted_cells(tally))
-        rows = result.regions and [
-            row | {"ihc": own, "flags": row["flags"] + flags_of(own)}
-            for row, own in zip(result.regions, tally.of_each_region(), strict=True)
-        ]
-        ihc = tally.of_the_slide() | {
-            "cuts": list(self._cuts),
-            "scale": self._ihc.scale,
-            "stains": self._ihc.stains,
-        }
-        return replace(result, ihc=ihc, regions=rows).flagged(*flags_of(ihc))
+        return tally.grades()

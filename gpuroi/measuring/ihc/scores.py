@@ -1,20 +1,17 @@
 """From stored DAB densities, in thousandths, to grades, counts and scores."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, astuple, dataclass, fields
-from typing import Any
+from dataclasses import astuple, dataclass
+from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.settings.ihc import AREA, NUCLEAR
+from gpuroi.settings.ihc import NUCLEAR
 
 GRADE_NAMES = ("Negative", "1+", "2+", "3+")
-SCORE_NAMES = {
-    NUCLEAR: ("percent_positive", "h_score", "allred", "mean_density"),
-    AREA: ("positive_area_fraction", "mean_density"),
-}
-"""The first is the headline."""
+GRADE_COUNTS = ("negative", "weak", "moderate", "strong")
+"""The fields and columns that count them."""
 
 LEAST_CELLS = 20
 """With fewer, one cell moves the percentage by over five points."""
@@ -23,6 +20,34 @@ LEAST_SAMPLES = 250
 """About 1,000 µm², which is the area of a few cells."""
 
 PER_DENSITY = 1000
+
+
+class Scores(TypedDict):
+    """Counts of cells or samples, and their scores. Too few give None for each score, and a `note`."""
+
+    positive: int
+    negative: int
+    weak: int
+    moderate: int
+    strong: int
+    density_sum: int
+    percent_positive: NotRequired[float | None]
+    h_score: NotRequired[float | None]
+    allred: NotRequired[int | None]
+    positive_area_fraction: NotRequired[float | None]
+    mean_density: float | None
+    note: str | None
+
+
+class IhcScores(Scores):
+    """`ihc` in result.json. Only a slide's has the last three fields."""
+
+    mode: str
+    inside: str
+    classes: dict[str, Scores]
+    cuts: NotRequired[list[float]]
+    scale: NotRequired[float]
+    stains: NotRequired[dict[str, Any]]
 
 
 def grades_of(dab: HostArray, cuts: Sequence[float]) -> HostArray:
@@ -49,8 +74,8 @@ class GradeCounts:
         return counts_by(np.zeros(dab.shape, np.intp), 1, dab, cuts)[0]
 
     @classmethod
-    def from_scores(cls, scores: Mapping[str, Any]) -> "GradeCounts":
-        return cls(*(int(scores[declared.name]) for declared in fields(cls)))
+    def from_scores(cls, own: Scores) -> "GradeCounts":
+        return cls(own["negative"], own["weak"], own["moderate"], own["strong"], own["density_sum"])
 
     @property
     def positive(self) -> int:
@@ -87,17 +112,27 @@ def allred(counts: GradeCounts) -> int:
     return 1 + sum(steps) + (2 * counts.grade_sum + positive) // (2 * positive)
 
 
-def scores_of(counts: GradeCounts, mode: str) -> dict[str, Any]:
-    """The counts and their scores, for JSON. Too few give None for each score, and a `note` that says so."""
-    total, known = counts.total, {"positive": counts.positive, **asdict(counts)}
-    if total < (least := LEAST_CELLS if mode == NUCLEAR else LEAST_SAMPLES):
-        lack, unit = ("too few cells", "") if mode == NUCLEAR else ("too little area", " sampled points")
-        note = f"{lack} to score: {total}{unit}, where {least} are needed"
-        return {**known, **dict.fromkeys(SCORE_NAMES[mode]), "note": note}
+def scores_of(counts: GradeCounts, mode: str) -> Scores:
+    total, note = counts.total or 1, None
     share, density = counts.positive / total, round(counts.density_sum / total / PER_DENSITY, 4)
-    values = (
-        (round(100 * share, 3), round(100 * counts.grade_sum / total, 2), allred(counts), density)
-        if mode == NUCLEAR
-        else (round(share, 6), density)
-    )
-    return {**known, **dict(zip(SCORE_NAMES[mode], values, strict=True)), "note": None}
+    if mode == NUCLEAR:
+        h_score = round(100 * counts.grade_sum / total, 2)
+        scores = {"percent_positive": round(100 * share, 3), "h_score": h_score, "allred": allred(counts)}
+        if counts.total < LEAST_CELLS:
+            note = f"too few cells to score: {counts.total}, where {LEAST_CELLS} are needed"
+    else:
+        scores = {"positive_area_fraction": round(share, 6)}
+        if counts.total < LEAST_SAMPLES:
+            note = (
+                f"too little area to score: {counts.total} sampled points, where {LEAST_SAMPLES} are needed"
+            )
+    scores["mean_density"] = density
+    shown = dict.fromkeys(scores) if note else scores
+    return cast(Scores, {"positive": counts.positive, **vars(counts), **shown, "note": note})
+
+
+class Grades(NamedTuple):
+    """The counts of a slide, a region or a case, in each class and in all its tissue."""
+
+    mode: str
+    counts: Mapping[str, GradeCounts]

@@ -12,13 +12,11 @@ import shapely
 
 from gpuroi.box import Box
 from gpuroi.geometry.raster import BatchedEdges, Edges, vertical_spans
-from gpuroi.measuring.ihc.scores import GradeCounts, counts_by, scores_of
+from gpuroi.measuring.ihc.scores import GradeCounts, Grades, counts_by
 from gpuroi.ops.arrays import HostArray
-from gpuroi.settings.classes import TISSUE_CLASS, TUMOR_CLASS
-from gpuroi.settings.ihc import AREA, NUCLEAR
-from gpuroi.tissue.regions import MISSING, Region
+from gpuroi.settings.classes import TISSUE_CLASS
+from gpuroi.tissue.regions import Region
 
-TOO_FEW_FLAGS = {NUCLEAR: "too few cells", AREA: "too little area"}
 OFF_TISSUE = 255
 
 
@@ -42,7 +40,6 @@ class GradeTally:
         self._mode, self._cuts, self._names = mode, cuts, list(classes)
         self._tissue = Edges(tissue, scale)
         self._classes = [BatchedEdges(own, vertical_spans(own), scale) for own in classes.values()]
-        self._regions = regions
         self._region_edges = cache(lambda index: Edges(regions[index].outline, scale))
         bounds = shapely.bounds([region.outline for region in regions]).reshape(-1, 4)
         self._bounds = np.nan_to_num(bounds // scale).astype(np.int64) + np.array([0, 0, 1, 1])
@@ -74,21 +71,12 @@ class GradeTally:
             self._in_regions[index] = self._added(self._in_regions[index], counted[near][own], dab[near][own])
         return np.where(is_tissue, labels, np.uint8(OFF_TISSUE))
 
-    def _scores(self, counts: list[GradeCounts]) -> dict[str, Any]:
-        named = dict(zip(self._names, counts, strict=False)) | {TISSUE_CLASS: sum(counts, GradeCounts())}
-        scores = {name: scores_of(own, self._mode) for name, own in named.items()}
-        inside = TUMOR_CLASS if TUMOR_CLASS in scores else TISSUE_CLASS
-        return {"mode": self._mode, "inside": inside, **scores.pop(inside), "classes": scores}
-
-    def of_the_slide(self) -> dict[str, Any]:
-        return self._scores(self._slide)
-
-    def of_each_region(self) -> list[dict[str, Any] | None]:
+    def grades(self) -> list[Grades]:
+        """The slide's, and then each region's."""
         return [
-            None if region.status == MISSING else self._scores(counts)
-            for region, counts in zip(self._regions, self._in_regions, strict=True)
+            Grades(
+                self._mode,
+                dict(zip(self._names, own, strict=False)) | {TISSUE_CLASS: sum(own, GradeCounts())},
+            )
+            for own in (self._slide, *self._in_regions)
         ]
-
-
-def flags_of(scores: Mapping[str, Any] | None) -> list[str]:
-    return [TOO_FEW_FLAGS[scores["mode"]]] if scores and scores["note"] else []

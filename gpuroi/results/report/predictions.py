@@ -4,111 +4,83 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpuroi.files.atomic import write_atomically
-from gpuroi.files.tables import Table
-from gpuroi.measuring.classes import RATIO
-from gpuroi.measuring.ihc.scores import GRADE_NAMES
-from gpuroi.results.columns import GRADE_COLUMNS, class_column, further_names, measured_table
+from gpuroi.files.tables import Cell, Table
+from gpuroi.measuring.ihc.scores import GRADE_COUNTS, GRADE_NAMES
+from gpuroi.measuring.measurements import Column, RegionRow, class_areas, figures_of
 from gpuroi.results.doubt import doubt_of
-from gpuroi.results.region_tables import has_cores, region_rows
 from gpuroi.results.report import close_ups
 from gpuroi.results.report.class_colors import GRADE_COLORS
 from gpuroi.results.report.page import REPORT_FILE, compile_templates, render
-from gpuroi.results.result import FAILED, Result
+from gpuroi.results.result import CORES, FAILED, REGIONS, Result, id_key
+from gpuroi.results.tables import region_rows, table_of
 from gpuroi.results.verdicts import ACCEPTED, REJECTED, Verdicts
+from gpuroi.settings.classes import TISSUE_CLASS
 from gpuroi.tissue.regions import MISSING
 from gpuroi.tissue.tma.cores import core_name
 
 _SCALE_BARS_UM = (5, 10, 20, 50, 100, 200, 500)
-
-
-class Shown(NamedTuple):
-    """A column of a table, as the page shows it."""
-
-    label: str
-    key: str
-    form: str = ""
-    """Python's format of a number, of which the page's script knows `.3f` and `.1%`. Empty for text."""
-    full: float | None = None
-    """The top of its scale, if a grid of cores can be colored by it."""
-
-
-_SCORES = (
-    Shown("Positive %", "percent_positive", ".1f", 100),
-    Shown("H-score", "h_score", ".0f", 300),
-    Shown("Allred", "allred", ".0f", 8),
-    Shown("Positive area %", "positive_area_fraction", ".1%", 1),
-)
-_AREAS = (
-    Shown("Tissue mm²", "tissue_area_mm2", ",.3f"),
-    Shown("Tumor mm²", "tumor_area_mm2", ",.3f"),
-    Shown("Tumor %", "tumor_fraction", ".1%", 1),
-)
 _COUNTED = (("used", "Used"), ("missing", "Missing"), ("rejected", "Rejected"), ("flagged", "Flagged"))
 
 
-def _filled(columns: Iterable[Shown], rows: Sequence[dict[str, Any]]) -> list[Shown]:
-    return [column for column in columns if any(row.get(column.key) not in (None, "") for row in rows)]
+_MARKER, _FLAGS = Column("marker", "Marker"), Column("flags", "Flags")
 
 
-def _measures(results: Sequence[Result]) -> list[Shown]:
-    names = further_names(result.classes for result in results)
-    classes = (Shown(f"{name} %", class_column(name, "fraction"), ".1%", 1) for name in names)
-    return [*_SCORES, *_AREAS, *classes, Shown("TSR", RATIO, ".1%", 1)]
+def _filled(columns: Iterable[Column], rows: Sequence[dict[str, Cell]]) -> list[Column]:
+    """Those that the report shows and some row fills, each with its heading."""
+    return [
+        column._replace(heading=column.heading or column.label + column.unit)
+        for column in columns
+        if column.heading != "" and any(row.get(column.name) not in (None, "") for row in rows)
+    ]
 
 
-def _packed(columns: Iterable[Shown], rows: Sequence[dict[str, Any]], *more: str, **facts: Any) -> str:
+def _packed(columns: Iterable[Column], rows: Sequence[dict[str, Cell]], *more: str, **facts: Any) -> str:
     """As text that the page unpacks on demand: a thousand TMAs would be too many elements."""
-    columns = _filled(columns, rows)
-    keys = [*dict.fromkeys((*(column.key for column in columns), *more))]
+    shown = [(column.heading, column.name, column.form, column.full) for column in _filled(columns, rows)]
+    keys = [*dict.fromkeys((*(name for _, name, _, _ in shown), *more))]
     values = [[row.get(key) for key in keys] for row in rows]
-    return json.dumps({"columns": columns, "keys": keys, "rows": values, **facts}, separators=(",", ":"))
+    return json.dumps({"columns": shown, "keys": keys, "rows": values, **facts}, separators=(",", ":"))
 
 
-def row_letters(regions: Sequence[dict[str, Any]]) -> list[str]:
+def _row_letters(regions: Sequence[RegionRow]) -> list[str]:
     count = max((region["row"] + 1 for region in regions if region["row"] is not None), default=0)
     return [core_name(row, 0).partition("-")[0] for row in range(count)]
 
 
 def _regions(result: Result, verdicts: Verdicts) -> str:
     own = result.regions or []
-    measured = (
-        row | {"doubt": doubt_of(result, stored)}
-        for row, stored in zip(region_rows(result, verdicts), own, strict=True)
-    )
+    rows = table_of(("name", "status", "case", "flags", "review"), region_rows(result, verdicts)).rows
+    for row, stored in zip(rows, own, strict=True):
+        row |= {"row": stored["row"], "column": stored["column"], "doubt": doubt_of(result, stored)}
     kept = ("name", "row", "column", "status", "case", "flags", "review", "doubt")
-    rows = measured_table((*kept, *(column.key for column in _AREAS)), measured).rows
-    columns = (
-        *(Shown("Name", "name"), Shown("Case", "case"), *_measures([result])),
-        *(Shown("Review", "review"), Shown("Flags", "flags")),
-    )
+    measures = figures_of(*own)
+    columns = Column("name", "Name"), Column("case", "Case"), *measures, Column("review", "Review"), _FLAGS
     sheets = {
         "path": close_ups.CORES_SHEET,
         "count": (result.pictures or {}).get("cores", 0),
         "each": close_ups.SHEET_PICTURES,
         "across": close_ups.SHEET_COLUMNS,
     }
-    grades = GRADE_COLUMNS * ("negative" in rows[0])
-    return _packed(columns, rows, *kept, *grades, letters=row_letters(own), sheets=sheets, grades=grades)
+    grades = GRADE_COUNTS if "negative" in rows[0] else ()
+    return _packed(columns, rows, *kept, *grades, letters=_row_letters(own), sheets=sheets, grades=grades)
 
 
-def _cases(cases: Table, results: Sequence[Result]) -> str:
+def _cases(cases: Table, measures: Iterable[Column]) -> str:
     kinds = [kind for kind in ("cores", "slides") if kind in cases.columns]
     counts = [
-        Shown(f"{kind.title()} {count}" if count == "used" or kinds[1:] else label, f"{kind}_{count}", ".0f")
+        Column(f"{kind}_{count}", f"{kind.title()} {count}" if count == "used" or kinds[1:] else label, ".0f")
         for kind in kinds
         for count, label in _COUNTED
     ]
-    measures, rows = _filled(_measures(results), cases.rows), cases.rows
-    if first := next((column for column in measures if f"{column.key}_min" in cases.columns), None):
-        ends = (
-            Shown(label, f"{first.key}_{end}", first.form)
-            for label, end in (("Lowest", "min"), ("Highest", "max"))
-        )
-        measures[measures.index(first) + 1 : measures.index(first) + 1] = ends
-    return _packed((Shown("Case", "case"), *measures, *counts, Shown("Flags", "flags")), rows, "status")
+    measures = _filled(measures, cases.rows)
+    if first := next((column for column in measures if column.has_spread), None):
+        after = measures.index(first) + 1
+        measures.insert(after, Column(f"{first.name}_max", "Highest", first.form))
+        measures.insert(after, Column(f"{first.name}_min", "Lowest", first.form))
+    return _packed((Column("case", "Case"), _MARKER, *measures, *counts, _FLAGS), cases.rows, "status")
 
 
 def _scale_bar(result: Result) -> tuple[int, int] | None:
@@ -120,27 +92,15 @@ def _scale_bar(result: Result) -> tuple[int, int] | None:
     return (length_um, round(length_um / result.mpp)) if length_um else None
 
 
-def _total(areas: Iterable[float | None]) -> float | None:
-    measured = [area for area in areas if area is not None]
-    return sum(measured) if measured else None
-
-
-def cohort_facts(results: Sequence[Result]) -> dict[str, Any]:
-    finished = [result for result in results if result.status != FAILED]
-    models = {result.model_hash: result.model for result in finished}
-    return {
-        "statuses": Counter(result.status for result in results),
-        "has_cores": any(map(has_cores, results)),
-        "flagged": sum(bool(result.flags) for result in results),
-        "totals": {
-            area: _total(getattr(result, f"{area}_area_mm2") for result in finished)
-            for area in ("tissue", "tumor")
-        },
-        "models": [
-            (model_hash, models[model_hash], count)
-            for model_hash, count in Counter(result.model_hash for result in finished).most_common()
-        ],
-    }
+def _totals(results: Sequence[Result]) -> dict[str, float]:
+    """The mm² of the tissue and of each class."""
+    totals: dict[str, float] = {}
+    for result in results:
+        classes = {name: own["area_mm2"] for name, own in class_areas(result.measured).items()}
+        for name, area in {TISSUE_CLASS: result.tissue_area_mm2, **classes}.items():
+            if area is not None:
+                totals[name] = totals.get(name, 0) + area
+    return totals
 
 
 def _core_counts(result: Result, verdicts: Verdicts) -> dict[str, int]:
@@ -174,23 +134,32 @@ def write_predictions_page(
         zip(results, slides.rows, strict=True),
         key=lambda pair: (pair[0].status != FAILED, -doubt_of(pair[0])),
     )
-    classes = [result.classes for result in results if result.classes]
-    facts = cohort_facts(results) | {
+    finished = [result for result in results if result.status != FAILED]
+    alike = [result for result in finished if not {CORES, REGIONS} & {*result.flags}]
+    models = {result.model_hash: result.model for result in finished}
+    measures = figures_of(*(result.measured for result in results))
+    facts = {
         "title": _title(results),
         "listed": listed,
         "count": len(results),
-        "measures": _filled(_measures(results), slides.rows),
+        "statuses": Counter(result.status for result in results),
+        "has_cores": any(result.has_cores for result in results),
+        "has_markers": "marker" in slides.columns,
+        "measures": _filled(measures, slides.rows),
+        "flagged": sum(bool(result.flags) for result in results),
         "reviewed": sum(bool(verdicts.own(result).holding) for result in results),
-        "class_totals": {
-            name: _total(own[name]["area_mm2"] for own in classes if name in own)
-            for name in further_names(classes)
-        },
+        "totals": _totals(alike),
+        "totals_note": "mm²" if len(alike) == len(finished) else f"mm², in {len(alike)} of the slides",
+        "models": [
+            (model_hash, models[model_hash], count)
+            for model_hash, count in Counter(result.model_hash for result in finished).most_common()
+        ],
         "core_counts": _core_counts(results[0], verdicts) if len(results) == 1 else None,
-        "case_count": len(cases.rows),
-        "cases": _cases(cases, results) if cases.rows else None,
+        "case_count": len({id_key(str(row["case"])) for row in cases.rows}),
+        "cases": _cases(cases, measures) if cases.rows else None,
         "regions_of": lambda result: _regions(result, verdicts),
         "scale_bar": _scale_bar,
         "crops_sheet": close_ups.CROPS_SHEET,
-        "grades": list(zip(GRADE_COLUMNS, GRADE_NAMES, GRADE_COLORS, strict=True)),
+        "grades": list(zip(GRADE_COUNTS, GRADE_NAMES, GRADE_COLORS, strict=True)),
     }
     write_atomically(into / REPORT_FILE, render("predictions.html", **facts))

@@ -31,7 +31,7 @@ from gpuroi.runtime.pool import in_this_process
 from gpuroi.slides import opening
 from gpuroi.slides.readers.base import Slide
 from gpuroi.tissue.stain import HE, Stain
-from tests.jobs.predicting import DarknessSettings, files_of, result_in, slide_at
+from tests.jobs.predicting import DarknessSettings, files_of, result_in, slide_at, summary_of
 from tests.stains import section
 
 MPP, SHAPE, PITCH_PX = 0.45, (700, 1000), 26
@@ -250,6 +250,22 @@ def test_a_new_threshold_or_new_cuts_rescore_without_a_pixel(slide, tmp_path, de
         assert not decoded and after["positive"] < before["positive"]
         assert_as_if_fresh(slide, ramp(), **options)
         before = after
+
+
+@pytest.mark.parametrize("in_regions", [False, True])
+def test_naming_the_marker_reads_no_pixel_and_reaches_every_table(slide, tmp_path, decoded, in_regions):
+    write_geojson(
+        tmp_path / "a.geojson", [(shapely.box(40, 40, 400, 400), qupath_properties("Tissue"))], (0, 0)
+    )
+    options = {"regions": tmp_path / "a.geojson"} if in_regions else {}
+    scored(slide, marker="PR", **options)
+    shutil.copy(slide, tmp_path / "copy.tif").replace(slide)
+    decoded.clear()
+    scored(slide, marker="ER", **options)
+    assert not decoded
+    for table in ("summary.csv", "a/regions.csv") if in_regions else ("summary.csv",):
+        assert summary_of(tmp_path / "out", table, "marker")["ER"]["dab_cuts"] == "0.15,0.42,0.7"
+    assert_as_if_fresh(slide, None, marker="ER", **options)
 
 
 def test_a_tma_is_rescored_without_a_pixel(tmp_path, decoded):

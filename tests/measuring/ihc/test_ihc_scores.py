@@ -2,10 +2,14 @@ import numpy as np
 import pytest
 
 from gpuroi.errors import UsageError
-from gpuroi.measuring.ihc.scores import SCORE_NAMES, GradeCounts, allred, counts_by, grades_of, scores_of
+from gpuroi.measuring.ihc.scores import GradeCounts, allred, counts_by, grades_of, scores_of
 from gpuroi.settings.ihc import IhcOptions
 
 CUTS = (0.2, 0.4, 0.6)
+SCORE_NAMES = {
+    "nuclear": ("percent_positive", "h_score", "allred", "mean_density"),
+    "area": ("positive_area_fraction", "mean_density"),
+}
 
 
 def test_a_density_on_a_cut_has_the_higher_grade():
