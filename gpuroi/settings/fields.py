@@ -8,7 +8,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
-from gpuroi.errors import Message, UsageError, worded
+from gpuroi.errors import UsageError, worded
 
 _Value = TypeVar("_Value")
 
@@ -32,7 +32,7 @@ def option_fields(settings: Any) -> list[Field[Any]]:
     return [declared for declared in fields(settings) if declared.metadata]
 
 
-def option_name(setting_name: str) -> Message:
+def option_name(setting_name: str) -> str:
     return worded("{" + setting_name + "=}")
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-from gpuroi.errors import UsageError, worded
+from gpuroi.errors import Message, UsageError, worded
 from gpuroi.settings.fields import check_fields, setting
 
 
@@ -44,7 +44,7 @@ class MroidSettings:
             raise UsageError(worded("{blocks_px=} must shrink from level to level, not %s", self.blocks_px))
 
     @property
-    def idle(self) -> dict[str, str]:
+    def idle(self) -> dict[str, Message]:
         """The settings that change nothing, each with the choice that makes it so."""
         return {"stain_weight": worded("{classifier=forest}")} if self.classifier == "forest" else {}
 

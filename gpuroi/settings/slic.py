@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpuroi.errors import UsageError, worded
+from gpuroi.errors import Message, UsageError, worded
 from gpuroi.settings.encoders import CARDS
 from gpuroi.settings.fields import check_fields, found, setting
 
@@ -69,7 +69,7 @@ class SlicSettings:
     )
 
     @property
-    def idle(self) -> dict[str, str]:
+    def idle(self) -> dict[str, Message]:
         """The settings that change nothing, each with the choice that makes it so."""
         context = worded("{context=%s}", self.context)
         idle = dict.fromkeys(_CONTEXT_SETTINGS - _CONTEXTS[self.context], context)
