@@ -26,7 +26,7 @@ from gpuroi.jobs.predict import finish
 from gpuroi.jobs.predict.one_slide import SlideRun
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.results.overview import write_overview
-from gpuroi.results.report.marks import Marks
+from gpuroi.results.report.close_ups import Marks
 from gpuroi.results.result import RESULT_FILE, read_results
 from gpuroi.results.verdicts import REJECTED, record_verdict
 from gpuroi.runtime.pool import in_this_process

@@ -12,6 +12,7 @@ import shapely
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.patheffects import withStroke
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from PIL import Image
 
@@ -22,8 +23,15 @@ from gpuroi.ops.arrays import HostArray
 from gpuroi.results.cells import has_cells, read_cells
 from gpuroi.results.folder import ResultFolder
 from gpuroi.results.outlines import outline_rows, reading
-from gpuroi.results.report.class_colors import GRADE_COLORS, Color, class_colors
-from gpuroi.results.report.overlay import REGION_COLOR, THUMBNAIL_FILE, TISSUE_COLOR
+from gpuroi.results.report.class_colors import (
+    GRADE_COLORS,
+    REGION_COLOR,
+    TISSUE_COLOR,
+    Color,
+    casing_of,
+    class_colors,
+)
+from gpuroi.results.report.overlay import THUMBNAIL_FILE
 from gpuroi.results.result import CELLS_FILE, Result
 from gpuroi.slides.finding import fingerprint
 from gpuroi.slides.opening import open_slide
@@ -35,6 +43,7 @@ _SIDE_PX = 1024
 _SIDE_INCHES = 7
 _MOST_SIDE_WITH_CELLS_UM = 2500
 _REGION_MARGIN = 0.04
+_CASING_PT = 0.8
 _log = logging.getLogger("gpuroi")
 
 
@@ -91,10 +100,16 @@ def _pixels(folder: Path, result: Result, shown: Box) -> tuple[HostArray, Box]:
     return thumbnail[cells.slices], cells.scaled(thumbnail_step)
 
 
+def _draw_rings(ax: Axes, rings: list[HostArray], label: str, color: Color, width: float) -> None:
+    casing = withStroke(linewidth=width + _CASING_PT, foreground=np.divide(casing_of(color), 255), alpha=0.6)
+    rgb = [np.divide(color, 255)]
+    ax.add_collection(LineCollection(rings, colors=rgb, linewidths=width, label=label, path_effects=[casing]))
+
+
 def _draw(ax: Axes, shapes: Sequence[Any], view: Box, label: str, color: Color, width: float) -> None:
     inside = np.array(shapes, object)[shapely.intersects(shapely.envelope(shapes), shapely.box(*view))]
     rings = [shapely.get_coordinates(ring) for ring in shapely.get_rings(shapely.get_parts(inside))]
-    ax.add_collection(LineCollection(rings, colors=[np.divide(color, 255)], linewidths=width, label=label))
+    _draw_rings(ax, rings, label, color, width)
 
 
 def _draw_cells(ax: Axes, folder: Path, result: Result, shown: Box) -> None:
@@ -104,10 +119,7 @@ def _draw_cells(ax: Axes, folder: Path, result: Result, shown: Box) -> None:
         corners = cells["outline"][cells["scored"] & (cells["grade"] == grade)] - (
             result.bounds_offset or (0, 0)
         )
-        rings = np.concatenate([corners, corners[:, :1]], axis=1)
-        ax.add_collection(
-            LineCollection(list(rings), colors=[np.divide(color, 255)], linewidths=0.7, label=name)
-        )
+        _draw_rings(ax, list(np.concatenate([corners, corners[:, :1]], axis=1)), name, color, 1)
 
 
 def _draw_names(ax: Axes, result: Result, view: Box) -> None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +22,12 @@ from gpuroi.measuring.ihc.scores import GRADE_NAMES
 from gpuroi.models.base import probability_level
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.cells import read_cells
+from gpuroi.results.drawing import Drawing
 from gpuroi.results.outlines import classes_file, outline_batches
 from gpuroi.results.probability import ProbabilityMap, map_file
 from gpuroi.results.region_tables import CORE_OUTLINES_FILE
-from gpuroi.results.report.class_colors import GRADE_COLORS, class_colors
-from gpuroi.results.report.overlay import THUMBNAIL_FILE, TISSUE_COLOR
+from gpuroi.results.report.class_colors import GRADE_COLORS, TISSUE_COLOR, UNSCORED_COLOR, class_colors
+from gpuroi.results.report.overlay import THUMBNAIL_FILE
 from gpuroi.results.result import DENSITY_FILE, FAILED, TISSUE_FILE, Result
 from gpuroi.settings.classes import ONLY_TUMOR
 from gpuroi.settings.ihc import AREA, NUCLEAR
@@ -38,7 +38,6 @@ from gpuroi.slides.readers.timeouts import damage_reported
 _COARSEST_CELLS_UM = 6
 """A tile of pixels this wide holds up to about 100,000 cells."""
 _NUCLEUS_REACH_UM = 25
-_UNSCORED_COLOR = (120, 120, 120)
 
 
 def classes_of(result: Result) -> tuple[str, ...]:
@@ -54,7 +53,8 @@ def overlays_of(result: Result) -> list[legends.Overlay]:
     offered += [legends.probability_overlay(classes)] if classes else []
     grades = list(zip(GRADE_NAMES, GRADE_COLORS, strict=True))
     if mode == NUCLEAR:
-        grades += [("Not scored", _UNSCORED_COLOR)] * bool(classes)
+        if classes:
+            grades.append(("Not scored", UNSCORED_COLOR))
         hint = "Zoom in to see the cells"
         offered.append(legends.grades_overlay("Cells", grades, coarsest=_coarsest_cells(result), hint=hint))
     elif mode == AREA:
@@ -170,17 +170,21 @@ class StoredSlide:
             polygons[label] += list(batch)
         return {label: shapely.STRtree(own) for label, own in polygons.items()}
 
-    def _class_outlines(self, tile: Tile) -> list[overlays.Ink]:
+    def _class_outlines(self, tile: Tile) -> Drawing:
         colors = class_colors(self.classes)
         if overlays.is_enlarged(self.planes, tile) and (trees := self._smooth_outlines):
-            inks = (overlays.written_outlines(trees[name], tile, colors[name]) for name in reversed(trees))
-            return list(chain(*inks))
+            drawing = overlays.blank_drawing(tile)
+            for name, tree in reversed(trees.items()):
+                drawing.add_areas([overlays.near_tile(tree, tile)], colors[name])
+            return drawing
         least_area_px = self.result.settings.get("min_area", 0) / (self.result.mpp or 1) ** 2
         return overlays.class_outlines(self.planes, tile, list(colors.values()), self.level, least_area_px)
 
     def outlines(self, tile: Tile) -> TileImage:
-        tissue = overlays.edges(self._tissue_edges, self._within(tile), TISSUE_COLOR)
-        return overlays.inked([tissue, *(self._class_outlines(tile) if self.classes else ())])
+        tile = self._within(tile)
+        drawing = self._class_outlines(tile) if self.classes else overlays.blank_drawing(tile)
+        drawing.add_lines([overlays.near_tile(self._tissue_edges, tile)], TISSUE_COLOR)
+        return overlays.inked(drawing)
 
     def heat(self, place: int, tile: Tile) -> TileImage:
         numbered(self.classes, place)
@@ -200,9 +204,6 @@ class StoredSlide:
         if mode != NUCLEAR or tile.level > _coarsest_cells(self.result):
             raise NotServedError(f"{self.result.slide}: it has no cells to show at this zoom")
         box = tile.covered().grown(math.ceil(_NUCLEUS_REACH_UM / (self.result.mpp or 1)))
-        cells = read_cells(self.folder, self.result, box)
-        groups = np.where(cells["scored"], 1 + cells["grade"], 0)
-        return overlays.inked(
-            overlays.nuclei(cells["outline"][groups == group], tile, color)
-            for group, color in enumerate((_UNSCORED_COLOR, *GRADE_COLORS))
-        )
+        drawing = overlays.blank_drawing(tile)
+        drawing.add_cells(read_cells(self.folder, self.result, box))
+        return overlays.inked(drawing)

@@ -4,7 +4,7 @@ They lie side by side on sheets, since a file for each would cost more than maki
 the bare tissue, which a new threshold or new cuts leave as it is, and a PNG of the marks that lie over it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +12,12 @@ import cv2
 import numpy as np
 
 from gpuroi.box import Box
+from gpuroi.geometry.traced_polygon import TracedBatch
 from gpuroi.measuring.doubts import Probes
 from gpuroi.ops.arrays import HostArray
+from gpuroi.results.cells import has_cells, read_cells
+from gpuroi.results.drawing import Drawing, png_of
+from gpuroi.results.report.class_colors import REGION_COLOR, class_colors
 from gpuroi.results.report.crop_choice import choose_crops
 from gpuroi.results.report.overlay import write_picture
 from gpuroi.results.result import Result
@@ -35,6 +39,9 @@ _CORE_SHRINK = 3
 _CORE_MARGIN = 1.04
 _ENLARGE_AT_MOST = 1.4
 _SHRINK_AT_MOST = 4
+_CELL_REACH_PX = 48
+_WIDEST_WITH_CELLS_UM = 4000
+"""In a wider picture the dots would run together, and there could be millions."""
 
 
 class Sheet(NamedTuple):
@@ -100,9 +107,8 @@ def core_sheets(layout: dict[str, Any], regions: Sequence[Region]) -> Iterator[S
 
 def bare_files(layout: dict[str, Any]) -> list[str]:
     sheets = range(1, -(-layout.get("cores", 0) // SHEET_PICTURES) + 1)
-    return [f"{CROPS_SHEET}.jpg"] * bool(layout["crops"]) + [
-        f"{CORES_SHEET}-{number}.jpg" for number in sheets
-    ]
+    cores = [f"{CORES_SHEET}-{number}.jpg" for number in sheets]
+    return [f"{CROPS_SHEET}.jpg", *cores] if layout["crops"] else cores
 
 
 class _Camera:
@@ -134,3 +140,45 @@ def write_bare_sheets(
     for sheet in (crop_sheet(layout), *core_sheets(layout, regions)):
         if pictures := [camera.picture(box, sheet.side_px) for box in sheet.boxes]:
             write_picture(folder / f"{sheet.name}.jpg", sheet.joined(pictures, WHITE))
+
+
+class Marks:
+    """What lies over the close-ups: each class's outline, and the scored cells. It reads no pixel."""
+
+    def __init__(self, folder: Path, layout: dict[str, Any] | None, classes: Sequence[str]) -> None:
+        self._folder, self._colors = folder, class_colors(classes)
+        self._layout = layout or {"crop_px": 0, "crops": []}
+        self._crops = {box: Drawing(box.shape, 1, box[:2]) for box in crop_sheet(self._layout).boxes}
+
+    def add_exact(self, name: str, batch: TracedBatch) -> None:
+        """Some of a class's polygons, before they are thinned for small pictures."""
+        for box, drawing in self._crops.items():
+            drawing.add_areas([batch.near(box)], self._colors[name])
+
+    def write(
+        self, result: Result, drawn: Mapping[str, Sequence[TracedBatch]], regions: Sequence[Region]
+    ) -> None:
+        self._write_sheet(crop_sheet(self._layout), self._crops.values(), result)
+        left = iter(regions)
+        for sheet in core_sheets(self._layout, regions):
+            cores = (self._core(next(left), box, sheet.side_px, drawn) for box in sheet.boxes)
+            self._write_sheet(sheet, cores, result)
+
+    def _core(
+        self, region: Region, box: Box, side_px: int, drawn: Mapping[str, Sequence[TracedBatch]]
+    ) -> Drawing:
+        drawing = Drawing((side_px, side_px), box.width / side_px, box[:2])
+        for name, batches in drawn.items():
+            drawing.add_areas((batch.near(region.outline.bounds) for batch in batches), self._colors[name])
+        drawing.add_lines([region.outline], REGION_COLOR)
+        return drawing
+
+    def _write_sheet(self, sheet: Sheet, drawings: Iterable[Drawing], result: Result) -> None:
+        pictures = []
+        for box, drawing in zip(sheet.boxes, drawings, strict=True):
+            if has_cells(result) and box.width * (result.mpp or 0) <= _WIDEST_WITH_CELLS_UM:
+                cells = read_cells(self._folder, result, box.grown(_CELL_REACH_PX))
+                drawing.add_cells(cells[cells["scored"]])
+            pictures.append(drawing.finished())
+        if pictures:
+            (self._folder / f"{sheet.name}.png").write_bytes(png_of(sheet.joined(pictures, 0)))

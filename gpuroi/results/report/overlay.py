@@ -6,44 +6,29 @@ from typing import Any
 
 import cv2
 import numpy as np
+import simplejpeg
 
 from gpuroi.box import Box
 from gpuroi.files.atomic import write_atomically
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.cpu.threads import compiled
-from gpuroi.results.report.class_colors import TUMOR_COLOR, Color, class_colors
-from gpuroi.results.report.lines import (
-    FRACTION_BITS,
-    GLOW_OPACITY,
-    fill,
-    fixed_rings,
-    inner_glow,
-    inner_lines,
+from gpuroi.results.drawing import LINE_PX, Drawing, number_of
+from gpuroi.results.report.class_colors import (
+    MISSING_COLOR,
+    OFF_GRID_COLOR,
+    REGION_COLOR,
+    TISSUE_COLOR,
+    class_colors,
 )
+from gpuroi.settings.classes import TUMOR_CLASS
 from gpuroi.tissue.mask import TissueMask
 from gpuroi.tissue.regions import MISSING, OFF_GRID, Region
 
 OVERLAY_FILE = "overlay.jpg"
 THUMBNAIL_FILE = "thumbnail.jpg"
 
-TISSUE_COLOR: Color = (60, 64, 72)
-REGION_COLOR: Color = (30, 70, 160)
-_STATUS_COLORS: dict[str, Color] = {MISSING: (140, 140, 140), OFF_GRID: (210, 40, 30)}
-
+_STATUS_COLORS = {MISSING: MISSING_COLOR, OFF_GRID: OFF_GRID_COLOR}
 _SIDE_PER_LINE_PX = 500
-_GLOW_IN_256THS = round(256 * GLOW_OPACITY)
 _LEAST_SIDE_WITH_NAMES_PX = 1400
-
-
-@compiled
-def _tint(rgb: HostArray, glow: HostArray, lines: HostArray, colors: HostArray) -> None:
-    for y in range(rgb.shape[0]):
-        for x in range(rgb.shape[1]):
-            if glow[y, x]:
-                weight = 256 if lines[y, x] else _GLOW_IN_256THS
-                for channel in range(3):
-                    mixed = weight * colors[glow[y, x], channel] + (256 - weight) * rgb[y, x, channel]
-                    rgb[y, x, channel] = mixed + 128 >> 8
 
 
 def write_overlay(
@@ -57,18 +42,15 @@ def write_overlay(
     rgb, step = tissue.thumbnail_pixels.copy(), float(tissue.thumbnail_step)
     if regions:
         rgb, step = enlarged(rgb, step)
-    shown_tissue = tissue.read(Box.of_shape(rgb.shape), step)
-    line_px = max(1, round(max(rgb.shape) / 1000))
-
+    drawing, shown_tissue = Drawing(rgb.shape, step), tissue.read(Box.of_shape(rgb.shape), step)
     edges, _ = cv2.findContours(shown_tissue.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    cv2.drawContours(rgb, edges, -1, TISSUE_COLOR, line_px)
-    colors = np.array([(0, 0, 0), *class_colors(further or ()).values(), TUMOR_COLOR], np.uint8)
-    classes = np.zeros(rgb.shape[:2], np.uint8)
-    for value, outlines in enumerate((*(further or {}).values(), tumor), 1):
-        fill(classes, fixed_rings(outlines, step), value)
-    width_px = max(2, round(max(rgb.shape) / _SIDE_PER_LINE_PX))
-    _tint(rgb, inner_glow(classes, 3 * width_px), inner_lines(classes, width_px), colors)
-    draw_regions(rgb, step, regions)
+    cv2.drawContours(
+        drawing.lines, edges, -1, (number_of(TISSUE_COLOR),), max(1, round(max(rgb.shape) / 1000))
+    )
+    outlines = {**(further or {}), TUMOR_CLASS: tumor}
+    for name, color in class_colors(outlines).items():
+        drawing.add_areas(outlines[name], color)
+    draw_regions(rgb, step, regions, drawing)
 
     write_atomically(folder / THUMBNAIL_FILE, tissue.thumbnail)
     write_picture(folder / OVERLAY_FILE, rgb)
@@ -80,13 +62,16 @@ def enlarged(rgb: HostArray, step: float) -> tuple[HostArray, float]:
     return cv2.resize(rgb, None, fx=factor, fy=factor, interpolation=cv2.INTER_CUBIC), step / factor
 
 
-def draw_regions(rgb: HostArray, step: float, regions: Sequence[Region]) -> None:
-    """Draw each region's edge and name, in place."""
-    font = cv2.FONT_HERSHEY_SIMPLEX
-    for region in regions:
-        color = _STATUS_COLORS.get(region.status, REGION_COLOR)
-        cv2.polylines(rgb, fixed_rings([region.outline], step), True, color, 1, cv2.LINE_AA, FRACTION_BITS)
-    for region in regions:
+def draw_regions(
+    rgb: HostArray, step: float, regions: Sequence[Region], drawing: Drawing | None = None
+) -> None:
+    """Draw each region's edge and name, in place, with whatever `drawing` holds."""
+    drawing, font = drawing or Drawing(rgb.shape, step), cv2.FONT_HERSHEY_SIMPLEX
+    colors = [_STATUS_COLORS.get(region.status, REGION_COLOR) for region in regions]
+    for region, color in zip(regions, colors, strict=True):
+        drawing.add_lines([region.outline], color)
+    drawing.lay_over(rgb, max(LINE_PX, round(max(rgb.shape) / _SIDE_PER_LINE_PX)))
+    for region, color in zip(regions, colors, strict=True):
         left, top, right, _ = (edge / step for edge in region.outline.bounds)
         text = region.name[:40]
         size = float(
@@ -94,11 +79,9 @@ def draw_regions(rgb: HostArray, step: float, regions: Sequence[Region]) -> None
         )
         (width, height), _ = cv2.getTextSize(text, font, size, 1)
         x, y = round((left + right - width) / 2), max(round(top + height), height + 2)
-        color = _STATUS_COLORS.get(region.status, REGION_COLOR)
         cv2.rectangle(rgb, (x - 1, y - height - 1), (x + width + 1, y + 2), color, cv2.FILLED)
         cv2.putText(rgb, text, (x, y), font, size, (255, 255, 255), 1, cv2.LINE_AA)
 
 
 def write_picture(path: Path, rgb: HostArray) -> None:
-    jpeg = cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 88])[1]
-    write_atomically(path, jpeg.tobytes())
+    write_atomically(path, simplejpeg.encode_jpeg(rgb, 88, colorsubsampling="420"))
