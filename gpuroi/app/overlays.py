@@ -114,11 +114,6 @@ def near_tile(shapes: Any, tile: Tile) -> HostArray:
     return np.asarray(shapely.clip_by_rect(shapes.geometries[shapes.query(shapely.box(*bounds))], *bounds))
 
 
-def is_enlarged(planes: Planes, tile: Tile) -> bool:
-    """Whether a pixel of the map is too wide on this tile to say where an outline runs."""
-    return planes.scale > _MOST_ENLARGED * tile.step
-
-
 @cache
 def heat_palette() -> HostArray:
     """RGBA for each value of a map. Low values fade out, and leave the tissue to be seen."""

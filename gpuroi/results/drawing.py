@@ -85,15 +85,12 @@ class Drawing:
         """The same, for the lines and dots that are to get a casing."""
         self._uncased = np.zeros(shape[:2], np.uint8)
 
-    def _fixed_point(self, points: HostArray) -> HostArray:
-        """Level-0 points as OpenCV takes them. Its integers are the centers of pixels."""
-        points = ((points - self._origin) / self._step - 0.5) * (1 << _FRACTION_BITS)
-        return np.asarray(np.rint(points).clip(-(2**30), 2**30), np.int32)
-
     def _rings(self, geometries: Iterable[Any]) -> list[HostArray]:
+        """In fixed point, as OpenCV takes them. Its integers are the centers of pixels."""
         rings = []
         for xy, starts in map(_rings_of, geometries):
-            points = self._fixed_point(xy)
+            exact = ((xy - self._origin) / self._step - 0.5) * (1 << _FRACTION_BITS)
+            points = np.rint(exact).clip(-(2**30), 2**30).astype(np.int32)
             rings += [points[start:stop] for start, stop in pairwise(starts.tolist())]
         return rings
 
@@ -114,24 +111,27 @@ class Drawing:
         numbers = np.array([number_of(color) for color in (UNSCORED_COLOR, *GRADE_COLORS)], np.uint8)[grades]
         width_px = np.ptp(cells["outline"][:100], axis=1).mean() / self._step
         if width_px >= _LEAST_OUTLINED_PX:
-            # Widening moves a line half a pixel down and right.
-            rings, thin = self._fixed_point(cells["outline"] - self._step / 2), np.zeros_like(self.lines)
-            for number in np.unique(numbers).tolist():
-                cv2.polylines(thin, list(rings[numbers == number]), True, (number,), shift=_FRACTION_BITS)
-            cv2.max(self.lines, cv2.dilate(thin, np.ones((LINE_PX, LINE_PX), np.uint8)), self.lines)
-            return
-        sides = np.maximum(
-            round(width_px / 2), 1 + (grades > 1)
-        )  # Large negative dots would hide the tissue.
-        x, y = np.rint(((cells["x"], cells["y"]) - self._origin[:, None]) / self._step - sides / 2).astype(
-            int
-        )
-        height, width = self.lines.shape
-        is_inside = (np.minimum(x, y) >= 0) & (x + sides <= width) & (y + sides <= height)
-        plane, shade = (self.lines, 0) if width_px >= _LEAST_CASED_PX else (self._uncased, _SOLID)
-        for down, right in np.ndindex(sides.max(), sides.max()):
-            own = is_inside & (sides > max(down, right))
-            plane[y[own] + down, x[own] + right] = numbers[own] | shade
+            self._add_cell_outlines(cells["outline"], numbers)
+        else:
+            sides_px = np.maximum(round(width_px / 2), 1 + (grades > 1))  # Positive cells show even if tiny.
+            self._add_dots(cells, sides_px, numbers, is_cased=width_px >= _LEAST_CASED_PX)
+
+    def _add_cell_outlines(self, outlines: HostArray, numbers: HostArray) -> None:
+        """Thin lines are drawn and then widened, as OpenCV is slow to draw wide ones."""
+        rings = np.rint((outlines - self._origin) / self._step - LINE_PX / 2).astype(np.int32)
+        thin = np.zeros_like(self.lines)
+        for number in np.unique(numbers).tolist():
+            cv2.polylines(thin, list(rings[numbers == number]), True, (number,))
+        cv2.max(self.lines, cv2.dilate(thin, np.ones((LINE_PX, LINE_PX), np.uint8)), self.lines)
+
+    def _add_dots(self, cells: HostArray, sides_px: HostArray, numbers: HostArray, is_cased: bool) -> None:
+        middles = ((cells["x"], cells["y"]) - self._origin[:, None]) / self._step
+        (x, y), (height, width) = np.rint(middles - sides_px / 2).astype(int), self.lines.shape
+        is_inside = (np.minimum(x, y) >= 0) & (x + sides_px <= width) & (y + sides_px <= height)
+        plane, values = (self.lines, numbers) if is_cased else (self._uncased, numbers | _SOLID)
+        for down, right in np.ndindex(sides_px.max(), sides_px.max()):
+            own = is_inside & (sides_px > max(down, right))
+            plane[y[own] + down, x[own] + right] = values[own]
 
     def _outline_areas(self, line_px: int) -> None:
         """An area's line runs along its inside, so that neighbors keep one each."""
@@ -157,5 +157,5 @@ class Drawing:
         return np.asarray(cv2.copyTo(self.lines, is_line, cv2.max(casing, self._uncased, casing)))
 
     def lay_over(self, rgb: HostArray, line_px: int) -> None:
-        """Finish it into an opaque picture."""
-        blend(rgb, self.finished(line_px), _palette())
+        """Finish it into a contiguous opaque picture."""
+        blend(rgb.reshape(-1, 3), self.finished(line_px).reshape(-1), _palette())

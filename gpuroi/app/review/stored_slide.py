@@ -172,7 +172,8 @@ class StoredSlide:
 
     def _class_outlines(self, tile: Tile) -> Drawing:
         colors = class_colors(self.classes)
-        if overlays.is_enlarged(self.planes, tile) and (trees := self._smooth_outlines):
+        # Where the map's points are wider than the tile's pixels, they cannot say where an outline runs.
+        if self.planes.scale > tile.step and (trees := self._smooth_outlines):
             drawing = overlays.blank_drawing(tile)
             for name, tree in reversed(trees.items()):
                 drawing.add_areas([overlays.near_tile(tree, tile)], colors[name])

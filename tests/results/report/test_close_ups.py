@@ -8,6 +8,7 @@ from gpuroi.errors import BrokenSlideError
 from gpuroi.jobs.demo.synthetic import ihc_image
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.results.cells import read_cells
+from gpuroi.results.drawing import LINE_PX
 from gpuroi.results.report.class_colors import GRADE_COLORS, TUMOR_COLOR
 from gpuroi.results.result import read_result
 from tests.jobs.predicting import STROMA, TUMOR, blotched, darkness_model, slide_at
@@ -70,7 +71,7 @@ def test_cells_are_outlined_in_their_grade_s_color(tmp_path):
     for grade, color in enumerate(GRADE_COLORS):
         edges = shapely.MultiPolygon(shapely.polygons(cells["outline"][cells["grade"] == grade])).boundary
         line = shapely.points(np.add(where(marks, color), (crop["x"], crop["y"])))
-        assert len(line) > 100 and shapely.distance(line, edges).max() < 1.5
+        assert len(line) > 100 and shapely.distance(line, edges).max() < 1 + LINE_PX / 2
 
 
 def test_damage_that_only_the_pictures_meet_fails_no_slide(tmp_path, monkeypatch):
