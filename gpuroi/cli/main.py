@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import sys
 from collections.abc import Sequence
 from typing import Annotated, NoReturn
 
@@ -37,7 +38,7 @@ def _root(
     """
 
 
-def build_app() -> typer.Typer:
+def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
     # Without Rich's help formatter, which takes longer to import than all the rest.
     app = typer.Typer(
         callback=_root,
@@ -47,7 +48,7 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
-    for name in COMMANDS:
+    for name in names:
         app.command(name)(as_subcommand(getattr(api, name), getattr(commands, name, None)))
     return app
 
@@ -61,10 +62,12 @@ def _stop(number: int, _frame: object) -> NoReturn:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     collect_rarely()
+    first = (sys.argv[1:] if arguments is None else arguments)[:1]
+    needed = [name for name in first if name in COMMANDS] or COMMANDS  # Building options takes time.
     handlers = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
     with showing_messages():
         try:
-            build_app()(args=arguments, prog_name="gpuroi")
+            build_app(needed)(args=arguments, prog_name="gpuroi")
         except GpuroiError as error:
             _log.error("%s", error)
             return error.exit_status
