@@ -16,9 +16,8 @@ from skimage import color, feature, filters, measure, segmentation
 from bench.common import best_seconds, data_folder, print_table
 from gpuroi.box import Box
 from gpuroi.measuring.ihc.calibration import IhcCalibration
-from gpuroi.measuring.ihc.lookup import lookup_tables
 from gpuroi.measuring.ihc.scores import GradeCounts
-from gpuroi.measuring.ihc.stains import estimate_stains
+from gpuroi.measuring.ihc.stains import estimate_stains, lookup_tables
 from gpuroi.ops.cpu.threads import set_thread_count
 from gpuroi.settings.ihc import NUCLEAR, IhcOptions
 

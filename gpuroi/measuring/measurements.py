@@ -138,8 +138,8 @@ class Measurement(Generic[_Values]):
         raise NotImplementedError
 
     def pool(self, parts: Sequence[_Values]) -> _Values:
-        """A case's values, from one or more parts that hold tissue and were measured alike."""
-        raise NotImplementedError
+        """A case's values, from one or more parts that hold tissue and were measured alike. Default: none."""
+        return cast(_Values, {})
 
     def cells(self, values: _Values) -> dict[Column, Cell]:
         """Its share of a table's row."""
@@ -272,9 +272,6 @@ class Artifacts(Measurement[Measured]):
             "out_of_focus_area_mm2": part.areas.in_mm2(part.out_of_focus["share"] * part.areas.tissue),
             "pen_area_mm2": part.areas.in_mm2(part.pen_area_px),
         }
-
-    def pool(self, parts: Sequence[Measured]) -> Measured:
-        return {}
 
 
 def share_in_doubt(doubt: Doubt, region: str | None) -> float:

@@ -12,15 +12,16 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.files.atomic import atomic_path
-from gpuroi.measuring.ihc.cells import CELL, outlines_of
 from gpuroi.measuring.ihc.scores import PER_DENSITY, grades_of
 from gpuroi.ops.arrays import HostArray
+from gpuroi.ops.nuclei import NUCLEUS
 from gpuroi.results.result import CELLS_FILE, Result
 from gpuroi.settings.classes import ONLY_TUMOR, TISSUE_CLASS, TUMOR_CLASS
 from gpuroi.settings.ihc import NUCLEAR
 
 BAND_PX = 256
-STORED_CELL = np.dtype([*CELL.descr, ("label", np.uint8)])
+STORED_CELL = np.dtype([*NUCLEUS.descr, ("label", np.uint8)])
+"""With x and y in the slide's pixels at the calibration's scale."""
 OTHER_LABEL = "Other"
 
 _BATCH_CELLS = 50_000
@@ -71,6 +72,16 @@ def has_cells(result: Result) -> bool:
 def cell_labels(result: Result) -> tuple[str, ...]:
     """What a cell's `label` counts through: the model's classes, and then the rest of the tissue."""
     return (*(result.classes or ONLY_TUMOR), OTHER_LABEL) if result.model else (TISSUE_CLASS,)
+
+
+def outlines_of(cells: HostArray, scale: float) -> HostArray:
+    """(N, 8, 2): x and y of each nucleus's corners at level 0. `scale` is the calibration's."""
+    corners = NUCLEUS["radii"].shape[0]
+    angles = np.arange(corners) * (2 * np.pi / corners)
+    middles = np.column_stack([cells["x"], cells["y"]])[:, None] + 0.5
+    return np.asarray(
+        scale * (middles + cells["radii"][..., None] / 4 * np.column_stack([np.cos(angles), np.sin(angles)]))
+    )
 
 
 def _graded(stored: HostArray, result: Result) -> HostArray:

@@ -57,7 +57,7 @@ class Manifest:
 
 @dataclass(frozen=True)
 class Result:
-    """A new field needs a default, which is what results from before it then have."""
+    """A new field needs a default, which earlier results then have. A new measurement needs no field."""
 
     slide: str
     path: str
@@ -119,13 +119,9 @@ class Result:
 
     @property
     def coverage(self) -> str:
-        return (
-            WHOLE
-            if self.regions is None
-            else CORES
-            if self.has_cores or self.settings.get("tma")
-            else REGIONS
-        )
+        if self.regions is None:
+            return WHOLE
+        return CORES if self.has_cores or self.settings.get("tma") else REGIONS
 
     @property
     def method(self) -> Hashable:
@@ -181,16 +177,15 @@ def _settings(result: Result, of_ihc: bool) -> Hashable:
 
 def id_key(text: str | None) -> str:
     """Equal however a case or marker was typed or saved: pandas writes 12.0 in a column with a blank."""
-    return re.sub(
-        r"^(\d+)[.,]0$", r"\1", "".join(unicodedata.normalize("NFKC", text or "").casefold().split())
-    )
+    key = "".join(unicodedata.normalize("NFKC", text or "").casefold().split())
+    return re.sub(r"^(\d+)[.,]0$", r"\1", key)
 
 
-def _text(stored: dict[str, Any]) -> str:
+def _text(stored: dict[str, object]) -> str:
     return json.dumps(stored, indent=1) + "\n"
 
 
-def _checksum(stored: dict[str, Any]) -> str:
+def _checksum(stored: dict[str, object]) -> str:
     """Of all but where and how fast it ran, so that equal results have equal checksums."""
     left_out = ("checksum", "path", "device", "seconds")
     counted = {name: value for name, value in stored.items() if name not in left_out}
@@ -257,9 +252,8 @@ def _unusual(results: Iterable[Result], trait: Callable[[Result], Hashable]) -> 
 
 def read_results(folder: Path) -> list[Result]:
     """Every result in `folder`, by name. Those that do not compare with the others are flagged."""
-    results = list(
-        filter(None, (read_result(file.parent) for file in sorted(folder.glob(f"*/{RESULT_FILE}"))))
-    )
+    files = sorted(folder.glob(f"*/{RESULT_FILE}"))
+    results = [result for file in files if (result := read_result(file.parent))]
     finished = [result for result in results if result.status != FAILED]
     flagged = {
         OTHER_MODEL_FLAG: _unusual(finished, lambda result: result.model_hash),

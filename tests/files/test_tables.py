@@ -1,7 +1,7 @@
 import pytest
 
 from gpuroi.errors import UsageError
-from gpuroi.files.tables import csv_text, read_grid, read_records
+from gpuroi.files.tables import csv_bytes, read_grid, read_records
 from gpuroi.settings import limits
 
 
@@ -38,4 +38,4 @@ def test_what_would_be_misread_is_refused(tmp_path, monkeypatch, name, contents,
 
 def test_formulas_stay_text_and_numbers_stay_numbers():
     rows = [{"a": "=1+1", "b": -2.5}, {"a": " @x", "b": None}, {"a": "a,b", "b": float("nan")}]
-    assert csv_text(["a", "b"], rows).splitlines() == ["a,b", "'=1+1,-2.5", "' @x,", '"a,b",']
+    assert csv_bytes(["a", "b"], rows).decode().splitlines() == ["a,b", "'=1+1,-2.5", "' @x,", '"a,b",']

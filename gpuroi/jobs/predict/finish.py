@@ -37,7 +37,7 @@ from gpuroi.results.exports.cells import write_cell_outlines
 from gpuroi.results.outlines import polygon_measures, write_cores
 from gpuroi.results.probability import MapSampler, ProbabilityMap, ProbabilityWriter, write_maps
 from gpuroi.results.report.class_colors import class_colors
-from gpuroi.results.report.marks import Marks
+from gpuroi.results.report.close_ups import Marks
 from gpuroi.results.report.overlay import write_overlay
 from gpuroi.results.result import (
     CLASSES_FILE,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuroi.files.tables import csv_bytes
-from gpuroi.jobs.scores.measures import INTERVAL, ScoresFile, Tally, draws_of, ratio
+from gpuroi.jobs.scores.measures import ScoresFile, Tally, draws_of, intervals_of, overlap_scores, ratio
 from gpuroi.labels import UNKNOWN
 from gpuroi.labels.formats import NO_CLASS
 from gpuroi.ops.arrays import HostArray
@@ -35,13 +35,7 @@ def _counts(confusion: HostArray, classes: Sequence[str]) -> tuple[HostArray, Ho
 
 def _measures(confusion: HostArray, classes: Sequence[str]) -> dict[str, HostArray]:
     hits, true, called = _counts(confusion, classes)
-    measures = {
-        "f1": ratio(2 * hits, true + called),
-        "iou": ratio(hits, true + called - hits),
-        "precision": ratio(hits, called),
-        "recall": ratio(hits, true),
-        "area_error": ratio(called - true, true),
-    }
+    measures = overlap_scores(hits, called - hits, true - hits) | {"area_error": ratio(called - true, true)}
     return {name: np.where(true > 0, value, np.nan) for name, value in measures.items()}
 
 
@@ -70,17 +64,14 @@ def class_scores(total: Tally, classes: Sequence[str], mpp: float | None) -> dic
 def add_class_intervals(
     pooled: dict[str, Any], images: Sequence[Tally], groups: Sequence[str], seed: int
 ) -> None:
-    classes = list(pooled.get("classes", ()))
-    for own in pooled.get("classes", {}).values():
-        own["interval"] = {}
-    if not classes or len(set(groups)) < 2:
+    if not (classes := list(pooled.get("classes", ()))):
         return
-    empty = np.zeros((len(classes) + 2, len(classes) + 1))
-    drawn = np.tensordot(draws_of(groups, seed), [image.confusion + empty for image in images], 1)
-    for key, values in _measures(drawn, classes).items():
-        for name, own in zip(classes, values.T, strict=True):
-            if not np.isnan(own).all():
-                pooled["classes"][name]["interval"][key] = np.nanquantile(own, INTERVAL).tolist()
+    empty, measures = np.zeros((len(classes) + 2, len(classes) + 1)), {}
+    if len(set(groups)) > 1:
+        drawn = np.tensordot(draws_of(groups, seed), [image.confusion + empty for image in images], 1)
+        measures = _measures(drawn, classes)
+    for place, own in enumerate(pooled["classes"].values()):
+        own["interval"] = intervals_of({key: values[:, place] for key, values in measures.items()})
 
 
 def class_tables(document: ScoresFile) -> dict[str, bytes]:

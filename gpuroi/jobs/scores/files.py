@@ -55,7 +55,8 @@ def _panel_name(image_name: str) -> str:
 def _upgraded(stored: ScoresFile, folder: Path) -> ScoresFile:
     """scores.json of any release, as this one writes it. Until 0.2.0, errors named folders."""
     for image in stored["images"]:
-        image["error"] = image["error"] and without_folders(image["error"], [folder])
+        if image.get("error"):
+            image["error"] = without_folders(image["error"], [folder])
     return stored
 
 
@@ -191,12 +192,15 @@ def write_score_views(folder: Path, document: ScoresFile, into: Path) -> None:
 
 def _page(folder: Path, document: ScoresFile) -> bytes:
     images = sorted(document["images"], key=lambda image: image["status"] != FAILED)
+    confusion = (document["pooled"] or {}).get("confusion", {})
     predictions = Path(PREDICTIONS_FOLDER, REPORT_FILE)
     return render(
         "scores.html",
         title={"evaluate": "Evaluation", "crossval": "Cross-validation"}[document["kind"]],
         scores=document,
         images=images,
+        groups=[(group["group"], group) for group in document["groups"]],
+        labelled=[(name, counts) for name, counts in confusion.items() if any(counts.values())],
         statuses=Counter(image["status"] for image in images),
         predictions=predictions.as_posix() if (folder / predictions).is_file() else None,
     )

@@ -18,7 +18,7 @@ COUNT_NAMES = ("tp", "fp", "fn", "tn")
 
 _BOUNDARY_BINS = BOUNDARY_REACH_PX // BOUNDARY_BIN_PX + 1
 _RESAMPLES = 2000
-INTERVAL = (0.025, 0.975)
+_INTERVAL = (0.025, 0.975)
 
 
 class ScoresFile(TypedDict):
@@ -106,10 +106,18 @@ def ratio(part: HostArray, whole: HostArray) -> HostArray:
     return np.asarray(np.divide(part, whole, out=np.full(np.shape(whole), np.nan), where=whole > 0))
 
 
+def overlap_scores(tp: HostArray, fp: HostArray, fn: HostArray) -> dict[str, HostArray]:
+    return {
+        "f1": ratio(2 * tp, 2 * tp + fp + fn),
+        "iou": ratio(tp, tp + fp + fn),
+        "precision": ratio(tp, tp + fp),
+        "recall": ratio(tp, tp + fn),
+    }
+
+
 def f1_of(counts: HostArray) -> HostArray:
     """F1 from (..., 4) counts."""
-    tp, fp, fn, _ = np.moveaxis(counts, -1, 0)
-    return ratio(2 * tp, 2 * tp + fp + fn)
+    return overlap_scores(*np.moveaxis(counts, -1, 0)[:3])["f1"]
 
 
 def precision_recall(by_probability: HostArray) -> tuple[HostArray, HostArray]:
@@ -123,10 +131,7 @@ def _measures(counts: HostArray, by_probability: HostArray, labelled: HostArray)
     other, tumor = np.moveaxis(labelled.sum(-1), -1, 0)
     precision, recall = precision_recall(by_probability)
     measures = {
-        "f1": f1_of(counts),
-        "iou": ratio(tp, tp + fp + fn),
-        "precision": ratio(tp, tp + fp),
-        "recall": ratio(tp, tp + fn),
+        **overlap_scores(tp, fp, fn),
         "average_precision": (np.nan_to_num(precision) * np.diff(recall, prepend=0)).sum(-1),
         "tumor_area_error": ratio(fp - fn, tp + fn),
         "baseline_f1": ratio(2 * tumor, 2 * tumor + other),
@@ -171,11 +176,13 @@ def intervals(images: Sequence[Tally], groups: Sequence[str], seed: int = 0) -> 
         np.tensordot(draws, np.array([image.by_probability for image in images]), 1),
         np.tensordot(draws, np.array([image.labelled for image in images]), 1),
     )
-    return {
-        name: np.nanquantile(values, INTERVAL).tolist()
-        for name, values in measures.items()
-        if not np.isnan(values).all()
-    }
+    return intervals_of(measures)
+
+
+def intervals_of(drawn: dict[str, HostArray]) -> dict[str, list[float]]:
+    """From each score's values in the resamples. One that is never defined has none."""
+    known = {name: values for name, values in drawn.items() if not np.isnan(values).all()}
+    return {name: np.nanquantile(values, _INTERVAL).tolist() for name, values in known.items()}
 
 
 class Gain(NamedTuple):
@@ -190,7 +197,7 @@ def paired_gain(first: HostArray, second: HostArray, groups: Sequence[str], seed
     `first` and `second` hold (tp, fp, fn, tn) for the same images, and `groups` names each image's patient.
     """
     draws = draws_of(groups, seed)
-    low, high = np.nanquantile(f1_of(draws @ second) - f1_of(draws @ first), INTERVAL)
+    low, high = np.nanquantile(f1_of(draws @ second) - f1_of(draws @ first), _INTERVAL)
     return Gain(float(f1_of(np.sum(second, 0)) - f1_of(np.sum(first, 0))), float(low), float(high))
 
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.errors import InputError
-from gpuroi.measuring.ihc.lookup import lookup_tables
-from gpuroi.measuring.ihc.stains import SlideStains, estimate_stains
+from gpuroi.measuring.ihc.stains import SlideStains, estimate_stains, lookup_tables
 from gpuroi.ops.arrays import Array, HostArray
 from gpuroi.ops.dab_samples import SAMPLE_STEP_PX, dab_samples
 from gpuroi.ops.nuclei import BIN_PX, HALO_PX, NUCLEUS_PX, find_nuclei
@@ -47,7 +46,7 @@ class IhcCalibration:
         return needed.clipped(extent)
 
     def cells(self, rgb: Array, window: Box, interior: Box) -> HostArray:
-        """The CELL records whose middles are in `interior`, by row and then column."""
+        """The NUCLEUS records whose middles are in `interior`, by row and then column."""
         tables, interior = lookup_tables(self.stains).beside(rgb), interior.clipped(window.grown(-_EDGE_PX))
         cells = find_nuclei(rgb, interior.relative_to(window), tables["planes"], tables["amounts"])
         cells["x"] += window.x0

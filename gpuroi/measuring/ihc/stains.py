@@ -1,16 +1,19 @@
-"""A slide's glass, hematoxylin and DAB, from a sample of its pixels.
+"""A slide's glass, hematoxylin and DAB, from a sample of its pixels, and the tables that the kernels read.
 
 The dyes' colors are those of the sample's blobs, which are mostly nuclei. A color is used only if a pure dye
 could have it: where all nuclei are positive, or none is, the published one stands in.
 """
 
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from gpuroi.measuring.ihc.scores import PER_DENSITY
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.restain import STAINS
+from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.tissue.glass import GLASS
 from gpuroi.tissue.overview import shrunk
 
@@ -54,7 +57,7 @@ class SlideStains(NamedTuple):
     strong_dab: float
     """The DAB density of what is well stained, or 0."""
 
-    def described(self) -> dict[str, Any]:
+    def described(self) -> dict[str, object]:
         return {name: list(v) if isinstance(v, tuple) else v for name, v in self._asdict().items()}
 
 
@@ -137,3 +140,32 @@ def estimate_stains(
     # Unlike a quantile, this hardly depends on how much haze lies above the faintest DAB.
     strong = float(np.sqrt(np.sum(stained**3) / np.sum(stained))) if len(stained) >= _LEAST_STAINED else 0.0
     return SlideStains(glass, *dyes, round(counterstain, 3), round(strong, 3))
+
+
+def _levels(amount: HostArray, half_bright: float) -> HostArray:
+    """Darker nuclei gain ever less, so that they do not drown pale neighbors."""
+    return np.asarray(255 * amount / (amount + half_bright))
+
+
+def _plane_table(red: HostArray, blue: HostArray) -> HostArray:
+    """From the densities of red and blue, in counterstains, to two planes.
+
+    The first favors blue and leaves out what is dark, so it shows pale nuclei even in brown cytoplasm or
+    beside black ones. The second shows whatever is dense.
+    """
+    bluish = np.maximum(red + 0.6 * (red - blue), 0.15 * red)
+    pale = ((1.6 - blue) / 0.25).clip(0, 1)
+    return np.dstack([_levels(bluish, 2.7) * pale, _levels((red + blue) / 2, 4.2)])
+
+
+@lru_cache(maxsize=8)
+def lookup_tables(stains: SlideStains) -> BroadcastArrays:
+    """`planes` for `ops.stain_planes`, and `amounts` for `ops.dab_samples`."""
+    # Rounded first, because the last bit of a logarithm differs between processors.
+    density = np.rint(PER_DENSITY * densities(np.arange(256.0)[:, None], stains.glass)).T
+    red, _, blue = density.clip(0) / (PER_DENSITY * stains.counterstain)
+    amounts = density[..., None] * unmixing(stains.hematoxylin, stains.dab).round(4)[:, None]
+    planes = _plane_table(red[:, None], blue[None])
+    return BroadcastArrays(
+        {"planes": np.rint(planes).astype(np.uint8), "amounts": np.rint(amounts).astype(np.int32, order="C")}
+    )

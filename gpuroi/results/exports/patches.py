@@ -1,9 +1,8 @@
 """The coordinates of tumor patches, in CLAM's and TRIDENT's HDF5 layouts."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -54,7 +53,7 @@ def tumor_patches(
     return np.concatenate(corners)
 
 
-def _write_coords(path: Path, corners: HostArray, attributes: dict[str, Any]) -> None:
+def _write_coords(path: Path, corners: HostArray, attributes: Mapping[str, object]) -> None:
     import h5py
 
     contents = io.BytesIO()  # HDF5 itself reports a full disk badly, and locks files

@@ -23,8 +23,6 @@ from gpuroi.tissue.tma.cores import core_name
 
 _SCALE_BARS_UM = (5, 10, 20, 50, 100, 200, 500)
 _COUNTED = (("used", "Used"), ("missing", "Missing"), ("rejected", "Rejected"), ("flagged", "Flagged"))
-
-
 _MARKER, _FLAGS = Column("marker", "Marker"), Column("flags", "Flags")
 
 

@@ -10,10 +10,10 @@ from scipy.spatial.distance import cdist
 from gpuroi.box import Box
 from gpuroi.errors import InputError
 from gpuroi.measuring.ihc.calibration import IhcCalibration, check_pixel_size, find_calibration
-from gpuroi.measuring.ihc.cells import outlines_of
 from gpuroi.measuring.ihc.scores import GradeCounts, scores_of
 from gpuroi.measuring.ihc.stains import estimate_stains
 from gpuroi.ops.cpu import threads
+from gpuroi.results.cells import outlines_of
 from gpuroi.settings.ihc import IhcOptions
 from gpuroi.slides.opening import open_slide
 from gpuroi.slides.view import SlideView

@@ -1,1 +1,0 @@
-from gpuroi.results.report.close_ups import Marks as Marks
