@@ -1,10 +1,10 @@
 """Traced polygons as plain arrays. A slide may have millions of vertices, which Shapely is slow to write."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import shapely
@@ -14,30 +14,6 @@ from gpuroi.ops.cpu.polygons import UNITS_PER_PX as UNITS_PER_PX
 from gpuroi.ops.cpu.polygons import measure_rings, put_polygons, thin_rings
 
 _MOST_BYTES_PER_VERTEX = 32
-
-
-class TracedPolygon(NamedTuple):
-    xy: HostArray
-    """int32 (n, 2), in 1 / UNITS_PER_PX of a level-0 pixel. Each ring ends on its first vertex."""
-    starts: HostArray
-    """Ring i is `xy[starts[i]:starts[i + 1]]`. The shell comes first."""
-    area: float
-    bounds: tuple[float, float, float, float]
-    mean_probability: float
-    is_stamped: bool = False
-
-    def as_batch(self) -> "TracedBatch":
-        shells = np.array([0, len(self.starts) - 1])
-        return TracedBatch(self.xy, self.starts, shells, np.array([self.mean_probability]), self.is_stamped)
-
-    def polygon(self) -> Any:
-        xy = self.xy / UNITS_PER_PX
-        if len(self.starts) == 2:
-            return shapely.polygons(xy)
-        shell, *holes = (
-            shapely.linearrings(xy[start:stop]) for start, stop in pairwise(self.starts.tolist())
-        )
-        return shapely.polygons(shell, holes)
 
 
 def offsets_of(counts: HostArray) -> HostArray:
@@ -55,11 +31,13 @@ class TracedBatch:
     """Many polygons in one set of arrays, so that little is done for each of them in Python."""
 
     xy: HostArray
+    """int32 (n, 2), in 1 / UNITS_PER_PX of a level-0 pixel. Each ring ends on its first vertex."""
     starts: HostArray
-    """As in `TracedPolygon`."""
+    """Ring i is `xy[starts[i]:starts[i + 1]]`."""
     shells: HostArray
-    """Polygon i has the rings from `shells[i]` to `shells[i + 1]`."""
+    """Polygon i has the rings from `shells[i]` to `shells[i + 1]`, of which the first is its shell."""
     means: HostArray
+    """Each polygon's mean probability."""
     is_stamped: bool = False
 
     @classmethod
@@ -85,15 +63,6 @@ class TracedBatch:
 
     def __len__(self) -> int:
         return len(self.means)
-
-    def __iter__(self) -> Iterator[TracedPolygon]:
-        shells, firsts = pairwise(self.shells.tolist()), pairwise(self.starts[self.shells].tolist())
-        measures = zip(
-            self.areas.tolist(), map(tuple, self.bounds.tolist()), self.means.tolist(), strict=True
-        )
-        for (shell, end), (first, stop), measured in zip(shells, firsts, measures, strict=True):
-            starts = self.starts[shell : end + 1] - first
-            yield TracedPolygon(self.xy[first:stop], starts, *measured, self.is_stamped)
 
     @cached_property
     def _ring_measures(self) -> HostArray:

@@ -15,11 +15,12 @@ _launch = partial(launch, "block_labels")
 
 def take_labels(labels: Array, rows: HostArray, columns: HostArray) -> Array:
     """`labels[np.ix_(rows, columns)]`, for contiguous int32 or uint8 labels and int32 indices."""
-    if not on_device(labels):
-        return twin("block_labels").take_labels(labels, rows, columns)
     taken = array_module(labels).empty((rows.size, columns.size), labels.dtype)
-    arguments = labels, labels.shape[1], *uploaded(labels, rows, columns), *taken.shape, taken
-    _launch("take_labels", *thread_per_item(taken.size), *arguments, BYTES=int(labels.dtype == np.uint8))
+    if on_device(labels):
+        arguments = labels, labels.shape[1], *uploaded(labels, rows, columns), *taken.shape, taken
+        _launch("take_labels", *thread_per_item(taken.size), *arguments, BYTES=int(labels.dtype == np.uint8))
+    else:
+        twin("block_labels").take_labels(labels, rows, columns, taken)
     return taken
 
 
@@ -35,8 +36,9 @@ def labels_in(labels: Array, grid: BlockGrid, box: Box, step: int = 1) -> Array:
 
 def with_neighbors(labels: Array, chosen: Array) -> Array:
     """uint8 by label: 1 for the `chosen` superpixels (uint8), and for those that share an edge with one."""
-    if not on_device(labels):
-        return twin("block_labels").with_neighbors(labels, chosen)
-    reached = array_module(labels).zeros(chosen.shape, np.uint8)
-    _launch("with_neighbors", *thread_per_item(labels.size), labels, *labels.shape, chosen, reached)
+    if on_device(labels):
+        reached = array_module(labels).zeros(chosen.shape, np.uint8)
+        _launch("with_neighbors", *thread_per_item(labels.size), labels, *labels.shape, chosen, reached)
+    else:
+        twin("block_labels").with_neighbors(labels, chosen, reached := chosen.copy())
     return reached

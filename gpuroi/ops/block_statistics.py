@@ -27,21 +27,24 @@ def block_colors(rgb: Array, y_edges: Array, x_edges: Array) -> Array:
     rows, columns = y_edges.shape[0] - 1, x_edges.shape[0] - 1
     if (rows, columns) == rgb.shape[:2]:
         return rgb
-    if not on_device(rgb):
-        return twin("block_statistics").block_colors(rgb, y_edges, x_edges)
     colors = array_module(rgb).empty((rows, columns, 3), np.int32)
-    lanes = 32 if rgb.shape[1] >= _WIDE_BLOCK_PX * columns else 1
-    arguments = rgb, rgb.shape[1], y_edges, x_edges, rows, columns, colors
-    _launch("block_colors", *thread_per_item(rows * columns * lanes), *arguments, LANES=lanes)
+    if on_device(rgb):
+        lanes = 32 if rgb.shape[1] >= _WIDE_BLOCK_PX * columns else 1
+        arguments = rgb, rgb.shape[1], y_edges, x_edges, rows, columns, colors
+        _launch("block_colors", *thread_per_item(rows * columns * lanes), *arguments, LANES=lanes)
+    else:
+        twin("block_statistics").block_colors(rgb.reshape(len(rgb), -1), y_edges, x_edges, colors)
     return colors
 
 
 def superpixel_totals(colors: Array, y_edges: Array, x_edges: Array, labels: Array, count: int) -> Array:
     """(count, TOTALS) int64 from the blocks' `colors` and `labels`. The floor is a quarter of the area."""
-    if not on_device(colors):
-        return twin("block_statistics").superpixel_totals(colors, y_edges, x_edges, labels, count)
-    totals = array_module(colors).zeros((count, TOTALS), np.int64)
-    arguments = colors, y_edges, x_edges, labels, *labels.shape, totals
-    _launch("add_blocks", *thread_per_item(labels.size), *arguments, **color_type(colors))
-    _launch("set_floors", *thread_per_item(count), totals, count, **color_type(colors))
+    blocks, totals = (colors, y_edges, x_edges, labels), array_module(colors).zeros((count, TOTALS), np.int64)
+    if on_device(colors):
+        defines = color_type(colors)
+        _launch("add_blocks", *thread_per_item(labels.size), *blocks, *labels.shape, totals, **defines)
+        _launch("set_floors", *thread_per_item(count), totals, count, **defines)
+    else:
+        twin("block_statistics").add_blocks(*blocks, totals)
+        totals[:, FLOOR] = (totals[:, AREA] + 3) // 4
     return totals

@@ -15,7 +15,8 @@ def linear_scores(descriptors: Array, weights: Array) -> Array:
     """int64 `descriptors @ weights`, for int16 weights whose number is a multiple of 4."""
     if on_device(descriptors):
         return _launch("linear_scores", descriptors, weights)
-    return twin("classifiers").linear_scores(descriptors, weights)
+    twin("classifiers").linear_scores(descriptors, weights, scores := np.empty(len(descriptors), np.int64))
+    return scores
 
 
 def forest_scores(descriptors: Array, nodes: Array, roots: Array) -> Array:
@@ -25,7 +26,9 @@ def forest_scores(descriptors: Array, nodes: Array, roots: Array) -> Array:
     """
     if on_device(descriptors):
         return _launch("forest_scores", descriptors, nodes, roots, roots.size)
-    return twin("classifiers").forest_scores(descriptors, nodes, roots)
+    scores = np.zeros(len(descriptors), np.int64)
+    twin("classifiers").forest_scores(descriptors, nodes, roots, scores)
+    return scores
 
 
 def _launch(kernel: str, descriptors: Array, *classifier: Array) -> Array:

@@ -34,7 +34,7 @@ def node_means(image: Array, box: Box, channel: int = 0) -> Array:
         (_, width, step), taps = image.shape, table(image, _interleaved, NODE_TAPS)
         _launch_over(means, "node_means", image, taps, width * step, step, channel, *box)
     else:
-        twin("follow_edges").node_means(image, box, channel, means)
+        twin("follow_edges").node_means(image, tuple(box), channel, means)
     return means
 
 
@@ -45,27 +45,35 @@ def shades_of(rgb: Array, box: Box) -> Array:
 
 def follow_edges(probability: Array, shades: Array, interior: Box, on_nodes: bool = False) -> Array:
     """uint8 over `interior`, a part of `probability`, or over its nodes. `shades` covers the same box."""
-    xp, box = array_module(probability), interior.in_cells(NODE_PX) if on_nodes else interior
     # The nodes get sixteenths of a level, so that a gentle slope has no terraces.
-    nodes, followed = xp.empty(shades.shape, np.int32), xp.empty(box.shape, np.uint8)
+    nodes = array_module(probability).empty(shades.shape, np.int32)
     means = node_means(probability, Box.of_shape(probability.shape))
-    if on_device(probability):
+    if on_device(nodes):
         _launch_over(nodes, "regress", means, shades, table(means, _interleaved, WIDE_TAPS, NARROW_TAPS))
-        if on_nodes:
-            _launch_over(followed, "round_nodes", nodes, nodes.shape[1], box.x0, box.y0)
-        else:
-            _launch_over(followed, "enlarge", nodes, *nodes.shape[::-1], box.x0, box.y0)
     else:
-        steps = twin("follow_edges")
-        steps.regress(means, shades, nodes)
-        (steps.round_nodes if on_nodes else steps.enlarge)(nodes, box, followed)
-    return followed
+        twin("follow_edges").regress(means, shades, nodes)
+    return _rounded(nodes, interior.in_cells(NODE_PX)) if on_nodes else _enlarged(nodes, interior)
 
 
 def between_nodes(levels: HostArray, box: Box) -> HostArray:
     """uint8 over the pixels of `box`, interpolated from the uint8 `levels` of the nodes."""
-    pixels = np.empty(box.shape, np.uint8)
-    twin("follow_edges").enlarge(levels.astype(np.int32) << 4, box, pixels)
+    return np.asarray(_enlarged(levels.astype(np.int32) << 4, box))
+
+
+def _rounded(nodes: Array, box: Box) -> Array:
+    if not on_device(nodes):
+        return (nodes[box.slices] + 8 >> 4).astype(np.uint8)
+    levels = array_module(nodes).empty(box.shape, np.uint8)
+    _launch_over(levels, "round_nodes", nodes, nodes.shape[1], box.x0, box.y0)
+    return levels
+
+
+def _enlarged(nodes: Array, box: Box) -> Array:
+    pixels = array_module(nodes).empty(box.shape, np.uint8)
+    if on_device(nodes):
+        _launch_over(pixels, "enlarge", nodes, *nodes.shape[::-1], box.x0, box.y0)
+    else:
+        twin("follow_edges").enlarge(nodes, box.x0, box.y0, pixels)
     return pixels
 
 

@@ -12,5 +12,5 @@ def paint(labels: Array, values: Array, box: Box) -> Array:
         place = labels.shape[1], box.x0, box.y0, box.width, box.height
         launch("paint", "paint", *thread_per_pixel(box.shape), labels, values, *place, painted)
     else:
-        twin("paint").paint(labels, values, box, painted)
+        twin("paint").paint(labels, values, box.x0, box.y0, painted)
     return painted

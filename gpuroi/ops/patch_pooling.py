@@ -48,9 +48,10 @@ def pool_patches(
     least_probes = PROBES * PROBES if pooling.only_inside else 1
     probed = labels_at(labels, grid, y, x)
     rules = pooling.patches.step_px, least_probes, pooling.reach_px, context_px
-    if not on_device(features):
-        return twin("patch_pooling").pool_patches(features, probed, totals, wanted, rules, pooling.values)
     descriptors = array_module(features).empty((wanted.size, pooling.values), np.uint8)
-    arguments = features, *features.shape[:2], probed, totals, wanted, wanted.size, *rules, descriptors
-    launch("patch_pooling", "pool_patches", *warp_per_item(wanted.size, 4), *arguments)
+    if on_device(features):
+        arguments = features, *features.shape[:2], probed, totals, wanted, wanted.size, *rules, descriptors
+        launch("patch_pooling", "pool_patches", *warp_per_item(wanted.size, 4), *arguments)
+    else:
+        twin("patch_pooling").pool_patches(features, probed, totals, wanted, *rules, descriptors)
     return descriptors

@@ -42,5 +42,5 @@ def restain(rgb: Array, change: Restaining) -> Array:
         numbers = rgb.shape[1], len(rgb), change.luma_blur, change.chroma_blur
         launch("restain", "restain", *thread_per_pixel(rgb.shape), rgb, *tables, *numbers, restained)
     else:
-        twin("restain").restain(rgb, change, restained)
+        twin("restain").restain(rgb, *change, restained)
     return restained

@@ -22,5 +22,5 @@ def stain_planes(rgb: Array, table: Array) -> Array:
         arguments = rgb, table.view(np.uint16), *rgb.shape[:2], BORDER_PX, planes.view(np.uint16)
         launch("stain_planes", "stain_planes", grid, _BLOCK, *arguments)
     else:
-        twin("stain_planes").stain_planes(rgb, table, planes)
+        twin("stain_planes").stain_planes(rgb, table.view(np.uint16).ravel(), planes)
     return planes

@@ -17,5 +17,5 @@ def tally(labels: Array, box: Box, truth: Array, outlines: Array, count: int) ->
         place = labels.shape[1], box.x0, box.y0, box.width, box.height
         launch("tally", "tally", *thread_per_pixel(box.shape), labels, truth, outlines, *place, tallies)
     else:
-        twin("tally").tally(labels, box, truth, outlines, tallies)
+        twin("tally").tally(labels, box.x0, box.y0, truth, outlines, tallies)
     return tallies

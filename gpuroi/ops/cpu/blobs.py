@@ -5,7 +5,7 @@ import numpy as np
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.blobs import INNER, OUTER
 from gpuroi.ops.cpu import simd
-from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
+from gpuroi.ops.cpu.threads import banded, inlined
 from gpuroi.ops.stain_planes import BORDER_PX
 
 _LANES = 32
@@ -31,8 +31,8 @@ def _along(line: HostArray, at: int, taps: HostArray, reach: int) -> Any:
     return total
 
 
-@compiled
-def _respond(start: int, stop: int, planes: HostArray, response: HostArray) -> None:
+@banded
+def blobs(start: int, stop: int, planes: HostArray, response: HostArray) -> None:
     stride, length = 2 * planes.shape[1], 2 * response.shape[1]
     span = length + 4 * _REACH
     inner_line, outer_line = np.zeros(span + 2 * _LANES, np.uint16), np.zeros(span + 2 * _LANES, np.uint16)
@@ -54,7 +54,3 @@ def _respond(start: int, stop: int, planes: HostArray, response: HostArray) -> N
                 outer_line, middle, OUTER, _REACH
             )
             simd.store_first(line, at, simd.convert(total >> 10, np.int16), length - at)
-
-
-def blobs(planes: HostArray, response: HostArray) -> None:
-    in_bands(_respond, len(response), planes, response)

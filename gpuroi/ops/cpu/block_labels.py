@@ -3,11 +3,11 @@
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.cpu.threads import compiled, in_bands
+from gpuroi.ops.cpu.threads import banded, compiled
 
 
-@compiled
-def _take(
+@banded
+def take_labels(
     start: int, stop: int, labels: HostArray, rows: HostArray, columns: HostArray, taken: HostArray
 ) -> None:
     for y in range(start, stop):
@@ -21,14 +21,8 @@ def _take(
                 line[x] = source[np.uint32(columns[x])]
 
 
-def take_labels(labels: HostArray, rows: HostArray, columns: HostArray) -> HostArray:
-    taken = np.empty((len(rows), len(columns)), labels.dtype)
-    in_bands(_take, len(rows), labels, rows, columns, taken)
-    return taken
-
-
 @compiled
-def _spread(labels: HostArray, chosen: HostArray, reached: HostArray) -> None:
+def with_neighbors(labels: HostArray, chosen: HostArray, reached: HostArray) -> None:
     rows, columns = labels.shape
     for row in range(rows):
         line, next_line = labels[row], labels[min(row + 1, rows - 1)]
@@ -38,9 +32,3 @@ def _spread(labels: HostArray, chosen: HostArray, reached: HostArray) -> None:
                 reached[own] |= chosen[right] | chosen[below]
                 reached[right] |= chosen[own]
                 reached[below] |= chosen[own]
-
-
-def with_neighbors(labels: HostArray, chosen: HostArray) -> HostArray:
-    reached = chosen.copy()
-    _spread(labels, chosen, reached)
-    return reached

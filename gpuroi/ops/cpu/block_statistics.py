@@ -3,12 +3,12 @@
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.block_statistics import AREA, BLUE, FLOOR, GREEN, RED, TOTALS, TWICE_X, TWICE_Y
-from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
+from gpuroi.ops.block_statistics import AREA, BLUE, GREEN, RED, TWICE_X, TWICE_Y
+from gpuroi.ops.cpu.threads import banded, compiled, inlined
 
 
-@compiled
-def _sum_colors(
+@banded
+def block_colors(
     start: int, stop: int, rgb_rows: HostArray, y_edges: HostArray, x_edges: HostArray, colors: HostArray
 ) -> None:
     down = np.empty(rgb_rows.shape[1], np.int32)
@@ -25,12 +25,6 @@ def _sum_colors(
                 green += down[np.uint64(3 * x + 1)]
                 blue += down[np.uint64(3 * x + 2)]
             colors[row, column, 0], colors[row, column, 1], colors[row, column, 2] = red, green, blue
-
-
-def block_colors(rgb: HostArray, y_edges: HostArray, x_edges: HostArray) -> HostArray:
-    colors = np.empty((len(y_edges) - 1, len(x_edges) - 1, 3), np.int32)
-    in_bands(_sum_colors, len(colors), rgb.reshape(len(rgb), -1), y_edges, x_edges, colors)
-    return colors
 
 
 @inlined
@@ -55,18 +49,9 @@ def add_block(
 
 
 @compiled
-def _add_blocks(
+def add_blocks(
     colors: HostArray, y_edges: HostArray, x_edges: HostArray, labels: HostArray, totals: HostArray
 ) -> None:
     for row in range(labels.shape[0]):
         for column in range(labels.shape[1]):
             add_block(totals, labels[row, column], 1, colors, y_edges, x_edges, row, column)
-
-
-def superpixel_totals(
-    colors: HostArray, y_edges: HostArray, x_edges: HostArray, labels: HostArray, count: int
-) -> HostArray:
-    totals = np.zeros((count, TOTALS), np.int64)
-    _add_blocks(colors, y_edges, x_edges, labels, totals)
-    totals[:, FLOOR] = (totals[:, AREA] + 3) // 4
-    return totals

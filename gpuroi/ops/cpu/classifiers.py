@@ -4,14 +4,16 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.classifiers import CUT, FEATURE, LEFT
-from gpuroi.ops.cpu.threads import compiled, in_bands
+from gpuroi.ops.cpu.threads import banded
 
 _WALKERS = 64
 """Descriptors that go down a tree together, so that their loads overlap and the tree stays in the cache."""
 
 
-@compiled
-def _linear(start: int, stop: int, descriptors: HostArray, weights: HostArray, scores: HostArray) -> None:
+@banded
+def linear_scores(
+    start: int, stop: int, descriptors: HostArray, weights: HostArray, scores: HostArray
+) -> None:
     for index in range(start, stop):
         score = 0
         for value in range(len(weights)):
@@ -19,14 +21,8 @@ def _linear(start: int, stop: int, descriptors: HostArray, weights: HostArray, s
         scores[index] = score
 
 
-def linear_scores(descriptors: HostArray, weights: HostArray) -> HostArray:
-    scores = np.empty(len(descriptors), np.int64)
-    in_bands(_linear, len(scores), descriptors, weights, scores)
-    return scores
-
-
-@compiled
-def _forest(
+@banded
+def forest_scores(
     start: int, stop: int, descriptors: HostArray, nodes: HostArray, roots: HostArray, scores: HostArray
 ) -> None:
     reached = np.empty(_WALKERS, np.uint32)
@@ -47,9 +43,3 @@ def _forest(
                     walking |= is_split
             for walker in range(walkers):
                 scores[first + walker] += nodes[reached[walker], CUT]
-
-
-def forest_scores(descriptors: HostArray, nodes: HostArray, roots: HostArray) -> HostArray:
-    scores = np.zeros(len(descriptors), np.int64)
-    in_bands(_forest, len(scores), descriptors, nodes, roots, scores)
-    return scores

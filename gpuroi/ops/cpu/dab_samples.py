@@ -2,7 +2,7 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
+from gpuroi.ops.cpu.threads import banded, inlined
 from gpuroi.ops.dab_samples import LEAK, SAMPLE_STEP_PX, SCATTER
 
 
@@ -22,8 +22,8 @@ def sure_dab(hematoxylin: int, dab: int) -> int:
     return dab if LEAK * dab > max(hematoxylin, 0) else 0
 
 
-@compiled
-def _sample(
+@banded
+def dab_samples(
     start: int, stop: int, rgb: HostArray, window: Box, squares: Box, amounts: HostArray, samples: HostArray
 ) -> None:
     for row in range(squares.y0 + start, squares.y0 + stop):
@@ -34,7 +34,3 @@ def _sample(
             place = (mixed ^ mixed >> 15) * SCATTER[2] >> 28 & 15
             y, x = SAMPLE_STEP_PX * row + (place >> 2), SAMPLE_STEP_PX * column + (place & 3)
             line[at] = min(sure_dab(*unmixed(rgb, y - window.y0, x - window.x0, amounts)) + 5, 2550) // 10
-
-
-def dab_samples(rgb: HostArray, window: Box, squares: Box, amounts: HostArray, samples: HostArray) -> None:
-    in_bands(_sample, len(samples), rgb, window, squares, amounts, samples)

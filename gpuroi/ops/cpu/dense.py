@@ -3,7 +3,7 @@ import numpy as np
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
 from gpuroi.ops.cpu.filter_groups import FILTERS, PIXELS, add_pairs, grouped
-from gpuroi.ops.cpu.threads import compiled, in_bands
+from gpuroi.ops.cpu.threads import banded, compiled, in_bands
 from gpuroi.ops.dense import LOGIT_SHIFT, PRODUCT_SHIFT
 
 
@@ -27,8 +27,8 @@ def _dense(start: int, stop: int, values: HostArray, weights: HostArray, units: 
                 simd.store_first(units, at, sums[row] >> PRODUCT_SHIFT, count - group * FILTERS)
 
 
-@compiled
-def _readout(
+@banded
+def readout(
     start: int,
     stop: int,
     units: HostArray,
@@ -49,14 +49,3 @@ def dense(values: HostArray, weights: HostArray, units: HostArray) -> None:
     padded = np.pad(weights, ((0, -len(weights) % FILTERS), (0, 0)))
     in_pairs = grouped(padded.reshape(1, len(padded), -1, 2).swapaxes(1, 2))
     in_bands(_dense, -(-len(values) // PIXELS), values, in_pairs, units)
-
-
-def readout(
-    units: HostArray,
-    biases: HostArray,
-    weights: HostArray,
-    offset: int,
-    table: HostArray,
-    probability: HostArray,
-) -> None:
-    in_bands(_readout, len(units), units, biases, weights, offset, table, probability)

@@ -9,8 +9,7 @@ from llvmlite import binding, ir
 from numba.core import types
 from numba.core.registry import cpu_target
 
-from gpuroi.ops.cpu.intrinsics import call, operation, typed
-from gpuroi.ops.cpu.vector_type import Vector, as_vector, shuffled
+from gpuroi.ops.cpu.vector_type import Vector, as_vector, call, operation, shuffled, typed
 
 binding.initialize_native_asmparser()
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")

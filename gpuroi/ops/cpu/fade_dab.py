@@ -1,7 +1,7 @@
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.cpu.threads import compiled, in_bands
+from gpuroi.ops.cpu.threads import banded
 from gpuroi.ops.fade_dab import stain_matrices
 from gpuroi.ops.restain import INTENSITY
 from gpuroi.ops.texture import DENSITY
@@ -9,8 +9,8 @@ from gpuroi.ops.texture import DENSITY
 _MATRICES = stain_matrices()
 
 
-@compiled
-def _fade(start: int, stop: int, rgb: HostArray, counterstain: int, faded: HostArray) -> None:
+@banded
+def fade_dab(start: int, stop: int, rgb: HostArray, counterstain: int, faded: HostArray) -> None:
     for y in range(start, stop):
         for x in range(rgb.shape[1]):
             hematoxylin = eosin = dab = 0
@@ -24,7 +24,3 @@ def _fade(start: int, stop: int, rgb: HostArray, counterstain: int, faded: HostA
             for channel in range(3):
                 mixed = _MATRICES[3, channel] * filled + _MATRICES[4, channel] * (eosin >> 10) >> 10
                 faded[y, x, channel] = INTENSITY[min(max(mixed, 0), 4095)]
-
-
-def fade_dab(rgb: HostArray, counterstain: int, faded: HostArray) -> None:
-    in_bands(_fade, len(rgb), rgb, counterstain, faded)

@@ -1,23 +1,16 @@
 import numpy as np
 
-from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.cpu.threads import compiled, in_bands
-from gpuroi.ops.follow_edges import (
-    FAINTEST_EDGE,
-    GAIN_QUARTERS,
-    NARROW_TAPS,
-    NODE_TAPS,
-    WIDE_TAPS,
-)
+from gpuroi.ops.cpu.threads import banded
+from gpuroi.ops.follow_edges import FAINTEST_EDGE, GAIN_QUARTERS, NARROW_TAPS, NODE_TAPS, WIDE_TAPS
 
 _NODE, _WIDE, _NARROW = (np.array(taps, np.int32) for taps in (NODE_TAPS, WIDE_TAPS, NARROW_TAPS))
 _LEAD = 6
 _REACH = 5
 
 
-@compiled
-def _node_means(
+@banded
+def node_means(
     start: int, stop: int, image: HostArray, box: tuple[int, ...], channel: int, means: HostArray
 ) -> None:
     x0, y0, x1, y1 = box
@@ -39,8 +32,8 @@ def _node_means(
             means[row, column] = total >> 12
 
 
-@compiled
-def _regress(start: int, stop: int, values: HostArray, shades: HostArray, nodes: HostArray) -> None:
+@banded
+def regress(start: int, stop: int, values: HostArray, shades: HostArray, nodes: HostArray) -> None:
     rows, columns = values.shape
     down, sums = np.empty((5, columns + 2 * _REACH), np.int32), np.empty((5, columns), np.int32)
     for row in range(start, stop):
@@ -70,8 +63,8 @@ def _regress(start: int, stop: int, values: HostArray, shades: HostArray, nodes:
             nodes[row, x] = min(max(4 * change + sums[0, x] + 128 >> 8, 0), 4080)
 
 
-@compiled
-def _enlarge(start: int, stop: int, nodes: HostArray, x0: int, y0: int, pixels: HostArray) -> None:
+@banded
+def enlarge(start: int, stop: int, nodes: HostArray, x0: int, y0: int, pixels: HostArray) -> None:
     rows, columns = nodes.shape
     line = np.empty(4 * columns + 4, np.uint8)
     for y in range(start, stop):
@@ -89,19 +82,3 @@ def _enlarge(start: int, stop: int, nodes: HostArray, x0: int, y0: int, pixels: 
         source, target = line[x0 + 2 :], pixels[y]
         for x in range(len(target)):
             target[x] = source[x]
-
-
-def node_means(image: HostArray, box: Box, channel: int, means: HostArray) -> None:
-    in_bands(_node_means, len(means), image, tuple(box), channel, means)
-
-
-def regress(values: HostArray, shades: HostArray, nodes: HostArray) -> None:
-    in_bands(_regress, len(nodes), values, shades, nodes)
-
-
-def enlarge(nodes: HostArray, box: Box, pixels: HostArray) -> None:
-    in_bands(_enlarge, box.height, nodes, box.x0, box.y0, pixels)
-
-
-def round_nodes(nodes: HostArray, box: Box, levels: HostArray) -> None:
-    np.right_shift(nodes[box.slices] + 8, 4, out=levels, casting="unsafe")

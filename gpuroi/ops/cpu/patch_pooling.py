@@ -5,7 +5,7 @@ import numpy as np
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.block_statistics import AREA, TWICE_X, TWICE_Y
 from gpuroi.ops.cpu import simd
-from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
+from gpuroi.ops.cpu.threads import banded, compiled, inlined
 from gpuroi.ops.patch_features import FEATURES
 from gpuroi.ops.patch_pooling import PROBES
 
@@ -58,8 +58,8 @@ def _finish(sums: HostArray, total: int, descriptor: HostArray) -> None:
         sums[index] = 0
 
 
-@compiled
-def _pool(
+@banded
+def pool_patches(
     start: int,
     stop: int,
     features: HostArray,
@@ -95,16 +95,3 @@ def _pool(
         _finish(sums, total, descriptors[index])
         if context_px:
             _finish(sums, _add_tent(sums, features, x, y, context_px, step_px), descriptors[index, FEATURES:])
-
-
-def pool_patches(
-    features: HostArray,
-    probed: HostArray,
-    totals: HostArray,
-    wanted: HostArray,
-    rules: tuple[int, int, int, int],
-    values: int,
-) -> HostArray:
-    descriptors = np.empty((len(wanted), values), np.uint8)
-    in_bands(_pool, len(wanted), features, probed, totals, wanted, *rules, descriptors)
-    return descriptors

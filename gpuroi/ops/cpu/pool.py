@@ -5,7 +5,7 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
-from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
+from gpuroi.ops.cpu.threads import banded, compiled, in_bands, inlined
 
 _STRIP = 256
 
@@ -46,8 +46,8 @@ def _blend(first: Any, second: Any, share: int) -> Any:
     return first * (256 - share) + second * share + 128 >> 8
 
 
-@compiled
-def _interpolate(
+@banded
+def interpolate(
     start: int, stop: int, grid: HostArray, points: HostArray, adds: bool, values: HostArray
 ) -> None:
     rows, columns, units = grid.shape
@@ -91,7 +91,3 @@ def grid_points(offsets: HostArray, x0: int, y0: int, step: int, points: HostArr
     points[...] = offsets
     points[..., 0] += x0 + step * np.arange(offsets.shape[1])
     points[..., 1] += y0 + step * np.arange(len(offsets))[:, None]
-
-
-def interpolate(grid: HostArray, points: HostArray, adds: bool, values: HostArray) -> None:
-    in_bands(_interpolate, len(points), grid, points, adds, values)

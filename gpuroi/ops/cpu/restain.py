@@ -1,13 +1,13 @@
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.cpu.threads import compiled, in_bands
-from gpuroi.ops.restain import INTENSITY, Restaining
+from gpuroi.ops.cpu.threads import banded
+from gpuroi.ops.restain import INTENSITY
 from gpuroi.ops.texture import DENSITY
 
 
-@compiled
-def _restain(
+@banded
+def restain(
     start: int,
     stop: int,
     rgb: HostArray,
@@ -41,7 +41,3 @@ def _restain(
             for channel in range(3):
                 mixed = mixing[channel, 0] * red + mixing[channel, 1] * green + mixing[channel, 2] * blue
                 restained[y, x, channel] = INTENSITY[min(max((mixed >> 10) + mixing[channel, 3], 0), 4095)]
-
-
-def restain(rgb: HostArray, change: Restaining, restained: HostArray) -> None:
-    in_bands(_restain, len(rgb), rgb, *change, restained)

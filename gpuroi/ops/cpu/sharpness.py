@@ -1,7 +1,7 @@
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
+from gpuroi.ops.cpu.threads import banded, inlined
 from gpuroi.ops.sharpness import OCTAVES, SAMPLE_STEP_PX, SQUARE_PX
 
 _SAMPLES = SQUARE_PX // SAMPLE_STEP_PX
@@ -13,8 +13,8 @@ def _squared_difference(values: HostArray, at: int, span: int) -> int:
     return int(2 * np.int32(values[np.uintp(at)]) - before - after) ** 2
 
 
-@compiled
-def _sharpness(
+@banded
+def sharpness(
     start: int, stop: int, rgb: HostArray, x0: int, y0: int, step: int, energies: HostArray
 ) -> None:
     height, width, values, widest = rgb.shape[0], rgb.shape[1], rgb.ravel(), step << OCTAVES - 1
@@ -36,7 +36,3 @@ def _sharpness(
                             )
             for octave in range(OCTAVES):
                 sums[octave] = 8 * sums[octave] // max(count, 1)
-
-
-def sharpness(rgb: HostArray, x0: int, y0: int, step_px: int, energies: HostArray) -> None:
-    in_bands(_sharpness, len(energies), rgb, x0, y0, step_px, energies)

@@ -12,8 +12,16 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.types.misc import unliteral
 
-from gpuroi.ops.cpu.intrinsics import call, operation, typed
-from gpuroi.ops.cpu.vector_type import Vector, as_vector, common_vector, compare, shuffled
+from gpuroi.ops.cpu.vector_type import (
+    Vector,
+    as_vector,
+    call,
+    common_vector,
+    compare,
+    operation,
+    shuffled,
+    typed,
+)
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
-from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
+from gpuroi.ops.cpu.threads import banded, inlined
 from gpuroi.ops.stain_planes import BORDER_PX
 
 _LANES = 32
@@ -20,8 +20,8 @@ def _wide(values: HostArray, at: int) -> Any:
     return simd.convert(simd.load(values, at, _LANES), np.uint16)
 
 
-@compiled
-def _smooth(start: int, stop: int, rgb: HostArray, table: HostArray, planes: HostArray) -> None:
+@banded
+def stain_planes(start: int, stop: int, rgb: HostArray, table: HostArray, planes: HostArray) -> None:
     """The last five rows, each already smoothed along itself, lie in a ring."""
     height, width = rgb.shape[:2]
     length = 2 * planes.shape[1]
@@ -49,7 +49,3 @@ def _smooth(start: int, stop: int, rgb: HostArray, table: HostArray, planes: Hos
             below = simd.load(d, at, _LANES), simd.load(e, at, _LANES)
             total = _binomial(above[0], above[1], simd.load(c, at, _LANES), below[0], below[1])
             simd.store_first(smoothed, at, simd.convert(total + 128 >> 8, np.uint8), length - at)
-
-
-def stain_planes(rgb: HostArray, table: HostArray, planes: HostArray) -> None:
-    in_bands(_smooth, len(planes), rgb, table.view(np.uint16).ravel(), planes)

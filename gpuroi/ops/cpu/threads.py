@@ -23,9 +23,7 @@ _thread_count: int = numba.config.NUMBA_NUM_THREADS
 def compiled(function: _Function) -> _Function:
     """Compile on first use and keep the result on disk."""
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    with suppress(
-        RuntimeError
-    ):  # In a read-only container without a home folder there is nowhere to keep it.
+    with suppress(RuntimeError):  # A read-only container without a home folder has nowhere to keep it.
         dispatcher.enable_caching()
     return cast(_Function, dispatcher)
 
@@ -70,3 +68,9 @@ def in_bands(kernel: Callable[..., Any], count: int, *arguments: Any) -> None:
     edges = [count * band // bands for band in range(bands + 1)]
     for future in [_pool(threads).submit(kernel, *span, *arguments) for span in pairwise(edges)]:
         future.result()
+
+
+def banded(kernel: Callable[..., None]) -> Callable[..., None]:
+    """Compile a kernel that fills rows `start` to `stop` of its last argument. Callers omit those two."""
+    rows = compiled(kernel)
+    return lambda *arguments: in_bands(rows, len(arguments[-1]), *arguments)

@@ -1,13 +1,13 @@
-"""A Numba type for LLVM's fixed-width vectors, and its operators. `simd` holds the functions."""
+"""A Numba type for LLVM's fixed-width vectors, its operators, and the means to define `simd`'s functions."""
 
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
-from numba.extending import lower_builtin, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model
 
 
 class Vector(types.Type):
@@ -31,6 +31,21 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector: Vector) -> None:
         lane = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
+
+
+def operation(define: Callable[..., Any]) -> Any:
+    """A function that compiled code calls, and that emits its own LLVM instructions."""
+    return intrinsic(prefer_literal=True)(define)
+
+
+def typed(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
+    """A signature and its code; `emit(context, builder, *values)`."""
+    return result(*arguments), lambda context, builder, _, values: emit(context, builder, *values)
+
+
+def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    function_type = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), values)
 
 
 def shuffled(builder: Any, first: Any, second: Any, order: Any) -> Any:

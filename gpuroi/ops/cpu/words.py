@@ -3,11 +3,11 @@ import numpy as np
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
 from gpuroi.ops.cpu.dot_products import dot_pairs
-from gpuroi.ops.cpu.threads import compiled, in_bands
+from gpuroi.ops.cpu.threads import banded, compiled, in_bands
 
 
-@compiled
-def _quantize(
+@banded
+def quantize(
     start: int, stop: int, values: HostArray, mean: HostArray, scale: HostArray, quantized: HostArray
 ) -> None:
     for row in range(start, stop):
@@ -36,10 +36,6 @@ def _nearest(
             best = simd.minimum(best, distance)
         distances[row] = simd.min_lanes(best)
         words[row] = simd.min_lanes(simd.select(best == distances[row], word, 256))
-
-
-def quantize(values: HostArray, mean: HostArray, scale: HostArray, quantized: HostArray) -> None:
-    in_bands(_quantize, len(values), values, mean, scale, quantized)
 
 
 def nearest_words(points: HostArray, codebook: HostArray, words: HostArray, distances: HostArray) -> None:
