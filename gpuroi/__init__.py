@@ -47,7 +47,7 @@ _HOMES = {
     "Model": "models.base",
     "Results": "api.results",
     "Scores": "api.returned",
-    "Suggestion": "jobs.suggest.outcome",
+    "Suggestion": "jobs.suggest.project",
     "block_superpixels": "ops.block_superpixels",
     "slic": "ops.slic",
 }
@@ -56,7 +56,7 @@ if _typing.TYPE_CHECKING:
     from gpuroi.api.commands import *
     from gpuroi.api.results import Results
     from gpuroi.api.returned import Findings, FoundCores, Scores
-    from gpuroi.jobs.suggest.outcome import Suggestion
+    from gpuroi.jobs.suggest.project import Suggestion
     from gpuroi.models.base import Model
     from gpuroi.ops.block_superpixels import block_superpixels
     from gpuroi.ops.slic import slic

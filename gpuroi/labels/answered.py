@@ -1,17 +1,27 @@
 """Labels that hold answered squares. Nobody answers on every slide, so those without any are passed over."""
 
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from gpuroi.errors import InputError, UsageError
+from gpuroi.files.locks import LOCK_FILE
+from gpuroi.files.scratch import ScratchFolder
 from gpuroi.labels.finding import LABEL_SUFFIXES, files_beside
 from gpuroi.labels.formats import read_annotations
 from gpuroi.labels.formats.qupath import SQUARE_MARK
+from gpuroi.labels.recorded import RecordedMarks, check_same_slide, has_record
 from gpuroi.labels.squares import UNSURE, marks_in, project_of
+from gpuroi.labels.views import KnownSlide, check_stamps
+from gpuroi.settings.labels import LabelRules
 from gpuroi.slides.companions import files_by_slide, is_annotation_file, match_by_name
 from gpuroi.slides.finding import SlideRef
+from gpuroi.slides.opening import open_slide, open_with_timeout
+from gpuroi.slides.parts import fingerprint, name_key
 
 _LARGEST_FILE_BYTES = 64_000_000
 
@@ -37,6 +47,88 @@ def _in_source(slides: Sequence[SlideRef], source: Path) -> dict[str, list[Path]
     if source.is_dir():
         return files_by_slide(slides, source, LABEL_SUFFIXES, subfolders=True)
     return {name: [path] for name, path in match_by_name(slides, source, LABEL_SUFFIXES).items()}
+
+
+def _known(ref: SlideRef, fingerprint: str) -> KnownSlide:
+    with open_slide(ref.path) as slide:
+        return KnownSlide(ref.name, fingerprint, slide.info.bounds_offset)
+
+
+def _fingerprints(slides: Iterable[SlideRef]) -> dict[SlideRef, str]:
+    found = {}
+    for ref in slides:
+        with suppress(InputError):  # Opening it says what is wrong.
+            found[ref] = open_with_timeout(ref.path, fingerprint)
+    return found
+
+
+def _update_views(folder: Path, slides: Mapping[SlideRef, str], may_rename: bool) -> bool:
+    """Bring a folder up to date with its record. Returns whether it then serves these slides."""
+    labels = RecordedMarks(folder)
+    recorded, given = labels.expected_fingerprints(), set(slides.values())
+    keys = {name_key(ref.name) for ref in slides}
+    labels.slide_keys = keys | {key for key, own in recorded.items() if own not in given or not may_rename}
+    files, serves = labels.files(), True
+    for ref, own in slides.items():
+        check_same_slide(ref, own, recorded)
+        key = name_key(ref.name)
+        former = [name for name, known in recorded.items() if known == own and name != key]
+        if key not in recorded and keys.intersection(former):
+            continue  # A copy of another of the slides.
+        if former and key not in recorded and not may_rename:
+            serves = False  # Only the project or the results give a slide a new name.
+        elif key in files or own in recorded.values():
+            try:
+                known = _known(ref, own)
+            except InputError:
+                continue
+            for name in former if may_rename else ():
+                labels.note(known._replace(name=name))
+            labels.marks(known)
+    return serves and not labels.is_read_only
+
+
+def _copied(folder: Path, scratch: Path) -> Path:
+    """The label files and their record, beside links to the rest of the project or the results."""
+    record = RecordedMarks(folder).record
+    for path in folder.parent.iterdir():
+        if path in (folder, record.own_folder):
+            (scratch / path.name).mkdir()
+            for file in filter(Path.is_file, path.iterdir()):
+                if file.name != LOCK_FILE:
+                    shutil.copyfile(file, scratch / path.name / file.name)
+        elif path == record.path:
+            shutil.copyfile(path, scratch / path.name)
+        else:
+            (scratch / path.name).symlink_to(path)
+    return scratch / folder.name
+
+
+@contextmanager
+def current_labels(slides: Sequence[SlideRef], rules: LabelRules) -> Iterator[LabelRules]:
+    """Rules under which a project's labels and a results folder's corrections show what their records hold.
+
+    Raises UsageError if a slide is not the one that was answered on, also for a copy of such label files.
+    """
+    with ExitStack() as stack:
+        sources, fingerprints = [], cache(lambda: _fingerprints(slides))
+        try:
+            for source in rules.labels:
+                if has_record(folder := source.resolve()) and not _update_views(
+                    folder, fingerprints(), False
+                ):
+                    source = _copied(folder, stack.enter_context(ScratchFolder()))
+                    _update_views(source, fingerprints(), may_rename=True)
+                sources.append(source)
+            unrecorded = (source for source in sources if not has_record(source.resolve()))
+            for files in (files_beside(slides), *(_in_source(slides, source) for source in unrecorded)):
+                for ref in slides:
+                    for path in filter(_is_of_squares, files.get(ref.name, ())):
+                        if ref in fingerprints():
+                            check_stamps(path, path.read_bytes(), ref.name, fingerprints()[ref])
+        except InputError as error:
+            raise UsageError(str(error)) from error
+        yield replace(rules, labels=tuple(sources))
 
 
 def find_answers(slides: Sequence[SlideRef], sources: Sequence[Path]) -> Answered | None:

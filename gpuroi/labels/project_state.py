@@ -9,7 +9,8 @@ from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.files.atomic import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 lacks `given_classes`, and a slide's `source` and `joined`. Their defaults serve."""
 
 Kind = Literal["typical", "doubtful", "random", "correction"]
 
@@ -23,8 +24,12 @@ class Offer(NamedTuple):
 @dataclass
 class ProjectState:
     slides: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By name: `path`, a slide list's `mpp`, and once it has squares its `fingerprint`."""
+    """By name: `path`, a slide list's `mpp`, the `source` that named it, how many squares there were when it
+    `joined`, and once it has squares its `fingerprint`."""
     classes: list[str] = field(default_factory=list)
+    """In the order of their keys. A removed one leaves "", so that the others keep theirs."""
+    given_classes: list[str] = field(default_factory=list)
+    """Those that `--classes` or the starting model gave, before any was added, renamed or removed."""
     mpp: float | None = None
     seed: int = 0
     options: dict[str, Any] = field(default_factory=dict)
@@ -57,6 +62,11 @@ class ProjectState:
                 f"{path}: it is damaged, or is not gpuroi's; choose another -o, or move this file away: "
                 "the answers stay, and the score starts afresh"
             ) from error
+
+    def rename(self, old: str, new: str) -> None:
+        self.slides = {new if name == old else name: own for name, own in self.slides.items()}
+        self.chances = {new if name == old else name: own for name, own in self.chances.items()}
+        self.offers = [offer._replace(slide=new) if offer.slide == old else offer for offer in self.offers]
 
     def write(self, path: Path) -> None:
         write_atomically(path, json.dumps({"gpuroi_project": FORMAT_VERSION} | vars(self)))

@@ -30,7 +30,9 @@ from gpuroi.slides.companions import ANNOTATION_SUFFIXES, names_served
 from gpuroi.slides.parts import name_key
 
 UNSURE = "Ignore*"
-PROJECT_FILE, LABELS_FOLDER = "project.json", "labels"
+PROJECT_FILE, LABELS_FOLDER, CORRECTIONS_FOLDER = "project.json", "labels", "corrections"
+CORRECTION = "correction"
+"""How a label file's note on a square begins, if gpuroi did not offer it."""
 
 _CORRECTION_UM, _CORRECTION_PX = 35.0, 32
 _STROKE_PX = 4
@@ -57,8 +59,13 @@ class Mark(NamedTuple):
     """A class or UNSURE; None while it waits for an answer."""
     answered_at: float | None
     """Unix time, for an answer from the browser."""
-    is_square: bool = False
-    """Whether gpuroi wrote it."""
+    is_correction: bool = False
+    """Whether it is a click or an outline of the user's own, and no square that gpuroi offered."""
+
+    @property
+    def place(self) -> tuple[Box, int]:
+        """Its box, and the percentage of that which it fills."""
+        return self.box, round(100 * self.geometry.area / (self.geometry.envelope.area or 1))
 
 
 def project_of(labels: Path) -> Path | None:
@@ -95,25 +102,43 @@ def answer_of(outline: Outline, rules: LabelRules = _ANY_CLASS, file_format: str
     return UNSURE if role is Role.IGNORE else None
 
 
+def mark_of(outline: Outline, rules: LabelRules = _ANY_CLASS, file_format: str = "qupath") -> Mark:
+    area = outline.geometry.buffer(_STROKE_PX) if outline.kind == "line" else outline.geometry
+    label, stated, answered_at = answer_of(outline, rules, file_format), outline.square or "", None
+    with suppress(ValueError):
+        answered_at = float(stated.removeprefix(CORRECTION)) if label else None
+    return mark_at(area, label, answered_at, outline.square is None or stated.startswith(CORRECTION))
+
+
+def mark_at(
+    shape: Box | Geometry, label: str | None, answered_at: float | None = None, is_correction: bool = False
+) -> Mark:
+    """On QuPath's grid of 0.01 px, so that it comes back from there with the same place."""
+    area = shapely.box(*shape) if isinstance(shape, Box) else shapely.set_precision(shape, 0.01)
+    area = shape if area.is_empty else shapely.set_precision(area, 0)
+    return Mark(_box_of(area), area, label, answered_at, is_correction)
+
+
+def one_for_each_place(marks: Iterable[Mark]) -> list[Mark]:
+    """Among copies of a square, an answer wins, and two that differ make it unsure."""
+    places: dict[object, Mark] = {}
+    for mark in marks:
+        before = places.setdefault(mark.place, mark)
+        if before.label is None:
+            places[mark.place] = mark
+        elif mark.label is not None and class_identity(mark.label) != class_identity(before.label):
+            places[mark.place] = before._replace(label=UNSURE)
+    return list(places.values())
+
+
 def marks_in(files: Iterable[Annotations], rules: LabelRules = _ANY_CLASS) -> list[Mark]:
-    """One for each place. Among copies of a square, an answer wins, and two that differ make it unsure."""
-    marks: dict[Box, Mark] = {}
-    for found in files:
-        for outline in found.outlines:
-            if outline.square is None and is_predicted(outline):
-                continue
-            area = outline.geometry.buffer(_STROKE_PX) if outline.kind == "line" else outline.geometry
-            mark = Mark(
-                _box_of(area), area, answer_of(outline, rules, found.format), None, outline.square is not None
-            )
-            with suppress(ValueError):
-                mark = mark._replace(answered_at=float(outline.square or "") if mark.label else None)
-            before = marks.setdefault(mark.box, mark)
-            if before.label is None:
-                marks[mark.box] = mark
-            elif mark.label is not None and class_identity(mark.label) != class_identity(before.label):
-                marks[mark.box] = before._replace(label=UNSURE)
-    return list(marks.values())
+    """All outlines but gpuroi's predictions."""
+    return one_for_each_place(
+        mark_of(outline, rules, found.format)
+        for found in files
+        for outline in found.outlines
+        if outline.square is not None or not is_predicted(outline)
+    )
 
 
 def _features_in(document: Any) -> list[_Feature]:

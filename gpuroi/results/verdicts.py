@@ -1,21 +1,23 @@
 """A reviewer's verdicts on slides, cores and regions.
 
-They are lines that are only ever added to one file of the output folder, so neither a second tab nor a
-rerun can lose one. An acceptance holds while the numbers that were judged stay the same. A rejection holds
-while the tissue does: a fold is still a fold under another threshold.
+They are entries in a record of the output folder, so neither a second tab nor a rerun can lose one. An
+acceptance holds while the numbers that were judged stay the same. A rejection holds while the tissue does:
+a fold is still a fold under another threshold, or another name.
 """
 
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterable
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuroi.errors import InputError, UsageError
-from gpuroi.files.atomic import append_line, writing_in
-from gpuroi.results.result import FAILED, Result, read_result
+from gpuroi.box import Box
+from gpuroi.errors import UsageError
+from gpuroi.files.record import ChangedError, Entry, Record, Tab, Undone
+from gpuroi.measuring.measurements import RegionRow
+from gpuroi.results.result import FAILED, Result, read_result, read_results
 
 VERDICTS_FILE = "verdicts.jsonl"
 ACCEPTED, REJECTED = "accepted", "rejected"
@@ -24,6 +26,11 @@ _JUDGED = (
     *("status", "x", "y", "tissue_area_px", "tumor_area_px", "tissue_area_mm2", "tumor_area_mm2"),
     *("tumor_fraction", "classes", "ihc"),
 )
+_FIELDS_OF_0_3 = {"slide", "region", "verdict", "basis", "time", "place"}
+_LEAST_OVERLAP_BY_NAME, _LEAST_OVERLAP = 0.5, 0.8
+"""Of a core's bounds with those that were judged, for it to be the same core: with its name, or another."""
+
+_Given = dict[str | None, list[Entry]]
 
 
 class ChangedResultError(UsageError):
@@ -48,76 +55,145 @@ class Verdict(NamedTuple):
 LAPSED = Verdict(REJECTED, is_outdated=True)
 
 
-def basis_of(result: Result, row: dict[str, Any] | None = None, names: Iterable[str] = _JUDGED) -> str:
+def basis_of(result: Result, row: RegionRow | None = None, names: Iterable[str] = _JUDGED) -> str:
     """A digest of what is judged: the slide's pixels, and its numbers or those of one of its `regions`."""
-    measured = vars(result) if row is None else row
+    measured: Mapping[str, object] = vars(result) if row is None else row
     judged = {name: measured[name] for name in names if measured.get(name) is not None}
     text = json.dumps([result.manifest.keys.get("slide"), judged], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _place_of(result: Result, row: dict[str, Any] | None) -> str:
+def _fingerprint(result: Result) -> str | None:
+    return result.manifest.keys.get("slide")
+
+
+def _place_of(result: Result, row: RegionRow | None) -> str:
     return basis_of(result, row, ("x", "y"))
 
 
-class _Entry(NamedTuple):
-    place: str
-    basis: str
-    verdict: str | None
+def _row_at(entry: Entry, result: Result) -> RegionRow | None:
+    """The core or region that lies where the judged one lay, though its outline or its name was edited."""
+    rows: Sequence[RegionRow] = result.regions or ()  # type: ignore[assignment,unused-ignore]
+    judged = entry.get("bounds")
+    named = next((row for row in rows if row["name"] == entry["region"]), None)
+    if named and entry["place"] == _place_of(result, named):
+        return named
+    if not judged or entry["fingerprint"] != _fingerprint(result):
+        return None
+    if named and _overlap(judged, named.get("bounds"), min) >= _LEAST_OVERLAP_BY_NAME:
+        return named
+    return next((row for row in rows if _overlap(judged, row.get("bounds"), max) >= _LEAST_OVERLAP), None)
+
+
+def _overlap(one: Sequence[float], other: Sequence[float] | None, choose: Callable[..., int]) -> float:
+    """What two boxes share, as a fraction of the one whose area is chosen."""
+    first, second = Box(*map(round, one)), Box(*map(round, other or (0, 0, 0, 0)))
+    shared = first.clipped(second)
+    return 0 if shared.is_empty else shared.area / choose(first.area, second.area)
+
+
+def _about(result: Result, row: RegionRow | None) -> Entry:
+    """What is judged, so that it can be found again under other names."""
+    return {"fingerprint": _fingerprint(result), "bounds": row.get("bounds") if row else None}
 
 
 class Verdicts:
-    """Those of an output folder, as they were when it was read."""
+    """Those of an output folder, as they were when it was read. Raises DamagedRecordError."""
 
-    def __init__(self, folder: Path) -> None:
-        self._given: dict[tuple[str, str | None], list[_Entry]] = defaultdict(list)
-        for line in _lines(folder / VERDICTS_FILE):
-            try:
-                entry = json.loads(line)
-                if entry["verdict"] in (ACCEPTED, REJECTED, None):
-                    self._given[entry["slide"], entry["region"]].append(
-                        _Entry(*(entry[name] for name in _Entry._fields))
-                    )
-            except (ValueError, LookupError, TypeError):
-                continue  # Cut short by a crash, and so never confirmed to the reviewer.
-        self.slides = {slide for slide, _ in self._given}
+    def __init__(self, folder: Path, record: Record | None = None) -> None:
+        self._folder = folder
+        self._entries = (record or verdict_record(folder)).standing()
+        self._by_slide: dict[str | None, list[int]] = defaultdict(list)
+        for number, entry in enumerate(self._entries):
+            for key in {entry["slide"], entry["fingerprint"]} - {None}:
+                self._by_slide[key].append(number)
+        self._sorted: dict[str, tuple[Result, _Given, _Given]] = {}
 
-    def own(self, result: Result, row: dict[str, Any] | None = None) -> Verdict:
-        """The latest on today's tissue, or else the latest on any."""
-        if not (given := self._given.get((result.slide, row["name"] if row else None))):
-            return Verdict()
-        place = _place_of(result, row)
-        if not (here := [entry for entry in given if entry.place == place]):
-            return Verdict(given[-1].verdict, is_outdated=given[-1].verdict is not None)
-        if (latest := here[-1].verdict) != ACCEPTED:
+    @cached_property
+    def _fingerprints(self) -> dict[str, str | None]:
+        return {result.slide: _fingerprint(result) for result in read_results(self._folder)}
+
+    @cached_property
+    def slides(self) -> set[str]:
+        """Today's names of the slides that may have verdicts."""
+        fingerprints = self._fingerprints.items() if self._entries else ()
+        return {name for name, own in fingerprints if name in self._by_slide or own in self._by_slide}
+
+    def _given(self, result: Result) -> tuple[_Given, _Given]:
+        """By region: the entries on today's tissue, and those on other tissue that had its name."""
+        if (known := self._sorted.get(result.slide)) and known[0] is result:
+            return known[1:]
+        here: _Given = defaultdict(list)
+        elsewhere: _Given = defaultdict(list)
+        own = _fingerprint(result)
+        for number in sorted({*self._by_slide.get(result.slide, ()), *self._by_slide.get(own, ())}):
+            entry = self._entries[number]
+            name, judged, region = entry["slide"], entry["fingerprint"], entry["region"]
+            if name != result.slide and self._fingerprints.get(name) == judged:
+                continue  # A copy of the slide has verdicts of its own.
+            if judged not in (own, None) and judged in self._fingerprints.values():
+                continue  # The judged slide has another name now.
+            if region is None and entry["place"] == _place_of(result, None):
+                here[None].append(entry)
+            elif region is not None and (row := _row_at(entry, result)):
+                here[row["name"]].append(entry)
+            else:
+                elsewhere[region].append(entry)
+        self._sorted[result.slide] = result, here, elsewhere
+        return here, elsewhere
+
+    def entries_on(self, result: Result, row: RegionRow | None = None) -> list[Entry]:
+        return self._given(result)[0].get(row["name"] if row else None, [])
+
+    def own(self, result: Result, row: RegionRow | None = None) -> Verdict:
+        """The latest on today's tissue, or else the latest on any that had its name."""
+        if not (here := self.entries_on(result, row)):
+            earlier = self._given(result)[1].get(row["name"] if row else None)
+            given = earlier[-1]["verdict"] if earlier else None
+            return Verdict(given, is_outdated=given is not None)
+        if (latest := here[-1]["verdict"]) != ACCEPTED:
             return Verdict(latest)
-        on_these_numbers = {entry.basis: entry.verdict for entry in here}.get(basis_of(result, row))
+        on_these_numbers = {entry["basis"]: entry["verdict"] for entry in here}.get(basis_of(result, row))
         return Verdict(REJECTED) if on_these_numbers == REJECTED else Verdict(ACCEPTED, not on_these_numbers)
 
-    def of(self, result: Result, row: dict[str, Any] | None = None) -> Verdict:
+    def of(self, result: Result, row: RegionRow | None = None) -> Verdict:
         """As `own`, but the rejection of a slide is that of all its cores and regions."""
         own = self.own(result, row)
         whole = self.own(result) if row else own
         return whole if whole.holding == REJECTED or (whole.given == REJECTED and not own.given) else own
 
     def lapsed_rejections(self, results: Iterable[Result]) -> int:
-        judged = (result for result in results if result.slide in self.slides)
+        judged = (result for result in results if any(self._given(result)))
         return sum(
             self.own(result, row) == LAPSED for result in judged for row in (None, *(result.regions or ()))
         )
 
 
-def _lines(file: Path) -> list[bytes]:
-    try:
-        return file.read_bytes().splitlines()
-    except FileNotFoundError:
-        return []
-    except OSError as error:
-        raise InputError(f"{file}: cannot read the verdicts: {error.strerror}") from error
+def verdict_record(folder: Path) -> Record:
+    @cache
+    def judged(name: str | None) -> dict[tuple[str | None, str], Entry]:
+        """All that there is to judge on this slide, or on any, by region and place."""
+        results = read_results(folder) if name is None else filter(None, [read_result(folder / name)])
+        items = ((result, row) for result in results for row in (None, *(result.regions or ())))
+        return {(row["name"] if row else None, _place_of(r, row)): _about(r, row) for r, row in items}
+
+    def upgrade(line: Any) -> Entry:
+        """gpuroi 0.3 knew the tissue only by a digest, `place`. The results tell what that stands for."""
+        if set(line) != _FIELDS_OF_0_3 or line["verdict"] not in (ACCEPTED, REJECTED, None):
+            raise ValueError
+        item = line["region"], line["place"]
+        return dict(line) | (judged(line["slide"]).get(item) or judged(None).get(item, {"fingerprint": None}))
+
+    return Record(folder / VERDICTS_FILE, upgrade)
 
 
 def record_verdict(
-    folder: Path, slide: str, region: str | None, verdict: str | None, basis: str | None = None
+    folder: Path,
+    slide: str,
+    region: str | None,
+    verdict: str | None,
+    basis: str | None = None,
+    tab: Tab = None,
 ) -> Verdict:
     """Accept or reject a slide or one of its regions, or with None take that back. It is on disk at return.
 
@@ -133,8 +209,27 @@ def record_verdict(
         raise UsageError(f"{slide}: it has no core or region named {region}")
     if basis not in (None, today := basis_of(result, row)):
         raise ChangedResultError(f"{slide}: it was measured again meanwhile; look at the new result first")
-    time = datetime.now(UTC).isoformat(timespec="seconds")
-    entry = {"slide": slide, "region": region, "verdict": verdict, "basis": today, "time": time}
-    with writing_in(folder, "copy the results to a folder of yours"):
-        append_line(folder / VERDICTS_FILE, json.dumps(entry | {"place": _place_of(result, row)}).encode())
+    entry = {"slide": slide, "region": region, "verdict": verdict, "basis": today}
+    entry |= {"place": _place_of(result, row)} | _about(result, row)
+    with (record := verdict_record(folder)).writing():
+        last = next(reversed(record.standing()), {})
+        if tab is None or not (entry | {"tab": tab}).items() <= last.items():  # Not twice in a row.
+            record.append(entry, tab)
     return Verdict(verdict)
+
+
+def undo_verdict(folder: Path, record: Record, act: Entry) -> Undone:
+    """Bring back the verdict from before `act`, or raise ChangedError. The caller holds the lock."""
+    verdicts, what = Verdicts(folder, record), f"the verdict {act['verdict'] or 'none'}"
+    for result in read_results(folder):
+        for row in (None, *(result.regions or ())):
+            if act in (here := verdicts.entries_on(result, row)):
+                region = row["name"] if row else None
+                text = f"Undid {what} on {' '.join(filter(None, [result.slide, region]))}."
+                undone = Undone("verdict", text, result.slide, region)
+                if here[-1] != act:
+                    raise ChangedError(what, undone)
+                # The line says what holds from now on, for programs that go by the last one.
+                record.append(act | {"verdict": here[-2]["verdict"] if here[1:] else None}, act["tab"], act)
+                return undone
+    raise ChangedError(what, Undone("verdict", f"Undid {what}."))

@@ -56,7 +56,9 @@ def test_rejecting_a_slide_rejects_its_cores_but_accepting_it_accepts_none(tmp_p
 
 def test_none_is_lost_among_many_writers_or_after_a_line_that_was_cut_short(tmp_path):
     result = store(tmp_path, "a", regions=[core(f"A-{number}") for number in range(1, 41)])
-    (tmp_path / VERDICTS_FILE).write_text('[]\n{"slide": "a", "reg')
+    record_verdict(tmp_path, "a", None, ACCEPTED)
+    with (tmp_path / VERDICTS_FILE).open("a") as file:
+        file.write('{"slide": "a", "reg')
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda row: record_verdict(tmp_path, "a", row["name"], REJECTED), result.regions))
     assert {Verdicts(tmp_path).of(result, row).text for row in result.regions} == {REJECTED}

@@ -6,10 +6,10 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from gpuroi.jobs.labelled.class_choice import log_learned
-from gpuroi.jobs.labelled.labelled_slides import AnyPath, paths_of
+from gpuroi.jobs.labelled.labelled_slides import AnyPath
 from gpuroi.jobs.suggest.opening import open_project
-from gpuroi.jobs.suggest.outcome import Square, Suggestion
-from gpuroi.jobs.suggest.rounds import Rounds
+from gpuroi.jobs.suggest.project import Square, Suggestion
+from gpuroi.jobs.suggest.rounds import Rounds, listed
 from gpuroi.models.base import Model
 from gpuroi.models.fitting import cuml_process
 from gpuroi.settings.run import split_options
@@ -27,11 +27,11 @@ def suggest(
     model: Model | AnyPath | None = None,
     **options: Any,
 ) -> Suggestion | None:
-    """Add squares to answer to the project `output`, and refit its model. None for a dry run."""
-    count, slides = (
-        split_options({"count": options.pop("count", None)}, SuggestOptions)[0].count,
-        paths_of(slides),
-    )
+    """Add squares to answer to the project `output`, and refit its model. None for a dry run.
+
+    Without `slides` it goes on with the project's own.
+    """
+    count = split_options({"count": options.pop("count", None)}, SuggestOptions)[0].count
     if not (opened := open_project(slides, output, model, options)):
         return None
     (project, sample), rounds, added = opened, Rounds(opened), list[Square]()
@@ -64,9 +64,13 @@ def suggest(
     )
     if len(added) < count:
         _log.info("The sample has no square left.")
+    for warning in rounds.warnings():
+        _log.warning("%s", warning)
+    if fit and fit.score and (unscored := rounds.unscored()):
+        _log.info("The score does not cover %s yet.", listed(unscored))
     if fit:
         log_learned(fit.model)
-        _log.info("Wrote %s. To use it:\n  %s", project.model_path, rounds.predict_command(slides))
+        _log.info("Wrote %s. To use it:\n  %s", project.model_path, rounds.predict_command())
     elif len(squares) > pending and rounds.learner:
         _log.info("There is no model yet: %s.", rounds.learner.needs)
     if pending:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gpuroi.errors import GpuroiError, UsageError
 from gpuroi.jobs.canvas import SlideCanvas
-from gpuroi.jobs.labelled.labelled_slides import AnyPath, paths_of
+from gpuroi.jobs.labelled.labelled_slides import AnyPath
 from gpuroi.jobs.suggest.learning import Fit
 from gpuroi.jobs.suggest.opening import Opened, open_project
 from gpuroi.jobs.suggest.project import Square
@@ -38,12 +38,15 @@ class Status(NamedTuple):
     """Why the work in the background has stopped."""
     needs: str | None
     """Why there is no model yet."""
+    warnings: list[str]
+    unscored: list[str]
+    """The slides that the score does not cover."""
 
 
 class Labelling:
-    def __init__(self, opened: Opened, slides: AnyPath | Iterable[AnyPath]) -> None:
+    def __init__(self, opened: Opened) -> None:
         self.project, self._sample = self._opened = opened
-        self._rounds, self._slides = Rounds(opened), paths_of(slides)
+        self._rounds = Rounds(opened)
         self._stop, self._has_begun = threading.Event(), threading.Event()
         self._errors: dict[str, str] = {}
         self._is_exhausted = False
@@ -68,7 +71,9 @@ class Labelling:
             rounds.learned,
             self._missing(squares) | rounds.problems(),
             next(iter(self._errors.copy().values()), None),
-            rounds.learner.needs if rounds.learner else "no square has an answer yet",
+            rounds.learner.needs if rounds.learner else "the slides are still being sampled",
+            rounds.warnings(),
+            rounds.unscored(),
         )
 
     def _missing(self, squares: Iterable[Square]) -> dict[str, str]:
@@ -85,7 +90,7 @@ class Labelling:
         return self._rounds.refit() if self._sample.patches else None
 
     def predict_command(self) -> str:
-        return self._rounds.predict_command(self._slides)
+        return self._rounds.predict_command()
 
     def canvas(self, slide: str) -> SlideCanvas:
         """The slide at the pixel size of `fit`'s model."""
@@ -156,8 +161,9 @@ def open_labelling(
     slides: AnyPath | Iterable[AnyPath], folder: AnyPath, model: Model | AnyPath | None = None, **options: Any
 ) -> Iterator[Labelling]:
     """`options` are those of SampleOptions and RunOptions."""
-    slides = paths_of(slides)
     if not (opened := open_project(slides, folder, model, options)):
         raise UsageError("labelling has no --dry-run; `gpuroi suggest` has")
-    with Labelling(opened, slides).running() as work:
+    with opened.project.changing_classes():
+        pass  # From here on the classes that QuPath brought keep their keys.
+    with Labelling(opened).running() as work:
         yield work

@@ -3,19 +3,22 @@
 import logging
 import shutil
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuroi.errors import UsageError
+from gpuroi.errors import InputError, UsageError
 from gpuroi.files.atomic import write_atomically
-from gpuroi.jobs.labelled.labelled_slides import AnyPath, find_images
+from gpuroi.files.cache import SUFFIX, load, store
+from gpuroi.jobs.labelled.labelled_slides import AnyPath, find_images, paths_of
 from gpuroi.jobs.labelled.observing import TrainingRequest
 from gpuroi.jobs.suggest.encoding import Encoding, suits_answers
 from gpuroi.jobs.suggest.project import SAMPLE_FOLDER, Project, checked_class
 from gpuroi.jobs.suggest.sample import Sample
-from gpuroi.jobs.suggest.stored import SUFFIX, load, store
+from gpuroi.labels.project_state import ProjectState
 from gpuroi.labels.squares import PROJECT_FILE
+from gpuroi.labels.views import KnownSlide
 from gpuroi.models.base import Model
 from gpuroi.models.model_file import load_model, model_bytes, with_encoder_folder
 from gpuroi.models.slic.model import SlicModel
@@ -24,8 +27,9 @@ from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.results.overview import check_writable
 from gpuroi.settings.run import RunOptions, split_options
 from gpuroi.settings.slic import SlicSettings
-from gpuroi.settings.suggest import REST_CLASS, SampleOptions
+from gpuroi.settings.suggest import DEFAULT_CLASSES, REST_CLASS, SampleOptions
 from gpuroi.slides.finding import SlideRef
+from gpuroi.slides.parts import fingerprint, name_key
 
 _ENCODERS_FILE, _START_FILE = "encoders" + SUFFIX, "start" + SUFFIX
 _KEY_LENGTH = 16
@@ -101,14 +105,22 @@ def _starting_model(model: Model | AnyPath | None, project: Project, options: Sa
     return start
 
 
-def _classes(options: SampleOptions, start: Model | None, known: Sequence[str]) -> list[str]:
-    classes = [checked_class(name) for name in options.classes] or [
-        *(known or (start.classes if start else ()))
-    ]
-    if classes == [REST_CLASS]:
+def _classes(options: SampleOptions, start: Model | None, state: ProjectState) -> tuple[list[str], list[str]]:
+    """The classes that are given, and the project's. Giving the same ones again changes nothing."""
+    given, known = [checked_class(name) for name in options.classes], state.classes
+    if given == [REST_CLASS]:
         raise UsageError(f"--classes needs a class besides {REST_CLASS}")
-    is_open = start and not (options.classes or known or start.training.get("divides_all_tissue"))
-    return list(dict.fromkeys(classes + [REST_CLASS] * bool(len(classes) == 1 or is_open)))
+    if not given and known:
+        return state.given_classes, known
+    is_open = start and not given and not start.training.get("divides_all_tissue")
+    given = given or list(start.classes if start else DEFAULT_CLASSES)
+    if REST_CLASS not in given and (len(given) == 1 or is_open):
+        given.append(REST_CLASS)
+    earlier = state.given_classes or known[: len(given)]  # Version 1 did not tell them from added ones.
+    if known and given == earlier:
+        return given, known
+    added = [name for name in known if name and name not in earlier]
+    return given, list(dict.fromkeys([*given, *added]))
 
 
 class Opened(NamedTuple):
@@ -134,7 +146,7 @@ def open_project(
     if folder.is_file():
         raise UsageError(f"{folder}: it is a file; give -o a folder for the project")
     project = Project(folder, run)
-    refs = [SlideRef(ref.path, ref.name, ref.mpp) for ref in find_images(slides, None, [folder], run.dry_run)]
+    refs = _given_slides(paths_of(slides), project, run.dry_run)
     if (
         not (folder / PROJECT_FILE).exists()
         and project.labels.files()
@@ -145,7 +157,7 @@ def open_project(
             project.labels.folder,
         )
     start = _starting_model(model, project, chosen)
-    classes = _classes(chosen, start, project.state.classes)
+    _classes(chosen, start, project.state)
     if run.dry_run:
         _log.info("Dry run: %d slide(s) would be sampled into %s.", len(refs), folder)
         return None
@@ -153,32 +165,82 @@ def open_project(
     wanted, remembered = _wanted_encoding(known, start, chosen, project.state.options)
     if project.state.start and not wanted.start:
         raise UsageError(f"{folder}: the model that it started from is no longer in it; give --model again")
-    refs = _with_earlier_slides(refs, project)
-    recorded = [ref for ref in refs if not project.is_another_file(ref)]
     with project.changing() as state:
         state.options, state.start = remembered, wanted.start.hash if wanted.start else None
-        for ref in recorded:
-            state.slides.setdefault(ref.name, {}).update(path=str(ref.path), mpp=ref.mpp)
-        state.classes, state.mpp = classes, project.surveys.run.mpp
+        _follow_renamed(refs, project, state)
+        _take_in(refs, state)
+        (state.given_classes, state.classes), state.mpp = (
+            _classes(chosen, start, state),
+            project.surveys.run.mpp,
+        )
         state.seed = state.seed if options.get("seed") is None else run.seed
         is_new_start = start and not (known and known.start and known.start.hash == start.hash)
         if start and is_new_start and _has_seen(start, state.slides.values()):
             state.unscored = len(state.offers)
         if wanted is not known:
             _remember(project, wanted)
-    if restored := project.restore_answers():
-        _log.warning(
-            "%d answer(s) from the browser were missing from %s, as after an older export, and are put back. "
-            "To withdraw one, give it the class Ignore*.",
-            restored,
-            project.labels.folder,
-        )
+    refs = _with_earlier_slides(refs, project)
     for path in project.stray_files():
         _log.warning("%s is named after none of the slides, so its answers are not used; rename it", path)
     project.surveys.run = replace(project.surveys.run, seed=state.seed)
     return Opened(
         project, Sample(folder / SAMPLE_FOLDER, refs, project.surveys, wanted, project.check_unchanged)
     )
+
+
+def _given_slides(paths: Sequence[Path], project: Project, dry_run: bool) -> list[SlideRef]:
+    """Without `paths`, the project's own that are still there."""
+    if paths:
+        found = find_images(paths, None, [project.folder], dry_run)
+        return [SlideRef(ref.path, ref.name, ref.mpp, source=ref.source) for ref in found]
+    if not (own := [ref for ref in project.slides.values() if ref.path.exists()]):
+        why = "none of its slides is where it was" if project.slides else "there is no project here yet"
+        raise UsageError(f"{project.folder}: {why}; name the slides")
+    return own
+
+
+def _fingerprint(ref: SlideRef) -> str | None:
+    with suppress(InputError):  # Sampling says what is wrong with it.
+        return fingerprint(ref.path)
+    return None
+
+
+def _follow_renamed(refs: Sequence[SlideRef], project: Project, state: ProjectState) -> None:
+    """A slide that comes under a new name keeps its squares, and no other gets them by its name."""
+    named, spellings = {ref.name for ref in refs}, {name_key(name): name for name in state.slides}
+    unnamed = {
+        s["fingerprint"]: name for name, s in state.slides.items() if "fingerprint" in s and name not in named
+    }
+    for ref in refs:
+        if ref.name in state.slides:
+            continue
+        if unnamed and (old := unnamed.pop(own := _fingerprint(ref), None)):
+            _log.info("%s is the slide that was named %s, and keeps its squares.", ref.name, old)
+            project.labels.note(KnownSlide(old, own or "", (0, 0)))
+            state.rename(old, ref.name)
+        elif (alike := spellings.get(name_key(ref.name))) in state.slides:
+            if "fingerprint" in state.slides[alike] or Path(state.slides[alike]["path"]).exists():
+                raise UsageError(
+                    f"{ref.path}: the project has another slide named {alike}, and their label files "
+                    "would be confused; give this one another name"
+                )
+            del state.slides[alike]
+
+
+def _take_in(refs: Sequence[SlideRef], state: ProjectState) -> None:
+    """Note where the slides are. Another file of the same name does not displace one with squares."""
+    for ref in refs:
+        known = state.slides.setdefault(ref.name, {})
+        if (
+            "fingerprint" not in known
+            or known["path"] == str(ref.path)
+            or known["fingerprint"] == _fingerprint(ref)
+        ):
+            source = ref.source and str(ref.source.absolute())
+            kept = known.get("source") if known.get("path") == str(ref.path) else None
+            known.update(path=str(ref.path), mpp=ref.mpp, source=source or kept)
+    for name, known in state.slides.items():
+        known.setdefault("joined", 0 if name in state.chances else len(state.offers))
 
 
 def _with_earlier_slides(refs: list[SlideRef], project: Project) -> list[SlideRef]:

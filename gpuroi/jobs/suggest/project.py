@@ -1,8 +1,11 @@
-"""A project's squares and answers. They are read from its files, which QuPath and other runs may change."""
+"""A project's slides, classes, squares and answers. QuPath and other runs may change its files meanwhile."""
 
+import math
+import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import shapely
@@ -10,33 +13,83 @@ import shapely
 from gpuroi.box import Box
 from gpuroi.errors import InputError, UsageError
 from gpuroi.files.atomic import clear_partials
-from gpuroi.jobs.suggest import journal
-from gpuroi.jobs.suggest.outcome import Square
-from gpuroi.jobs.suggest.stored import short_hash
-from gpuroi.jobs.suggest.surveys import Surveys
+from gpuroi.files.cache import short_hash
+from gpuroi.files.record import Tab, Undone
+from gpuroi.jobs.survey import Surveys
 from gpuroi.labels.classes import UNSAID_CLASS
-from gpuroi.labels.formats import Outline
+from gpuroi.labels.formats import Geometry, Outline
 from gpuroi.labels.formats.outline import class_name
 from gpuroi.labels.project_state import Kind, Offer, ProjectState
+from gpuroi.labels.recorded import RecordedMarks, check_same_slide
 from gpuroi.labels.squares import (
     LABELS_FOLDER,
     PROJECT_FILE,
     UNSURE,
+    AnsweredError,
     Mark,
-    SquareFolder,
     answer_of,
+    mark_at,
     square_at,
 )
+from gpuroi.labels.views import KnownSlide
+from gpuroi.models.answers.score import LEAST_SQUARES, Score
+from gpuroi.models.base import Model
 from gpuroi.settings.classes import MOST_CLASSES, TUMOR_CLASS, class_identity
 from gpuroi.settings.run import RunOptions
 from gpuroi.settings.suggest import DEFAULT_CLASSES, REST_CLASS
-from gpuroi.slides.finding import SlideRef, fingerprint
+from gpuroi.slides.finding import SlideRef
 from gpuroi.slides.parts import name_key
-
-__all__ = ["SAMPLE_FOLDER", "Project", "Square", "checked_class"]
 
 SAMPLE_FOLDER, MODEL_FILE = "sample", "model.safetensors"
 _LONGEST_CLASS_NAME = 60
+
+
+@dataclass(frozen=True)
+class Square:
+    id: str
+    slide: str
+    box: Box
+    """In level-0 pixels."""
+    label: str | None
+    """A class or "Ignore*"; None while it waits for an answer."""
+    kind: Kind
+    answered_at: float | None = None
+    """Unix time, for an answer from the browser."""
+    geometry: Geometry = field(default=None, compare=False, repr=False)
+    """A correction need not fill its box."""
+
+    @property
+    def mark(self) -> Mark:
+        return Mark(self.box, self.geometry, self.label, self.answered_at, self.kind == "correction")
+
+
+@dataclass(frozen=True, repr=False)
+class Suggestion:
+    added: list[Square]
+    pending: int
+    """The squares without an answer, these among them."""
+    answers: int
+    model: Model | None
+    """From the answers so far. It is also in the project, as model.safetensors."""
+    score: Score | None
+    failed: dict[str, str]
+    """The slides that could not be used, each with its message."""
+
+    def __repr__(self) -> str:
+        about = [f"{len(self.added)} squares added", f"{self.pending} to answer", f"{self.answers} answered"]
+        about += ["accuracy {:.2f} ({:.2f} to {:.2f})".format(*self.score.accuracy)] if self.score else []
+        about += [f"{len(self.failed)} slide(s) failed"] if self.failed else []
+        return f"<Suggestion: {', '.join(about)}>"
+
+
+@dataclass(frozen=True)
+class LateSlides:
+    """Slides that joined the project together, after it had offered squares."""
+
+    names: set[str]
+    owed: int
+    """The random squares that they lack, to have as many for each slide as the earlier ones had."""
+    is_scored: bool
 
 
 def checked_class(name: str) -> str:
@@ -53,229 +106,297 @@ def checked_class(name: str) -> str:
     return name
 
 
+def _square_of(slide: str, mark: Mark, kind: Kind) -> Square:
+    identity = short_hash(slide, mark.place)
+    return Square(identity, slide, mark.box, mark.label, kind, mark.answered_at, mark.geometry)
+
+
 class Project:
     """Any number of threads and processes may use one project."""
 
     def __init__(self, folder: Path, run: RunOptions | None = None) -> None:
         self.folder = Path(folder)
         self.model_path = self.folder / MODEL_FILE
-        self.labels = SquareFolder(self.folder / LABELS_FOLDER)
-        self._state: tuple[object, ProjectState, dict[str, SlideRef]] = (), ProjectState(), {}
+        self.labels = RecordedMarks(self.folder / LABELS_FOLDER)
+        self._slides: tuple[object, dict[str, SlideRef]] = None, {}
         self._squares: dict[str, tuple[object, object, list[tuple[int, Square]]]] = {}
         run = run or RunOptions()
         run = replace(run, mpp=run.mpp or self.state.mpp)
         self.surveys = Surveys(self.folder / SAMPLE_FOLDER / "slides", run)
+        self._replaced: dict[str, str] = {}
         self.unreadable: dict[str, str] = {}
         """The slides whose label files could not be read the last time, each with its message."""
 
-    def _current(self) -> tuple[object, ProjectState, dict[str, SlideRef]]:
-        path = self.folder / PROJECT_FILE
-        version = (
-            (status.st_ino, status.st_size, status.st_mtime_ns)
-            if path.exists() and (status := path.stat())
-            else None
-        )
-        if version != (known := self._state)[0]:
-            state = ProjectState.read(path)
-            refs = {name: SlideRef(Path(s["path"]), name, s["mpp"]) for name, s in state.slides.items()}
-            self.labels.slide_keys = set(map(name_key, refs))
-            known = self._state = version, state, refs
-        return known
-
     @property
     def state(self) -> ProjectState:
-        return self._current()[1]
+        return self.labels.state
 
     @property
     def slides(self) -> dict[str, SlideRef]:
         """All that the project has ever been given."""
-        return self._current()[2]
+        if (state := self.state) is not self._slides[0]:
+            refs = {name: SlideRef(Path(s["path"]), name, s["mpp"]) for name, s in state.slides.items()}
+            self.labels.slide_keys = set(map(name_key, refs))
+            self._slides = state, refs
+        return self._slides[1]
 
     @contextmanager
     def changing(self) -> Iterator[ProjectState]:
-        """Under the lock that the label files have too."""
-        with self.labels.locked():
+        """Under the lock that the record has too."""
+        with self.labels.record.writing():
             clear_partials(self.folder)
             state = ProjectState.read(self.folder / PROJECT_FILE)
             yield state
             if state != self.state or not (self.folder / PROJECT_FILE).exists():
                 state.write(self.folder / PROJECT_FILE)
 
-    def mpp_of(self, slide: str) -> float | None:
-        found = self.surveys.get(self.slides[slide])
-        return found.mpp if found else None
-
     def check_unchanged(self, ref: SlideRef) -> None:
-        known = self.state.slides.get(ref.name, {}).get("fingerprint")
-        if known not in (None, self.surveys[ref].fingerprint):
-            raise InputError(
-                f"{ref.path}: it is not the file on which the squares of {ref.name} were chosen; "
-                "put that one back, or give this one another name"
-            )
+        check_same_slide(ref, self.surveys[ref].fingerprint, self.labels.expected_fingerprints())
+
+    def _known(self, name: str) -> KnownSlide:
+        """A copy of another slide goes by that one's name."""
+        if not (ref := self.slides.get(name)):
+            raise UsageError(f"{name}: the project has no such slide")
+        self.check_unchanged(ref)
+        fingerprint = self.surveys[ref].fingerprint
+        return next(known for known in self._surveyed().values() if known.fingerprint == fingerprint)
+
+    def _surveyed(self) -> dict[SlideRef, KnownSlide]:
+        """The surveyed slides that are still the same files. Of copies, only the one that has the squares."""
+        refs, expected = self.slides, self.labels.expected_fingerprints()
+        found, unreadable = dict[str, tuple[SlideRef, KnownSlide]](), {}
+        for ref in sorted(refs.values(), key=lambda ref: name_key(ref.name) not in expected):
+            try:
+                if survey := self.surveys.get(ref):
+                    check_same_slide(ref, survey.fingerprint, expected)
+                    known = KnownSlide(ref.name, survey.fingerprint, survey.info.bounds_offset)
+                    found.setdefault(survey.fingerprint, (ref, known))
+            except InputError as error:
+                unreadable[ref.name] = str(error)
+        self._replaced = unreadable
+        return dict(found.values())
 
     def marks(self) -> dict[SlideRef, list[Mark]]:
-        """Of the surveyed slides that have a label file."""
-        refs, files, marks, unreadable = self.slides.values(), self.labels.files(), {}, {}
-        for ref in refs:
-            if (paths := files.get(name_key(ref.name))) and (found := self.surveys.get(ref)):
-                try:
-                    self.check_unchanged(ref)
-                    marks[ref] = self.labels.read(ref.name, found.info.bounds_offset, paths)
-                except InputError as error:
-                    unreadable[ref.name] = str(error)
+        """Of each slide on which squares can be offered."""
+        slides, files = self._surveyed(), self.labels.files()
+        marks, unreadable = {}, dict(self._replaced)
+        for ref, known in slides.items():
+            try:
+                marks[ref] = self.labels.marks(known, files)
+            except InputError as error:
+                unreadable[ref.name] = f"{error}; or delete it, as the answers that gpuroi has read are kept"
         self.unreadable = unreadable
         return marks
 
     def stray_files(self) -> list[Path]:
         """Label files that are named after no slide."""
-        keys, files = set(map(name_key, self.slides)), self.labels.files()
-        return sorted({path for key in files.keys() - keys for path in files[key]})
+        keys, files = {*map(name_key, self.slides), *self.labels.fingerprints()}, self.labels.files()
+        named = {path for key in keys for path in files.get(key, ())}
+        return sorted(
+            {path for paths in files.values() for path in paths if ".kept-" not in path.name} - named
+        )
 
     def squares(self) -> list[Square]:
         """In the order in which they were offered, and then the user's own marks."""
-        state, ranked = self.state, []
-        offers: dict[tuple[str, Box], int] = {}
-        for ref, marks in self.marks().items():
+        marks, state, ranked = self.marks(), self.state, []
+        offers: dict[tuple[str, Box], tuple[int, Kind]] = {}
+        for ref, own in marks.items():
             known = self._squares.get(ref.name)
-            if known is None or known[0] is not marks or known[1] is not state:
-                offers = offers or {offer[:2]: place for place, offer in enumerate(state.offers)}
-                own = []
-                for mark in marks:
-                    place = offers.get((ref.name, mark.box))
-                    if place is not None or mark.label is not None or mark.is_square:
-                        kind: Kind = "correction" if place is None else state.offers[place].kind
-                        about = ref.name, mark.box, mark.label, kind, mark.answered_at
-                        own.append(
-                            (len(offers) if place is None else place, Square(short_hash(*about[:2]), *about))
-                        )
-                known = self._squares[ref.name] = marks, state, own
-            ranked += known[2]
+            if own and (known is None or known[0] is not own or known[1] is not state):
+                offers = offers or {offer[:2]: (rank, offer.kind) for rank, offer in enumerate(state.offers)}
+                squares = []
+                for mark in own:
+                    rank, kind = offers.get((ref.name, mark.box), (len(offers), "typical"))
+                    squares.append(
+                        (rank, _square_of(ref.name, mark, "correction" if mark.is_correction else kind))
+                    )
+                known = self._squares[ref.name] = own, state, squares
+            ranked += known[2] if known and own else []
         return [square for _, square in sorted(ranked, key=lambda pair: pair[0])]
 
     def pending(self) -> list[Square]:
         return [square for square in self.squares() if square.label is None]
 
-    def classes(self) -> tuple[str, ...]:
-        """Those that were chosen or added, and then any other that the files hold."""
+    def class_places(self) -> dict[str, int]:
+        """Each class's key, from 0. Those that were chosen or added come before any that QuPath brought."""
         found = (
             square.label for square in self.squares() if square.label not in (None, UNSURE, UNSAID_CLASS)
         )
-        spellings: dict[str, str] = {}
-        for name in dict.fromkeys((*(self.state.classes or DEFAULT_CLASSES), *found)):
-            spellings.setdefault(class_identity(name or ""), name or "")
-        return tuple(spellings.values())
+        names = list(self.state.classes or DEFAULT_CLASSES)
+        for name in dict.fromkeys(filter(None, found)):
+            if class_identity(name) not in map(class_identity, names):
+                names.append(name)
+        return {name: place for place, name in enumerate(names) if name}
+
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self.class_places())
 
     @property
     def first_class(self) -> str:
-        chosen = self.state.classes or DEFAULT_CLASSES
-        return TUMOR_CLASS if TUMOR_CLASS in chosen else next(name for name in chosen if name != REST_CLASS)
+        chosen = [name for name in self.state.classes or DEFAULT_CLASSES if name not in ("", REST_CLASS)]
+        return TUMOR_CLASS if TUMOR_CLASS in chosen else chosen[0]
 
     def _spelling(self, name: str) -> str | None:
         return next((own for own in self.classes() if class_identity(own) == class_identity(name)), None)
 
+    @contextmanager
+    def changing_classes(self) -> Iterator[list[str]]:
+        """The state's list. It takes in the classes that QuPath brought, so that these keep their keys."""
+        with self.changing() as state:
+            names = {place: name for name, place in self.class_places().items()}
+            state.classes = [names.get(place, "") for place in range(max(names) + 1)]
+            yield state.classes
+
     def add_class(self, name: str) -> str:
         name = checked_class(name)
-        with self.changing() as state:
+        with self.changing_classes() as classes:
             if known := self._spelling(name):
                 return known
             if len(self.classes()) >= MOST_CLASSES:
                 raise UsageError(f"a project has {MOST_CLASSES} classes at most")
-            state.classes = [*(state.classes or DEFAULT_CLASSES), name]
+            _put(classes, name, classes.index("") if "" in classes else len(classes))
         return name
+
+    def rename_class(self, old: str, new: str, tab: Tab = None) -> None:
+        """Under the name of another class, it joins that one."""
+        self._replace_class(old, checked_class(new), tab)
+
+    def remove_class(self, name: str, tab: Tab = None) -> None:
+        """Its squares wait for an answer again, and its corrections go."""
+        self._replace_class(name, None, tab)
+
+    def _replace_class(self, name: str, new: str | None, tab: Tab) -> None:
+        with self.changing_classes() as classes:
+            if not (old := self._spelling(name)):
+                raise UsageError(f"{name}: the project has no such class")
+            place, other = classes.index(old), self._spelling(new) if new else None
+            classes[place] = new if new and other in (None, old) else ""
+            if len(set(classes) - {""}) < 2:
+                raise UsageError(f"{old}: a project needs two classes; add another first")
+            label, slides = classes[place] or other, self._surveyed()
+            marks = {
+                slides[ref]: [
+                    m._replace(label=label)
+                    for m in own
+                    if class_identity(m.label or "") == class_identity(old)
+                ]
+                for ref, own in self.marks().items()
+            }
+            if self.unreadable:  # Its answers would bring the class back.
+                raise UsageError(next(iter(self.unreadable.values())))
+            what = f"the renaming of {old}" if new else f"the removal of {old}"
+            changed = {slide: own for slide, own in marks.items() if own}
+            self.labels.change("class", what, changed, tab, renamed=[old, classes[place], place])
 
     def _square(self, square_id: str) -> Square:
         if square := next((square for square in self.squares() if square.id == square_id), None):
             return square
-        raise UsageError(next(iter(self.unreadable.values()), "that square is no longer in the label files"))
-
-    def _offset(self, slide: str) -> tuple[int, int]:
-        return self.surveys[self.slides[slide]].info.bounds_offset
+        raise UsageError(next(iter(self.unreadable.values()), "that square is no longer in the project"))
 
     def _label(self, label: str) -> str:
         if spelling := UNSURE if label == UNSURE else self._spelling(label):
             return spelling
         raise UsageError(f"{label}: the project has no such class; add it first")
 
-    def answer(self, square_id: str, label: str, replacing: str | None = None) -> Square:
+    def _give(self, square: Square, label: str | None, tab: Tab) -> Square:
+        if label != square.label:
+            what = f"the answer {label}" if label else f"the withdrawal of {square.label}"
+            square = replace(square, label=label, answered_at=time.time() if label else None)
+            kind = "correction" if square.kind == "correction" else "answer"
+            self.labels.change(kind, what, {self._known(square.slide): [square.mark]}, tab)
+        return square
+
+    def answer(self, square_id: str, label: str, replacing: str | None = None, tab: Tab = None) -> Square:
         """Raises AnsweredError if the square has an answer other than these two."""
-        square, label = self._square(square_id), self._label(label)
-        mark = self.labels.put(
-            square.slide, self._offset(square.slide), square.box, label, (None, label, replacing)
-        )
-        journal.record(self.folder, square.slide, square.box, label)
-        return replace(square, label=mark.label, answered_at=mark.answered_at)
+        with self.labels.record.writing():
+            square, label = self._square(square_id), self._label(label)
+            if square.label not in (None, label, replacing):
+                raise AnsweredError(f"{square.slide}: that square was answered as {square.label} meanwhile")
+            return self._give(square, label, tab)
 
-    def undo(self, square_id: str) -> Square:
+    def withdraw(self, square_id: str, tab: Tab = None) -> Square:
         """A square waits for an answer again, and a correction is removed."""
-        square = self._square(square_id)
-        journal.record(self.folder, square.slide, square.box, None)
-        if square.kind == "correction":
-            self.labels.remove(square.slide, self._offset(square.slide), square.box)
-        else:
-            self.labels.put(square.slide, self._offset(square.slide), square.box, None)
-        return replace(square, label=None, answered_at=None)
+        with self.labels.record.writing():
+            return self._give(self._square(square_id), None, tab)
 
-    def correct(self, slide: str, x: float, y: float, label: str) -> Square:
+    undo = withdraw
+
+    def lost_answers(self) -> list[Square]:
+        return []
+
+    def correct(self, slide: str, x: float, y: float, label: str, tab: Tab = None) -> Square:
         """Say what lies at a point of level 0."""
-        if slide not in self.slides:
-            raise UsageError(f"{slide}: the project has no such slide")
-        found, label = self.surveys[self.slides[slide]], self._label(label)
-        self.check_unchanged(self.slides[slide])
-        box = square_at(x, y, found.mpp, found.info.extent)
+        known, survey = self._known(slide), self.surveys[self.slides[slide]]
+        box = square_at(x, y, survey.mpp, survey.info.extent)
         with self.changing() as state:
-            state.slides[slide]["fingerprint"] = found.fingerprint
-        self.labels.put(slide, found.info.bounds_offset, box, label)
-        journal.record(self.folder, slide, box, label)
-        return self._square(short_hash(slide, box))
+            state.slides[known.name]["fingerprint"] = known.fingerprint
+            (mark,) = self.labels.correct(known, [box], self._label(label), tab)
+        return _square_of(known.name, mark, "correction")
 
-    def lost_answers(self) -> dict[tuple[str, Box], str]:
-        """Those from the browser whose places have none in the label files."""
-        if not (recorded := journal.recorded(self.folder)):
-            return {}
-        present = {(square.slide, square.box) for square in self.squares() if square.label}
-        usable = {name for name, ref in self.slides.items() if self.surveys.get(ref)} - self.unreadable.keys()
-        return {at: label for at, label in recorded.items() if at not in present and at[0] in usable}
+    def erase(self, slide: str, x: float, y: float, tab: Tab = None) -> bool:
+        """Erase the correction at a point of level 0. Returns whether there was one."""
+        return self.labels.erase(self._known(slide), x, y, tab)
 
-    def restore_answers(self) -> int:
-        for (slide, box), label in (lost := self.lost_answers()).items():
-            self.labels.put(slide, self._offset(slide), box, label)
-        return len(lost)
-
-    def is_another_file(self, ref: SlideRef) -> bool:
-        """Than the one of this name on which squares were chosen, and which lies elsewhere."""
-        known = self.state.slides.get(ref.name, {})
-        try:
-            return (
-                "fingerprint" in known
-                and known["path"] != str(ref.path)
-                and known["fingerprint"] != fingerprint(ref.path)
-            )
-        except InputError:
-            return True
+    def undo_last(self, tab: Tab) -> Undone | None:
+        """Undo the tab's last act. Raises ChangedError if its square has changed since."""
+        with self.changing() as state:
+            if not (act := self.labels.record.last_act(tab)):
+                return None
+            undone = self.labels.undo(act, self._surveyed().values())
+            if "renamed" in act and act["renamed"][0] not in state.classes:
+                old, new, place = act["renamed"]
+                _put(
+                    state.classes,
+                    old,
+                    place if state.classes[place : place + 1] == [new] else len(state.classes),
+                )
+        return undone
 
     def offer(self, offers: Sequence[Offer], chances: dict[str, float]) -> list[Square]:
-        """Add these squares, but for any that another run has added meanwhile.
-
-        The state is written first: a square that only it knows is like one that the user has deleted.
-        """
+        """Add these squares, but for any that another run has added meanwhile."""
         with self.changing() as state:
-            taken = {offer[:2] for offer in state.offers}
+            taken, slides = {offer[:2] for offer in state.offers}, self._surveyed()
             state.offers += (offers := [offer for offer in offers if offer[:2] not in taken])
             for slide, chance in chances.items():
                 state.chances[slide] = state.chances.get(slide, 0) + chance
-            by_slide: dict[str, list[Box]] = {}
+            new: dict[KnownSlide, list[Mark]] = {}
             for slide, box, _ in offers:
-                state.slides[slide]["fingerprint"] = self.surveys[self.slides[slide]].fingerprint
-                by_slide.setdefault(slide, []).append(box)
+                known = slides[self.slides[slide]]
+                state.slides[slide]["fingerprint"] = known.fingerprint
+                new.setdefault(known, []).append(mark_at(box, None))
+            # The state first: after a kill, a square that only it knows is merely never shown.
             state.write(self.folder / PROJECT_FILE)
-            clear_partials(self.labels.folder)
-            for slide, boxes in by_slide.items():
-                self.labels.add(slide, self._offset(slide), boxes)
-        new = {short_hash(*offer[:2]) for offer in offers}
-        return [square for square in self.squares() if square.id in new]
+            self.marks()
+            self.labels.change("offer", "new squares", new, None)
+        places = {offer[:2] for offer in offers}
+        return [square for square in self.squares() if (square.slide, square.box) in places]
+
+    def late_slides(self, names: Sequence[str]) -> list[LateSlides]:
+        """Those among `names`, in the order in which they joined."""
+        state, late = self.state, []
+        joined = {name: state.slides.get(name, {}).get("joined", 0) for name in names}
+        random = [(at, offer) for at, offer in enumerate(state.offers) if offer.kind == "random"]
+        for when in sorted(set(joined.values()))[1:]:
+            own = {name for name in names if joined[name] == when}
+            before = sum(at < when and offer.slide in joined for at, offer in random)
+            due = math.ceil(before * len(own) / sum(each < when for each in joined.values()))
+            answered = {(square.slide, square.box) for square in self.squares() if square.label}
+            drawn = Counter(offer[:2] in answered for _, offer in random if offer.slide in own)
+            late.append(LateSlides(own, due - drawn.total(), drawn[True] >= min(due, LEAST_SQUARES)))
+        return late
+
+    def unscored(self, names: Sequence[str]) -> list[str]:
+        """Those of the slides for which too few random squares are answered for the score to cover them."""
+        late = [name for slides in self.late_slides(names) if not slides.is_scored for name in slides.names]
+        return sorted({*late, *(name for name in names if name not in self.slides)})
 
     def random_squares(self, cohort: Sequence[SlideRef]) -> dict[tuple[str, Box], float]:
-        """Those on these slides, with weights: slides that were sampled later have had fewer chances."""
-        state, names = self.state, {ref.name for ref in cohort}
+        """Those that make the score, with weights: slides that were sampled later have had fewer chances."""
+        state, names = self.state, [ref.name for ref in cohort]
+        covered = set(names) - set(self.unscored(names))
         scored = (offer for offer in state.offers[state.unscored :] if offer.kind == "random")
-        return {offer[:2]: 1 / state.chances[offer.slide] for offer in scored if offer.slide in names}
+        return {offer[:2]: 1 / state.chances[offer.slide] for offer in scored if offer.slide in covered}
+
+
+def _put(classes: list[str], name: str, place: int) -> None:
+    classes[place : place + 1] = [name]

@@ -68,7 +68,9 @@ def estimated(
         )
 
     ratio = estimate(outlined / real) if np.nansum(truth) >= _LEAST_OF_FIRST else None
-    return Score(len(truth), int(unsure.sum()), estimate(1 - wrong / shares.sum(axis=1)), ratio, first)
+    total = shares.sum(axis=1)
+    baseline = round(float(1 - real[0] / total[0]), 4)
+    return Score(len(truth), int(unsure.sum()), estimate(1 - wrong / total), ratio, first, baseline)
 
 
 def score_of(

@@ -34,12 +34,11 @@ def test_the_first_squares_are_small_typical_or_random_and_have_no_class(project
     assert {square.slide for square in squares} == set(NAMES)
     assert len({(square.slide, square.box) for square in squares}) == 50
     assert all(50 < side * MPP <= 80 for square in squares for side in square.box.shape)
-    features = [
-        f for path in (project / "labels").iterdir() for f in json.loads(path.read_text())["features"]
-    ]
-    # Nothing in the files tells a random square from another.
-    assert len({json.dumps(feature["properties"]) for feature in features}) == 1
-    assert "classification" not in features[0]["properties"]
+    for path in (project / "labels").iterdir():
+        features = json.loads(path.read_text())["features"]
+        # Nothing in a file tells a random square from another.
+        assert len({json.dumps(feature["properties"]) for feature in features}) == 1
+        assert "classification" not in features[0]["properties"]
 
 
 def test_answers_make_a_model_that_predict_runs_and_the_next_squares_are_doubtful(

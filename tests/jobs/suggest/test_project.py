@@ -33,7 +33,7 @@ def test_an_answer_is_on_disk_and_can_be_undone_but_not_overwritten_unseen(proje
     with pytest.raises(AnsweredError, match="Tumor"):
         other.answer(square.id, UNSURE)
     assert other.answer(square.id, UNSURE, replacing="Tumor").label == one.squares()[0].label == UNSURE
-    one.undo(square.id)
+    one.withdraw(square.id)
     assert other.pending()[0] == square
 
 
@@ -83,7 +83,7 @@ def test_a_click_corrects_the_model_there_and_undo_removes_it(slides, answered):
     correction = project.correct("a", x, y, "Other")
     assert correction.kind == "correction"
     assert probability() < 0 < before
-    project.undo(correction.id)
+    project.withdraw(correction.id)
     assert probability() == before
     with pytest.raises(UsageError, match="outside"):
         project.correct("a", -1, 5, "Other")

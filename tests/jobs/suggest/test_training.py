@@ -38,7 +38,7 @@ def test_train_gives_the_refits_model_and_its_score(slides, answered, tmp_path, 
 def test_unsure_squares_teach_nothing(slides, answered):
     before, project = gpuroi.train(slides, labels=answered / "labels"), Project(answered)
     unsure = [square for square in project.squares() if square.label == "Ignore*"]
-    assert [project.undo(square.id) for square in unsure]
+    assert [project.withdraw(square.id) for square in unsure]
     assert gpuroi.train(slides, labels=answered / "labels").hash == before.hash
 
 

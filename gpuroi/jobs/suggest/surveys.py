@@ -1,5 +1,0 @@
-"""Moved to gpuroi.jobs.survey."""
-
-from gpuroi.jobs.survey import Surveys
-
-__all__ = ["Surveys"]
