@@ -73,21 +73,22 @@ def _place_of(result: Result, row: RegionRow | None) -> str:
 
 def _row_at(entry: Entry, result: Result) -> RegionRow | None:
     """The core or region that lies where the judged one lay, though its outline or its name was edited."""
-    rows: Sequence[RegionRow] = result.regions or ()  # type: ignore[assignment,unused-ignore]
+    rows: Sequence[RegionRow] = result.regions or ()
     judged = entry.get("bounds")
     named = next((row for row in rows if row["name"] == entry["region"]), None)
     if named and entry["place"] == _place_of(result, named):
         return named
     if not judged or entry["fingerprint"] != _fingerprint(result):
         return None
-    if named and _overlap(judged, named.get("bounds"), min) >= _LEAST_OVERLAP_BY_NAME:
+    if named and _overlap(judged, named["bounds"], min) >= _LEAST_OVERLAP_BY_NAME:
         return named
-    return next((row for row in rows if _overlap(judged, row.get("bounds"), max) >= _LEAST_OVERLAP), None)
+    alike = [row for row in rows if _overlap(judged, row["bounds"], max) >= _LEAST_OVERLAP]
+    return alike[0] if len(alike) == 1 else None
 
 
-def _overlap(one: Sequence[float], other: Sequence[float] | None, choose: Callable[..., int]) -> float:
+def _overlap(one: Sequence[float], other: Sequence[float], choose: Callable[[int, int], int]) -> float:
     """What two boxes share, as a fraction of the one whose area is chosen."""
-    first, second = Box(*map(round, one)), Box(*map(round, other or (0, 0, 0, 0)))
+    first, second = Box(*map(round, one)), Box(*map(round, other))
     shared = first.clipped(second)
     return 0 if shared.is_empty else shared.area / choose(first.area, second.area)
 
