@@ -80,15 +80,15 @@ def _row_at(entry: Entry, result: Result) -> RegionRow | None:
         return named
     if not judged or entry["fingerprint"] != _fingerprint(result):
         return None
-    if named and _overlap(judged, named["bounds"], min) >= _LEAST_OVERLAP_BY_NAME:
+    if named and _overlap(judged, named.get("bounds"), min) >= _LEAST_OVERLAP_BY_NAME:
         return named
-    alike = [row for row in rows if _overlap(judged, row["bounds"], max) >= _LEAST_OVERLAP]
+    alike = [row for row in rows if _overlap(judged, row.get("bounds"), max) >= _LEAST_OVERLAP]
     return alike[0] if len(alike) == 1 else None
 
 
-def _overlap(one: Sequence[float], other: Sequence[float], choose: Callable[[int, int], int]) -> float:
+def _overlap(one: Sequence[float], other: Sequence[float] | None, choose: Callable[[int, int], int]) -> float:
     """What two boxes share, as a fraction of the one whose area is chosen."""
-    first, second = Box(*map(round, one)), Box(*map(round, other))
+    first, second = Box(*map(round, one)), Box(*map(round, other or (0, 0, 0, 0)))
     shared = first.clipped(second)
     return 0 if shared.is_empty else shared.area / choose(first.area, second.area)
 
