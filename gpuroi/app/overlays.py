@@ -4,7 +4,7 @@ Lines are drawn at each tile's own pixel size, so they stay thin at any zoom.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
@@ -15,6 +15,7 @@ import shapely
 from gpuroi.app.server import TileImage
 from gpuroi.app.tiles import Tile
 from gpuroi.box import Box
+from gpuroi.geometry.raster import Edges
 from gpuroi.measuring.classes import called_classes
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.drawing import Drawing, number_of, png_of
@@ -108,10 +109,21 @@ def class_outlines(
     return drawing
 
 
-def near_tile(shapes: Any, tile: Tile) -> HostArray:
-    """The parts of an STRtree's level-0 shapes that a tile's drawing needs. Their cuts lie beyond it."""
-    bounds = np.multiply(tile.box.grown(2 * _MARGIN_PX), tile.step)
-    return np.asarray(shapely.clip_by_rect(shapes.geometries[shapes.query(shapely.box(*bounds))], *bounds))
+def written_outlines(polygons: Mapping[Color, Any], tile: Tile) -> Drawing:
+    """The same from an STRtree of level-0 polygons for each color."""
+    drawing, box = blank_drawing(tile), tile.box.grown(_MARGIN_PX)
+    for color, tree in polygons.items():
+        near = tree.geometries[tree.query(shapely.box(*np.multiply(box, tile.step)))]
+        # OpenCV would go through all of a polygon's rows, which at a high zoom are millions.
+        inside = Edges(near, tile.step).crossings(box.y0, box.y1).fill(box, number_of(color))
+        np.maximum(drawing.areas, inside, out=drawing.areas)
+    return drawing
+
+
+def lines_near(lines: Any, tile: Tile) -> HostArray:
+    """What a tile's drawing needs of an STRtree's level-0 lines."""
+    bounds = np.multiply(tile.box.grown(_MARGIN_PX), tile.step)
+    return np.asarray(shapely.clip_by_rect(lines.geometries[lines.query(shapely.box(*bounds))], *bounds))
 
 
 @cache

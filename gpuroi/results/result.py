@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self, TypedDict, cast
 
 from gpuroi import __version__
 from gpuroi.files.keeping import FileRecord
@@ -43,6 +43,21 @@ OTHER_MODEL_FLAG, OTHER_SETTINGS_FLAG = "different model", "different settings"
 _IHC_SETTINGS = IhcOptions().scoring.keys()
 _NEUTRAL_SETTINGS = {"allow_unfamiliar", "reader", *vars(RegionOptions()), *vars(ExportOptions())}
 """Results are pooled only if all their other settings agree."""
+
+
+class Crop(TypedDict):
+    shows: str
+    x: int
+    y: int
+
+
+class Pictures(TypedDict, total=False):
+    """The report's close-ups: the crops' side and places, and the side and number of the cores' pictures."""
+
+    crop_px: int
+    crops: list[Crop]
+    core_px: int
+    cores: int
 
 
 @dataclass(frozen=True)
@@ -89,7 +104,7 @@ class Result:
     patient: str | None = None
     marker: str | None = None
     uncertain: Doubt | None = None
-    pictures: dict[str, Any] | None = None
+    pictures: Pictures | None = None
     regions: list[Any] | None = None
     model_hash: str | None = None
     model: dict[str, Any] | None = None

@@ -7,10 +7,11 @@ import shapely
 from PIL import Image
 
 import gpuroi
+from gpuroi.app.overlays import inked, written_outlines
 from gpuroi.app.review.command import open_review
-from gpuroi.app.tiles import Tile
+from gpuroi.app.tiles import TILE_PX, Tile
 from gpuroi.jobs.demo.synthetic import ihc_image
-from gpuroi.results.drawing import Drawing, png_of
+from gpuroi.results.drawing import Drawing, number_of, png_of
 from gpuroi.results.report.class_colors import COLORS, GRADE_COLORS, TUMOR_COLOR, class_colors
 from gpuroi.settings.classes import MOST_CLASSES
 from tests.app.test_tiles import picture
@@ -81,3 +82,20 @@ def test_a_cell_is_drawn_around_its_middle_at_any_zoom(step):
     drawing.add_cells(cell)
     middle = np.argwhere(is_solid(rgba_of(drawing), GRADE_COLORS[2])).mean(axis=0) + 0.5
     assert middle == pytest.approx((120 / step, 240 / step), abs=0.5)
+
+
+def test_neighboring_tiles_join_as_one_picture_would():
+    ring = shapely.Point(TILE_PX - 3, 200).buffer(90) - shapely.Point(TILE_PX - 3, 200).buffer(20)
+    trees = {TUMOR_COLOR: shapely.STRtree([ring]), GRADE_COLORS[1]: shapely.STRtree([])}
+    left, right, empty = (
+        np.array(
+            Image.open(io.BytesIO(inked(written_outlines(trees, Tile(0, column, 0)))[0])).convert("RGBA")
+        )
+        for column in range(3)
+    )
+    whole = Drawing((TILE_PX, 2 * TILE_PX), 1)
+    whole.areas[shapely.contains_xy(ring, *np.indices(whole.areas.shape)[::-1] + 0.5)] = number_of(
+        TUMOR_COLOR
+    )
+    assert np.array_equal(np.hstack([left, right]), rgba_of(whole))
+    assert not empty.any()

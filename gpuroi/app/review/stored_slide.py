@@ -25,10 +25,9 @@ from gpuroi.results.cells import read_cells
 from gpuroi.results.drawing import Drawing
 from gpuroi.results.outlines import classes_file, outline_batches
 from gpuroi.results.probability import ProbabilityMap, map_file
-from gpuroi.results.region_tables import CORE_OUTLINES_FILE
 from gpuroi.results.report.class_colors import GRADE_COLORS, TISSUE_COLOR, UNSCORED_COLOR, class_colors
 from gpuroi.results.report.overlay import THUMBNAIL_FILE
-from gpuroi.results.result import DENSITY_FILE, FAILED, TISSUE_FILE, Result
+from gpuroi.results.result import CORE_OUTLINES_FILE, DENSITY_FILE, FAILED, TISSUE_FILE, Result
 from gpuroi.settings.classes import ONLY_TUMOR
 from gpuroi.settings.ihc import AREA, NUCLEAR
 from gpuroi.slides.opening import open_with_timeout
@@ -48,7 +47,7 @@ def classes_of(result: Result) -> tuple[str, ...]:
 def overlays_of(result: Result) -> list[legends.Overlay]:
     if result.status == FAILED:
         return []
-    classes, mode = classes_of(result), (result.ihc or {}).get("mode")
+    classes, mode = classes_of(result), result.ihc["mode"] if result.ihc else None
     offered = [legends.outlines_overlay(class_colors(classes) | {"Tissue": TISSUE_COLOR})]
     offered += [legends.probability_overlay(classes)] if classes else []
     grades = list(zip(GRADE_NAMES, GRADE_COLORS, strict=True))
@@ -174,17 +173,14 @@ class StoredSlide:
         colors = class_colors(self.classes)
         # Where the map's points are wider than the tile's pixels, they cannot say where an outline runs.
         if self.planes.scale > tile.step and (trees := self._smooth_outlines):
-            drawing = overlays.blank_drawing(tile)
-            for name, tree in reversed(trees.items()):
-                drawing.add_areas([overlays.near_tile(tree, tile)], colors[name])
-            return drawing
+            return overlays.written_outlines({colors[name]: own for name, own in trees.items()}, tile)
         least_area_px = self.result.settings.get("min_area", 0) / (self.result.mpp or 1) ** 2
         return overlays.class_outlines(self.planes, tile, list(colors.values()), self.level, least_area_px)
 
     def outlines(self, tile: Tile) -> TileImage:
         tile = self._within(tile)
         drawing = self._class_outlines(tile) if self.classes else overlays.blank_drawing(tile)
-        drawing.add_lines([overlays.near_tile(self._tissue_edges, tile)], TISSUE_COLOR)
+        drawing.add_lines([overlays.lines_near(self._tissue_edges, tile)], TISSUE_COLOR)
         return overlays.inked(drawing)
 
     def heat(self, place: int, tile: Tile) -> TileImage:
@@ -197,12 +193,11 @@ class StoredSlide:
         return StoredPlanes(self.folder / DENSITY_FILE, 1, 4 * self.result.ihc["scale"])
 
     def grades(self, tile: Tile) -> TileImage:
-        ihc, tile = self.result.ihc or {}, self._within(tile)
-        mode = ihc.get("mode")
-        if mode == AREA:
+        ihc, tile = self.result.ihc, self._within(tile)
+        if ihc and ihc["mode"] == AREA:
             starts = [1, *(1 + math.ceil(100 * cut - 1e-9) for cut in ihc["cuts"])]
             return overlays.graded(self._densities, tile, starts, GRADE_COLORS)
-        if mode != NUCLEAR or tile.level > _coarsest_cells(self.result):
+        if not ihc or ihc["mode"] != NUCLEAR or tile.level > _coarsest_cells(self.result):
             raise NotServedError(f"{self.result.slide}: it has no cells to show at this zoom")
         box = tile.covered().grown(math.ceil(_NUCLEUS_REACH_UM / (self.result.mpp or 1)))
         drawing = overlays.blank_drawing(tile)

@@ -6,7 +6,7 @@ the bare tissue, which a new threshold or new cuts leave as it is, and a PNG of 
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -20,7 +20,7 @@ from gpuroi.results.drawing import Drawing, png_of
 from gpuroi.results.report.class_colors import REGION_COLOR, class_colors
 from gpuroi.results.report.crop_choice import choose_crops
 from gpuroi.results.report.overlay import write_picture
-from gpuroi.results.result import Result
+from gpuroi.results.result import Pictures, Result
 from gpuroi.slides.opening import WHITE, Slide
 from gpuroi.slides.view import best_level
 from gpuroi.tissue.mask import TissueMask
@@ -78,34 +78,34 @@ def _squares(regions: Sequence[Region]) -> list[Box]:
     return [Box(*edges) for edges in np.hstack([corners, corners + sides]).astype(int).tolist()]
 
 
-def lay_out(result: Result, tissue: TissueMask, probes: Probes, regions: Sequence[Region]) -> dict[str, Any]:
+def lay_out(result: Result, tissue: TissueMask, probes: Probes, regions: Sequence[Region]) -> Pictures:
     """The `pictures` of a result. `regions` are those that are there."""
     shorter = min(tissue.width, tissue.height)
     side_px = min(_side_px(shorter / 4), shorter)
     crops = choose_crops(result, tissue, probes, side_px)
-    layout = {
+    layout: Pictures = {
         "crop_px": side_px,
         "crops": [{"shows": shows, "x": box.x0, "y": box.y0} for shows, box in crops],
     }
     if shown := regions[: _MOST_CORES if _are_cores(regions) else _MOST_REGIONS]:
         usual_px = np.median([square.width for square in _squares(shown)])
-        return layout | {"core_px": _side_px(usual_px / _CORE_SHRINK), "cores": len(shown)}
+        layout["core_px"], layout["cores"] = _side_px(usual_px / _CORE_SHRINK), len(shown)
     return layout
 
 
-def crop_sheet(layout: dict[str, Any]) -> Sheet:
+def crop_sheet(layout: Pictures) -> Sheet:
     side = layout["crop_px"]
     boxes = [Box(crop["x"], crop["y"], crop["x"] + side, crop["y"] + side) for crop in layout["crops"]]
     return Sheet(CROPS_SHEET, side, boxes)
 
 
-def core_sheets(layout: dict[str, Any], regions: Sequence[Region]) -> Iterator[Sheet]:
+def core_sheets(layout: Pictures, regions: Sequence[Region]) -> Iterator[Sheet]:
     squares = _squares(regions[: layout["cores"]]) if "cores" in layout else []
     for number, start in enumerate(range(0, len(squares), SHEET_PICTURES), 1):
         yield Sheet(f"{CORES_SHEET}-{number}", layout["core_px"], squares[start : start + SHEET_PICTURES])
 
 
-def bare_files(layout: dict[str, Any]) -> list[str]:
+def bare_files(layout: Pictures) -> list[str]:
     sheets = range(1, -(-layout.get("cores", 0) // SHEET_PICTURES) + 1)
     cores = [f"{CORES_SHEET}-{number}.jpg" for number in sheets]
     return [f"{CROPS_SHEET}.jpg", *cores] if layout["crops"] else cores
@@ -134,7 +134,7 @@ class _Camera:
 
 
 def write_bare_sheets(
-    folder: Path, layout: dict[str, Any], slide: Slide, tissue: TissueMask, regions: Sequence[Region]
+    folder: Path, layout: Pictures, slide: Slide, tissue: TissueMask, regions: Sequence[Region]
 ) -> None:
     camera = _Camera(slide, tissue)
     for sheet in (crop_sheet(layout), *core_sheets(layout, regions)):
@@ -145,9 +145,9 @@ def write_bare_sheets(
 class Marks:
     """What lies over the close-ups: each class's outline, and the scored cells. It reads no pixel."""
 
-    def __init__(self, folder: Path, layout: dict[str, Any] | None, classes: Sequence[str]) -> None:
+    def __init__(self, folder: Path, layout: Pictures | None, classes: Sequence[str]) -> None:
         self._folder, self._colors = folder, class_colors(classes)
-        self._layout = layout or {"crop_px": 0, "crops": []}
+        self._layout: Pictures = layout or {"crop_px": 0, "crops": []}
         self._crops = {box: Drawing(box.shape, 1, box[:2]) for box in crop_sheet(self._layout).boxes}
 
     def add_exact(self, name: str, batch: TracedBatch) -> None:

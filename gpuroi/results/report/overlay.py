@@ -44,9 +44,8 @@ def write_overlay(
         rgb, step = enlarged(rgb, step)
     drawing, shown_tissue = Drawing(rgb.shape, step), tissue.read(Box.of_shape(rgb.shape), step)
     edges, _ = cv2.findContours(shown_tissue.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    cv2.drawContours(
-        drawing.lines, edges, -1, (number_of(TISSUE_COLOR),), max(1, round(max(rgb.shape) / 1000))
-    )
+    edge_px = max(1, round(max(rgb.shape) / _SIDE_PER_LINE_PX / 2))
+    cv2.drawContours(drawing.lines, edges, -1, (number_of(TISSUE_COLOR),), edge_px)
     outlines = {**(further or {}), TUMOR_CLASS: tumor}
     for name, color in class_colors(outlines).items():
         drawing.add_areas(outlines[name], color)
