@@ -19,24 +19,31 @@ _NAMES = (
 )
 
 
-def _slides_in(folder: Path) -> dict[str, list[str]]:
+def _slides_in(folder: Path, given: set[str]) -> dict[str, list[str]]:
+    listed = os.listdir(folder) if os.access(folder, os.R_OK) else ()  # noqa: PTH208
     slides = defaultdict(list)
-    for name in sorted(os.listdir(folder)) if os.access(folder, os.R_OK) else ():  # noqa: PTH208
+    for name in sorted(given.union(listed)):
         if Path(name).suffix.lower() in {*SLIDE_SUFFIXES, ".dcm"} or os.path.isdir(folder / name):  # noqa: PTH112
             slides[name_key(without_slide_suffix(name))].append(name)
     return slides
 
 
 def side_pictures(files: Iterable[Path]) -> dict[Path, str]:
-    """Those of `files` that are such pictures, each with the reason to give for skipping it."""
-    found, folders = {}, {}
+    """Those of `files` that are such pictures, each with the reason to give for skipping it.
+
+    All of `files` count as lying in their folders, even if they are no longer on disk.
+    """
+    files = list(files)
+    found, folders, given = {}, {}, defaultdict(set)
+    for file in files:
+        given[file.parent].add(file.name)
     for file in files:
         stem = name_key(without_slide_suffix(file.name))
         matches = [match for name in _NAMES if (match := name.fullmatch(stem))]
         if not matches or file.suffix.lower() not in _SUFFIXES:
             continue
         if file.parent not in folders:
-            beside = _slides_in(file.parent)
+            beside = _slides_in(file.parent, given[file.parent])
             suffixes = {Path(name).suffix.lower() for names in beside.values() for name in names}
             folders[file.parent] = beside, bool(suffixes & {*SLIDE_SUFFIXES, ".dcm"} - PLAIN_SUFFIXES)
         beside, has_scans = folders[file.parent]

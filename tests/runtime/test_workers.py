@@ -3,6 +3,7 @@ import signal
 import ssl
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 from itertools import count, islice, repeat
 from pathlib import Path
@@ -131,7 +132,11 @@ def test_a_stranger_cannot_use_the_cluster_that_gpuroi_starts(monkeypatch):
                 build_opener(ProxyHandler({})).open(
                     f"http://127.0.0.1:{service['services']['dashboard']}/metrics"
                 )
-        assert Path(worker["local_directory"]).parents[1].stat().st_mode & 0o077 == 0
+        temporary = Path(tempfile.gettempdir()).resolve()
+        [own_folder] = (
+            folder for folder in Path(worker["local_directory"]).parents if folder.parent == temporary
+        )
+        assert own_folder.stat().st_mode & 0o077 == 0
         assert workers.run(process_id, None) != os.getpid()
 
 

@@ -1,5 +1,0 @@
-"""Moved to `gpuroi.encoders.cells`."""
-
-from gpuroi.encoders.cells import Texture
-
-__all__ = ["Texture"]
