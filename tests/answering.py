@@ -10,6 +10,9 @@ from PIL import Image
 
 from gpuroi.box import Box
 from gpuroi.jobs.demo.synthetic import MPP, stained_image
+from gpuroi.labels.recorded import RecordedMarks
+from gpuroi.labels.views import KnownSlide
+from gpuroi.slides.parts import fingerprint
 
 NAMES = "a", "b", "c"
 
@@ -49,6 +52,11 @@ def answer_all(project, class_at=true_class):
                 feature["properties"]["classification"] = {"name": class_at(name, box_of(feature))}
 
         edit_features(path, answer)
+
+
+def correct(folder, slide, shape, label):
+    """As the review page does. `folder` is named corrections, or is a project's labels."""
+    RecordedMarks(folder).correct(KnownSlide(slide.stem, fingerprint(slide), (0, 0)), [shape], label)
 
 
 def f1_and_area_ratio(model, name="d"):

@@ -387,6 +387,9 @@ class Project:
 
     def unscored(self, names: Sequence[str]) -> list[str]:
         """Those of the slides for which too few random squares are answered for the score to cover them."""
+        distinct = self._surveyed()
+        copies = {name for name, ref in self.slides.items() if ref not in distinct and self.surveys.get(ref)}
+        names = [name for name in names if name not in copies]
         late = [name for slides in self.late_slides(names) if not slides.is_scored for name in slides.names]
         return sorted({*late, *(name for name in names if name not in self.slides)})
 

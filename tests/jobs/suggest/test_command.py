@@ -17,12 +17,20 @@ from gpuroi.jobs.doctor.self_check import synthetic_model
 from gpuroi.jobs.suggest import sample
 from gpuroi.jobs.suggest.command import suggest
 from gpuroi.jobs.suggest.project import Project
-from gpuroi.labels.squares import SquareFolder
 from gpuroi.models.model_file import load_model, model_bytes
 from gpuroi.ops.device import choose_device
 from gpuroi.runtime import worker_side
 from gpuroi.settings.slic import PRESETS
-from tests.answering import NAMES, answer_all, drawn, edit_features, f1_and_area_ratio, scanned, true_class
+from tests.answering import (
+    NAMES,
+    answer_all,
+    correct,
+    drawn,
+    edit_features,
+    f1_and_area_ratio,
+    scanned,
+    true_class,
+)
 from tests.models.slic.small_models import SMALL_DEFAULT, drawn_backbone
 
 quick_model = cache(synthetic_model)
@@ -157,7 +165,7 @@ def test_a_damaged_label_file_is_named_and_left_alone(slides, answered):
 
 def test_a_file_of_no_slide_or_of_another_is_named(slides, answered, caplog):
     shutil.copy(answered / "labels/a.geojson", answered / "labels/export.geojson")
-    SquareFolder(answered / "labels").put("b", (0, 0), Box(5000, 0, 5068, 68), "Tumor")
+    correct(answered / "labels", slides / "b.tif", Box(5000, 0, 5068, 68), "Tumor")
     assert "lie outside it" in suggest(slides, answered, count=0).failed["b"]
     assert "export.geojson is named after none" in caplog.text
 

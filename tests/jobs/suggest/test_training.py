@@ -12,13 +12,12 @@ from gpuroi.jobs.suggest.command import suggest
 from gpuroi.jobs.suggest.project import Project
 from gpuroi.labels import UNKNOWN, load_labels
 from gpuroi.labels.formats import qupath_properties, write_geojson
-from gpuroi.labels.squares import SquareFolder
 from gpuroi.models.model_file import load_model
 from gpuroi.settings.labels import LabelRules
 from gpuroi.settings.slic import PRESETS
 from gpuroi.slides.finding import SlideRef
 from gpuroi.slides.opening import open_slide
-from tests.answering import answer_all, drawn, edit_features, f1_and_area_ratio, scanned, true_class
+from tests.answering import answer_all, correct, drawn, edit_features, f1_and_area_ratio, scanned, true_class
 from tests.jobs.train.test_ihc import as_ihc
 
 
@@ -86,7 +85,7 @@ def test_corrections_change_the_model_there(slides, answered, tmp_path, program)
     )
     disc = shapely.Point(x, y).buffer(80)
     if program == "review":
-        SquareFolder(tmp_path / "corrections").put("b", (0, 0), disc, "Tumor")
+        correct(tmp_path / "corrections", slides / "b.tif", disc, "Tumor")
     else:
         write_geojson(tmp_path / "corrections/b.geojson", [(disc, qupath_properties("Tumor"))])
     answers = answered / "labels"
@@ -104,7 +103,7 @@ def test_corrections_change_the_model_there(slides, answered, tmp_path, program)
 def test_a_slide_with_corrections_joins_outlined_ones_and_others_are_passed_over(slides, tmp_path):
     (tmp_path / "masks").mkdir()
     Image.fromarray(drawn("a")[1]).save(tmp_path / "masks/a.png")
-    SquareFolder(tmp_path / "corrections").put("b", (0, 0), shapely.box(100, 100, 145, 145), "Other")
+    correct(tmp_path / "corrections", slides / "b.tif", shapely.box(100, 100, 145, 145), "Other")
     model = gpuroi.train(slides, labels=[tmp_path / "masks", tmp_path / "corrections"])
     assert (model.training["groups"], model.classes) == (2, ("Tumor",))
 
