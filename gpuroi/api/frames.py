@@ -29,7 +29,7 @@ _TABLES = {"slides": slide_table, "cores": core_table, "regions": region_table, 
 
 
 def table(folder: Path, name: str) -> DataFrame:
-    """The cells of a CSV file, made afresh from the folder's results and verdicts."""
+    """The values of a CSV file, made afresh from the folder's results and verdicts."""
     results = [for_passing_on(result, folder) for result in read_results(folder)]
     columns, rows = _TABLES[name](results, Verdicts(folder))
     for row in rows:

@@ -18,12 +18,12 @@ _WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
 _SPREADSHEET_DAMAGE = re.compile(r"\d([.,]\d+)?E\+\d+|#(REF!|VALUE!|DIV/0!|NUM!|NAME\?)|#{3,}")
 
 
-Cell = str | float | None
+TableValue = str | float | None
 
 
 class Table(NamedTuple):
     columns: list[str]
-    rows: list[dict[str, Cell]]
+    rows: list[dict[str, TableValue]]
 
 
 def check_id(where: object, cell: str) -> None:

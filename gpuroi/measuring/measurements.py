@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, NotRequired, TypedDict, TypeVar, cast
 
-from gpuroi.files.tables import Cell
+from gpuroi.files.tables import TableValue
 from gpuroi.measuring.ihc.scores import GRADE_COUNTS, GradeCounts, Grades, IhcScores, Scores, scores_of
 from gpuroi.settings.classes import STROMA_IDENTITY, TISSUE_CLASS, TUMOR_CLASS, class_identity
 from gpuroi.settings.ihc import AREA, NUCLEAR
@@ -123,11 +123,14 @@ _Values = TypeVar("_Values", bound=Mapping[str, object])
 
 
 class Measurement(Generic[_Values]):
-    """Its values are fields of result.json. Any `flags` among them are added to the part's."""
+    """Its values are fields of result.json. Any `flags` among them are added to the part's.
+
+    Results from before a measurement have None for its fields, and their regions lack them.
+    """
 
     fields: tuple[str, ...] = ()
     columns: tuple[Column, ...] = ()
-    """Each is named after a field, unless `cells` is overridden."""
+    """Each is named after a field, unless `by_column` is overridden."""
     uses_polygons = False
     comes_first = False
     """On the pages. In the CSV files, later measurements come last, so that columns keep their places."""
@@ -141,10 +144,10 @@ class Measurement(Generic[_Values]):
         """A case's values, from one or more parts that hold tissue and were measured alike. Default: none."""
         return cast(_Values, {})
 
-    def cells(self, values: _Values) -> dict[Column, Cell]:
+    def by_column(self, values: _Values) -> dict[Column, TableValue]:
         """Its share of a table's row."""
         known = (column for column in self.columns if values.get(column.name) is not None)
-        return {column: cast(Cell, values[column.name]) for column in known}
+        return {column: cast(TableValue, values[column.name]) for column in known}
 
 
 class AreaMeasurement(Measurement[Measured]):
@@ -203,13 +206,13 @@ class FurtherClasses(AreaMeasurement):
             {"classes": {name: areas.of(name) for name in areas.classes}} if areas.has_further_classes else {}
         )
 
-    def cells(self, values: Measured) -> dict[Column, Cell]:
-        cells: dict[Column, Cell] = {}
+    def by_column(self, values: Measured) -> dict[Column, TableValue]:
+        row: dict[Column, TableValue] = {}
         for name, own in (values.get("classes") or {}).items():
             if name != TUMOR_CLASS:
                 area, fraction = _class_columns(name)
-                cells |= {area: own["area_mm2"], fraction: own["fraction"]}
-        return cells
+                row |= {area: own["area_mm2"], fraction: own["fraction"]}
+        return row
 
 
 @lru_cache(maxsize=256)
@@ -242,7 +245,7 @@ class TumorStromaRatio(AreaMeasurement):
         both = areas.classes[TUMOR_CLASS] + areas.classes[stroma] if stroma else 0
         return {"tumor_stroma_ratio": round(areas.classes[TUMOR_CLASS] / both, 6) if both else None}
 
-    def cells(self, values: Measured) -> dict[Column, Cell]:
+    def by_column(self, values: Measured) -> dict[Column, TableValue]:
         has_ratio = _stroma_among(values.get("classes") or {})
         return dict.fromkeys(self.columns, values.get("tumor_stroma_ratio")) if has_ratio else {}
 
@@ -327,17 +330,17 @@ class Ihc(Measurement[Measured]):
                 sums[name] = sums.get(name, GradeCounts()) + GradeCounts.from_scores(own)
         return self._of(Grades(scored[0]["mode"], sums))
 
-    def cells(self, values: Measured) -> dict[Column, Cell]:
+    def by_column(self, values: Measured) -> dict[Column, TableValue]:
         if not (ihc := values.get("ihc")):
             return {}
         columns = _SCORE_COLUMNS[ihc["mode"]]
-        cells: dict[Column, Cell] = {_SCORED_IN: ihc["inside"]}
-        cells.update(zip(columns, _picked(ihc, columns), strict=True))
+        row: dict[Column, TableValue] = {_SCORED_IN: ihc["inside"]}
+        row.update(zip(columns, _picked(ihc, columns), strict=True))
         if ihc["mode"] == NUCLEAR:
-            cells[_CELL_COUNT] = ihc["positive"] + ihc["negative"]
+            row[_CELL_COUNT] = ihc["positive"] + ihc["negative"]
         for name, own in ihc["classes"].items():
-            cells.update(zip(_score_columns_of(name, ihc["mode"]), _picked(own, columns), strict=True))
-        return cells
+            row.update(zip(_score_columns_of(name, ihc["mode"]), _picked(own, columns), strict=True))
+        return row
 
 
 def _picked(scores: Scores, columns: Sequence[Column]) -> list[Any]:
@@ -377,5 +380,7 @@ def pooled(parts: Sequence[Measured]) -> Measured:
 def figures_of(*parts: Measured) -> dict[Column, Any]:
     """The numbers that the pages may show, in their order. Of several parts, it has the columns of all."""
     in_order = sorted(MEASUREMENTS, key=lambda measurement: not measurement.comes_first)
-    cells = (cell for measurement in in_order for part in parts for cell in measurement.cells(part).items())
-    return {column: value for column, value in cells if column.label}
+    pairs = (
+        pair for measurement in in_order for part in parts for pair in measurement.by_column(part).items()
+    )
+    return {column: value for column, value in pairs if column.label}

@@ -1,13 +1,13 @@
 """cases.csv: a row for each patient and marker, pooled over cores and slides. docs/cases.md has the rules."""
 
+import math
 import re
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from gpuroi.files.tables import Cell, Table
+from gpuroi.files.tables import Table, TableValue
 from gpuroi.measuring.measurements import MEASUREMENTS, Measured, pooled
 from gpuroi.results.result import FAILED, OK, WHOLE, Result, id_key
 from gpuroi.results.tables import AREA_COLUMNS, Row, cuts_of, table_of
@@ -98,18 +98,20 @@ def _counts(specimens: Sequence[_Specimen]) -> Counter[str]:
     return counts
 
 
-def _spreads(parts: Sequence[Measured]) -> dict[str, Cell]:
+def _spreads(parts: Sequence[Measured]) -> dict[str, TableValue]:
     """The least, the greatest and the sample standard deviation of the parts' own values."""
     values: dict[str, list[Any]] = defaultdict(list)
     for measurement, part in product(MEASUREMENTS, parts):
-        for column, value in measurement.cells(part).items():
+        for column, value in measurement.by_column(part).items():
             if column.has_spread:
                 values[column.name].append(value)
-    spreads: dict[str, Cell] = {}
+    spreads: dict[str, TableValue] = {}
     for name, own in values.items():
         known = [value for value in own if value is not None]
         spreads[f"{name}_min"], spreads[f"{name}_max"] = min(known, default=None), max(known, default=None)
-        spreads[f"{name}_sd"] = round(statistics.stdev(known), 6) if len(known) > 1 else None
+        mean = sum(known) / max(1, len(known))
+        squares = sum((value - mean) ** 2 for value in known)
+        spreads[f"{name}_sd"] = round(math.sqrt(squares / (len(known) - 1)), 6) if len(known) > 1 else None
     return spreads
 
 
@@ -125,8 +127,8 @@ def _flags(used: Sequence[_Specimen], measured: Measured) -> list[str]:
     return flags
 
 
-def _case_row(specimens: Sequence[_Specimen], more_flags: Sequence[str]) -> tuple[Row, dict[str, Cell]]:
-    """The row, and the cells of its spread, which it has too."""
+def _case_row(specimens: Sequence[_Specimen], more_flags: Sequence[str]) -> tuple[Row, dict[str, TableValue]]:
+    """Also gives the values of its spread, whose columns come last."""
     used = [specimen for specimen in specimens if specimen.fate == _USED]
     methods = {specimen.result.method for specimen in used}
     status = NOTHING_USED if not used else NOT_COMPARABLE if len(methods) > 1 else OK
@@ -135,7 +137,7 @@ def _case_row(specimens: Sequence[_Specimen], more_flags: Sequence[str]) -> tupl
     flags = _flags(used, measured)
     if parts and measured.get("tissue_area_mm2") is None:
         flags.append(NO_PIXEL_SIZE)
-    about: dict[str, Cell] = {
+    about: dict[str, TableValue] = {
         "case": specimens[0].case,
         "marker": specimens[0].result.marker,
         "status": status,
@@ -161,7 +163,7 @@ def case_table(results: Sequence[Result], verdicts: Verdicts) -> Table:
     names = Counter(result.contents for result in results)
     # Its cores never got their cases, so any case of its marker may lack some.
     failed = {id_key(own.marker) for own in results if own.status == FAILED and own.settings.get("tma_map")}
-    rows, spread_columns = [], dict[str, Cell]()
+    rows, spread_columns = [], dict[str, TableValue]()
     for case, marker in sorted(cases, key=_in_counting_order):
         flags = [SAME_CONTENTS for specimen in cases[case, marker] if names[specimen.result.contents] > 1]
         if failed & {marker, ""}:

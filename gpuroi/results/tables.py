@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpuroi.files.tables import Cell, Table
+from gpuroi.files.tables import Table, TableValue
 from gpuroi.measuring.measurements import MEASUREMENTS, Measured, TissueAndTumor
 from gpuroi.results.result import FAILED, Result
 from gpuroi.results.verdicts import Verdicts
@@ -19,8 +19,8 @@ REGION_COLUMNS = ("name", "x", "y", "status", *AREA_COLUMNS, "block", "case", "f
 
 
 class Row(NamedTuple):
-    about: Mapping[str, Cell]
-    """The cells that are no measurement's."""
+    about: Mapping[str, TableValue]
+    """The values that are no measurement's."""
     measured: Measured
 
 
@@ -32,16 +32,15 @@ def table_of(columns: Sequence[str], rows: Iterable[Row], *last: str) -> Table:
     rows, names = list(rows), dict.fromkeys(columns)
     filled = [dict(row.about) for row in rows]
     for measurement in MEASUREMENTS:
-        for row, cells in zip(rows, filled, strict=True):
-            own = {column.name: value for column, value in measurement.cells(row.measured).items()}
-            cells.update(own)
-            names.update(dict.fromkeys(own))
+        for row, values in zip(rows, filled, strict=True):
+            for column, value in measurement.by_column(row.measured).items():
+                values[column.name], names[column.name] = value, None
     headings = [*filter(None, names), *last]
-    if any(cells.get("marker") for cells in filled):
+    if any(values.get("marker") for values in filled):
         headings.insert(1, "marker")
-    if any(cells.get("dab_cuts") for cells in filled):
+    if any(values.get("dab_cuts") for values in filled):
         headings.append("dab_cuts")
-    return Table(headings, [{name: cells.get(name) for name in headings} for cells in filled])
+    return Table(headings, [{name: values.get(name) for name in headings} for values in filled])
 
 
 def cuts_of(result: Result) -> str:
@@ -49,7 +48,7 @@ def cuts_of(result: Result) -> str:
     return ",".join(f"{cut:g}" for cut in result.ihc.get("cuts", ())) if result.ihc else ""
 
 
-def _about(result: Result) -> dict[str, Cell]:
+def _about(result: Result) -> dict[str, TableValue]:
     return {"slide": result.slide, "marker": result.marker, "dab_cuts": cuts_of(result) or None}
 
 

@@ -1,7 +1,8 @@
 """From stored DAB densities, in thousandths, to grades, counts and scores."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
+from operator import add
 from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 import numpy as np
@@ -90,7 +91,7 @@ class GradeCounts:
         return self.weak + 2 * self.moderate + 3 * self.strong
 
     def __add__(self, other: "GradeCounts") -> "GradeCounts":
-        return GradeCounts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        return GradeCounts(*map(add, vars(self).values(), vars(other).values()))
 
 
 def counts_by(

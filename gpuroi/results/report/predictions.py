@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuroi.files.atomic import write_atomically
-from gpuroi.files.tables import Cell, Table
+from gpuroi.files.tables import Table, TableValue
 from gpuroi.measuring.ihc.scores import GRADE_COUNTS, GRADE_NAMES
 from gpuroi.measuring.measurements import Column, RegionRow, class_areas, figures_of
 from gpuroi.results.doubt import doubt_of
@@ -26,7 +26,7 @@ _COUNTED = (("used", "Used"), ("missing", "Missing"), ("rejected", "Rejected"), 
 _MARKER, _FLAGS = Column("marker", "Marker"), Column("flags", "Flags")
 
 
-def _filled(columns: Iterable[Column], rows: Sequence[dict[str, Cell]]) -> list[Column]:
+def _filled(columns: Iterable[Column], rows: Sequence[dict[str, TableValue]]) -> list[Column]:
     """Those that the report shows and some row fills, each with its heading."""
     return [
         column._replace(heading=column.heading or column.label + column.unit)
@@ -35,7 +35,9 @@ def _filled(columns: Iterable[Column], rows: Sequence[dict[str, Cell]]) -> list[
     ]
 
 
-def _packed(columns: Iterable[Column], rows: Sequence[dict[str, Cell]], *more: str, **facts: Any) -> str:
+def _packed(
+    columns: Iterable[Column], rows: Sequence[dict[str, TableValue]], *more: str, **facts: Any
+) -> str:
     """As text that the page unpacks on demand: a thousand TMAs would be too many elements."""
     shown = [(column.heading, column.name, column.form, column.full) for column in _filled(columns, rows)]
     keys = [*dict.fromkeys((*(name for _, name, _, _ in shown), *more))]
@@ -54,7 +56,7 @@ def _regions(result: Result, verdicts: Verdicts) -> str:
     for row, stored in zip(rows, own, strict=True):
         row |= {"row": stored["row"], "column": stored["column"], "doubt": doubt_of(result, stored)}
     kept = ("name", "row", "column", "status", "case", "flags", "review", "doubt")
-    measures = figures_of(*own)
+    measures = figures_of(result.measured)
     columns = Column("name", "Name"), Column("case", "Case"), *measures, Column("review", "Review"), _FLAGS
     sheets = {
         "path": close_ups.CORES_SHEET,
