@@ -8,7 +8,7 @@ import threading
 
 import numpy as np
 
-from gpuroi.jobs import canvas
+from gpuroi.jobs import survey
 from gpuroi.jobs.predict import tile
 from gpuroi.measuring.ihc.calibration import IhcCalibration
 from gpuroi.ops import nuclei
@@ -16,13 +16,13 @@ from gpuroi.ops.cpu import nuclei as cpu_nuclei
 from gpuroi.slides import view
 
 _recorded, _thread = {}, threading.local()
-_predicted, _cells, _read_on_gpu = tile._predicted, IhcCalibration.cells, canvas._read_on_gpu
+_predicted, _cells, _read_on_gpu = tile._predicted, IhcCalibration.cells, survey._read_on_gpu
 _measure_on_cpu, _measure_on_gpu = cpu_nuclei.measure, nuclei._launch_nuclei
 
 
 def _replayed_overview(whole):
     if (key := (whole.extent, whole.scale)) not in _recorded:
-        _recorded[key] = canvas.read_whole(whole)
+        _recorded[key] = survey.read_whole(whole)
     _read_on_gpu(whole)
     return _recorded[key]
 
@@ -54,5 +54,5 @@ def start_replaying(_item, _device):
     _recorded.clear()
     view._JPEG_STRIP_PX["cpu"] = view._JPEG_STRIP_PX["cuda"]
     tile._predicted, IhcCalibration.cells = _replayed_tile, _noting_the_place
-    canvas._read_on_gpu = _replayed_overview
+    survey._read_on_gpu = _replayed_overview
     cpu_nuclei.measure, nuclei._launch_nuclei = _recorded_nuclei, _replayed_nuclei

@@ -19,8 +19,7 @@ from bench.gpu.missing import has_data, require
 from gpuroi.box import Box
 from gpuroi.jobs.demo.synthetic import stained_image
 from gpuroi.jobs.doctor.self_check import synthetic_trainer
-from gpuroi.measuring.ihc.lookup import lookup_tables
-from gpuroi.measuring.ihc.stains import estimate_stains
+from gpuroi.measuring.ihc.stains import estimate_stains, lookup_tables
 from gpuroi.models.base import LabelledWindow
 from gpuroi.ops.classifiers import forest_scores
 from gpuroi.ops.cuda import launch, trials

@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 from gpuroi.box import Box
-from gpuroi.measuring.ihc.lookup import lookup_tables
-from gpuroi.measuring.ihc.stains import SlideStains
+from gpuroi.measuring.ihc.stains import SlideStains, lookup_tables
 from gpuroi.ops.nuclei import RULES, find_nuclei
 from tests.drawn_nuclei import DAB, HEMATOXYLIN, drawn_nuclei
 from tests.parity import assert_both_give
