@@ -253,6 +253,12 @@ def read_result(slide_folder: Path) -> Result | None:
         return None
 
 
+def stored_results(folder: Path) -> list[Result]:
+    """Every result in `folder`, by name."""
+    files = sorted(folder.glob(f"*/{RESULT_FILE}"))
+    return [result for file in files if (result := read_result(file.parent))]
+
+
 def _unusual(results: Iterable[Result], trait: Callable[[Result], Hashable]) -> set[str]:
     """The slides whose trait is not the commonest among those of their marker."""
     by_marker: dict[str, dict[str, Hashable]] = defaultdict(dict)
@@ -266,9 +272,8 @@ def _unusual(results: Iterable[Result], trait: Callable[[Result], Hashable]) -> 
 
 
 def read_results(folder: Path) -> list[Result]:
-    """Every result in `folder`, by name. Those that do not compare with the others are flagged."""
-    files = sorted(folder.glob(f"*/{RESULT_FILE}"))
-    results = [result for file in files if (result := read_result(file.parent))]
+    """`stored_results`, with a flag on those that do not compare with the others."""
+    results = stored_results(folder)
     finished = [result for result in results if result.status != FAILED]
     flagged = {
         OTHER_MODEL_FLAG: _unusual(finished, lambda result: result.model_hash),

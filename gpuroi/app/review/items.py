@@ -42,9 +42,8 @@ class ReviewItem(NamedTuple):
         for column, value in figures_of(self.measured).items():
             if value is not None:
                 factor, unit = (100, "%") if column.form.endswith("%") else (1, column.unit)
-                measure = Measure(
-                    column.label, unit, int(column.form[-2]), column.full and factor * column.full
-                )
+                digits, most = int(column.form[-2]), column.full and factor * column.full
+                measure = Measure(column.label, unit, digits, most)
                 (figures if unit in ("", "%") else sizes)[measure] = factor * value
         return figures | sizes
 

@@ -116,11 +116,8 @@ class _Outlines:
     def features(self) -> Iterator[tuple[Any, dict[str, Any]]]:
         """Each pass measures anew."""
         survey, regions = self._plan.survey, self._plan.regions
-        self.area_px, self.in_regions_px, self.drawn = (
-            0.0,
-            np.zeros(len(regions.regions) if regions else 0),
-            [],
-        )
+        self.area_px, self.drawn = 0.0, []
+        self.in_regions_px = np.zeros(len(regions.regions) if regions else 0)
         keeps = self._keeps_polygons and not self.polygons
         for batch in self._outliner.batches(self._place, self._tiles):
             found: list[tuple[TracedBatch, str | None]] = (
