@@ -2,18 +2,19 @@
 
 import logging
 import os
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from gpuroi.errors import UsageError
 from gpuroi.files.keeping import replacing_file
+from gpuroi.files.scratch import ScratchFolder
 from gpuroi.jobs.scores.files import pictures_of, read_scores, rewrite_scores, write_score_views
 from gpuroi.results.folder import ResultFolder, clear_abandoned, listed_files
 from gpuroi.results.overview import check_writable, write_overview, write_views
 from gpuroi.results.report.page import PREDICTIONS_FOLDER, REPORT_FILE, SCORES_FILE
-from gpuroi.results.result import FAILED, read_results
+from gpuroi.results.result import FAILED, Result, read_results
+from gpuroi.slides.side_pictures import side_pictures
 
 _log = logging.getLogger("gpuroi")
 
@@ -37,10 +38,22 @@ def _holds_predictions(folder: Path) -> bool:
     return bool(results)
 
 
+def _without_label_pictures(results: list[Result]) -> list[Result]:
+    """Before 0.3.0, the picture of a slide's label, which often shows a name, was taken for a slide."""
+    paths = [Path(result.path.replace("\\", "/")) for result in results]
+    pictures, kept = side_pictures(paths), []
+    for result, path in zip(results, paths, strict=True):
+        if path in pictures and result.written_by.startswith(("gpuroi 0.1.", "gpuroi 0.2.")):
+            _log.warning("%s is %s, so it is left out", path.name, pictures[path])
+        else:
+            kept.append(result)
+    return kept
+
+
 def _to_pass_on(folder: Path, views: Path) -> Iterator[Path]:
     """Write the tables and pages afresh under `views`, and name the files of `folder` that go with them."""
     if _holds_predictions(folder):
-        write_views(folder, results := read_results(folder), views)
+        write_views(folder, results := _without_label_pictures(read_results(folder)), views)
         for result in results:
             place = ResultFolder(folder, result.slide)
             for name in listed_files(result) if result.status != FAILED else ():
@@ -61,9 +74,9 @@ def zip_report(folder: Path, archive: Path) -> Path:
         raise UsageError(
             f"{archive}: it exists, so it is not replaced; delete it, or give --zip another name"
         )
-    with tempfile.TemporaryDirectory() as views:
-        files = {file.relative_to(folder): file for file in _to_pass_on(folder, Path(views))}
-        files |= {file.relative_to(views): file for file in Path(views).rglob("*") if file.is_file()}
+    with ScratchFolder() as views:
+        files = {file.relative_to(folder): file for file in _to_pass_on(folder, views)}
+        files |= {file.relative_to(views): file for file in views.rglob("*") if file.is_file()}
         with (
             replacing_file(archive, is_own=lambda _: False) as new,
             zipfile.ZipFile(

@@ -169,8 +169,8 @@ def _search(folder: Path, excluded: Collection[Path], seen: set[Path]) -> Iterat
         yield SlideRef.of(folder)
 
 
-def _listed_mpp(where: str, text: str | None) -> float | None:
-    if text is None:
+def _listed_mpp(where: str, text: str) -> float | None:
+    if text.lower() in _NO_VALUE:
         return None
     try:
         mpp = float(text.replace(",", "."))
@@ -240,7 +240,7 @@ def _read_list(listing: Path, excluded: Collection[Path]) -> Iterator[SlideRef |
         if rule not in ("negative", "ignore", None):
             raise UsageError(f"{where}: unlabeled must be negative or ignore, not {rule!r}")
         stated: dict[str, Any] = {
-            "mpp": _listed_mpp(where, _listed_text(where, row, mpp)),
+            "mpp": _listed_mpp(where, row[mpp]) if mpp else None,
             "unlabeled": rule,
             "group": _listed_text(where, row, group) or _listed_text(where, row, patient),
             "patient": _listed_text(where, row, patient),
@@ -294,7 +294,7 @@ def find_slides(
     skipped = []
     everything = list(_expand(paths, {Path(path).resolve() for path in exclude}))
     is_one_file = len(paths) == 1 and paths[0].suffix.lower() in SLIDE_SUFFIXES
-    beside = side_pictures(() if is_one_file else (found.path for found in everything))
+    beside = side_pictures([] if is_one_file else [found.path for found in everything])
     for found in everything:
         if isinstance(found, Skipped):
             skipped.append(found)

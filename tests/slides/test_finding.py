@@ -136,6 +136,20 @@ def test_a_slide_list_reads_alike_however_it_was_saved(tmp_path, text):
     ]
 
 
+@pytest.mark.parametrize(
+    "heading", ["Patient No", "Pat-ID", "patient_number", "Patient #", "PatientID", "Case Nr."]
+)
+def test_the_patient_may_have_many_headings_and_other_columns_are_named(tmp_path, caplog, heading):
+    slides = touch(tmp_path, "a.svs")
+    (tmp_path / "list.csv").write_text(f"Path,{heading},Marker,Histo code,mpp\na.svs,7,ER,x,1.5E+00\n")
+    [found] = find_slides(tmp_path / "list.csv")[0]
+    assert (found.patient, found.group, found.marker, found.mpp) == ("7", "7", "ER", 1.5)
+    assert "list.csv: these columns are not used: histo_code\n" in caplog.text
+    (tmp_path / "groups.csv").write_text(f"Slide name,{heading},Age\nD:\\Scans\\a.svs,7,60\n")
+    assert read_groups(tmp_path / "groups.csv", slides) == ["7"]
+    assert "groups.csv: these columns are not used: age\n" in caplog.text
+
+
 def test_a_plain_list_keeps_a_missing_slide_so_that_it_fails_alone(tmp_path):
     (slide,) = touch(tmp_path, "a, b.svs")
     (tmp_path / "list.txt").write_text(f'# batch 1\n"{slide.path}"\n\ngone.svs\n')

@@ -1,4 +1,4 @@
-"""Reading a TMA map: a grid of case ids, laid out like the cores."""
+"""Reading a TMA map: a grid of case ids, laid out like the cores, or a table with a row for each core."""
 
 import re
 from itertools import dropwhile
@@ -7,21 +7,60 @@ from pathlib import Path
 import numpy as np
 
 from gpuroi.errors import UsageError
-from gpuroi.files.tables import check_id, read_grid
+from gpuroi.files.tables import check_id, read_grid, read_records
 from gpuroi.ops.arrays import HostArray
+from gpuroi.slides.finding import PATIENT_COLUMNS, first_column, name_unused_columns
 
 MAP_SUFFIXES = (".csv", ".tsv", ".txt", ".qpmap")
 MOST_LINES = 500
 
+_CORE_COLUMNS = ("core", "position", "core_name", "core_id", "core_position", "spot")
 _BLANK = re.compile(r"[\W_]*|x|empty|blank|none|null|nan|#?n/?a|gap|spacer?|no core", re.IGNORECASE)
+_POSITION = re.compile(r"([a-z]{1,2}|[1-9]\d?(?=\W))\W*0?([1-9]\d{0,2})(?:[.,]0+)?", re.IGNORECASE)
 _LINE_LABEL = re.compile(r"(?:(?:row|col|column)\W*)?(?:(\d{1,3})(?:[.,]0+)?|([a-z]{1,2}))", re.IGNORECASE)
 
 
-def read_tma_map(path: Path, by_labels: bool = False) -> HostArray:
+def read_tma_map(path: Path, by_labels: bool = False, aloud: bool = False) -> HostArray:
     """The ids as a 2-D array of strings, "" for a blank, without row and column labels or empty margins.
 
     With `by_labels`, a map that has letters and numbers is turned so that A-1, A-2, ... is its first row.
     """
+    records = read_records(path, PATIENT_COLUMNS, (*_CORE_COLUMNS, "column", "col"))
+    cells = _table_cells(path, records, aloud) if records else _grid_cells(path, by_labels)
+    for cell in cells.flat:
+        check_id(path, cell)
+    cases = np.array([["" if _BLANK.fullmatch(cell) else cell for cell in row] for row in cells], object)
+    if not np.any(cases != ""):
+        raise UsageError(f"{path}: it holds no case ids; a TMA map has one cell for each core")
+    return cases
+
+
+def _table_cells(path: Path, records: list[tuple[int, dict[str, str]]], aloud: bool) -> HostArray:
+    """The grid that a table of cores and their patients stands for."""
+    columns = records[0][1]
+    core, across, patient = (
+        first_column(columns, headings) for headings in (_CORE_COLUMNS, ("column", "col"), PATIENT_COLUMNS)
+    )
+    naming = ("row", across) if across and "row" in columns else (core or across,)
+    if aloud:
+        name_unused_columns(path, columns, (*naming, patient))
+    cases: dict[tuple[int, int], str] = {}
+    for line, row in records:
+        name, where = "-".join(row[column] for column in naming), f"{path}, line {line}"
+        if not (match := _POSITION.fullmatch(name)):
+            raise UsageError(
+                f"{where}: {name!r} is no core's position; write it like A-1, or as a row and a column"
+            )
+        down, along = (rank[1] - 1 for rank in map(_rank, match.groups()) if rank)
+        if cases.setdefault((down, along), row[patient]) != row[patient]:
+            raise UsageError(f"{where}: the core {name} has two cases; give each slide a map of its own")
+    cells = np.full(np.max(list(cases), axis=0) + 1, "", object)
+    for place, case in cases.items():
+        cells[place] = case
+    return cells
+
+
+def _grid_cells(path: Path, by_labels: bool) -> HostArray:
     rows = read_grid(path)
     rows = list(dropwhile(lambda row: row and row[0].startswith("# "), rows))
     while rows and not any(rows[-1]):
@@ -30,13 +69,7 @@ def read_tma_map(path: Path, by_labels: bool = False) -> HostArray:
     if max(len(rows), width) > MOST_LINES:
         raise UsageError(f"{path}: a TMA map may have {MOST_LINES} rows and columns at most")
     cells = np.array([(row + [""] * width)[:width] for row in rows], object).reshape(len(rows), width)
-    for cell in cells.flat:
-        check_id(path, cell)
-    cells = _without_labels(_without_notes(_trimmed(cells)), by_labels)
-    cases = np.array([["" if _BLANK.fullmatch(cell) else cell for cell in row] for row in cells], object)
-    if not np.any(cases != ""):
-        raise UsageError(f"{path}: it holds no case ids; a TMA map has one cell for each core")
-    return cases
+    return _without_labels(_without_notes(_trimmed(cells)), by_labels)
 
 
 def _trimmed(cells: HostArray) -> HostArray:
@@ -83,10 +116,15 @@ def _in_label_order(cases: HostArray, beside: HostArray, above: HostArray) -> Ho
 
 
 def _counts_up(line: HostArray) -> bool:
-    """Whether a line counts up from 1 or A, read either way."""
+    """Whether a line counts up from 1 or A, read either way. A blank may or may not take a number."""
     ranks = [_rank(cell) for cell in line if cell]
-    counting = ([(kind, n + 1) for n in range(len(ranks))] for kind in ("number", "letter"))
-    return len(ranks) > 1 and any(ranks in (labels, labels[::-1]) for labels in counting)
+    places = np.flatnonzero(line != "")
+    counting = (
+        [(kind, n + 1) for n in numbers]
+        for numbers in (range(len(ranks)), places - places[:1])
+        for kind in ("number", "letter")
+    )
+    return len(ranks) > 1 and any(labels in (ranks, ranks[::-1]) for labels in counting)
 
 
 def _are_labels(line: HostArray, body: HostArray) -> bool:

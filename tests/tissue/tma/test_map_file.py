@@ -24,6 +24,11 @@ def read(tmp_path, contents):
         "TMA 7,,,\n,,,\nrow,A,B,C\n1,n/a,P1,Müller\n2,007,=1+1,P4\n",
         "Col 1,Col 2,Col 3\n,P1,Müller\n007,=1+1,P4\n",
         "A,,P1,Müller\nB,007,=1+1,P4\n",
+        "Patient No,1,2,3\nA,,P1,Müller\nB,007,=1+1,P4\n",
+        "Core,Patient No\nA-2,P1\nA-3,Müller\nB-1,007\nB-2,=1+1\nB-3,P4\n",
+        "TMA 7\nPat-ID;Position\nP4;b03\nempty;A1\nP1;A2\nMüller;A3\n007;B1\n=1+1;B2\n",
+        "Row,Column,patient_number\nA,2,P1\nA,3,Müller\nB,1,007\nB,2,=1+1\nB,3,P4\n",
+        "row,col,case\n1,2,P1\n1,3,Müller\n2,1,007\n2,2,=1+1\n2,3,P4\n",
     ],
 )
 def test_ways_of_saving_one_map(tmp_path, text):
@@ -43,6 +48,16 @@ def test_titles_and_footnotes_are_not_cases(tmp_path, form):
     assert read(tmp_path, form.format(grid)) == [line.split(",") for line in grid.split()]
 
 
+def test_a_table_names_the_columns_that_are_not_used(tmp_path, caplog):
+    (tmp_path / "map.csv").write_text("Core,Pat-ID,Grade\nA-1,P1,3\n")
+    assert read_tma_map(tmp_path / "map.csv", aloud=True).tolist() == [["P1"]]
+    assert "not used: grade" in caplog.text
+
+
+def test_labels_may_skip_an_empty_column(tmp_path):
+    assert read(tmp_path, ",1,,3\nA,P1,,P2\nB,P3,,P4\n") == [["P1", "", "P2"], ["P3", "", "P4"]]
+
+
 def test_an_empty_inner_row_and_a_short_row_keep_their_place(tmp_path):
     assert read(tmp_path, "P1,P2\n\nP3\n") == [["P1", "P2"], ["", ""], ["P3", ""]]
 
@@ -54,6 +69,8 @@ def test_an_empty_inner_row_and_a_short_row_keep_their_place(tmp_path):
         ("-,-\n,\n", "no case ids"),
         ("P1,1.23E+11\n", "mangled an id into 1.23E"),
         ("Müller,P2".encode("cp1252"), "UTF-8"),
+        ("core,patient\nA-1,P1\nA1,P2\n", "line 3: the core A1 has two cases"),
+        ("core,patient\n12,P1\n", "line 2: '12' is no core's position"),
         ("P1\n" * 501, "500 rows"),
     ],
 )
