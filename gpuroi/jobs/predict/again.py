@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuroi.errors import UsageError
-from gpuroi.jobs.predict.command import predict_refs
+from gpuroi.jobs.predict.command import request_for, run_request
 from gpuroi.jobs.predict.identity import contents_of
 from gpuroi.models.base import Model
 from gpuroi.results.folder import ResultFolder
@@ -66,6 +66,7 @@ def earlier_calls(folder: Path, results: Iterable[Result], slides: Sequence[Path
 
 def predict_again(calls: Iterable[Call], model: Model, folder: Path, **run: Any) -> list[dict[str, Any]]:
     """`run` has the options that shape no result, such as `device` and `workers`."""
-    return [
-        result for call in calls for result in predict_refs(call.slides, model, folder, run | call.options)
-    ]
+    results = []
+    for slides, options in calls:
+        results += run_request(request_for(model, run | options), slides, folder)
+    return results

@@ -36,6 +36,7 @@ from gpuroi.settings.run import OutputOptions, RunOptions, split_options
 from gpuroi.slides.finding import SlideRef, find_slides, pixel_size
 from gpuroi.slides.opening import SlideInfo, open_slide
 
+_Slides = Iterable[str | PathLike[str]] | str | PathLike[str]
 _SETTINGS = RunOptions, OutputOptions, ExportOptions, RegionOptions, IhcOptions
 _FINGERPRINT_THREADS = 8
 _FIRST_TASKS_SECONDS = 0.1
@@ -52,18 +53,14 @@ def predict(
     """Outline the tumor in slides, and write the results, a summary and a report to a folder.
 
     Slides that are finished there already are skipped. A slide that fails raises nothing: see its result."""
-    return predict_refs(_found(slides, output, options), model, output, options)
+    request = request_for(model, options)
+    return run_request(request, _found(request, slides, output), output)
 
 
-def predict_refs(
-    refs: Sequence[SlideRef],
-    model: Model | str | PathLike[str],
-    output: str | PathLike[str],
-    options: dict[str, Any],
-) -> list[dict[str, Any]]:
+def request_for(model: Model | str | PathLike[str], options: dict[str, Any]) -> Request:
     encoder_folder = options.pop("encoder_folder", None)
     settings = split_options(options, *_SETTINGS)
-    return _run(Request(loaded(model, encoder_folder, settings[0]), *settings), refs, output)
+    return Request(loaded(model, encoder_folder, settings[0]), *settings)
 
 
 def measure(
@@ -73,17 +70,14 @@ def measure(
 
     Exports are of the tissue.
     """
-    return _run(Request(None, *split_options(options, *_SETTINGS)), _found(slides, output, options), output)
+    request = Request(None, *split_options(options, *_SETTINGS))
+    return run_request(request, _found(request, slides, output), output)
 
 
-def _found(
-    slides: Iterable[str | PathLike[str]] | str | PathLike[str],
-    output: str | PathLike[str],
-    options: dict[str, Any],
-) -> list[SlideRef]:
+def _found(request: Request, slides: _Slides, output: str | PathLike[str]) -> list[SlideRef]:
     paths = [Path(slides)] if isinstance(slides, str | PathLike) else list(map(Path, slides))
     refs, skipped = find_slides(paths, exclude=[Path(output)])
-    if options.get("dry_run"):
+    if request.run.dry_run:
         for path, reason in skipped:
             _log.info("Skipped %s: %s", path, reason)
     elif skipped:
@@ -103,7 +97,9 @@ def _write_folder_files(folder: Path, model: Model | None) -> None:
     write_overview(folder)
 
 
-def _run(request: Request, refs: Sequence[SlideRef], output: str | PathLike[str]) -> list[dict[str, Any]]:
+def run_request(
+    request: Request, refs: Sequence[SlideRef], output: str | PathLike[str]
+) -> list[dict[str, Any]]:
     folder = Path(output).absolute()
     if request.run.dry_run:
         return [result.as_dict() for result in _dry_run(request, refs, folder)]

@@ -249,5 +249,7 @@ def describe_failure(ref: SlideRef, error: Exception) -> str:
     elif not isinstance(error, GpuroiError):
         _log.debug("%s failed", ref.path, exc_info=error)
         text = f"unexpected {type(error).__name__}: {text}"
-    is_named = isinstance(error, InputError | OutputError) and ref.name in text[: max(0, text.find(": "))]
+    is_named = isinstance(error, InputError | OutputError) and (
+        ref.name in text[: max(0, text.find(": "))] or str(error).startswith(str(ref.path))
+    )
     return text if is_named else f"{ref.path}: {text}"

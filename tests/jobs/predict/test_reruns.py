@@ -59,6 +59,9 @@ class Study:
         small_slide_at(self._slide(name := self.list_a_wrong_path()), next(self.numbers))
         return name
 
+    def add_broken_slide(self):
+        self._slide(name := self.list_a_wrong_path()).write_text(name)
+
     def copy_slide(self):
         original = self._slide(self._pick())
         shutil.copy(original, self._slide(self.list_a_wrong_path()))
