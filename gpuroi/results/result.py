@@ -15,7 +15,8 @@ from typing import Any, Self, TypedDict, cast
 
 from gpuroi import __version__
 from gpuroi.files.keeping import FileRecord
-from gpuroi.measuring.measurements import MEASUREMENTS, ClassArea, Doubt, Measured
+from gpuroi.measuring.ihc.scores import IhcScores
+from gpuroi.measuring.measurements import MEASUREMENTS, ClassArea, Doubt, Measured, RegionRow
 from gpuroi.settings.exports import ExportOptions
 from gpuroi.settings.ihc import IhcOptions
 from gpuroi.settings.regions import RegionOptions
@@ -100,12 +101,12 @@ class Result:
     out_of_focus_area_mm2: float | None = None
     pen_area_mm2: float | None = None
     stain: str | None = None
-    ihc: Any = None
+    ihc: IhcScores | None = None
     patient: str | None = None
     marker: str | None = None
     uncertain: Doubt | None = None
     pictures: Pictures | None = None
-    regions: list[Any] | None = None
+    regions: list[RegionRow] | None = None
     model_hash: str | None = None
     model: dict[str, Any] | None = None
     device: str | None = None

@@ -1,10 +1,10 @@
 """What is reviewed, one after another: slides, and their cores or regions, each with its figures."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gpuroi.measuring.ihc.scores import GRADE_COUNTS, GRADE_NAMES
-from gpuroi.measuring.measurements import Measured, figures_of
+from gpuroi.measuring.measurements import Measured, RegionRow, figures_of
 from gpuroi.results.doubt import doubt_of
 from gpuroi.results.result import FAILED, Result
 from gpuroi.settings.ihc import NUCLEAR
@@ -22,7 +22,7 @@ class Measure(NamedTuple):
 class ReviewItem(NamedTuple):
     slide: int
     result: Result
-    row: Any
+    row: RegionRow | None
 
     @property
     def measured(self) -> Measured:
