@@ -105,8 +105,8 @@ def check_agreement(first, second):
 def test_half_precision_in_batches_agrees(study, monkeypatch):
     rgb = stained_image(400, 400, 3)[0]
     exact = study.model.predict(rgb, MPP)
-    monkeypatch.setattr("gpuroi.encoders.transformer.tokens._in_half_precision", lambda device: True)
-    monkeypatch.setattr("gpuroi.encoders.transformer.tokens._CROPS_AT_ONCE", {"cpu": 4})
+    monkeypatch.setattr("gpuroi.encoders.transformer.network._in_half_precision", lambda device: True)
+    monkeypatch.setattr("gpuroi.encoders.transformer.network._CROPS_AT_ONCE", {"cpu": 4})
     check_agreement(study.model.predict(rgb, MPP), exact)
 
 
@@ -122,7 +122,7 @@ def test_the_gpu_agrees(study):
 def test_a_device_s_image_is_shared_on_the_lane_s_stream(study, monkeypatch):
     import torch
 
-    from gpuroi.encoders.transformer.tokens import _beside
+    from gpuroi.encoders.transformer.network import _beside
 
     class OnDevice(np.ndarray):
         device = SimpleNamespace(id=3)
@@ -186,7 +186,8 @@ def test_prediction_stops_before_any_slide(study, tmp_path, monkeypatch, command
     if fault == "another config":
         change_config(folder, num_attention_heads=4)
     if fault == "no extra":
-        monkeypatch.setitem(sys.modules, "torch", None)
+        for package in ("torch", "transformers"):
+            monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(EncoderError, match=message):
         command(
             study.images,

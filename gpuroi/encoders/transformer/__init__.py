@@ -1,1 +1,1 @@
-"""Vision transformers as cell encoders. Only `network` and `tokens` import PyTorch."""
+"""Vision transformers as cell encoders. Only `network` imports PyTorch."""

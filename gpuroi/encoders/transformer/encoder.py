@@ -42,8 +42,7 @@ def _files(
 
 
 def _reader(files: EncoderFiles) -> Any:
-    from gpuroi.encoders.transformer.network import build
-    from gpuroi.encoders.transformer.tokens import TokenReader
+    from gpuroi.encoders.transformer.network import TokenReader, build
 
     if files.checksum not in _readers:
         _readers[files.checksum] = TokenReader(build(files))

@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.measuring.ihc.lookup import lookup_tables
-from gpuroi.measuring.ihc.stains import estimate_stains
+from gpuroi.measuring.ihc.stains import estimate_stains, lookup_tables
 from gpuroi.ops.cpu.threads import load_numba, thread_count
 from gpuroi.ops.dense import dense
 from gpuroi.ops.descriptor import describe

@@ -18,7 +18,7 @@ from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.parts import VENDOR_SUFFIXES
 from gpuroi.slides.readers.base import Level, SlideInfo
 from gpuroi.slides.readers.color import on_white
-from gpuroi.slides.readers.dicom_frames import first_frame
+from gpuroi.slides.readers.dicom import first_frame
 from gpuroi.slides.readers.dicom_series import DicomLevel, DicomPart, are_as_in_openslide, spaced_levels
 from gpuroi.slides.readers.holes import SparseSlide, points_in
 from gpuroi.slides.readers.metadata import MAIN_PLANE, believable_mpp
