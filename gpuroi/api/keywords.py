@@ -10,8 +10,7 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, NamedTuple, get_args, get_type_hints
 
-from gpuroi.api.keyword_types import SETTINGS
-from gpuroi.api.keyword_types import AnyPath as AnyPath
+from gpuroi.api.keyword_types import SETTINGS, AnyPath
 from gpuroi.errors import UnknownKeywordError
 from gpuroi.settings import mroid, slic
 from gpuroi.settings.fields import option_fields, plain_path
@@ -105,7 +104,3 @@ def made_public(function: Callable[..., Any]) -> Callable[..., Any]:
     checked.__doc__ = function.__doc__ and _docstring(function.__doc__, descriptions)
     checked.__module__ = "gpuroi"  # Where pickle looks for it.
     return checked
-
-
-def public() -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    return lambda function: function
