@@ -64,7 +64,11 @@ class Closing(TypedDict):
     """What to run next."""
 
 
-def print_closing(closing: Closing) -> None:
+def print_closing(closing_of: Callable[[], Closing]) -> None:
+    try:
+        closing = closing_of()
+    except GpuroiError as error:  # It must not hide why the page ended.
+        closing = Closing(lines=[str(error)], commands=[])
     for line in closing["lines"]:
         _log.info("%s", line)
     for command in closing["commands"]:

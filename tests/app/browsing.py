@@ -63,6 +63,32 @@ def on_canvas(page, right=0, down=0):
     return box["x"] + box["width"] / 2 + right, box["y"] + box["height"] / 2 + down
 
 
+def drag(page, *points):
+    """Through points that are given from the viewer's middle."""
+    page.mouse.move(*on_canvas(page, *points[0]))
+    page.mouse.down()
+    for point in points[1:]:
+        page.mouse.move(*on_canvas(page, *point), steps=2)
+    page.mouse.up()
+
+
+def answered(page, path, act):
+    """Do something in the page, and wait for the server's answer to it."""
+    with page.expect_response(page.home + path) as response:
+        act()
+    return response.value.json()
+
+
+def undo(page):
+    answered(page, "undo", lambda: page.keyboard.press("z"))
+
+
+def duplicate_of(page, visit):
+    """A tab that starts with a copy of this one's storage, as the browser's Duplicate gives it."""
+    stored = page.evaluate("JSON.stringify(sessionStorage)")
+    return visit(page.home, f"Object.assign(sessionStorage, {stored})")
+
+
 def ask(url, body=None, **headers):
     """The status, and the answer: a picture as an array, JSON parsed, or else the text."""
     request = urllib.request.Request(url, None if body is None else json.dumps(body).encode(), headers)

@@ -15,9 +15,10 @@ def visit(browser):
     context, pages = browser.new_context(viewport={"width": 1280, "height": 720}, reduced_motion="reduce"), []
     context.set_default_timeout(60_000)
 
-    def open_tab(url):
+    def open_tab(url, first_script=""):
         pages.append(page := watched_page(context))
         page.home = url
+        page.add_init_script(first_script)
         page.goto(url)
         return page
 

@@ -10,18 +10,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-import shapely
 
 import gpuroi
 from gpuroi.app.label.command import open_label
-from gpuroi.app.review.command import open_review
 from gpuroi.cli.main import main
-from gpuroi.jobs.demo.synthetic import MPP, stained_image, write_pyramid
+from gpuroi.jobs.demo.synthetic import stained_image, write_pyramid
 from gpuroi.jobs.suggest.project import Project
 from gpuroi.labels.squares import UNSURE
-from gpuroi.models.model_file import load_model
 from gpuroi.results.report.class_colors import TUMOR_COLOR
-from tests.app.browsing import ask, expect, on_canvas, settled, share_of, shown
+from tests.app.browsing import answered, ask, expect, on_canvas, settled, share_of, shown, undo
 from tests.labelled import with_a_quick_default
 
 NAMES = "a", "<b id=bold>b"
@@ -119,7 +116,7 @@ def test_answers_make_a_model_whose_map_is_corrected_and_whose_command_runs(
         assert np.abs(framed.astype(int) - drawn[square.slide][0][square.box.slices]).mean() < 10
         for _ in range(14):
             square = square_in(page, folder)
-            press(page, folder, "1" if drawn[square.slide][1][square.box.slices].mean() > 0.5 else "2")
+            press(page, folder, key := "1" if drawn[square.slide][1][square.box.slices].mean() > 0.5 else "2")
         expect(page.locator("#fitting")).to_have_text("from 14 answers")
         assert not re.search('kind|typical|doubtful|"random"', str(ask(server.url + "state/1")[1]))
         assert not [url for url in page.requested if re.search("/(outlines|heat)/", url)]
@@ -144,8 +141,19 @@ def test_answers_make_a_model_whose_map_is_corrected_and_whose_command_runs(
         [correction] = (square for square in Project(folder / "project").squares() if square.label == CLASS)
         assert correction.slide == NAMES[1]
         assert np.reshape(correction.box, (2, 2)).mean(axis=0) == pytest.approx((360, 320), abs=3)
-        page.keyboard.press("z")
+        expect(page.locator("#advice")).to_contain_text("No score yet")
+        page.set_viewport_size({"width": 900, "height": 600})
+        expect(page.locator("#finish")).to_be_in_viewport(ratio=1)
+
+        page.keyboard.press("m")
+        undo(page)
         expect(page.locator("#count")).to_have_text("14 answers")
+        expect(page.locator("#map-name")).to_be_visible()
+        expect(page.locator("#map-name")).to_have_text(NAMES[1])
+        undo(page)  # From the map, the answer before it.
+        expect(page.locator("#question")).to_be_visible()
+        assert square_in(page, folder).id == square.id
+        press(page, folder, key)
 
         page.click("#finish")
         command = page.inner_text("#summary code")
@@ -153,19 +161,37 @@ def test_answers_make_a_model_whose_map_is_corrected_and_whose_command_runs(
         server.wait()
     assert main(shlex.split(command)[1:]) == 0
 
-    # A correction in `review` reaches the next model, through the command that it ends with.
-    depth = cv2.distanceTransform(np.pad(drawn["a"][1], 1).view(np.uint8), cv2.DIST_L2, 3)
-    y, x = np.unravel_index(depth.argmax(), depth.shape)
-    points = shapely.get_coordinates(shapely.Point(x, y).buffer(50)).tolist()
-    with open_review("results", browser=False) as server:
-        ask(server.url + "mark", {"slide": 1, "label": "Other", "points": points})
-        [command] = ask(server.url + "finish", {})[1]["commands"]
-    assert main(shlex.split(command.replace("SLIDES", "slides").replace("LABELS", "project/labels"))[1:]) == 0
-    before, after = (
-        load_model(file).predict(drawn["a"][0], MPP)[y - 20 : y + 20, x - 20 : x + 20].mean()
-        for file in ("project/model.safetensors", "model.safetensors")
-    )
-    assert before > 0.5 > after
+
+def test_classes_keep_their_keys_and_a_double_click_on_one_gives_one_answer(folder, visit):
+    def keys():
+        return [text.split()[:2] for text in page.locator("#answers button").all_inner_texts()[:-1]]
+
+    with open_label(
+        folder / "slides", folder / "project", browser=False, classes="Tumor,Fat,Stroma"
+    ) as server:
+        page = visit(server.url)
+        first = square_in(page, folder)
+        page.hover("#answers button >> text=Stroma")
+        for count in (1, 2):
+            page.mouse.down(click_count=count)
+            page.mouse.up(click_count=count)
+            expect(page.locator("#stage")).not_to_have_attribute("data-square", first.id)
+            settled(page)
+
+        page.keyboard.press("n")
+        page.get_by_label("Stroma").fill("Muscle")
+        answered(page, "rename-class", lambda: page.keyboard.press("Enter"))
+        expect(page.locator("#answers")).to_contain_text("Muscle")
+        page.get_by_role("button", name="Remove").nth(1).click()
+        expect(page.locator("#answers")).not_to_contain_text("Fat")
+        page.keyboard.press("Escape")
+        assert keys()[:2] == [["1", "Tumor"], ["3", "Muscle"]]
+        second = press(page, folder, "3")
+        assert answers(folder) == {first.id: "Muscle", second.id: "Muscle"}
+        for _ in range(2):
+            undo(page)
+        expect(page.locator("#answers")).to_contain_text("Fat")
+        assert keys()[:3] == [["1", "Tumor"], ["2", "Fat"], ["3", "Muscle"]]
 
 
 def test_two_tabs_get_their_own_squares_and_neither_overwrites_the_other(folder, visit):

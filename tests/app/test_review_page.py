@@ -1,18 +1,34 @@
+import shlex
 import shutil
 import socket
 import threading
 from contextlib import contextmanager, suppress
+from functools import partial
 from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+import shapely
 
 from gpuroi.app.review.command import open_review
 from gpuroi.cli.main import main
 from gpuroi.jobs.predict.command import measure, predict
 from gpuroi.labels.formats import read_annotations
 from gpuroi.results.report.class_colors import GRADE_COLORS, TUMOR_COLOR
-from tests.app.browsing import MARKUP, expect, in_one_process, on_canvas, settled, share_of, shown
+from gpuroi.results.verdicts import VERDICTS_FILE
+from tests.app.browsing import (
+    MARKUP,
+    answered,
+    drag,
+    duplicate_of,
+    expect,
+    in_one_process,
+    on_canvas,
+    settled,
+    share_of,
+    shown,
+    undo,
+)
 from tests.drawn_nuclei import drawn_nuclei
 from tests.jobs.predicting import ODD, STROMA, blotched, darkness_model, slide_at, summary_of, wait_for
 
@@ -116,8 +132,92 @@ def test_two_tabs_keep_each_other_s_verdicts_and_the_last_ends_the_review(tma, v
         tabs[0].click("#stop")
         server.wait()
     assert list(verdicts(tma).values()) == ["accepted", "rejected"] * 2 + ["accepted"]
-    tabs[1].keyboard.press("u")
     expect(tabs[1].locator("#gone")).to_be_visible()
+
+
+def test_undo_takes_back_this_tab_s_last_act_and_shows_where_it_was(tma, visit):
+    def judge(page, core, key):
+        page.locator("[role=option]", has_text=core).click()
+        answered(settled(page), "judge", lambda: page.keyboard.press(key))
+
+    with open_review(tma, browser=False) as server:
+        page = settled(visit(server.url))
+        judge(page, "A-1", "a")
+        judge(page, "A-1", "r")
+        page.locator("[role=option]", has_text="A-3").click()
+        settled(page).keyboard.press("1")
+        page.mouse.click(*on_canvas(page))
+        expect(page.locator("#mark-count")).to_have_text("1 on this slide")
+
+        other = settled(duplicate_of(page, visit))
+        undo(other)
+        expect(other.locator("#toast")).to_contain_text("nothing to undo")
+        judge(other, "B-2", "r")
+
+        page.locator("[role=option]", has_text="B-3").click()
+        page.reload()
+        page.route("**/undo", lambda route: route.abort(), times=1)
+        settled(page).keyboard.press("z")
+        expect(page.locator("#toast")).to_contain_text("not saved")
+        undo(page)
+        expect(page.locator("#name")).to_have_text("A-3")
+        expect(page.locator("#mark-count")).to_have_text("")
+        undo(page)
+        expect(page.locator("#name")).to_have_text("A-1")
+        expect(page.locator("#accepted")).to_have_attribute("aria-pressed", "true")
+
+        judge(page, "B-2", "a")  # Over the other tab's, whose undo must not remove it.
+        undo(other)
+        expect(other.locator("#name")).to_have_text("B-2")
+    assert verdicts(tma) == {"A-1": "accepted", "B-2": "accepted"}
+
+
+def test_a_double_click_or_a_held_key_gives_one_verdict_and_arrows_stay_on_their_control(tma, visit):
+    def twice(count, first, second):
+        """The second half comes once the next core is on the screen."""
+        first()
+        expect(page.locator("#progress-text")).to_have_text(f"{count} of 5 reviewed")
+        settled(page)
+        second()
+
+    def click(count):
+        page.mouse.down(click_count=count)
+        page.mouse.up(click_count=count)
+
+    with open_review(tma, browser=False) as server:
+        page = settled(visit(server.url))
+        page.hover("#rejected")
+        twice(1, lambda: click(1), lambda: click(2))
+        twice(2, *[lambda: page.keyboard.down("a")] * 2)
+        page.focus("#accepted")
+        twice(3, *[lambda: page.keyboard.down("Enter")] * 2)
+
+        name = page.inner_text("#name")
+        page.click("#opacity")
+        opacity = int(page.input_value("#opacity"))
+        page.keyboard.press("ArrowRight")
+        assert int(page.input_value("#opacity")) == opacity + 1
+        page.focus("#order")
+        for _ in range(2):
+            page.keyboard.press("ArrowDown")
+        assert page.input_value("#order") == "high" and page.inner_text("#name") == name
+        assert sum(url.endswith("/judge") for url in page.requested) == 3
+
+
+def test_a_damaged_record_is_named_and_the_slides_still_show(tma, visit):
+    with open_review(tma, browser=False) as server:
+        page = settled(visit(server.url))
+        answered(page, "judge", lambda: page.keyboard.press("r"))
+        file = tma / VERDICTS_FILE
+        intact = file.read_bytes()
+        file.write_bytes(intact[:8] + bytes(8) + intact[16:])
+        page.reload()
+        expect(page.locator("#problems")).to_contain_text(VERDICTS_FILE)
+        page.locator("[role=option]", has_text="B-2").click()
+        assert share_of(shown(page), ODD, 20) > 0.2
+        file.write_bytes(intact)
+        expect(page.locator("#problems")).to_be_hidden()
+        expect(page.locator("#progress-text")).to_have_text("1 of 5 reviewed")
 
 
 def test_zoom_keeps_its_point_and_the_overlays_obey_their_controls(whole, visit):
@@ -145,6 +245,14 @@ def test_zoom_keeps_its_point_and_the_overlays_obey_their_controls(whole, visit)
         expect(page.locator("#legend .ramp")).to_be_visible()
         assert share_of(shown(page), STROMA, 25) < 0.1 * share_of(plain, STROMA, 25)
 
+        page.set_viewport_size({"width": 900, "height": 600})
+        page.wait_for_function("() => document.querySelector('canvas.slide').width < 500")
+        resized = shown(page)
+        page.reload()
+        settled(page).keyboard.press("p")
+        assert np.abs(shown(page) - resized).mean() < 1
+        assert page.evaluate("document.body.scrollWidth") == 900
+
 
 def test_corrections_are_saved_where_they_are_made_and_can_be_taken_back(whole, visit):
     file = whole / "corrections" / f"{MARKUP}.geojson"
@@ -154,11 +262,7 @@ def test_corrections_are_saved_where_they_are_made_and_can_be_taken_back(whole, 
         page.mouse.click(*on_canvas(page))
         expect(page.locator("#mark-count")).to_have_text("1 on this slide")
         page.keyboard.press("1")
-        page.mouse.move(*on_canvas(page, 100, 100))
-        page.mouse.down()
-        for corner in ((200, 100), (200, 200), (100, 200)):
-            page.mouse.move(*on_canvas(page, *corner), steps=3)
-        page.mouse.up()
+        drag(page, (100, 100), (200, 100), (200, 200), (100, 200))
         expect(page.locator("#mark-count")).to_have_text("2 on this slide")
         clicked, drawn = read_annotations(file).outlines
         assert (clicked.label, drawn.label) == ("Other", "Tumor")
@@ -174,8 +278,37 @@ def test_corrections_are_saved_where_they_are_made_and_can_be_taken_back(whole, 
         assert not file.exists()  # An empty one would call the slide free of tumor.
         page.keyboard.press("z")
         page.click("#finish")
-        expect(page.locator("#summary code")).to_contain_text(f"--labels {file.parent}")
+        expect(page.locator("#summary code")).to_have_text(shlex.join(["gpuroi", "refit", str(whole)]))
         assert read_annotations(file).outlines[0].geometry.equals(clicked.geometry)
+
+
+def test_a_slip_of_the_pen_or_eraser_changes_nothing_and_the_later_correction_wins(study, whole, visit):
+    def corrections():
+        found = read_annotations(whole / "corrections" / f"{MARKUP}.geojson").outlines
+        return {outline.label: outline.geometry for outline in found}
+
+    with open_review(whole, study / "slides", browser=False) as server:
+        page = settled(visit(server.url))
+        page.keyboard.press("1")
+        for slip in ([(-200, 0), (0, 20), (200, 0)], [(0, 0), (150, 2), (0, 4)], [(0, 0), (5, 3), (9, 0)]):
+            assert "encloses nothing" in answered(page, "mark", partial(drag, page, *slip))["error"]
+        answered(page, "mark", lambda: drag(page, (-150, -150), (200, -150), (-150, 200), (-150, -140)))
+        [triangle] = corrections().values()
+
+        page.keyboard.press("e")
+        answered(page, "erase", lambda: page.mouse.click(*on_canvas(page, 150, 150)))
+        assert corrections() == {"Tumor": triangle}
+
+        page.keyboard.press("2")
+        page.mouse.dblclick(*on_canvas(page, -60, -60))
+        expect(page.locator("#mark-count")).to_have_text("2 on this slide")
+        now = corrections()
+        assert (now["Tumor"] & now["Other"]).area < 1
+        assert shapely.union_all(list(now.values())).area == pytest.approx(triangle.area)
+        undo(page)
+        assert corrections() == {"Tumor": triangle}
+        page.click("#finish")
+        expect(page.locator("#summary code")).to_contain_text(f"--slides {study / 'slides'}")
 
 
 def test_cells_show_by_grade_and_the_grid_follows_the_chosen_score(tmp_path, visit):
@@ -193,6 +326,10 @@ def test_cells_show_by_grade_and_the_grid_follows_the_chosen_score(tmp_path, vis
             page.locator(".core").nth(place).click()
             middle = shown(page)[200:470, 260:530]
             assert np.argmax([share_of(middle, color, 25) for color in GRADE_COLORS]) == grade
+            rows = [row.split("\t") for row in page.locator("#grades tr").all_inner_texts()[1:]]
+            assert [cut for _, cut, *_ in rows] == ["< 0.15", "≥ 0.15", "≥ 0.45", "≥ 0.7"]
+            h_score = 100 * np.average(range(4), weights=[int(count) for *_, count, _ in rows])
+            expect(page.locator("#figures dd").nth(1)).to_have_text(f"{h_score:.0f}")
         greens = []
         for score in ("Positive cells", "H-score"):
             page.select_option("#score", score)

@@ -117,14 +117,14 @@ def test_another_file_in_the_slide_s_place_is_not_shown_and_the_moved_one_is(tmp
             assert np.abs(served - blotched()[:TILE_PX, :TILE_PX]).mean() < 10
 
 
-def test_a_result_that_is_made_again_meanwhile_is_neither_drawn_nor_judged(tmp_path):
+def test_a_result_that_is_made_again_is_drawn_anew_and_not_judged_by_its_old_numbers(tmp_path):
     slide_at(tmp_path / "a.tif")
     predicted(tmp_path)
     with open_review(tmp_path / "out", browser=False) as server:
-        picture(server.url, "outlines/0", Tile(0, 0, 0))
+        [item] = ask(server.url + "results")[1]["items"]
+        before = picture(server.url, "outlines/0", Tile(0, 0, 0))
         predicted(tmp_path, threshold=0.7)
-        for status, answer in (
-            ask(server.url + "outlines/0/0/0/0"),
-            ask(server.url + "judge", {"item": 0, "verdict": "accepted"}),
-        ):
-            assert status == 409 and "measured again" in answer["error"]
+        assert not np.array_equal(picture(server.url, "outlines/0", Tile(0, 0, 0)), before)
+        verdict = {"tab": 1, "slide": 0, "region": None, "verdict": "accepted", "basis": item["basis"]}
+        status, answer = ask(server.url + "judge", verdict)
+        assert status == 409 and "measured again" in answer["error"]

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gpuroi.app.label.site import LabelPage, closing_of
 from gpuroi.app.server import Server, print_closing, serving
 from gpuroi.jobs.suggest.labelling import open_labelling
-from gpuroi.jobs.suggest.project import MODEL_FILE
 from gpuroi.models.base import Model
 from gpuroi.settings.app import ServerOptions
 from gpuroi.settings.run import split_options
@@ -32,11 +32,4 @@ def open_label(slides: _Slides, output: Path | str, model: _Model = None, **opti
             yield server
     finally:
         if work:  # Also after Ctrl-C. By now the model has learned the last answer.
-            print_closing(closing_of(work))
-
-
-def label(slides: _Slides, output: Path | str, model: _Model = None, **options: Any) -> Path | None:
-    """Serve the page until it is finished there. Returns the model's file, if the answers have made one."""
-    with open_label(slides, output, model, **options) as server:
-        server.wait()
-    return file if (file := Path(output) / MODEL_FILE).exists() else None
+            print_closing(partial(closing_of, work))

@@ -6,25 +6,22 @@ The page never learns a square's kind or the model's guess for it, which keeps t
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import asdict
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import filterfalse, islice
 from typing import Any
 
-import shapely
-
-from gpuroi.app import legends, overlays
+from gpuroi.app import legends, marks, overlays
 from gpuroi.app.label.live_map import LiveMap
-from gpuroi.app.marks import described_classes, ring_of
 from gpuroi.app.server import Closing, NotServedError, Site, TileImage
 from gpuroi.app.tiles import OpenSlides, SlideTiles, Tile, jpeg, numbered
 from gpuroi.box import Box
 from gpuroi.errors import InputError, UsageError
-from gpuroi.jobs.suggest.labelling import Labelling
+from gpuroi.files.record import Tab, Undone
+from gpuroi.jobs.suggest.labelling import Labelling, Status
 from gpuroi.jobs.suggest.project import Square
-from gpuroi.jobs.suggest.score import score_lines
-from gpuroi.labels.squares import UNSURE
+from gpuroi.labels.squares import UNSURE, AnsweredError
+from gpuroi.models.answers.score import Score, advice, coverage, score_lines
 from gpuroi.models.base import Model, probability_level
 from gpuroi.results.report.class_colors import Color, class_colors
 from gpuroi.runtime.worker_side import chosen_device
@@ -42,12 +39,28 @@ def _colors(classes: Sequence[str], model: Model) -> dict[str, Color]:
     return {name: colors[name] for name in model.classes}
 
 
+def _no_model(status: Status) -> str:
+    return f"There is no model yet: {status.needs or 'it is being fitted'}."
+
+
+def _notes(score: Score | None) -> list[str]:
+    """What the page says under the score: its baseline, what it covers, and advice."""
+    if not score:
+        return [advice(score)]
+    return [
+        f"Calling nothing {score.class_name} would get an accuracy of {score.baseline:.0%}.",
+        f"From {score.squares} random squares, with 95% intervals.",
+        coverage(score) or f"The score covers all the project's slides ({score.slides}).",
+        advice(score),
+    ]
+
+
 class LabelPage:
     def __init__(self, work: Labelling) -> None:
         self._work, self._project, self._run = work, work.project, work.project.surveys.run
         self._refs = list(work.project.slides.values())
         self._numbers = {ref.name: number for number, ref in enumerate(self._refs)}
-        self._claims: dict[int, tuple[str, float]] = {}
+        self._claims: dict[Tab, tuple[str, float]] = {}
         """For each tab: the square that it shows, and when it last said so."""
         self._slides, self._map = OpenSlides(), lru_cache(2)(self._new_map)
 
@@ -63,8 +76,11 @@ class LabelPage:
             writes={
                 "answer": self.answer,
                 "undo": self.undo,
-                "correct": self.correct,
+                "mark": self.mark,
+                "erase": self.erase,
                 "add-class": self.add_class,
+                "rename-class": self.rename_class,
+                "remove-class": self.remove_class,
                 "finish": self.closing,
             },
             tiles={
@@ -91,10 +107,8 @@ class LabelPage:
     def slide_with_tissue(self, number: int) -> dict[str, Any]:
         described, surveys, bounds = self.slide(number), self._project.surveys, None
         if "problem" not in described and (found := surveys.get(self._refs[number])):
-            with suppress(InputError):  # The map's own tiles say what is wrong.
-                mask = surveys.canvas(self._refs[number], found.mpp).mask
-                cells = mask.bounds(Box.of_shape(mask.shape), mask.step)
-                bounds = cells and cells.scaled(mask.step).clipped(found.info.extent)
+            cells = found.tissue.bounds(Box.of_shape(found.tissue.shape), found.tissue.step)
+            bounds = cells and cells.scaled(found.tissue.step).clipped(found.info.extent)
         return described | {"tissue": bounds}
 
     def project(self) -> dict[str, Any]:
@@ -104,7 +118,7 @@ class LabelPage:
         slide = self.slide(self._numbers[square.slide])
         return {"id": square.id, "box": square.box, "label": square.label, "slide": slide}
 
-    def _queue(self, tab: int, pending: list[Square]) -> list[Square]:
+    def _queue(self, tab: Tab, pending: list[Square]) -> list[Square]:
         """A tab keeps its square. Another tab's comes last, and one that cannot be shown only if alone."""
         now = time.monotonic()
         holders = {square: own for own, (square, at) in list(self._claims.items()) if now - at < _CLAIM_S}
@@ -119,15 +133,16 @@ class LabelPage:
             self._claims[tab] = queue[0].id, now
         return queue
 
-    def state(self, tab: int) -> dict[str, Any]:
+    def state(self, tab: Tab) -> dict[str, Any]:
+        """All that may change while the page is open."""
         squares = [square for square in self._project.squares() if square.slide in self._numbers]
         answered = [square for square in squares if square.label is not None]
         asked = sorted((s for s in answered if s.kind != "correction"), key=lambda s: -(s.answered_at or 0))
         pending = [square for square in squares if square.label is None]
-        fit, classes, model = self._work.fit, self._project.classes(), None
+        fit, status, model = self._work.fit, self._work.status(), None
         if fit:
             offered = (
-                legends.outlines_overlay(_colors(classes, fit.model)),
+                legends.outlines_overlay(_colors(self._project.classes(), fit.model)),
                 legends.probability_overlay(fit.model.classes),
             )
             model = {
@@ -140,45 +155,66 @@ class LabelPage:
         return {
             "queue": list(map(self._described, self._queue(tab, pending))),
             "recent": list(map(self._described, asked[:_RECENT_ANSWERS])),
-            "classes": described_classes(classes),
+            "classes": marks.pens(self._project.class_places()),
             "counts": list(Counter(square.label for square in answered).items()),
             "slide_counts": Counter(self._numbers[square.slide] for square in answered),
-            "status": self._work.status()._asdict(),
+            "status": status._asdict(),
+            "problems": [status.error, *status.problems.values(), *status.warnings],
             "model": model,
-            "advice": score_lines(fit.score if fit else None)[-1],
+            "notes": _notes(fit.score) if fit else [_no_model(status)],
         }
 
-    def answer(self, tab: int, square: str, label: str, replacing: str | None = None) -> dict[str, Any]:
-        self._project.answer(square, label, replacing)
+    def answer(self, tab: Tab, square: str, label: str, replacing: str | None) -> dict[str, Any]:
+        """If another tab has answered it otherwise, that answer stays, and the page shows it `instead`."""
+        try:
+            self._project.answer(square, label, replacing, tab)
+        except AnsweredError:
+            theirs = next(own for own in self._project.squares() if own.id == square)
+            return self.state(tab) | {"instead": self._described(theirs)}
         return self.state(tab)
 
-    def undo(self, tab: int, square: str) -> dict[str, Any]:
-        if self._project.undo(square).kind != "correction":
-            self._claims[tab] = square, time.monotonic()
-        return self.state(tab)
+    def undo(self, tab: Tab) -> dict[str, Any]:
+        def place_of(act: Undone) -> dict[str, Any] | None:
+            if act.slide not in self._numbers:
+                return None
+            place = {"slide": self._numbers[act.slide], "box": act.box}
+            for square in self._project.squares():
+                if act.kind == "answer" and (square.slide, square.box) == (act.slide, act.box):
+                    self._claims[tab] = square.id, time.monotonic()
+                    return place | {"square": self._described(square)}
+            return place
 
-    def add_class(self, tab: int, name: str) -> dict[str, Any]:
+        return marks.undo_last(partial(self._project.undo_last, tab), place_of)
+
+    def add_class(self, tab: Tab, name: str) -> dict[str, Any]:
         self._project.add_class(name)
         return self.state(tab)
 
-    def correct(self, slide: int, label: str, x: float, y: float) -> dict[str, Any]:
-        return {"id": self._work.correct(numbered(self._refs, slide).name, x, y, label).id}
+    def rename_class(self, tab: Tab, name: str, new_name: str) -> dict[str, Any]:
+        self._project.rename_class(name, new_name, tab)
+        return self.state(tab)
 
-    def marks(self, number: int) -> dict[str, Any]:
-        name = numbered(self._refs, number).name
-        answered = (s for s in self._project.squares() if s.slide == name and s.label is not None)
-        return {
-            "marks": [
-                {
-                    "id": s.id,
-                    "box": s.box,
-                    "ring": ring_of(shapely.box(*s.box)),
-                    "label": s.label,
-                    "is_asked": s.kind != "correction",
-                }
-                for s in answered
-            ]
-        }
+    def remove_class(self, tab: Tab, name: str) -> dict[str, Any]:
+        self._project.remove_class(name, tab)
+        return self.state(tab)
+
+    def _answered_on(self, slide: int) -> list[Square]:
+        name = numbered(self._refs, slide).name
+        return [square for square in self._project.squares() if square.slide == name and square.label]
+
+    def marks(self, slide: int) -> dict[str, Any]:
+        return marks.described(square.mark for square in self._answered_on(slide))
+
+    def mark(self, tab: Tab, slide: int, label: str, points: list[list[float]], step: float) -> Any:
+        x, y = points[0]
+        self._project.correct(numbered(self._refs, slide).name, x, y, label, tab)
+        return self.marks(slide)
+
+    def erase(self, tab: Tab, slide: int, point: list[float], step: float) -> dict[str, Any]:
+        ids = {square.mark: square.id for square in self._answered_on(slide)}
+        if touched := marks.mark_at(list(ids), point, step):
+            self._project.withdraw(ids[touched], tab)
+        return self.marks(slide)
 
     def crop(self, slide: int, x0: int, y0: int, x1: int, y1: int) -> TileImage:
         if (box := Box(x0, y0, x1, y1)).is_empty or max(box.shape) > _LARGEST_CROP_PX:
@@ -222,6 +258,6 @@ class LabelPage:
 def closing_of(work: Labelling) -> Closing:
     """The model's score and place, and the command that uses it."""
     if not (fit := work.fit):
-        return Closing(lines=[f"There is no model yet: {work.status().needs}."], commands=[])
+        return Closing(lines=[_no_model(work.status())], commands=[])
     lines = [*score_lines(fit.score), f"The model is {work.project.model_path}. To measure the slides, run:"]
     return Closing(lines=lines, commands=[work.predict_command()])

@@ -2,18 +2,8 @@
 
 import { slideLayer } from "./layers.js";
 import { MapView } from "./map.js";
-import {
-  CLASS_KEYS,
-  byId,
-  classButton,
-  counted,
-  css,
-  element,
-  keepAsking,
-  onKeys,
-  request,
-  toast,
-} from "./page.js";
+import { byId, classButton, counted, css, element, keepAsking, latest, onKeys } from "./page.js";
+import { isSaving, request, save, tab, toast, undo } from "./page.js";
 import { showScore } from "./score.js";
 import { Viewer, corners, outline, within } from "./viewer.js";
 
@@ -21,17 +11,13 @@ const SQUARE_SHARES = [0.2, 0.3]; // Of the screen's height. Coarse pixels get t
 const MOST_OFF_CENTER = 0.4;
 const UNSURE_COLOR = [155, 162, 181];
 
-const tab = (sessionStorage.tab ??= String(Math.floor(Math.random() * 1e9))) * 1;
 const project = await request("project");
 const viewer = new Viewer(byId("stage"));
-const map = new MapView(viewer, project.slides, tab, refresh);
+const map = new MapView(viewer, project.slides, refresh);
 const thumbnails = new Map();
-const undoing = [];
 
 let state;
 let square = null;
-let isSaving = false;
-let changes = 0;
 
 const sceneOf = ({ slide }) => ({ ...slide, layers: [slideLayer(slide)] });
 const colorOf = (label) => state.classes.find(({ name }) => name === label)?.color ?? UNSURE_COLOR;
@@ -71,26 +57,17 @@ function waitingMessage({ status }) {
 /** The square on the screen is never swapped unasked, since a key may be on its way. */
 function take(answer) {
   const isNew = (key) => JSON.stringify(state?.[key]) !== JSON.stringify(answer[key]);
-  const [hasNewButtons, hasNewAnswers] = [isNew("classes") || isNew("counts"), isNew("recent")];
+  const [hasNewClasses, hasNewCounts, hasNewAnswers] = ["classes", "counts", "recent"].map(isNew);
   state = answer;
   const isDropped = square && !square.label && !state.queue.some(({ id }) => id === square.id);
   const isOpen = !square || square.slide.problem || (isDropped && !viewer.hasShownTissue);
   if (isOpen) showSquare(state.queue[0]);
-  if (hasNewButtons) showButtons();
+  if (hasNewClasses || hasNewCounts) showButtons();
+  if (hasNewClasses) byId("class-list").replaceChildren(...state.classes.map(classForm));
   if (hasNewAnswers) showRecent();
   byId("count").textContent = counted(
     state.counts.reduce((sum, [, count]) => sum + count, 0),
     "answer",
-  );
-  const problems = [
-    state.status.error,
-    ...Object.values(state.status.problems),
-    ...state.queue.map(({ slide }) => slide.problem),
-  ];
-  const shown = [...new Set(problems.filter(Boolean))];
-  byId("problems").hidden = !shown.length;
-  byId("problem-list").replaceChildren(
-    ...shown.slice(0, 20).map((problem) => element("p.warning", {}, problem)),
   );
   showScore(state);
   map.take(state);
@@ -101,27 +78,17 @@ function take(answer) {
 }
 
 async function refresh() {
-  const before = changes;
-  const answer = await request(`state/${tab}`);
-  if (changes === before && !isSaving) take(answer);
+  take(await latest(`state/${tab}`));
+  await map.pen.load();
+  return [...state.problems, ...state.queue.map(({ slide }) => slide.problem)];
 }
 
 function showButtons() {
   const counts = new Map(state.counts);
-  const withCount = (button, label) => {
-    button.append(element("small", {}, counts.get(label) ?? ""));
-    return button;
-  };
-  const unsure = element("button.class", { onclick: () => answer(project.unsure) }, element("kbd", {}, "U"));
-  unsure.append(element("span", {}, "Mixed or unsure"));
+  const button = (own, label = own.name) => classButton(own, { onclick: () => answer(label) }, counts.get(label));
   byId("answers").replaceChildren(
-    ...state.classes.map((own, place) =>
-      withCount(
-        classButton(own, place, () => answer(own.name)),
-        own.name,
-      ),
-    ),
-    withCount(unsure, project.unsure),
+    ...state.classes.map((own) => button(own)),
+    button({ name: "Mixed or unsure", key: "u" }, project.unsure),
   );
 }
 
@@ -150,62 +117,36 @@ function showRecent() {
   for (const id of thumbnails.keys()) if (!state.recent.some((own) => own.id === id)) thumbnails.delete(id);
 }
 
-/** The next square shows only when the server has this on disk. */
-async function save(path, body, next = (answer) => answer.queue[0]) {
-  isSaving = true;
-  changes++;
-  try {
-    const answer = await request(path, { tab, ...body });
-    showSquare(next(answer));
-    take(answer);
-  } finally {
-    isSaving = false;
-  }
-}
-
+/** The next square shows only when the server has this answer on disk. */
 async function answer(label) {
-  if (isSaving || !square || !viewer.hasShownTissue) return;
-  const given = square;
-  try {
-    await save("answer", { square: given.id, label, replacing: given.label });
-    undoing.push({ ...given, replaced: given.label, label });
-  } catch (error) {
-    // Another tab has answered it otherwise. That answer stays, and one more key replaces it.
-    const { marks } = await request(`marks/${given.slide.number}`).catch(() => ({}));
-    const theirs = marks?.find(({ id }) => id === given.id)?.label;
-    if (!theirs || theirs === given.label) {
-      if (marks && !state.queue.some(({ id }) => id === given.id)) showSquare(state.queue[0]);
-      throw error;
-    }
-    showSquare({ ...given, label: theirs });
-    toast(
-      `That square has meanwhile been answered ${nameOf(theirs)}. Answer again to confirm or change it.`,
-      true,
-    );
-  }
+  if (isSaving() || !square || !viewer.hasShownTissue) return;
+  const { instead, ...after } = await save("answer", { square: square.id, label, replacing: square.label });
+  showSquare(instead ?? after.queue[0]);
+  take(after);
+  if (!instead?.label) return;
+  const theirs = nameOf(instead.label);
+  toast(`That square has meanwhile been answered ${theirs}. Answer again to confirm or change it.`, true);
 }
 
-async function undo() {
-  const last = undoing.at(-1) ?? state.recent[0];
-  if (isSaving) return;
-  if (!last) return toast("Nothing to undo");
-  const shown = () => ({ ...last, label: last.replaced ?? null });
-  if (last.replaced)
-    await save("answer", { square: last.id, label: last.replaced, replacing: last.label }, shown);
-  else await save("undo", { square: last.id }, shown);
-  undoing.pop();
-  toast(`${nameOf(last.label)} is taken back`);
+/** An answer's square is shown again, and a correction's place on the map. */
+async function showUndone({ square: asked, slide, box }) {
+  await refresh();
+  if (asked) return showTab(false, asked);
+  await (map.isShown ? map.show(slide) : showTab(true, { slide: { number: slide } }));
+  map.pen.pointAt(box);
 }
 
-function showTab(isMap) {
+/** The squares from `first` on, or the map of its slide. */
+async function showTab(isMap, first = isMap ? square : state?.queue[0]) {
+  if (!state) return;
   map.setShown(isMap);
   byId("to-squares").ariaPressed = byId("slides").hidden = byId("correcting").hidden = !isMap;
   byId("to-map").ariaPressed = byId("asking").hidden = isMap;
-  viewer.decorate = isMap ? (context) => map.decorate(context) : frameSquare;
+  viewer.decorate = isMap ? (context) => map.pen.draw(context) : frameSquare;
   showRecent();
-  if (isMap) map.show(square?.slide.number);
-  else showSquare(state.queue[0]);
+  if (!isMap) showSquare(first);
   take(state);
+  if (isMap) await map.show(first?.slide.number);
 }
 
 /** The frame lies just outside the square, and hides none of it. */
@@ -215,44 +156,55 @@ function frameSquare(context) {
   outline(context, frame, square.label ? css(colorOf(square.label)) : "#fff");
 }
 
-function askForClass() {
+function editClasses() {
   byId("class-name").value = byId("class-error").textContent = "";
-  byId("new-class").showModal();
+  byId("classes").showModal();
+}
+
+/** Resolves to whether the server took the change. */
+async function changeClass(event, path, change) {
+  event.preventDefault();
+  byId("class-error").textContent = "";
+  await save(path, change).then(take, (error) => (byId("class-error").textContent = error.message));
+  return !byId("class-error").textContent;
+}
+
+function classForm({ name, key }) {
+  const input = element("input", { type: "text", value: name, ariaLabel: name, required: true });
+  const remove = (event) => changeClass(event, "remove-class", { name });
+  return element(
+    "form",
+    { onsubmit: (event) => changeClass(event, "rename-class", { name, new_name: input.value }) },
+    element("kbd", {}, key.toUpperCase()),
+    input,
+    element("button", {}, "Rename"),
+    element("button", { type: "button", onclick: remove }, "Remove"),
+  );
 }
 
 byId("class-form").onsubmit = async (event) => {
-  event.preventDefault();
-  try {
-    await save("add-class", { name: byId("class-name").value }, () => square);
-    byId("new-class").close();
-  } catch (error) {
-    byId("class-error").textContent = error.message;
-  }
+  if (await changeClass(event, "add-class", { name: byId("class-name").value })) byId("classes").close();
 };
 
 document.title = `${project.title} · gpuroi label`;
 byId("title").textContent = project.title;
 byId("to-squares").onclick = () => showTab(false);
 byId("to-map").onclick = () => showTab(true);
-byId("undo").onclick = undo;
-byId("add-class").onclick = askForClass;
-byId("class-cancel").onclick = () => byId("new-class").close();
+byId("undo").onclick = () => undo(showUndone);
+byId("add-class").onclick = editClasses;
 
-take(await request(`state/${tab}`));
-showTab(false);
+viewer.decorate = frameSquare;
 keepAsking(refresh, () => (square ? 1000 : 200));
 
 onKeys(() => {
-  const shared = { ...viewer.keys, m: () => showTab(!map.isShown), n: askForClass };
+  const shared = { ...viewer.keys, m: () => showTab(!map.isShown), n: editClasses, z: () => undo(showUndone) };
+  if (!state) return {};
   if (map.isShown) return { ...shared, ...map.keys };
-  const answers = state.classes.map(({ name }, place) => [CLASS_KEYS[place], () => answer(name)]);
-  const back = () => square?.label && showTab(false);
   return {
     ...shared,
-    ...Object.fromEntries(answers),
+    ...Object.fromEntries(state.classes.map(({ name, key }) => [key, () => answer(name)])),
     u: () => answer(project.unsure),
-    z: undo,
-    backspace: undo,
-    escape: back,
+    backspace: shared.z,
+    escape: () => square?.label && showTab(false),
   };
 });

@@ -5,7 +5,7 @@ import { byId, css, element } from "./page.js";
 const HEAT_OPACITY = 0.6; // At the slider's end, so that some tissue always shows through.
 
 /** The first layer of a scene. */
-export const slideLayer = (slide) => ({ path: `pixels/${slide.number}`, finest: 0, opacity: 1 });
+export const slideLayer = ({ number, version }) => ({ path: `pixels/${number}`, finest: 0, opacity: 1, version });
 
 /**
  * A slide's `overlays` are each { name, key, path, legend }, and may be a `fill` or have `classes` to choose
@@ -36,7 +36,7 @@ export class LayerSwitches {
     return Math.max(0, overlay.classes.indexOf(this.#chosenClass));
   }
 
-  scene(slide, version) {
+  scene(slide, version = slide.version) {
     const opacity = byId("opacity").valueAsNumber / 100;
     const layers = slide.overlays.map((overlay) => ({
       ...overlay,

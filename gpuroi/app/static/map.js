@@ -2,7 +2,7 @@
 
 import { LayerSwitches } from "./layers.js";
 import { List } from "./list.js";
-import { byId, counted, request, toast } from "./page.js";
+import { byId, counted, request } from "./page.js";
 import { Pen } from "./pen.js";
 
 export class MapView {
@@ -10,24 +10,11 @@ export class MapView {
   #slide = null;
   #number = 0;
   #state = null;
-  #undoing = [];
 
-  constructor(viewer, names, tab, onChange) {
-    Object.assign(this, { viewer, tab, onChange });
+  constructor(viewer, names, onChange) {
+    this.viewer = viewer;
     this.switches = new LayerSwitches(() => this.#showLayers(), "Outlines");
-    this.pen = new Pen(viewer, {
-      add: async (label, [point]) => {
-        const id = await this.#correct(this.#number, label, point);
-        this.#undoing.push(() => this.#save("undo", { tab, square: id }));
-      },
-      remove: async ({ id, label, box, is_asked }) => {
-        const [number, middle] = [this.#number, [(box[0] + box[2]) / 2, (box[1] + box[3]) / 2]];
-        await this.#save("undo", { tab, square: id });
-        this.#undoing.push(() =>
-          is_asked ? this.#save("answer", { tab, square: id, label }) : this.#correct(number, label, middle),
-        );
-      },
-    });
+    this.pen = new Pen(viewer, onChange, { draws: false });
     const describe = (number) => {
       const count = this.#state?.slide_counts[number];
       return { name: names[number], value: count ? counted(count, "answer") : "" };
@@ -39,13 +26,13 @@ export class MapView {
   }
 
   get keys() {
-    const z = () => (this.#undoing.length ? this.#undoing.pop()() : toast("Nothing to undo"));
-    return { ...this.switches.keys, ...this.pen.keys, ...this.list.keys, z };
+    return { ...this.switches.keys, ...this.pen.keys, ...this.list.keys };
   }
 
   setShown(isShown) {
     this.isShown = isShown;
     this.#slide = null;
+    this.pen.load(null);
     this.pen.offer(isShown ? this.#state.classes : []);
     this.switches.show([]);
     this.viewer.fetchAhead([]);
@@ -56,25 +43,23 @@ export class MapView {
     this.list.select((this.#number = number));
     const slide = await request(`slide/${number}`);
     if (number !== this.#number || !this.isShown) return;
-    [this.#slide, this.pen.marks] = [slide, []];
-    byId("map-name").textContent = slide.name;
-    const home = () => this.viewer.framing(slide.tissue ?? [0, 0, slide.width, slide.height]);
-    this.viewer.show(slide.problem ? null : this.#scene(), home);
-    this.#showLayers();
-    await this.#loadMarks();
+    if (this.#slide?.problem || this.#slide?.number !== number) {
+      this.#slide = slide;
+      byId("map-name").textContent = slide.name;
+      const home = () => this.viewer.framing(slide.tissue ?? [0, 0, slide.width, slide.height]);
+      this.viewer.show(slide.problem ? null : this.#scene(), home);
+      this.#showLayers();
+    }
+    await this.pen.load(number);
   }
 
   take(state) {
     const before = this.#state;
     this.#state = state;
     if (!this.isShown) return;
-    if (state.classes.length !== before.classes.length) this.pen.offer(state.classes);
+    if (JSON.stringify(state.classes) !== JSON.stringify(before.classes)) this.pen.offer(state.classes);
     this.list.refresh();
     if (this.#slide && state.model?.version !== before.model?.version) this.#showLayers();
-  }
-
-  decorate(context) {
-    this.pen.draw(context);
   }
 
   #scene() {
@@ -83,29 +68,9 @@ export class MapView {
   }
 
   #showLayers() {
-    const { model, status } = this.#state;
+    const { model } = this.#state;
     this.switches.show(model?.overlays ?? []);
     this.viewer.changeLayers(this.#scene());
-    this.viewer.say(
-      this.#slide.problem ??
-        (model ? null : `There is no model yet: ${status.needs ?? "it is being fitted"}.`),
-    );
-  }
-
-  async #loadMarks() {
-    const number = this.#number;
-    const { marks } = await request(`marks/${number}`);
-    if (number === this.#number) this.pen.marks = marks;
-    this.viewer.redraw();
-  }
-
-  async #correct(slide, label, [x, y]) {
-    return (await this.#save("correct", { slide, label, x, y })).id;
-  }
-
-  async #save(path, body) {
-    const answer = await request(path, body);
-    await Promise.all([this.#loadMarks(), this.onChange()]);
-    return answer;
+    this.viewer.say(this.#slide.problem ?? (model ? null : "There is no model to show yet."));
   }
 }

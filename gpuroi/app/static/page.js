@@ -1,4 +1,4 @@
-// What both pages share: requests, elements, keys and messages. Text is only ever set as text.
+// What both pages share: requests, undo, elements, keys and messages. Text is only ever set as text.
 
 export const byId = (id) => document.getElementById(id);
 export const css = (color) => `rgb(${color.join(" ")})`;
@@ -12,7 +12,7 @@ export function element(name, properties = {}, ...children) {
   return made;
 }
 
-export function swatch(color) {
+function swatch(color) {
   const dot = element("i.swatch");
   dot.style.background = css(color);
   return dot;
@@ -41,17 +41,69 @@ export async function request(path, body) {
   return answer;
 }
 
+// A duplicated tab gets a copy of the storage, so the number is kept there only while the page reloads.
+export const tab = Number(sessionStorage.tab ?? Math.floor(Math.random() * 1e9));
+sessionStorage.removeItem("tab");
+window.addEventListener("pageshow", () => sessionStorage.removeItem("tab"));
+window.addEventListener("pagehide", () => sessionStorage.setItem("tab", tab));
+
+let lastSave = Promise.resolve();
+let actsUnderWay = 0;
+
+/** While it is, the screen is about to change, and a key would land on the wrong square or core. */
+export const isSaving = () => actsUnderWay > 0;
+
+/** Sends one of this tab's acts, once the one before it has arrived. */
+export function save(path, body) {
+  actsUnderWay++;
+  const saved = lastSave.then(() => request(path, { tab, ...body })).finally(() => actsUnderWay--);
+  lastSave = saved.catch(() => {});
+  return saved;
+}
+
+/** A GET whose answer holds all that this tab has saved. */
+export async function latest(path) {
+  const before = lastSave;
+  await before;
+  const answer = await request(path);
+  return lastSave === before ? answer : latest(path);
+}
+
+/** The server takes this tab's last act back, and `showPlace` is given where that was. */
+export async function undo(showPlace) {
+  const { message, place, is_refused } = await save("undo");
+  toast(message, is_refused);
+  if (!place) return;
+  actsUnderWay++;
+  await showPlace(place).finally(() => actsUnderWay--);
+}
+
+/** Lines that have not changed stay, so that they can be selected. */
+export function showLines(box, kind, lines) {
+  if (box.textContent !== lines.join("")) box.replaceChildren(...lines.map((line) => element(kind, {}, line)));
+}
+
+/** The message of a request that failed. A fault of the page itself also goes to the console. */
+function messageOf(error) {
+  if (error instanceof TypeError || error instanceof ReferenceError) reportError(error);
+  return error.message;
+}
+
 window.addEventListener("unhandledrejection", (event) => {
   event.preventDefault();
-  if (event.reason instanceof TypeError || event.reason instanceof ReferenceError) reportError(event.reason);
-  toast(event.reason.message, true);
+  toast(messageOf(event.reason), true);
 });
 
-/** Keeps the page in step with other tabs, and notices when the server has gone or is back. */
+/** Keeps the page in step with other tabs and with the files. `ask()` gives the problems to show. */
 export async function keepAsking(ask, pauseMs) {
-  while (!hasFinished) {
+  for (let isFirst = true; !hasFinished; isFirst = false) {
+    if (isFirst || !document.hidden) {
+      const problems = await ask().catch((error) => [byId("gone").hidden && messageOf(error)]);
+      const shown = [...new Set(problems.filter(Boolean))].slice(0, 20);
+      byId("problems").hidden = !shown.length || hasFinished;
+      showLines(byId("problem-list"), "p.warning", shown);
+    }
     await new Promise((resolve) => setTimeout(resolve, pauseMs()));
-    if (!hasFinished && !document.hidden) await ask().catch(() => {});
   }
 }
 
@@ -108,12 +160,15 @@ function filterClick(event) {
   if (event.detail > 1 && event.target.closest("button, canvas")) event.stopPropagation();
 }
 
-/** The digits, and then letters that nothing else uses. */
-export const CLASS_KEYS = [..."1234567890qwtyig"];
-
-export function classButton({ name, color }, place, onclick) {
-  const key = element("kbd", {}, CLASS_KEYS[place].toUpperCase());
-  return element("button.class", { onclick, title: name }, key, swatch(color), element("span", {}, name));
+export function classButton({ name, color, key }, properties, count) {
+  return element(
+    "button.class",
+    { title: name, ...properties },
+    element("kbd", {}, key.toUpperCase()),
+    color && swatch(color),
+    element("span", {}, name),
+    count && element("small", {}, count),
+  );
 }
 
 window.addEventListener("click", filterClick, { capture: true });

@@ -3,49 +3,46 @@
 import { showGrid } from "./grid.js";
 import { LayerSwitches } from "./layers.js";
 import { List } from "./list.js";
-import { byId, counted, element, keepAsking, offerToStop, onKeys, request, toast } from "./page.js";
+import { byId, counted, element, keepAsking, latest, offerToStop, onKeys } from "./page.js";
+import { isSaving, request, save, toast, undo } from "./page.js";
 import { Pen } from "./pen.js";
 import { Viewer, corners, outline } from "./viewer.js";
 
 const VERDICT_COLORS = { accepted: "#4fd58b", rejected: "#ff7a70" };
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
-const { title, slides, items, measures } = await request("results");
-for (const measure of measures) {
-  const digits = { minimumFractionDigits: measure.digits, maximumFractionDigits: measure.digits };
-  measure.text = (value) => `${value.toLocaleString("en", digits)}${measure.unit}`;
-}
-for (const item of items) item.slide = slides[item.slide];
-
-const scores = measures.filter((measure) => measure.most);
-const hasRegions = items.some((item) => item.region !== null);
 const viewer = new Viewer(byId("stage"));
 const switches = new LayerSwitches(showLayers, "Outlines", "Cells");
-const pen = new Pen(viewer, { add: addMark, remove: removeMark, draws: true });
+const pen = new Pen(viewer, showDetails, { draws: true });
 const list = new List(describe, show);
-const undoing = [];
 
+let results = { items: [] };
 let current = null;
-let listsRegions = hasRegions;
+let listsRegions = true;
 let place = null;
-let isJudging = false;
-let changes = 0;
 
 const isJudged = (item) => item.verdict in VERDICT_COLORS;
 const canBeJudged = (item) => item.status !== "failed" && item.status !== "missing";
-const wholeOf = ({ slide }) => items.find((item) => item.slide === slide && item.region === null);
-const score = () => scores[byId("score").selectedIndex];
+const itemAt = (number, region) =>
+  results.items.find((item) => item.slide.number === number && item.region === region);
+const score = () => results.measures.find(({ name }) => name === byId("score").value);
 const fullName = (item) => (item.region === null ? item.name : `${item.slide.name} ${item.name}`);
 const cameraFor = ({ bounds, slide }) =>
   viewer.framing(bounds ?? slide.details.tissue ?? [0, 0, slide.width, slide.height], 0.88);
+const holds = ({ bounds }, box) =>
+  [0, 1].every((axis) => {
+    const middle = (box[axis] + box[axis + 2]) / 2;
+    return !bounds || (middle > bounds[axis] && middle < bounds[axis + 2]);
+  });
 
 // The list
 
 function describe({ name, region, slide, flags, status, values, verdict, case: patient }) {
   const value = values[score()?.name];
+  const slideName = region !== null && results.slides.length > 1 && slide.name;
   return {
     name,
-    about: [region !== null && slides[1] && slide.name, patient, ...flags].filter(Boolean).join(" · "),
+    about: [slideName, patient, ...flags].filter(Boolean).join(" · "),
     value: status === "failed" ? "failed" : value === undefined ? "–" : score().text(value),
     verdict,
     isFlagged: flags.length > 0 || status === "failed",
@@ -64,7 +61,7 @@ function showList() {
   };
   const belongs = (item) => (item.region === null ? !listsRegions || !item.slide.has_regions : listsRegions);
   const text = (item) => [fullName(item), item.case, item.verdict, ...item.flags].join(" ").toLowerCase();
-  const listed = items.filter(
+  const listed = results.items.filter(
     (item) => belongs(item) && item.status !== "missing" && text(item).includes(words),
   );
   list.fill(listed.sort(orders[byId("order").value]));
@@ -87,7 +84,7 @@ function showVerdicts() {
   }
   byId("outdated").textContent =
     current.verdict && !isJudged(current) ? `The numbers have ${current.verdict}.` : "";
-  const cores = items.filter((item) => item.slide === current.slide && item.row !== null);
+  const cores = results.items.filter((item) => item.slide === current.slide && item.row !== null);
   byId("array").hidden = !cores.length;
   if (cores.length) showGrid(cores, score(), current, show);
   viewer.redraw();
@@ -101,8 +98,34 @@ function following(item) {
 
 // One result
 
-async function show(item) {
-  const isNewSlide = item.slide !== current?.slide;
+function showFigures(item) {
+  byId("name").textContent = item.name;
+  byId("about").textContent = [item.region !== null && item.slide.name, item.case, item.marker]
+    .filter(Boolean)
+    .join(" · ");
+  byId("flags").replaceChildren(...item.flags.map((flag) => element("span.flag", {}, flag)));
+  const figures = results.measures.filter(({ name }) => name in item.values);
+  byId("figures").replaceChildren(
+    ...figures.map(({ name, text }) =>
+      element("div", {}, element("dt", {}, name), element("dd", {}, text(item.values[name]))),
+    ),
+  );
+  byId("inside").textContent = item.note ?? "";
+  byId("grades").replaceChildren(...(item.grades ? gradeRows(item.grades) : []));
+}
+
+/** What an H-score can be checked with: each grade's cut, count and share. */
+function gradeRows({ unit, counts, cuts }) {
+  const total = counts.reduce((sum, { count }) => sum + count, 0);
+  const row = (kind, ...cells) => element("tr", {}, ...cells.map((cell) => element(kind, {}, cell)));
+  const rows = counts.map(({ name, count }, grade) => {
+    const [cut, share] = [cuts && (grade ? `≥ ${cuts[grade - 1]}` : `< ${cuts[0]}`), (100 * count) / (total || 1)];
+    return row("td", name, cut, count.toLocaleString("en"), `${share.toFixed(1)}%`);
+  });
+  return [row("th", "grade", "DAB", unit, "share"), ...rows];
+}
+
+async function show(item, { keepsView } = {}) {
   [current, place] = [item, null];
   if ((item.region !== null) !== listsRegions && item.slide.has_regions) {
     listsRegions = item.region !== null;
@@ -110,33 +133,21 @@ async function show(item) {
   }
   list.select(item);
   history.replaceState(null, "", `#${item.number}`);
-
-  byId("name").textContent = item.name;
-  byId("about").textContent = [item.region !== null && item.slide.name, item.case]
-    .filter(Boolean)
-    .join(" · ");
-  byId("flags").replaceChildren(...item.flags.map((flag) => element("span.flag", {}, flag)));
-  const figures = measures.filter(({ name }) => name in item.values);
-  byId("figures").replaceChildren(
-    ...figures.map(({ name, text }) =>
-      element("div", {}, element("dt", {}, name), element("dd", {}, text(item.values[name]))),
-    ),
-  );
-  byId("inside").textContent = item.note ?? "";
+  showFigures(item);
   byId("correcting").hidden = !item.slide.classes.length;
   pen.offer(item.slide.classes);
-  if (isNewSlide) pen.marks = [];
+  const marksLoaded = pen.load(item.slide.classes.length ? item.slide.number : null);
 
-  viewer.show(null);
+  if (!keepsView || item.status === "failed") viewer.show(null);
   showDetails();
   showVerdicts();
   switches.show(item.slide.overlays);
   if (item.slide.status === "failed") return;
   await loadDetails(item.slide);
   if (item !== current) return;
-  viewer.show(switches.scene(item.slide), () => cameraFor(item));
+  if (!viewer.scene) viewer.show(switches.scene(item.slide), () => cameraFor(item));
   showDetails();
-  await Promise.all([showLayers(), isNewSlide && loadMarks()]);
+  await Promise.all([showLayers(), marksLoaded]);
 }
 
 async function showLayers() {
@@ -154,27 +165,7 @@ async function loadDetails(slide) {
     slide.details = await request(`details/${slide.number}`).catch(instead);
 }
 
-function showMarks(marks) {
-  pen.marks = marks;
-  showDetails();
-}
-
-async function loadMarks() {
-  const [{ slide }, before] = [current, changes];
-  if (!slide.classes.length) return;
-  const { marks } = await request(`marks/${slide.number}`);
-  if (slide !== current.slide || changes !== before) return;
-  if (JSON.stringify(marks) !== JSON.stringify(pen.marks)) showMarks(marks);
-}
-
-function placesOf({ slide, bounds }) {
-  const isInside = ({ box }) =>
-    [0, 1].every((axis) => {
-      const middle = (box[axis] + box[axis + 2]) / 2;
-      return middle > bounds[axis] && middle < bounds[axis + 2];
-    });
-  return (slide.details?.places ?? []).filter((found) => !bounds || isInside(found)).slice(0, 12);
-}
+const placesOf = (item) => (item.slide.details?.places ?? []).filter(({ box }) => holds(item, box)).slice(0, 12);
 
 function showDetails() {
   viewer.say(current.slide.error ?? current.slide.details?.problem);
@@ -195,7 +186,7 @@ function nextPlace() {
 }
 
 viewer.decorate = (context) => {
-  for (const item of items) {
+  for (const item of results.items) {
     if (item.slide !== current.slide || !item.bounds || item.status === "missing") continue;
     const [[left, top], [right]] = [
       viewer.onScreen(...item.bounds),
@@ -222,69 +213,88 @@ viewer.decorate = (context) => {
   pen.draw(context);
 };
 
-// Verdicts and corrections
+// Results, verdicts and corrections
 
-function takeVerdicts({ verdicts }) {
-  if (items.every((item) => item.verdict === verdicts[item.number])) return;
-  for (const item of items) item.verdict = verdicts[item.number];
+/** When a slide was measured again, the page stays on its item and keeps its view. */
+async function loadResults() {
+  const [loaded, before] = [await latest("results"), current];
+  if (loaded.version === results.version) return;
+  results = loaded;
+  for (const measure of results.measures) {
+    const digits = { minimumFractionDigits: measure.digits, maximumFractionDigits: measure.digits };
+    measure.text = (value) => `${value.toLocaleString("en", digits)}${measure.unit}`;
+  }
+  for (const item of results.items) item.slide = results.slides[item.slide];
+  const hasRegions = results.items.some((item) => item.region !== null);
+  const scores = results.measures.filter((measure) => measure.most).map(({ name }) => name);
+  const chosen = byId("score").value;
+  listsRegions &&= hasRegions;
+  document.title = `${results.title} · gpuroi review`;
+  byId("title").textContent = results.title;
+  byId("kinds").hidden = !hasRegions;
+  byId("of-regions").textContent = results.items.some((item) => item.row !== null) ? "Cores" : "Regions";
+  byId("score").replaceChildren(...scores.map((name) => new Option(name, name, false, name === chosen)));
+  byId("score").hidden = !scores.length;
+
+  current = before ? itemAt(before.slide.number, before.region) : results.items[location.hash.slice(1)];
+  takeVerdicts(results.verdicts);
+  showList();
+  const first = list.entries.find((item) => canBeJudged(item) && !isJudged(item)) ?? list.entries[0];
+  const isSameSize = (slide) => slide.width === before.slide.width && slide.height === before.slide.height;
+  if (before && current && current.slide.version !== before.slide.version) toast("This is the new result");
+  await show(current ?? first ?? results.items[0], { keepsView: before && current && isSameSize(current.slide) });
+}
+
+function takeVerdicts(verdicts) {
+  if (results.items.every((item) => item.verdict === verdicts[item.number])) return;
+  for (const item of results.items) item.verdict = verdicts[item.number];
   showVerdicts();
 }
 
-async function save(item, verdict) {
-  changes++;
-  takeVerdicts(await request("judge", { item: item.number, verdict }));
-  changes++;
+async function take({ version, verdicts, refit }) {
+  byId("refit").disabled = refit.is_running;
+  byId("refit-state").textContent = refit.message;
+  byId("refit-state").className = refit.has_failed ? "warning" : "muted";
+  if (version === results.version) takeVerdicts(verdicts);
+  else await loadResults();
+}
+
+async function refresh() {
+  const state = await latest("state");
+  await take(state);
+  await pen.load();
+  return state.problems ?? [];
 }
 
 async function judge(verdict) {
-  const [item, before] = [current, isJudged(current) ? current.verdict : null];
+  const [item, wasJudged] = [current, isJudged(current)];
   const isUnseen = verdict && !viewer.hasShownTissue && !viewer.hasProblem;
-  if (isJudging || isUnseen || !canBeJudged(item)) return;
-  if (item.region !== null && wholeOf(item).verdict === "rejected") {
+  if (isSaving() || isUnseen || !canBeJudged(item) || !(verdict || item.verdict)) return;
+  if (item.region !== null && itemAt(item.slide.number, null).verdict === "rejected") {
     return toast("The whole slide is rejected. Take that back under Slides first.", true);
   }
-  isJudging = true;
-  await save(item, verdict).finally(() => (isJudging = false));
-  undoing.push(() => save(item, before).then(() => show(item)));
+  const judged = { slide: item.slide.number, region: item.region, verdict, basis: item.basis };
+  await take(await save("judge", judged));
   if (!verdict || item !== current) return;
   const next = following(item).find((other) => !isJudged(other));
   toast(`${item.name} ${verdict}`);
   if (next) return show(next);
-  if (!before) return offerToStop();
+  if (!wasJudged) return offerToStop();
 }
 
-async function changeMarks(path, slide, change) {
-  changes++;
-  const answer = await request(path, { slide: slide.number, ...change });
-  changes++;
-  if (slide === current.slide) showMarks(answer.marks);
-  return answer;
-}
-
-async function addMark(label, points) {
-  const { slide } = current;
-  const { added } = await changeMarks("mark", slide, { label, points });
-  undoing.push(async () => {
-    for (const box of added) await changeMarks("unmark", slide, { box });
-  });
-}
-
-async function removeMark({ box, label, ring }) {
-  const { slide } = current;
-  await changeMarks("unmark", slide, { box });
-  undoing.push(() => changeMarks("mark", slide, { label, points: ring }));
+/** A verdict's slide or core, or for a correction the one that holds its box. */
+async function showUndone({ slide, region, box }) {
+  await refresh();
+  const around = (item) => item.slide.number === slide && holds(item, box);
+  const item = box ? [current, ...results.items.toReversed()].find(around) : itemAt(slide, region);
+  if (item && item !== current) await show(item);
+  if (box && current.slide.number === slide) pen.pointAt(box);
 }
 
 // The start
 
-document.title = `${title} · gpuroi review`;
-byId("title").textContent = title;
-byId("kinds").hidden = !hasRegions;
-byId("of-regions").textContent = items.some((item) => item.row !== null) ? "Cores" : "Regions";
-byId("score").append(...scores.map(({ name }) => new Option(name)));
-byId("score").hidden = !scores.length;
 for (const control of ["order", "score", "filter"]) byId(control).oninput = showList;
-byId("of-slides").onclick = () => show(wholeOf(current));
+byId("of-slides").onclick = () => show(itemAt(current.slide.number, null));
 byId("of-regions").onclick = () => {
   listsRegions = true;
   showList();
@@ -294,6 +304,7 @@ for (const verdict of Object.keys(VERDICT_COLORS)) {
   byId(verdict).onclick = () => judge(current.verdict === verdict ? null : verdict);
 }
 byId("places").onclick = nextPlace;
+byId("refit").onclick = async () => take(await request("refit", {}));
 
 onKeys(() => ({
   ...viewer.keys,
@@ -304,22 +315,7 @@ onKeys(() => ({
   r: () => judge("rejected"),
   u: () => judge(null),
   d: nextPlace,
-  z: () => (undoing.length ? undoing.pop()() : toast("Nothing to undo")),
+  z: () => undo(showUndone),
 }));
 
-takeVerdicts(await request("verdicts"));
-showList();
-const linked = location.hash && items[location.hash.slice(1)];
-show(
-  linked || list.entries.find((item) => canBeJudged(item) && !isJudged(item)) || list.entries[0] || items[0],
-);
-
-keepAsking(
-  async () => {
-    const before = changes;
-    const answer = await request("verdicts");
-    if (changes === before) takeVerdicts(answer);
-    await loadMarks();
-  },
-  () => 2000,
-);
+keepAsking(refresh, () => 2000);

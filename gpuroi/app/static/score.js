@@ -1,6 +1,6 @@
 // The labelling page's account of the model: what it has learned, and its scores with their intervals.
 
-import { byId, counted, element } from "./page.js";
+import { byId, counted, element, showLines } from "./page.js";
 
 const percent = (share) => `${Math.round(100 * share)}%`;
 const times = (ratio) => `${ratio.toFixed(2)}×`;
@@ -26,18 +26,14 @@ function estimate(name, [value, low, high], text, place, ideal) {
   );
 }
 
-export function showScore({ model, status, advice }) {
+export function showScore({ model, status, notes }) {
   const { accuracy, area_ratio: ratio } = model?.score ?? {};
   const estimates = [
     accuracy && estimate("Accuracy", accuracy, percent, (share) => 2 * share - 1, 1),
     ratio && estimate("Area / true area", ratio, times, (number) => (Math.log2(number) + 1) / 2, 1),
   ];
   byId("estimates").replaceChildren(...estimates.filter(Boolean));
-  const basis = model?.score && `From ${counted(model.score.squares, "random square")}, with 95% intervals. `;
-  const text = model
-    ? (basis ?? "") + advice
-    : `There is no model yet: ${status.needs ?? "it is being fitted"}.`;
-  if (byId("advice").textContent !== text) byId("advice").textContent = text;
+  showLines(byId("advice"), "p.muted", notes);
   byId("fitting").textContent = status.is_fitting
     ? "learning…"
     : model

@@ -112,6 +112,16 @@ export class Viewer {
     this.redraw();
   }
 
+  /** Bring a level-0 box into view, unless it can be seen already. */
+  reveal(box) {
+    if (!this.scene) return this.redraw();
+    const [{ x, y, step }, { width, height }] = [this.#target, this.size];
+    const isInside = ([across, down]) =>
+      Math.abs(across - x) < (width * step) / 2 && Math.abs(down - y) < (height * step) / 2;
+    const isSeen = corners(box).every(isInside) && step < this.framing(box, 0.02).step;
+    this.moveTo(isSeen ? this.#target : this.framing(box, 0.25));
+  }
+
   #allowed(step) {
     const { width, height, mpp } = this.scene;
     const widest = Math.max(this.#home().step, this.framing([0, 0, width, height], 0.6).step);
