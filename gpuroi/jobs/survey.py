@@ -24,7 +24,7 @@ from gpuroi.runtime.worker_side import gpu_lane
 from gpuroi.settings.run import RunOptions
 from gpuroi.slides.finding import SlideRef, fingerprint, pixel_size
 from gpuroi.slides.opening import Level, SlideInfo, kept_open
-from gpuroi.slides.parts import parts_of
+from gpuroi.slides.parts import parts_of, sampled_parts
 from gpuroi.slides.view import SlideView
 from gpuroi.tissue.appearance import find_stain
 from gpuroi.tissue.mask import TissueMask, find_tissue
@@ -52,7 +52,7 @@ class Survey:
     fingerprint: str = ""
     """Only `Surveys` takes it, and `modified`. A result has both in its manifest."""
     modified: int = 0
-    """The latest date among the slide's files, in ns."""
+    """The latest date, in ns, of a slide that is too large for the fingerprint to read all of it."""
 
     @cached_property
     def tissue_px(self) -> float:
@@ -150,7 +150,8 @@ def _file_states(path: Path) -> list[tuple[int, int, int]]:
 
 
 def _identified_survey(ref: SlideRef, run: RunOptions, device: Device) -> Survey:
-    survey, modified = survey_slide(ref, run, device), max(_file_states(ref.path), default=[0])[0]
+    survey = survey_slide(ref, run, device)
+    modified = max((part.stat().st_mtime_ns for part in sampled_parts(ref.path)), default=0)
     return replace(survey, fingerprint=fingerprint(ref.path), modified=modified)
 
 

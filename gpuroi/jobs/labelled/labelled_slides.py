@@ -15,7 +15,7 @@ from gpuroi.errors import InputError
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.survey import Survey, Surveys, for_each_slide
 from gpuroi.labels import SlideLabels, load_labels
-from gpuroi.labels.answered import find_answers
+from gpuroi.labels.answered import current_labels, find_answers
 from gpuroi.labels.placement import Ground, ground_of
 from gpuroi.ops.arrays import Device
 from gpuroi.runtime.pool import WorkerPool
@@ -87,31 +87,26 @@ def open_labelled(
     refs: Sequence[SlideRef], rules: LabelRules, run: RunOptions, workers: WorkerPool, training: bool
 ) -> tuple[list[LabelledSlide], dict[str, InputError]]:
     """The slides that open, with their labels, and the errors of the others, which stop `training`."""
-    if (answered := find_answers(refs, rules.labels)) and len(answered.slides) < len(refs):
-        _log.info(
-            "%d image(s) have no labels or answers, and are passed over.", len(refs) - len(answered.slides)
-        )
-        refs = answered.slides
-    opened, failed = [], {}
-    tasks = [(ref.path, partial(_identify, ref, run)) for ref in refs]
-    for ref, found in zip(refs, for_each_slide("Opening", tasks, workers), strict=True):
-        if isinstance(found, InputError):
-            failed[ref.name] = found
-        else:
-            opened.append((ref, *found))
-    if training:
-        raise_all(failed.values())
-    if not opened:
-        return [], failed
-    sized = [replace(info, mpp=pixel_size(ref, info, run.mpp, aloud=True)[0]) for ref, info, *_ in opened]
-    labels = load_labels(
-        [ref for ref, *_ in opened], sized, rules, training, [ground for *_, ground in opened]
-    )
-    slides = [
-        LabelledSlide(ref, info, known.mpp, content, own)
-        for (ref, info, content, _), known, own in zip(opened, sized, labels, strict=True)
-    ]
-    return slides, failed
+    with current_labels(refs, rules) as rules:
+        if (answered := find_answers(refs, rules.labels)) and (passed := len(refs) - len(answered.slides)):
+            _log.info("%d image(s) have no labels or answers, and are passed over.", passed)
+            refs = answered.slides
+        opened, failed = [], {}
+        tasks = [(ref.path, partial(_identify, ref, run)) for ref in refs]
+        for ref, found in zip(refs, for_each_slide("Opening", tasks, workers), strict=True):
+            if isinstance(found, InputError):
+                failed[ref.name] = found
+            else:
+                opened.append((ref, *found))
+        if training:
+            raise_all(failed.values())
+        if not opened:
+            return [], failed
+        refs, infos, fingerprints, grounds = zip(*opened, strict=True)
+        sizes = [pixel_size(ref, info, run.mpp, aloud=True)[0] for ref, info, *_ in opened]
+        sized = [replace(info, mpp=mpp) for info, mpp in zip(infos, sizes, strict=True)]
+        labels = load_labels(refs, sized, rules, training, grounds)
+    return list(map(LabelledSlide, refs, infos, sizes, fingerprints, labels)), failed
 
 
 def raise_all(results: Iterable[object]) -> None:
@@ -148,7 +143,16 @@ def in_windows(
     tasks = [(each.ref.path, partial(labelled_windows, each.labels, canvases[each.ref])) for each in slides]
     raise_all(found := list(for_each_slide("Finding labelled tissue", tasks, workers)))
     return [
-        WindowedSlide(**vars(slide), survey=surveys[slide.ref], canvas=canvases[slide.ref], windows=windows)
+        WindowedSlide(
+            slide.ref,
+            slide.info,
+            slide.mpp,
+            slide.fingerprint,
+            slide.labels,
+            surveys[slide.ref],
+            canvases[slide.ref],
+            windows,
+        )
         for slide, windows in zip(slides, found, strict=True)
         if not isinstance(windows, InputError)
     ]

@@ -15,10 +15,10 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.jobs.canvas import SlideCanvas, read_together, shared_strips
 from gpuroi.measuring.ihc.calibration import IhcCalibration
-from gpuroi.measuring.ihc.cells import CELL
 from gpuroi.ops.arrays import Array, Device, HostArray, module_for
 from gpuroi.ops.copies import copy_into
 from gpuroi.ops.dab_samples import SAMPLE_STEP_PX
+from gpuroi.ops.nuclei import NUCLEUS
 from gpuroi.results.cells import recast, stored_cells
 from gpuroi.results.probability import MapBlock, ProbabilityMap, decode_blocks, encode_blocks
 from gpuroi.results.result import CELLS_FILE, DENSITY_FILE
@@ -55,7 +55,7 @@ class IhcPlan:
         path, cover = slide_folder / DAB_FILES[self.mode], self.cover(working, interior)
         if self.mode == AREA:
             return ProbabilityMap(path).blocks(cover.in_cells(SAMPLE_STEP_PX))
-        cells = recast(stored_cells(path, cover), CELL)
+        cells = recast(stored_cells(path, cover), NUCLEUS)
         return np.asarray(cells[_owned(working, interior, self.scale, cells["x"], cells["y"])])
 
 
@@ -87,7 +87,7 @@ class DabMeter:
             interior,
         )
         self._canvas = plan.canvas_beside(working)
-        self._cells = [np.empty(0, CELL)]
+        self._cells = [np.empty(0, NUCLEUS)]
         self._blocks: list[MapBlock] = []
 
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gpuroi.box import Box
 from gpuroi.jobs.canvas import SlideCanvas
@@ -12,6 +12,7 @@ from gpuroi.jobs.predict.stain_check import StainVerdict, judge_stain
 from gpuroi.jobs.predict.tiling import Workload, tile_interiors
 from gpuroi.jobs.survey import SURVEY_FILES, Survey, survey_slide
 from gpuroi.measuring.ihc.calibration import check_pixel_size, find_calibration
+from gpuroi.measuring.ihc.scores import IhcScores
 from gpuroi.measuring.region_files import RegionFiles, found_cores, load_regions
 from gpuroi.measuring.regions import SlideRegions
 from gpuroi.models.base import working_scale
@@ -43,7 +44,7 @@ class PlanTask(NamedTuple):
     regions: RegionFiles | None = None
     kept: Mapping[str, bytes] = {}
     """The files of KEPT_PATTERNS, from an earlier result that still holds."""
-    ihc: Mapping[str, Any] | None = None
+    ihc: IhcScores | None = None
     """That result's scores, if its stored densities hold too."""
     workload: Workload | None = None
 

@@ -67,6 +67,16 @@ def test_a_damaged_entry_is_made_again(train, cache):
     assert train() == (first, 1)
 
 
+def test_zeroed_bytes_and_an_upgrade_change_no_model(train, cache, monkeypatch):
+    first, _ = train()
+    for path in cache.iterdir():
+        whole, middle = path.read_bytes(), path.stat().st_size // 2
+        path.write_bytes(whole[:middle] + bytes(256) + whole[middle + 256 :])
+    assert train() == (first, 3) and train() == (first, 0)
+    monkeypatch.setattr(gpuroi, "__version__", "99.0")
+    assert train() == (first, 3)
+
+
 def test_the_cache_is_bounded_and_private(train, cache, monkeypatch):
     train()
     assert cache.stat().st_mode & 0o777 == 0o700

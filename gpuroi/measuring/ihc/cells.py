@@ -1,5 +1,0 @@
-"""Moved."""
-
-from gpuroi.ops.nuclei import NUCLEUS
-
-CELL = NUCLEUS
