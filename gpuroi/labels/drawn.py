@@ -16,7 +16,7 @@ from gpuroi.geometry.raster import Edges
 from gpuroi.labels.classes import UNKNOWN, UNSAID_CLASS, Role, class_of, keys_of, number_of, role_of, truth_of
 from gpuroi.labels.formats import Annotations, Geometry, Outline
 from gpuroi.labels.predictions import with_predictions_known
-from gpuroi.labels.squares import holds_answers
+from gpuroi.labels.squares import holds_answers, mark_of
 from gpuroi.ops.arrays import HostArray
 from gpuroi.settings.classes import class_key
 from gpuroi.settings.labels import LabelRules
@@ -60,9 +60,11 @@ class Shapes:
         high = np.minimum(np.ceil(bounds[:, 2:]), box[2:])
         return np.asarray((low < high).all(axis=1))
 
+    def where(self, chosen: HostArray) -> "Shapes":
+        return Shapes(self.geometries[chosen], self.values[chosen], self.ids[chosen], self.names[chosen])
+
     def within(self, box: Box, scale: float) -> "Shapes":
-        near = self._reaching(box, scale)
-        return Shapes(self.geometries[near], self.values[near], self.ids[near], self.names[near])
+        return self.where(self._reaching(box, scale))
 
     def paint(self, plane: HostArray, box: Box, scale: float, colors: HostArray) -> None:
         near = self._reaching(box, scale)
@@ -82,6 +84,8 @@ class DrawnLabels:
     skipped: Counter[str]
     drawn: str
     """What the file is like: nothing, tumor (all of it outlined), strokes, fields, corrections or answers."""
+    offered: frozenset[Box]
+    """The squares that gpuroi asked about."""
 
     @cached_property
     def class_areas_px(self) -> Counter[str]:
@@ -168,6 +172,7 @@ def drawn_labels(found: Annotations, info: SlideInfo, rules: LabelRules, first_i
     by_class: dict[tuple[str, Role], list[Geometry]] = {}
     for outline, role in labelled:
         by_class.setdefault((outline.label, role), []).append(outline.geometry)
+    squares = (mark_of(outline) for outline in outlines if outline.square is not None)
     return DrawnLabels(
         path=found.path,
         shapes=Shapes.of(geometries, values, names, first_id),
@@ -177,4 +182,5 @@ def drawn_labels(found: Annotations, info: SlideInfo, rules: LabelRules, first_i
         keys={key for outline in outlines for key in keys_of(outline)},
         skipped=+skipped,
         drawn="answers" if holds_answers(found) else _how_drawn(labelled, bool(fields), has_predicted),
+        offered=frozenset(mark.box for mark in squares if not mark.is_correction),
     )

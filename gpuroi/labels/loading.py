@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from gpuroi.errors import InputError, UsageError
@@ -11,6 +12,7 @@ from gpuroi.labels.classes import UNKNOWN, Role, is_built_in, rest_class, stroma
 from gpuroi.labels.drawn import DrawnLabels, Shapes, drawn_labels
 from gpuroi.labels.finding import find_label_files
 from gpuroi.labels.formats import read_annotations
+from gpuroi.labels.later import adjusts, marks_of
 from gpuroi.labels.mask_files import named_value, value_name
 from gpuroi.labels.masks import MaskLabels, mask_labels
 from gpuroi.labels.placement import Ground, check_mask_place, place_outlines
@@ -85,16 +87,22 @@ def _how_drawn(base: _File, corrections_only: bool) -> str:
 
 
 def _combined(
-    slide: SlideRef, info: SlideInfo, files: Sequence[_File], how: str, rules: LabelRules, has_stroma: bool
+    slide: SlideRef,
+    info: SlideInfo,
+    files: Sequence[_File],
+    is_later: bool,
+    rules: LabelRules,
+    has_stroma: bool,
 ) -> SlideLabels:
-    option, first = rules.unlabeled, rules.first_class
+    """`is_later` if the first --labels has no file for the slide."""
+    option, first, how = rules.unlabeled, rules.first_class, _how_drawn(files[0], is_later)
     if how == "mask":
         rule, reason = "mask", ""
     elif isinstance(files[0], DrawnLabels) and files[0].drawn == "answers":
         rule, reason = _RULES[how]
     elif slide.unlabeled:
         rule, reason = slide.unlabeled, "as the slide list says"
-    elif option and how != "nothing":
+    elif option and how != "nothing" and not is_later:
         rule, reason = option, "--unlabeled"
     else:
         rule, reason = _RULES[how]
@@ -113,9 +121,11 @@ def _combined(
         for (label, role), area in file.areas_px.items():
             areas[label if file is files[0] else f"{label} in {file.path.parent.name}", role] = area
     skipped = sum((file.skipped for file in drawn), Counter[str]())
-    originals = layers[0].ids.size if isinstance(layers[0], Shapes) and how != "corrections" else 0
+    later = files if is_later and rule != "negative" and how != "fields" else files[1:]
+    later = list(takewhile(adjusts, reversed(later)))[::-1]
+    marks = [mark for file in later for mark in marks_of(file, info)]
     class_areas = sum((file.class_areas_px for file in files), Counter[str]())
-    about = areas, skipped, originals, first, rest, class_areas, frozenset(first_drawn)
+    about = areas, skipped, first, rest, class_areas, frozenset(first_drawn), marks, len(later)
     return SlideLabels(slide.name, info.width, info.height, rule, reason, (*ground, *layers), *about)
 
 
@@ -215,8 +225,8 @@ def load_labels(
     _check_names(every_file, rules, need_tumor)
     if need_tumor:
         _check_chosen(every_file, rules)
-    hows = [_how_drawn(files[0], source.corrections_only) for files, source in zip(read, found, strict=True)]
+    later = [source.corrections_only for source in found]
     if rules.unlabeled is None:
-        _check_one_kind(slides, hows)
+        _check_one_kind(slides, list(map(_how_drawn, (files[0] for files in read), later)))
     has_stroma = any(stroma_area(file.class_areas_px) for file in every_file)
-    return [_combined(*slide, rules, has_stroma) for slide in zip(slides, infos, read, hows, strict=True)]
+    return [_combined(*slide, rules, has_stroma) for slide in zip(slides, infos, read, later, strict=True)]

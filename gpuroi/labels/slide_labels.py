@@ -12,6 +12,7 @@ from gpuroi.labels.classes import OTHER, TUMOR, UNKNOWN, UNSAID_CLASS, Role, num
 from gpuroi.labels.drawn import Shapes
 from gpuroi.labels.formats import NO_CLASS
 from gpuroi.labels.masks import MaskLabels
+from gpuroi.labels.squares import Mark
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.resample import resampled_extent
 from gpuroi.settings.classes import TUMOR_CLASS
@@ -50,15 +51,16 @@ class SlideLabels:
     """Later ones win."""
     areas_px: dict[tuple[str, Role], float]
     skipped: Counter[str]
-    original_outlines: int
-    """Outlines with a higher id are corrections."""
     first_class: str = TUMOR_CLASS
     """What `read` and `coverage` take for the tumor."""
     rest_class: str = UNSAID_CLASS
     """The class of the non-tumor that is only implied."""
     class_areas_px: Counter[str] = field(default_factory=Counter)
     first_drawn: frozenset[str] = frozenset()
-    """The classes that it has without its corrections."""
+    """The classes that it has without its later labels."""
+    later: Sequence[Mark] = ()
+    """What the last `later_layers` say."""
+    later_layers: int = 0
 
     @property
     def has_tumor(self) -> bool:
@@ -100,7 +102,14 @@ class SlideLabels:
     def within(self, box: Box, scale: float) -> "SlideLabels":
         """The same labels for reading inside `box`, without the outlines elsewhere, to send to a worker."""
         layers = [layer.within(box, scale) if isinstance(layer, Shapes) else layer for layer in self.layers]
-        return replace(self, layers=tuple(layers))
+        return replace(self, layers=tuple(layers), later=())
+
+    def without_later(self) -> "SlideLabels":
+        """What a model is trained on before `later` adjusts it. What that leaves out stays left out."""
+        first = len(self.layers) - self.later_layers
+        drawn = (layer for layer in self.layers[first:] if isinstance(layer, Shapes))
+        ignored = [layer.where(layer.values == UNKNOWN) for layer in drawn if UNKNOWN in layer.values]
+        return replace(self, layers=(*self.layers[:first], *ignored), later=(), later_layers=0)
 
     def coverage(self, scale: float, cell_px: int) -> tuple[HostArray, HostArray]:
         """Estimates of the labelled and the tumor share of each cell, above 0 wherever there is any."""

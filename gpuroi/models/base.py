@@ -233,8 +233,6 @@ class LabelledWindow(NamedTuple):
     """Fixed by the run's seed, the slide's name and the window's place."""
     weight: float = 1.0
     """How many of the slide's labelled windows this one stands for."""
-    original_outlines: float = math.inf
-    """Outlines with a higher id are corrections."""
     classes: HostArray | None = None
     """uint8 over `interior`, for several classes: each pixel's place among them, or the next for none."""
     origin: tuple[int, int] = (0, 0)

@@ -22,7 +22,7 @@ from gpuroi.settings.mroid import MroidSettings
 from gpuroi.settings.slic import SlicSettings
 from gpuroi.tissue.stain import Stain
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _METADATA_KEY = "gpuroi"
 _CLASSES: dict[str, tuple[type[Model], Any]] = {
     "risp": (SlicModel, SlicSettings),

@@ -44,12 +44,11 @@ def test_the_network_learns_what_no_line_can():
 def test_a_small_outline_is_sampled_whole_and_the_weights_keep_the_prevalence():
     tallies = np.tile([256, 0, 0], (4000, 1))
     tallies[:6], tallies[6] = (0, 256, 7), (0, 3, 8)
-    samples = choose_samples(tallies, np.full(4000, 256), 200, 7, np.random.default_rng(0))
+    samples = choose_samples(tallies, np.full(4000, 256), 200, np.random.default_rng(0))
     tumor = samples.tumor_share > 0.5
     assert sorted(samples.slots[tumor]) == list(range(7))
     assert (samples.weight[tumor].sum(), samples.weight[~tumor].sum()) == pytest.approx((1539, 3993 * 256))
     assert samples.emphasis[tumor].min() > 5 * samples.emphasis[~tumor].max()
-    assert samples.emphasis[samples.slots == 6] > 8 * samples.emphasis[samples.slots == 0]  # a correction
 
 
 @pytest.mark.parametrize("source", ["raise RuntimeError('no driver')", "import os; os._exit(139)"])

@@ -35,7 +35,7 @@ def test_a_model_comes_back_whole(path, settings):
         (lambda data: b"", "damaged"),
         (lambda data: data[: len(data) // 2], "damaged"),
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
-        (lambda data: data.replace(rb"\"format\": 3", rb"\"format\": 4"), "newer"),
+        (lambda data: data.replace(rb"\"format\": 4", rb"\"format\": 5"), "newer"),
         (lambda data: safetensors.numpy.save({"a": np.zeros(1)}), "not a gpuroi model"),
         (lambda data: safetensors.numpy.save({}, {"gpuroi": json.dumps([1])}), "damaged"),
     ],

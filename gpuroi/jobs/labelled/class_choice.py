@@ -53,6 +53,12 @@ def log_learned(model: Model, prefix: str = "") -> None:
         )
     for name, count in model.training.get("scarce_answers", {}).items():
         _log.warning("%s has only %d answer, which is too few to learn it; give it more", name, count)
+    if count := model.training.get("unlearned_corrections"):
+        _log.warning(
+            "%d corrected place(s) are still wrong: the corrections are too many, or differ on like tissue; "
+            "answer squares with `gpuroi label --model` instead",
+            count,
+        )
     if model.training.get("divides_all_tissue") and not prefix:
         _log.info(
             "No tissue is labelled as anything else, so all is divided among %s.", ", ".join(model.classes)

@@ -155,7 +155,7 @@ def observe_window(task: WindowTask, device: Device) -> tuple[str | None, Any]:
     box = task.trainer.window(interior, canvas.extent)
     outlines = task.labels.outlines(interior, canvas.scale)
     with canvas.in_lane(box, device) as (rgb, _):
-        about = outlines, task.seed, task.weight, task.labels.original_outlines
+        about = outlines, task.seed, task.weight
         window = LabelledWindow(rgb, interior.relative_to(box), truth, *about, origin=box[:2])
         if task.classes[1:]:
             window = window._replace(classes=task.labels.read(interior, canvas.scale, task.classes))

@@ -12,8 +12,8 @@ from gpuroi.labels.formats import Geometry
 from gpuroi.labels.squares import UNSURE, Mark
 from gpuroi.slides.finding import SlideRef
 
-_CORRECTION_WEIGHT = 4.0
-"""A correction has to outweigh the like tissue that taught the mistake."""
+_OUTLINE_WEIGHT = 4.0
+"""The answers that an outline counts for at least."""
 _SQUARES_FOR_OUTLINES, _MOST_PER_OUTLINE = 400, 6
 _MOST_TRIED = 32
 """The places along each side of an outline at which a square is tried."""
@@ -60,7 +60,7 @@ def _answers_on(ref: SlideRef, slide: SlideMarks, per_outline: int) -> Iterator[
     for mark in marks:
         assert mark.label is not None
         if _is_square(mark, side_px):
-            weight, boxes = 1.0 if max(mark.box.shape) > 0.75 * side_px else _CORRECTION_WEIGHT, [mark.box]
+            weight, boxes = 1.0, [mark.box]
         elif mark.label == UNSURE:
             continue
         else:
@@ -69,7 +69,7 @@ def _answers_on(ref: SlideRef, slide: SlideMarks, per_outline: int) -> Iterator[
             holes = [o.geometry for o in near if o.geometry.area < mark.geometry.area or o.label == UNSURE]
             area = mark.geometry.intersection(shapely.box(*slide.extent)).difference(shapely.union_all(holes))
             boxes = _squares_within(area, side_px, per_outline) if area.area else []
-            weight = max(1.0, _CORRECTION_WEIGHT / max(len(boxes), 1))
+            weight = max(1.0, _OUTLINE_WEIGHT / max(len(boxes), 1))
         clipped = (box.clipped(slide.extent) for box in boxes)
         yield from (Answer(ref, box, mark.label, weight) for box in clipped if not box.is_empty)
 

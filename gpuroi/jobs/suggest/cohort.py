@@ -82,7 +82,11 @@ class Cohort:
         if (place := self.index.get(key)) is not None:
             return self.placed.take(slice(place, place + 1))
         if key not in self._outside:
-            self._outside[key] = _placed(self.space, self.sample.rows_at(ref, box))
+            canvas = self.sample.canvas(ref)
+            low = np.rint(np.divide(box[:2], canvas.scale)).clip(0, np.subtract(canvas.extent[2:], 1))
+            high = np.rint(np.divide(box[2:], canvas.scale)).clip(low + 1, canvas.extent[2:])
+            rows = self.sample.rows_at(ref, np.hstack([low, high]).astype(int)[None])
+            self._outside[key] = _placed(self.space, rows)
         return self._outside[key]
 
     def joined(self, squares: Sequence[Placed]) -> Placed:

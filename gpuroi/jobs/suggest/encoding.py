@@ -79,7 +79,8 @@ class Encoding:
         ihc = sum(slide.stain.may_be_ihc for slide in slides if slide.stain)
         is_plain = not any(slide.mpp or slide.info.levels[1:] for slide in slides)
         in_pixels = is_plain and not (self.start and self.start.mpp)
-        mpp = None if in_pixels else self.trainer.settings.working_mpp
+        own_mpp = self.start.mpp if self.start and self._has_encoders_of_start else None
+        mpp = None if in_pixels else own_mpp or self.trainer.settings.working_mpp
         return Encoding(self.trainer.suited_to(ihc / len(slides)), self.start, mpp)
 
     @cached_property
@@ -91,14 +92,14 @@ class Encoding:
         return short_hash(self._encoders_key, self.mpp, self.start and self.start.hash, self.side_px)
 
     @cached_property
+    def _has_encoders_of_start(self) -> bool:
+        start = self.start
+        return isinstance(start, SlicModel) and Encoding.of_model(start)._encoders_key == self._encoders_key
+
+    @property
     def shares_features(self) -> bool:
         """Whether the starting model can be applied to the sample's own features."""
-        start = self.start
-        return (
-            isinstance(start, SlicModel)
-            and start.mpp == self.mpp
-            and Encoding.of_model(start)._encoders_key == self._encoders_key
-        )
+        return bool(self.start and self._has_encoders_of_start and self.start.mpp == self.mpp)
 
     @property
     def side_px(self) -> int:

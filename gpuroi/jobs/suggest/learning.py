@@ -1,8 +1,10 @@
-"""From answers to a model and its score. `suggest`, `label` and `train` all come here."""
+"""From answers and corrections to a model and its score, for every command that learns from them."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +13,13 @@ from gpuroi.box import Box
 from gpuroi.errors import InputError
 from gpuroi.jobs.suggest.answers import Answer, SlideMarks, answers_in
 from gpuroi.jobs.suggest.cohort import Cohort
+from gpuroi.jobs.suggest.correcting import corrected_points
 from gpuroi.jobs.suggest.score import Score, score_of
 from gpuroi.labels.classes import UNSAID_CLASS
 from gpuroi.labels.formats import NO_CLASS
 from gpuroi.labels.squares import UNSURE, Mark
-from gpuroi.models.answers.classifier import Classifier, Taught
+from gpuroi.models.answers.classifier import LEAST_ANSWERS, Classifier, Taught
+from gpuroi.models.answers.corrections import Correction, corrected
 from gpuroi.models.answers.score import as_held_out
 from gpuroi.models.base import Model
 from gpuroi.models.fitting.threshold import threshold_at
@@ -29,6 +33,7 @@ from gpuroi.tissue.stain import Stain, accepts, distinct
 MOST_ANSWERS = 4000
 """A fit's time grows with the cube of their number."""
 
+Marks = Mapping[SlideRef, Sequence[Mark]]
 RandomSquares = Mapping[tuple[str, Box], float]
 """By slide and place, the tissue that each stands for."""
 
@@ -39,21 +44,27 @@ class Fit(NamedTuple):
 
 
 class Learner:
-    """What one set of answers teaches."""
+    """What one set of marks teaches: answers fit a model or adapt one, and corrections then adjust that."""
 
     def __init__(
         self,
         cohort: Cohort,
-        marks: Mapping[SlideRef, Sequence[Mark]],
+        marks: Marks,
         first: str,
         random: RandomSquares,
         seed: int,
+        unscored: Collection[str] = (),
+        corrections: Marks | None = None,
     ) -> None:
+        """The clicks among `marks` are corrections too, once their class is known without them."""
         self.cohort, self.first, self._random, self._seed = cohort, first, random, seed
         self._sample, self._start = cohort.sample, cohort.sample.encoding.prior
+        self._unscored = len(unscored)
         self.problems: dict[str, str] = {}
         """The slides whose answers cannot be used."""
         self.answers: list[Answer] = []
+        marks, clicks = self._without_clicks(marks)
+        self._corrections = list(self._corrected(clicks, corrections or {}))
         placed = []
         for answer in self._answers(marks):
             try:
@@ -70,7 +81,35 @@ class Learner:
         if len(self._taught) > MOST_ANSWERS:
             self._taught = np.sort(np.random.default_rng(seed).permutation(self._taught)[:MOST_ANSWERS])
 
-    def _answers(self, marks: Mapping[SlideRef, Sequence[Mark]]) -> list[Answer]:
+    def _without_clicks(self, marks: Marks) -> tuple[Marks, Marks]:
+        def is_click(mark: Mark) -> bool:
+            return mark.is_correction and mark.answered_at is not None
+
+        answers = Counter(class_identity(m.label or "") for m in chain(*marks.values()) if not is_click(m))
+        known = {name for name, count in answers.items() if count >= LEAST_ANSWERS}
+        if self._start.classes:
+            known |= set(map(class_identity, (*self._start.classes, REST_CLASS)))
+        others, clicks = defaultdict[SlideRef, list[Mark]](list), defaultdict[SlideRef, list[Mark]](list)
+        for ref, own in marks.items():
+            for mark in own:
+                corrects = is_click(mark) and class_identity(mark.label or "") in known
+                (clicks if corrects else others)[ref].append(mark)
+        return others, clicks
+
+    def _corrected(self, *sources: Marks) -> Iterator[tuple[SlideRef, Correction]]:
+        for ref in sorted({ref for marks in sources for ref in marks}, key=lambda ref: ref.name):
+            own = [mark for marks in sources for mark in marks.get(ref, ())]
+            try:
+                for points, label in corrected_points(own, self._sample.canvas(ref)):
+                    if (name := self._class_names([label])[0]) != UNSURE:
+                        yield (
+                            ref,
+                            Correction(self._sample.rows_at(ref, np.hstack([points, points + 1])), name),
+                        )
+            except InputError as error:
+                self.problems[ref.name] = str(error)
+
+    def _answers(self, marks: Marks) -> list[Answer]:
         slides, encoding = {}, self._sample.encoding
         for ref, own in marks.items():
             try:
@@ -117,7 +156,9 @@ class Learner:
         scored, unsure = np.flatnonzero(weight[self._taught]), np.flatnonzero(self._all.labels == UNSURE)
         unsure = unsure[weight[unsure] > 0]
         weights = np.concatenate([weight[self._taught][scored], weight[unsure]])
-        return score_of(classifier, scored, self._all.placed.take(unsure), weights, self.cohort.placed)
+        score = score_of(classifier, scored, self._all.placed.take(unsure), weights, self.cohort.placed)
+        slides = len(self._sample.refs) - len(self._sample.failed)
+        return score and replace(score, slides=slides - self._unscored, cohort_slides=slides)
 
     def _stains(self, answered: Iterable[SlideRef]) -> tuple[Stain, ...]:
         """Those of the cohort that answers, or the starting model, have taught."""
@@ -128,11 +169,22 @@ class Learner:
 
     @cached_property
     def fit(self) -> Fit | None:
-        if not (classifier := self.classifier):
+        if not self.classifier:
             return None
+        model, score = self._from_answers(self.classifier)
+        if self._corrections:
+            assert isinstance(model, SlicModel)
+            refs, corrections = zip(*self._corrections, strict=True)
+            model = corrected(model, corrections, self.cohort.space, self.cohort.placed.vectors)
+            seen = {self._sample.surveys[ref].fingerprint for ref in refs}
+            model.training["fingerprints"] = sorted(seen.union(model.training.get("fingerprints", ())))
+        return Fit(model, score)
+
+    def _from_answers(self, classifier: Classifier) -> Fit:
         encoding, space, surveys = self._sample.encoding, self.cohort.space, self._sample.surveys
         trainer, score = encoding.trainer, self._score(classifier)
-        if encoding.start and encoding.start.classes[0] == self.first and not len(self._taught):
+        is_as_it_was = encoding.start and encoding.start.classes[0] == self.first and not len(self._taught)
+        if encoding.start and is_as_it_was and (encoding.shares_features or not self._corrections):
             return Fit(encoding.start, None)
         heads = classifier.heads(space, self.cohort.placed, trainer.settings.hidden_units, self._seed)
         answered = {self.answers[index].ref for index in self._taught}

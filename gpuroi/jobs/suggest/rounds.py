@@ -120,7 +120,8 @@ class Rounds:
         if learner is None or has_grown or answers != self._answers:
             cohort = Cohort(self.sample) if learner is None or has_grown else learner.cohort
             random = project.random_squares(self.sample.refs)
-            self.learner = learner = Learner(cohort, marks, project.first_class, random, project.state.seed)
+            about = project.first_class, random, project.state.seed, self.unscored()
+            self.learner = learner = Learner(cohort, marks, *about)
             self._answers, self._answered = answers, sum(map(len, marks.values()))
         return learner
 

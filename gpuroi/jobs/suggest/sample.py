@@ -8,9 +8,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from gpuroi.box import Box
 from gpuroi.errors import InputError, UsageError
 from gpuroi.files.cache import Cache, short_hash
 from gpuroi.jobs.canvas import SlideCanvas
@@ -32,7 +29,7 @@ from gpuroi.runtime.workers import open_workers
 from gpuroi.slides.finding import SlideRef
 
 MOST_SQUARES = 24_000
-_PATCHES = 256
+PATCHES = 256
 """For the whole cohort, though every slide gets at least one."""
 _FIRST_STAGE, _LARGEST_STAGE = 24, 192
 """In patches."""
@@ -57,6 +54,7 @@ class Sample:
         surveys: Surveys,
         wanted: Encoding,
         check: Callable[[SlideRef], None] = lambda ref: None,
+        patches: int = PATCHES,
     ) -> None:
         """`check` raises InputError for a surveyed slide that is not to be used."""
         self.root, self.surveys, self._wanted, self._check = root, surveys, wanted, check
@@ -70,7 +68,7 @@ class Sample:
         self.failed: dict[str, str] = {}
         self.workers: WorkerPool | None = None
         self._surveyed: set[str] = set()
-        self._patches_per_slide = max(1, _PATCHES // len(refs))
+        self._patches_per_slide = max(1, patches // len(refs))
 
     @property
     def folder(self) -> Path:
@@ -177,14 +175,10 @@ class Sample:
             raise UsageError(f"no slide can be used; {next(iter(self.failed.values()))}")
         self.is_complete = True
 
-    def rows_at(self, ref: SlideRef, box: Box) -> SquareRows:
-        """Of a square that the sample does not hold. It is encoded here, once."""
-        key = self._key(ref, "-".join(map(str, box)))
-        if entry := self.cache.get(key):
+    def rows_at(self, ref: SlideRef, boxes: HostArray) -> SquareRows:
+        """Encode (N, 4) boxes of working pixels that the sample does not hold: here, and only once."""
+        if entry := self.cache.get(key := self._key(ref, short_hash(boxes.tolist()))):
             return rows_in(entry.arrays)
-        canvas = self.canvas(ref)
-        low = np.rint(np.divide(box[:2], canvas.scale)).clip(0, np.subtract(canvas.extent[2:], 1))
-        high = np.rint(np.divide(box[2:], canvas.scale)).clip(low + 1, canvas.extent[2:])
-        arrays = encode_squares(self.encoding, canvas, np.hstack([low, high]).astype(int)[None], "cpu")
+        arrays = encode_squares(self.encoding, self.canvas(ref), boxes, "cpu")
         self.cache.put(key, arrays)
         return rows_in(arrays)

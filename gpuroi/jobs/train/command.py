@@ -14,17 +14,27 @@ from gpuroi.files.keeping import replacing_file
 from gpuroi.files.spool import open_spool
 from gpuroi.jobs.labelled.class_choice import log_learned
 from gpuroi.jobs.labelled.fine_tuning import fine_tuned
-from gpuroi.jobs.labelled.labelled_slides import AnyPath, find_images, in_windows, log_labels, open_labelled
+from gpuroi.jobs.labelled.labelled_slides import (
+    AnyPath,
+    LabelledSlide,
+    find_images,
+    in_windows,
+    log_labels,
+    open_labelled,
+)
 from gpuroi.jobs.labelled.observing import TrainingRequest, fit_model, observe_slides
 from gpuroi.jobs.labelled.training_cache import TrainingCache
+from gpuroi.jobs.suggest.encoding import suits_answers
 from gpuroi.jobs.survey import Surveys
-from gpuroi.jobs.train.from_answers import learns_from_answers, train_on_answers
-from gpuroi.labels.answered import find_answers
+from gpuroi.jobs.train.from_answers import adjusted, learns_from_answers, train_on_answers
+from gpuroi.labels.answered import current_labels, find_answers
+from gpuroi.labels.squares import project_of
 from gpuroi.models.base import Model
 from gpuroi.models.fitting import cuml_process
 from gpuroi.models.model_file import load_model, model_bytes
 from gpuroi.results.overview import check_writable
 from gpuroi.runtime.workers import open_workers
+from gpuroi.settings.classes import class_identity
 from gpuroi.slides.finding import SlideRef
 from gpuroi.tissue.stain import distinct
 
@@ -58,6 +68,16 @@ def _check_output(path: Path) -> None:
         )
 
 
+def _before_adjusting(slides: list[LabelledSlide], classes: Sequence[str]) -> list[LabelledSlide]:
+    """The slides with their first labels alone, unless those lack a class that the later ones have."""
+    first = [
+        replace(slide, labels=slide.labels.without_later()) for slide in slides if slide.labels.first_drawn
+    ]
+    drawn = {class_identity(name) for slide in first for name in slide.labels.first_drawn}
+    has_rest = len(drawn) > 1 or any(slide.labels.rule != "ignore" for slide in first)
+    return first if has_rest and drawn >= set(map(class_identity, classes)) else slides
+
+
 def _train_on_outlines(refs: Sequence[SlideRef], request: TrainingRequest) -> Model | None:
     with ExitStack() as stack:
         stack.callback(cuml_process.stop)
@@ -73,14 +93,19 @@ def _train_on_outlines(refs: Sequence[SlideRef], request: TrainingRequest) -> Mo
                 _log.info("Dry run: %d image(s) would train %s.", len(labelled), request.settings)
                 return None
             cache = None if request.fine_tunes else TrainingCache.of_user()
-            slides = in_windows(labelled, mpp, Surveys(cache.folder if cache else None, request.run), workers)
+            surveys = Surveys(cache.folder if cache else None, request.run)
+            later = {slide.ref: slide.labels.later for slide in labelled if slide.labels.later}
+            if later := later if suits_answers(request.settings) else {}:
+                labelled = _before_adjusting(labelled, request.classes)
+            slides = in_windows(labelled, mpp, surveys, workers)
             trainer, apart = fine_tuned(slides, request, request.trainer_for(slides), workers, stack)
             observed = observe_slides(slides, request, trainer, workers, spool, cache=cache)
         _log.info("Fitting to %d window(s) of %d image(s).", len(observed), len(slides))
         model = fit_model(
             spool, [slides[window.slide] for window in observed], request, trainer, mpp, workers.device, apart
         )
-    return replace(model, stains=distinct(slides[window.slide].survey.stain for window in observed))
+    model = replace(model, stains=distinct(slides[window.slide].survey.stain for window in observed))
+    return adjusted(model, later, refs, surveys) if later else model
 
 
 def train(
@@ -95,10 +120,14 @@ def train(
     if output is not None:
         _check_output(Path(output))
     refs = find_images(images, groups, request.rules.labels, request.run.dry_run)
-    if (answered := find_answers(refs, request.rules.labels)) and learns_from_answers(request, answered):
-        model = train_on_answers(refs, answered, request, options.get("seed") is not None)
-    else:
-        model = _train_on_outlines(refs, request)
+    project = next(filter(None, map(project_of, request.rules.labels[:1])), None)
+    with current_labels(refs, request.rules) as rules:
+        request, answered = replace(request, rules=rules), find_answers(refs, rules.labels)
+        if answered and learns_from_answers(request, answered):
+            has_seed = options.get("seed") is not None
+            model = train_on_answers(refs, answered._replace(project=project), request, has_seed)
+        else:
+            model = _train_on_outlines(refs, request)
     if model is None:
         return None
     log_learned(model)

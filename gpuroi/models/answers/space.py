@@ -115,9 +115,24 @@ class Space:
             recipe, mean, axes, arrays if shifts is None else arrays | _magnification(sample, recipe, shifts)
         )
 
+    def rescaled(self, arrays: Arrays) -> "Space":
+        """The same space, for rows whose descriptors are quantized as in another model's `arrays`."""
+        names, described = ("descriptor_mean", "descriptor_scale"), slice(self.recipe.descriptor.width)
+        (own_mean, own_scale), (mean, scale) = (
+            [each[name] for name in names] for each in (self.arrays, arrays)
+        )
+        middle, axes = self.mean.copy(), self.axes.copy()
+        middle[described] = (middle[described] / own_scale + own_mean - mean) * scale
+        axes[described] *= (own_scale / scale)[:, None]
+        return Space(self.recipe, middle, axes, {name: arrays[name] for name in names})
+
+    def raw(self, rows: SquareRows) -> HostArray:
+        """A head's integer inputs."""
+        return _raw(rows, self.arrays)
+
     def place(self, rows: SquareRows) -> HostArray:
         """float32 (squares, POINTS, dimensions)."""
-        raw = _raw(rows, self.arrays)
+        raw = self.raw(rows)
         placed = (raw.reshape(-1, raw.shape[2]) - self.mean) @ self.axes
         return np.asarray(placed.reshape(*raw.shape[:2], self.axes.shape[1]))
 

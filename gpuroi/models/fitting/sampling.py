@@ -8,9 +8,6 @@ from gpuroi.ops.arrays import HostArray
 
 _FLOOR = 16
 _MAX_EMPHASIS = 16
-_CORRECTION_EMPHASIS = 8
-_SMALL_CORRECTION = 256
-"""In superpixels. A larger outline has weight enough."""
 
 
 class Samples(NamedTuple):
@@ -22,9 +19,7 @@ class Samples(NamedTuple):
     """How often each is drawn in fitting, against 1 for an ordinary one."""
 
 
-def choose_samples(
-    tallies: HostArray, area: HostArray, count: int, original_outlines: float, rng: np.random.Generator
-) -> Samples:
+def choose_samples(tallies: HostArray, area: HostArray, count: int, rng: np.random.Generator) -> Samples:
     """About `count` superpixels, in proportion from each class of each outline, but with a floor for each.
 
     `tallies` are those of `ops.tally`, and `area` the superpixels' whole areas.
@@ -46,8 +41,6 @@ def choose_samples(
     # Half of a window's draws are shared equally by its outlines.
     draws = np.maximum(fair, drawn * count / (2 * max(drawn.sum(), 1)))
     emphasis = np.minimum(draws / np.maximum(taken, 1), _MAX_EMPHASIS)
-    # A correction has to outweigh all the like tissue that taught the mistake.
-    emphasis[(strata // 2 > original_outlines) & (size <= _SMALL_CORRECTION)] *= _CORRECTION_EMPHASIS
 
     by_stratum = np.argsort(stratum, kind="stable")
     rank = np.arange(len(slots)) - (np.cumsum(size) - size)[stratum[by_stratum]]

@@ -98,9 +98,7 @@ class MroidTrainer:
         labels, totals = labels_in(level.labels, level.grid, window.interior), to_host(level.totals)
         tallies = window.tallies(labels, Box.of_shape(labels.shape), len(totals))
         rng = np.random.default_rng(window.seed)
-        wanted, share, weight, emphasis = choose_samples(
-            tallies, totals[:, AREA], samples, window.original_outlines, rng
-        )
+        wanted, share, weight, emphasis = choose_samples(tallies, totals[:, AREA], samples, rng)
 
         def view(pixels: Array) -> HostArray:
             features = WindowFeatures(pixels, self.settings)

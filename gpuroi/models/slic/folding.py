@@ -2,20 +2,24 @@
 
 import numpy as np
 
+from gpuroi.encoders.base import Arrays
 from gpuroi.models.fitting.holdout import logistic
 from gpuroi.models.fitting.network import Network
 from gpuroi.models.slic.inputs import Inputs
 from gpuroi.models.slic.observation import TEXTURE_STEPS, used_cell_values
+from gpuroi.models.slic.recipe import SlicRecipe
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.dense import LOGIT_RANGE, LOGIT_SHIFT, LOGIT_STEPS, MAX_PRODUCT, PRODUCT_SHIFT
+from gpuroi.ops.dense import LOGIT_RANGE, LOGIT_SHIFT, LOGIT_STEPS, MAX_PRODUCT, PRODUCT_SHIFT, UNIT_GROUP
 
 _MAX_UNIT_SCALE = 2**20
+_PER_LOGIT = LOGIT_STEPS * 2**LOGIT_SHIFT
+_AXIS_OF_UNITS = {"descriptor_weights": 0, "texture_weights": 1, "biases": 0, "outputs": 1}
 
 
 def fold(network: Network, inputs: Inputs) -> dict[str, HostArray]:
     """`network` gives the logit from `inputs.rows`. Each unit gets the finest scale that fits its sums."""
     recipe, context = inputs.recipe, inputs.context_columns
-    spare = (0, recipe.units - len(network.biases))
+    spare = (0, -len(network.biases) % UNIT_GROUP)
     weights = np.pad(network.weights * inputs.scale[:, None].astype(np.float64), ((0, 0), spare))
     biases = np.pad(network.biases, spare) - inputs.mean @ weights
     outputs = np.pad(np.atleast_2d(network.outputs.T), ((0, 0), spare))
@@ -36,7 +40,6 @@ def fold(network: Network, inputs: Inputs) -> dict[str, HostArray]:
         loads.append(np.abs(table).max(axis=0) * (candidates**2 / 2 if rings.pairs else candidates) / 2**30)
     scale = 1 / np.maximum(np.max(loads, axis=0), 1 / _MAX_UNIT_SCALE)
 
-    per_logit = LOGIT_STEPS * 2**LOGIT_SHIFT
     logits = (np.arange(2 * LOGIT_RANGE * LOGIT_STEPS) + 0.5) / LOGIT_STEPS - LOGIT_RANGE
     arrays = {name: _rounded(matrix * scale[:, None], np.int16) for name, matrix in matrices.items()}
     if windows:
@@ -48,9 +51,25 @@ def fold(network: Network, inputs: Inputs) -> dict[str, HostArray]:
         arrays["ring_weights"] = _rounded(table * scale, np.int32)
     return arrays | {
         "biases": _rounded(biases * scale, np.int32),
-        "outputs": _rounded(outputs / scale * per_logit, np.int32),
-        "offset": _rounded(network.offset.ravel().astype(np.float64) * per_logit, np.int64),
+        "outputs": _rounded(outputs / scale * _PER_LOGIT, np.int32),
+        "offset": _rounded(network.offset.ravel().astype(np.float64) * _PER_LOGIT, np.int64),
         "probabilities": _rounded(255 * logistic(logits), np.uint8),
+    }
+
+
+def unfold(arrays: Arrays, recipe: SlicRecipe, head: str) -> Network:
+    """The logits of a head without a context, from the quantized descriptor and the pooled texture."""
+    by_window = arrays[head + "texture_weights"][..., used_cell_values(recipe)] / TEXTURE_STEPS
+    weights = np.hstack([arrays[head + "descriptor_weights"], *by_window]).T / 2**PRODUCT_SHIFT
+    outputs, offset = (arrays[head + name].T / _PER_LOGIT for name in ("outputs", "offset"))
+    return Network(weights, arrays[head + "biases"], outputs, offset)
+
+
+def with_units(arrays: Arrays, added: Arrays, head: str) -> dict[str, HostArray]:
+    """The arrays of such a head, with the hidden units of `added` after its own."""
+    return {
+        head + name: np.concatenate([arrays[head + name], added[name]], axis)
+        for name, axis in _AXIS_OF_UNITS.items()
     }
 
 

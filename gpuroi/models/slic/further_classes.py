@@ -49,7 +49,8 @@ def further_shapes(recipe: SlicRecipe, arrays: BroadcastArrays, classes: int) ->
     if classes == 1 or (classes == 2 and HEAD + "offset" not in arrays):
         return {}
     outputs = classes if arrays[HEAD + "offset"].size == classes else classes - 1
-    return {HEAD + name: shape for name, shape in head_shapes(recipe, outputs).items()}
+    shapes = head_shapes(recipe, arrays[HEAD + "biases"], outputs)
+    return {HEAD + name: shape for name, shape in shapes.items()}
 
 
 def further_probabilities(

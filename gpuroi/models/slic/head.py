@@ -8,18 +8,20 @@ from gpuroi.encoders.base import ArrayShapes
 from gpuroi.models.slic.features import Features
 from gpuroi.models.slic.recipe import SlicRecipe
 from gpuroi.ops.arrays import Array
-from gpuroi.ops.dense import LOGIT_RANGE, LOGIT_STEPS, dense, readout
+from gpuroi.ops.dense import LOGIT_RANGE, LOGIT_STEPS, UNIT_GROUP, dense, readout
 from gpuroi.ops.pool import gaussian_taps, interpolate, pool
 from gpuroi.ops.transfer import BroadcastArrays, table
 
 
-def head_shapes(recipe: SlicRecipe, classes: int) -> ArrayShapes:
-    shapes = {encoder.weights: encoder.weights_shape(recipe.units) for encoder in recipe.on_superpixels}
+def head_shapes(recipe: SlicRecipe, biases: Array, classes: int) -> ArrayShapes:
+    """Corrections add whole groups of hidden units to those of the settings, so `biases` tells how many."""
+    units = max(recipe.units, biases.size // UNIT_GROUP * UNIT_GROUP)
+    shapes = {encoder.weights: encoder.weights_shape(units) for encoder in recipe.on_superpixels}
     if recipe.on_cells:
-        shapes["texture_weights"] = "int16", (len(recipe.windows), recipe.units, recipe.cell_width)
+        shapes["texture_weights"] = "int16", (len(recipe.windows), units, recipe.cell_width)
     return shapes | {
-        "biases": ("int32", (recipe.units,)),
-        "outputs": ("int32", (classes, recipe.units)),
+        "biases": ("int32", (units,)),
+        "outputs": ("int32", (classes, units)),
         "offset": ("int64", (classes,)),
         "probabilities": ("uint8", (2 * LOGIT_RANGE * LOGIT_STEPS,)),
     }

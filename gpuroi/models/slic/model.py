@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from gpuroi.box import Box
-from gpuroi.encoders.base import ArrayShapes
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, Model, TileResult
 from gpuroi.models.fitting.familiarity import familiarity_shapes, is_unfamiliar
 from gpuroi.models.slic import magnification
@@ -24,7 +23,7 @@ class SlicModel(Model):
 
     def check_arrays(self) -> None:
         recipe = recipe_for(self.settings)
-        expected: ArrayShapes = head_shapes(recipe, 1) | familiarity_shapes(recipe.descriptor.width)
+        expected = head_shapes(recipe, self.arrays["biases"], 1) | familiarity_shapes(recipe.descriptor.width)
         for encoder in recipe.encoders:
             expected |= encoder.array_shapes()
         if magnification.AXES in self.arrays:

@@ -97,7 +97,7 @@ def observe(
         tallies = as_labelled if shown.truth is window.truth else tallies_of(shown)
         superpixels = Superpixels(*downloaded(*features.superpixels))
         share = -(-count // (1 + copies))
-        samples = choose_samples(tallies, superpixels.area.ravel(), share, window.original_outlines, rng)
+        samples = choose_samples(tallies, superpixels.area.ravel(), share, rng)
         samples = samples._replace(weight=samples.weight * window.weight)
         return View(samples, superpixels, pooled_texture(features, recipe_for(settings), samples.slots))
 

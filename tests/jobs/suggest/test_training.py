@@ -68,12 +68,16 @@ def test_tissue_around_answers_is_unknown_even_if_all_are_tumor(slides, project)
     assert (labels.read(slide.info.extent, 1) != UNKNOWN).sum() == square.box.area
 
 
-def test_other_methods_and_outlines_take_answers_as_small_outlines(slides, answered, tmp_path):
+def test_other_methods_take_answers_as_small_outlines_and_answers_adapt_a_model_from_masks(
+    slides, answered, tmp_path
+):
     edit_features(answered / "labels/c.geojson", unanswer)
     assert gpuroi.train(slides, labels=answered / "labels", hidden_units=0).training["groups"] == 2
     (tmp_path / "masks").mkdir()
     Image.fromarray(drawn("c")[1]).save(tmp_path / "masks/c.png")
-    assert gpuroi.train(slides, labels=[tmp_path / "masks", answered / "labels"]).training["groups"] == 3
+    adapted = gpuroi.train(slides, labels=[tmp_path / "masks", answered / "labels"]).training
+    assert adapted["started_from"] == gpuroi.train(slides / "c.tif", labels=tmp_path / "masks").hash
+    assert len(adapted["fingerprints"]) == 3
 
 
 @pytest.mark.parametrize("program", ["review", "QuPath"])
@@ -105,7 +109,7 @@ def test_a_slide_with_corrections_joins_outlined_ones_and_others_are_passed_over
     Image.fromarray(drawn("a")[1]).save(tmp_path / "masks/a.png")
     correct(tmp_path / "corrections", slides / "b.tif", shapely.box(100, 100, 145, 145), "Other")
     model = gpuroi.train(slides, labels=[tmp_path / "masks", tmp_path / "corrections"])
-    assert (model.training["groups"], model.classes) == (2, ("Tumor",))
+    assert (len(model.training["fingerprints"]), model.classes) == (2, ("Tumor",))
 
 
 def test_a_model_of_he_is_adapted_to_ihc_with_its_brown_faded(slides, answered, tmp_path):
