@@ -84,7 +84,7 @@ class ResultFolder:
         """Where the result's slide was read, or where a later run found that it had moved to."""
         with suppress(OSError):
             content, _, path = os.fsdecode((self.path / _MOVED_FILE).read_bytes()).partition(" ")
-            if content == result.manifest.keys.get("slide"):
+            if content == result.contents:
                 return path
         return result.path
 
@@ -92,7 +92,7 @@ class ResultFolder:
         """Whether this is the finished result of another file of the same name, wherever that is by now."""
         if result and result.status == FAILED:
             result = result.last_good
-        if not result or result.manifest.keys.get("slide") == contents:
+        if not result or result.contents == contents:
             return False
         return os.path.realpath(self.last_seen(result)) != os.path.realpath(path)
 
@@ -155,7 +155,7 @@ class ResultFolder:
                 self._move_into_place()
 
     def note_move(self, result: Result, path: Path) -> None:
-        write_atomically(self.path / _MOVED_FILE, os.fsencode(f"{result.manifest.keys['slide']} {path}"))
+        write_atomically(self.path / _MOVED_FILE, os.fsencode(f"{result.contents} {path}"))
 
     @contextmanager
     def staging(self) -> Iterator[Path]:

@@ -51,7 +51,7 @@ def earlier_calls(folder: Path, results: Iterable[Result], slides: Sequence[Path
     given = [(ref, contents_of(ref.path)) for ref in find_slides(slides, [folder])[0]] if slides else []
     calls: dict[str, Call] = {}
     for result in (result for result in results if result.model and result.status != FAILED):
-        same = [ref for ref, contents in given if contents == result.manifest.keys.get("slide")]
+        same = [ref for ref, contents in given if contents == result.contents]
         last = SlideRef(Path(ResultFolder(folder, result.slide).last_seen(result)), result.slide)
         ref = min(same, key=lambda ref: ref.name != result.slide, default=last)
         listed_mpp = result.mpp if result.mpp_source == "list" else None

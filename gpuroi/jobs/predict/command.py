@@ -18,7 +18,7 @@ from gpuroi.jobs.predict.identity import contents_of, find_renames, match_result
 from gpuroi.jobs.predict.one_slide import describe_failure
 from gpuroi.jobs.predict.plan import checked_scale
 from gpuroi.jobs.predict.request import Request
-from gpuroi.jobs.predict.resume import SlideJob, Work
+from gpuroi.jobs.predict.resume import SlideJob
 from gpuroi.jobs.predict.stain_check import try_stain
 from gpuroi.measuring.region_files import RegionFiles, find_region_files, found_cores, load_regions
 from gpuroi.models.base import Model
@@ -45,7 +45,7 @@ _log = logging.getLogger("gpuroi")
 
 
 def predict(
-    slides: Iterable[str | PathLike[str]] | str | PathLike[str],
+    slides: _Slides,
     model: Model | str | PathLike[str],
     output: str | PathLike[str],
     **options: Any,
@@ -63,9 +63,7 @@ def request_for(model: Model | str | PathLike[str], options: dict[str, Any]) -> 
     return Request(loaded(model, encoder_folder, settings[0]), *settings)
 
 
-def measure(
-    slides: Iterable[str | PathLike[str]] | str | PathLike[str], output: str | PathLike[str], **options: Any
-) -> list[dict[str, Any]]:
+def measure(slides: _Slides, output: str | PathLike[str], **options: Any) -> list[dict[str, Any]]:
     """Like `predict` without a model: the tissue, its cores or regions, and their IHC scores.
 
     Exports are of the tissue.
@@ -158,11 +156,11 @@ def _jobs(request: Request, refs: Sequence[SlideRef], folder: Path) -> list[Slid
             match_results(folder, contents)
         if not request.model:
             _check_unpredicted(refs, folder)
-        return list(
-            threads.map(
-                lambda ref: SlideJob(request, ref, contents[ref], folder, regions.get(ref.name)), refs
-            )
-        )
+
+        def job_for(ref: SlideRef) -> SlideJob:
+            return SlideJob(request, ref, contents[ref], folder, regions.get(ref.name))
+
+        return list(threads.map(job_for, refs))
     finally:
         threads.shutdown(cancel_futures=True)
 
@@ -172,12 +170,7 @@ def predict_slides(
 ) -> list[Result]:
     """Each slide's files and result, without the folder's summary and report."""
     jobs = _jobs(request, refs, folder)
-    results = {}
-    for job in jobs:
-        earlier = job.folder.read()
-        if earlier and job.work_left(earlier) is Work.NONE and job.brought_up_to_date(earlier) == earlier:
-            results[job] = earlier
-            job.note_place_and_date(earlier)
+    results = {job: result for job in jobs if (result := job.finished_result())}
     if results:
         _log.info("Skipping %d of %d slides, which are finished already.", len(results), len(jobs))
     if left := [job for job in jobs if job not in results]:
@@ -216,8 +209,9 @@ def _dry_run(request: Request, refs: Sequence[SlideRef], folder: Path) -> list[R
     old_names = {ref: name for name, ref in renames.items()}
     with open_workers(request.run, [job.ref.path for job in jobs]) as workers:
         for job in jobs:
+            earlier = None if job.ref.name in renames else job.folder.read()
             try:
-                job.check_can_replace(earlier := None if job.ref.name in renames else job.folder.read())
+                job.check_can_replace(earlier)
                 info = workers.run(check_slide, (request, job.ref, job.regions))
             except (InputError, UsageError) as error:
                 failures.append(
@@ -227,9 +221,8 @@ def _dry_run(request: Request, refs: Sequence[SlideRef], folder: Path) -> list[R
                 continue
             mpp, source = pixel_size(job.ref, info, request.run.mpp, aloud=True)
             size = f"{mpp:g} µm/px (from the {source})" if mpp else "no pixel size"
-            work = (
-                f"renamed from {old_names[job.ref]}" if job.ref in old_names else job.work_left(earlier).value
-            )
+            old_name = old_names.get(job.ref)
+            work = f"renamed from {old_name}" if old_name else job.work_left(earlier).value
             work = work if request.model else work.replace("predict", "measure")
             _log.info("%s: %d × %d px, %s, %s", job.ref.path, info.width, info.height, size, work)
     _log.info("Dry run: nothing was written, and %d of %d slides would fail.", len(failures), len(jobs))

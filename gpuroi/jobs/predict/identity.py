@@ -6,14 +6,16 @@ A result follows its slide to a new name, and a failure goes once nothing names 
 import logging
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gpuroi.errors import InputError
+from gpuroi.errors import InputError, OutputError
 from gpuroi.files.atomic import writing_in
 from gpuroi.files.locks import FolderLock
 from gpuroi.results.folder import ResultFolder, clear_abandoned, side_name
-from gpuroi.results.result import FAILED, RESULT_FILE, Result, read_result
+from gpuroi.results.result import FAILED, Result, stored_results
+from gpuroi.results.reviews import adopt_reviews
 from gpuroi.slides.finding import SlideRef
 from gpuroi.slides.opening import open_with_timeout
 from gpuroi.slides.parts import fingerprint, name_key
@@ -31,14 +33,10 @@ def contents_of(path: Path) -> Contents:
         return error
 
 
-def _stored(root: Path) -> list[Result]:
-    return list(filter(None, (read_result(file.parent) for file in sorted(root.glob(f"*/{RESULT_FILE}")))))
-
-
 def find_renames(root: Path, slides: Mapping[SlideRef, Contents]) -> dict[str, SlideRef]:
     """By the name of a finished result, its slide under a new name. A copy is no rename."""
-    results = {result.slide: result for result in _stored(root) if result.status != FAILED}
-    held = {name: result.manifest.keys.get("slide") for name, result in results.items()}
+    results = {result.slide: result for result in stored_results(root) if result.status != FAILED}
+    held = {name: result.contents for name, result in results.items()}
     refs, now = {ref.name: ref for ref in slides}, {ref.name: slides[ref] for ref in slides}
     in_run = set(slides.values())
     for name in [name for name in held if held[name] in in_run and name not in refs]:
@@ -70,12 +68,7 @@ def _follow(root: Path, renames: Mapping[str, SlideRef]) -> None:
         _log.info("%s is now called %s, and its result goes with it.", name, ref.name)
         target = ResultFolder(root, ref.name)
         there, own = target.read(), folders[name].read()
-        if (
-            there
-            and own
-            and there.status != FAILED
-            and there.manifest.keys["slide"] == own.manifest.keys["slide"]
-        ):
+        if there and own and there.status != FAILED and there.contents == own.contents:
             folders[name].remove()
         else:
             target.remove()
@@ -88,7 +81,7 @@ def _is_mended(failure: Result, others: list[str], slides: Mapping[SlideRef, Con
         return any(str(ref.path) == failure.path for ref in slides)
     is_orphan, file = not any(map(os.path.exists, others)), Path(failure.path).name
     return any(
-        contents == failure.manifest.keys.get("slide")
+        contents == failure.contents
         or (ref.patient == failure.patient and (is_orphan or ref.path.name == file))
         for ref, contents in slides.items()
     )
@@ -97,24 +90,26 @@ def _is_mended(failure: Result, others: list[str], slides: Mapping[SlideRef, Con
 def _clear_failures(root: Path, slides: Mapping[SlideRef, Contents]) -> None:
     """A failure stands for as long as one of the lists or folders that named its slide still does."""
     given, named = {str(ref.source) for ref in slides}, {ref.name: ref for ref in slides}
-    for failure in (result for result in _stored(root) if result.status == FAILED):
+    for failure in (result for result in stored_results(root) if result.status == FAILED):
         folder, ref = ResultFolder(root, failure.slide), named.get(failure.slide)
         others = [source for source in failure.named_in if source not in given]
         if ref and (str(ref.path) == failure.path or failure.earlier):
             continue  # It is tried again.
-        if (failure.named_in and not others) or _is_mended(failure, others, slides):
-            folder.remove()
-        elif ref and others and ref.patient != failure.patient:
-            folder.rename(side_name(failure.slide, failure.path))
-        elif others != list(failure.named_in):
-            with folder.locked():
-                folder.replace_result(replace(failure, named_in=others))
+        with suppress(OutputError):  # Another user's failure must not hold up the run.
+            if (failure.named_in and not others) or _is_mended(failure, others, slides):
+                folder.remove()
+            elif ref and others and ref.patient != failure.patient:  # It would be replaced by a stranger.
+                folder.rename(side_name(failure.slide, failure.path))
+            elif others != failure.named_in:
+                with folder.locked():
+                    folder.replace_result(replace(failure, named_in=others))
 
 
 def match_results(root: Path, slides: Mapping[SlideRef, Contents]) -> None:
     """Under the output folder's lock, so that of several runs that start together only one moves anything."""
     if root.is_dir():
         clear_abandoned(root)
+        adopt_reviews(root)
         with writing_in(root), FolderLock(root):
             _follow(root, find_renames(root, slides))
             _clear_failures(root, slides)

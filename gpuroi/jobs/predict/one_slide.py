@@ -89,6 +89,7 @@ class SlideRun:
             if earlier and work is Work.NONE:
                 if (result := job.brought_up_to_date(earlier)) != earlier:
                     job.folder.replace_result(result)
+                job.note_place_and_date(result)
                 return result
             job.check_can_replace(earlier)
             if earlier and earlier.ihc and not self._request.ihc.ihc:
@@ -137,8 +138,7 @@ class SlideRun:
                     result = workers.run(finish_and_deliver, Delivery(task, root, own), *tiles)
                 result = self._timed(replace(result, manifest=job.with_kept_files(result.manifest, reused)))
                 job.folder.commit(result)
-            with suppress(OutputError):
-                job.bytes.note()
+            job.note_place_and_date(result)
             return result
 
         is_small = len(interiors) == 1 and max(interiors[0].shape) <= min(_SMALL_TILE_PX, self._tile_size.px)

@@ -63,7 +63,9 @@ class SlideJob:
             },
         }
         earlier, self.bytes = self.folder.read(), SlideBytes(ref.path, self.folder.path)
-        self._is_rewritten = self._has_same_fingerprint(earlier) and self.bytes.may_differ_from_result()
+        self._is_rewritten = bool(
+            earlier and earlier.contents == contents and self.bytes.may_differ_from_result()
+        )
         if not request.ihc.ihc:
             self._go_on_scoring(earlier)
         if (ihc := self.request.ihc).ihc:
@@ -76,14 +78,11 @@ class SlideJob:
                 scoring = {name: earlier.settings[name] for name in self.request.ihc.scoring}
                 self.request = replace(self.request, ihc=replace(self.request.ihc, **scoring))
 
-    def _has_same_fingerprint(self, earlier: Result | None) -> bool:
-        return earlier is not None and earlier.manifest.keys.get("slide") == self.contents
-
     def _may_be_same_slide(self, earlier: Result) -> bool:
         """A file that is out of reach may be unchanged, but an empty one is not."""
         if isinstance(self.contents, InputError):
             return _size(self.ref.path) != 0 and not self.is_name_taken(earlier)
-        return self._has_same_fingerprint(earlier)
+        return earlier.contents == self.contents
 
     def may_be_unchanged(self, earlier: Result) -> bool:
         return self._may_be_same_slide(earlier) and not self._is_rewritten
@@ -112,16 +111,28 @@ class SlideJob:
         source = "list" if self.ref.mpp else finished.mpp_source
         return replace(finished, flags=flags, error=None, mpp_source=source, **described)
 
-    def note_place_and_date(self, finished: Result) -> None:
-        """So that the slide is still known if its file changes in its new place. A copy is no move."""
+    def _has_moved(self, finished: Result) -> bool:
+        """A copy is no move."""
         seen = self.folder.last_seen(finished)
-        has_moved = seen != str(self.ref.path) and _size(seen) != _size(self.ref.path)
-        if has_moved or not self.bytes.is_noted:
-            with suppress(OutputError), self.folder.locked() as result:
-                if result == finished:
-                    self.bytes.note()
-                    if has_moved:
-                        self.folder.note_move(finished, self.ref.path)
+        return seen != str(self.ref.path) and _size(seen) != _size(self.ref.path)
+
+    def note_place_and_date(self, finished: Result) -> None:
+        """Under the lock, so that the slide is still known if its file changes in its new place."""
+        with suppress(OutputError):
+            self.bytes.note()
+            if self._has_moved(finished):
+                self.folder.note_move(finished, self.ref.path)
+
+    def finished_result(self) -> Result | None:
+        """The folder's result, if it needs neither work nor another description."""
+        result = self.folder.read()
+        if not result or self.work_left(result) is not Work.NONE or self.brought_up_to_date(result) != result:
+            return None
+        if self._has_moved(result) or not self.bytes.is_noted:
+            with suppress(OutputError), self.folder.locked() as still_there:
+                if still_there == result:
+                    self.note_place_and_date(result)
+        return result
 
     def check_can_replace(self, earlier: Result | None) -> None:
         if isinstance(self.contents, InputError):
@@ -154,7 +165,7 @@ class SlideJob:
         files_own = earlier.mpp if earlier.mpp_source == "file" else None
         return (
             earlier.status != FAILED
-            and self._has_same_fingerprint(earlier)
+            and earlier.contents == self.contents
             and not self._is_rewritten
             and earlier.manifest.keys["probability"] == self.keys["probability"]
             and self._has_same_decoder(earlier)

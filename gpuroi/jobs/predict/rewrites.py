@@ -47,10 +47,11 @@ class SlideBytes:
         with suppress(OSError):
             for part in self._parts:
                 with part.open("rb", buffering=0) as file:
-                    while self._reading and (chunk := file.read(_CHUNK_BYTES)):
+                    while chunk := file.read(_CHUNK_BYTES):
+                        if self._reading is not threading.current_thread():
+                            return
                         checksum = deflate_crc32(chunk, checksum)
-            if self._reading:
-                self._checksum = checksum
+            self._checksum = checksum
 
     def _noted(self) -> tuple[list[int], int | None]:
         """Without a note, files that are older than their result count as unchanged."""

@@ -93,6 +93,15 @@ def test_a_copy_counts_once_and_has_one_row_when_its_original_is_gone(study, out
     assert not (out / "a").exists()
 
 
+def test_a_moved_slide_whose_patient_changes_too_may_later_be_scanned_again(study, out):
+    run("a.tif,P1")
+    os.renames("a.tif", "moved/a.tif")
+    run("moved/a.tif,P2", model=UNABLE)
+    small_slide_at(study / "moved/a.tif", 5)
+    run("moved/a.tif,P2")
+    assert slides_in(out) == {"a": ("ok", "P2")}
+
+
 def test_a_dry_run_tells_of_a_rename_and_moves_nothing(out, caplog):
     caplog.set_level("INFO", "gpuroi")
     run("a.tif,P1")
