@@ -33,6 +33,7 @@ __all__ = [
     "load_results",
     "measure",
     "predict",
+    "refit",
     "report",
     "review",
     "slic",

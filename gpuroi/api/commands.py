@@ -19,6 +19,7 @@ from gpuroi.api.keyword_types import (
     LabelKeywords,
     MeasureKeywords,
     PredictKeywords,
+    RefitKeywords,
     ReviewKeywords,
     SuggestKeywords,
     TrainKeywords,
@@ -49,6 +50,7 @@ __all__ = [  # noqa: RUF022, since `gpuroi --help` lists the commands in this or
     "predict",
     "measure",
     "review",
+    "refit",
     "evaluate",
     "crossval",
     "report",
@@ -62,6 +64,7 @@ __all__ = [  # noqa: RUF022, since `gpuroi --help` lists the commands in this or
 _SLIDES = "Files, folders, or a list: one path a line, or a CSV with a path column."
 Slides: TypeAlias = Annotated[AnyPath | Iterable[AnyPath], _SLIDES]
 ProjectSlides: TypeAlias = Annotated[AnyPath | Iterable[AnyPath], f"{_SLIDES} Default: the project's own."]
+MovedSlides: TypeAlias = Annotated[AnyPath | Iterable[AnyPath] | None, "Where the slides are, if they moved."]
 Images: TypeAlias = Annotated[
     "AnyPath | Iterable[AnyPath | ndarray]",
     _SLIDES,
@@ -313,21 +316,42 @@ def crossval(
         return _scores(crossval(files, folder, folds=folds, **labelled, **TrainKeywords(**options)))
 
 
-def review(
-    folder: ResultFolder,
-    *,
-    slides: Annotated[AnyPath | Iterable[AnyPath] | None, "Where the slides are, if they have moved."] = None,
-    **options: Unpack[ReviewKeywords],
-) -> None:
+def review(folder: ResultFolder, *, slides: MovedSlides = None, **options: Unpack[ReviewKeywords]) -> None:
     """Look at each result over its slide in the browser, and accept, reject or correct it.
 
     It prints the page's address, and waits for Finish there. The folder's tables then show the verdicts.
     """
     from gpuroi.app.review.command import open_review
 
-    moved = [] if slides is None else paths("slides", slides)
-    with open_review(plain_path("folder", folder), moved, **ReviewKeywords(**options)) as server:
+    folder, moved = plain_path("folder", folder), paths("slides", slides)
+    with open_review(folder, moved, **ReviewKeywords(**options)) as server:
         _wait_for(server)
+
+
+def refit(
+    folder: Annotated[AnyPath, "A folder that predict wrote, with corrections."],
+    *,
+    model: Annotated["gpuroi.Model | AnyPath | None", "The model to adjust. Default: the folder's."] = None,
+    slides: MovedSlides = None,
+    encoder_folder: EncoderFolder = None,
+    **options: Unpack[RefitKeywords],
+) -> "gpuroi.Model | NoneIfDry":
+    """Adjust a folder's model by the corrections made in review, and predict its slides again.
+
+    Returns
+    -------
+    The new model, which the folder keeps in `models` beside the earlier one; None for a dry run.
+
+    Raises
+    ------
+    InputError
+        If a slide could not be predicted again.
+    """
+    from gpuroi.jobs.refit import refit
+
+    start = None if model is None else _model_or_path(model)
+    chosen = {**RefitKeywords(**options), "encoder_folder": _path_or_none("encoder_folder", encoder_folder)}
+    return refit(plain_path("folder", folder), model=start, slides=paths("slides", slides), **chosen)
 
 
 def report(

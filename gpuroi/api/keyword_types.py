@@ -44,7 +44,7 @@ class _Slides(DeviceKeywords, total=False):
     seed: int | None
 
 
-class _Run(_Slides, total=False):
+class _Tiles(TypedDict, total=False):
     tile_size: int | None
     dry_run: bool | None
 
@@ -91,7 +91,7 @@ class SuggestKeywords(_Features, _Slides, total=False):
     dry_run: bool | None
 
 
-class TrainKeywords(_Labels, _Features, _Run, total=False):
+class TrainKeywords(_Labels, _Features, _Tiles, _Slides, total=False):
     method: Literal["risp", "mroid"] | None
     preset: Literal["default", "paper"] | None
     samples: int | None
@@ -127,7 +127,7 @@ class TrainKeywords(_Labels, _Features, _Run, total=False):
     stain_weight: float | None
 
 
-class MeasureKeywords(_Run, total=False):
+class MeasureKeywords(_Tiles, _Slides, total=False):
     allow_unfamiliar: bool | None
     ihc: Literal["nuclear", "area"] | None
     cell_size: float | None
@@ -147,7 +147,11 @@ class PredictKeywords(_Outlines, MeasureKeywords):
     pass
 
 
-class EvaluateKeywords(_Labels, _Outlines, _Run, total=False):
+class RefitKeywords(_Tiles, DeviceKeywords, total=False):
+    scheduler: str | None
+
+
+class EvaluateKeywords(_Labels, _Outlines, _Tiles, _Slides, total=False):
     allow_unfamiliar: bool | None
 
 
@@ -159,6 +163,7 @@ SETTINGS: dict[Any, tuple[type[Any], ...]] = {
     TrainKeywords: (LabelRules, TrainingOptions, RunOptions, SlicSettings, MroidSettings),
     MeasureKeywords: (IhcOptions, RegionOptions, ExportOptions, OutputOptions, RunOptions),
     PredictKeywords: (OutputOptions, IhcOptions, RegionOptions, ExportOptions, RunOptions),
+    RefitKeywords: (RunOptions,),
     EvaluateKeywords: (LabelRules, OutputOptions, RunOptions),
 }
 """Where the keywords are declared, with their defaults and descriptions, in the order that help shows."""

@@ -27,7 +27,9 @@ class Setting(NamedTuple):
     """The method that it belongs to, if any. Its default is then the preset's."""
 
 
-def paths(name: str, given: AnyPath | Iterable[AnyPath]) -> list[Path]:
+def paths(name: str, given: AnyPath | Iterable[AnyPath] | None) -> list[Path]:
+    if given is None:
+        return []
     is_one = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)
     return [plain_path(name, path) for path in ([given] if is_one else given)]  # type: ignore[union-attr]
 
