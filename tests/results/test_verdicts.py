@@ -8,6 +8,7 @@ from gpuroi.errors import UsageError
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.results.doubt import doubt_of
 from gpuroi.results.overview import write_overview
+from gpuroi.results.result import Manifest
 from gpuroi.results.verdicts import (
     ACCEPTED,
     REJECTED,
@@ -132,3 +133,46 @@ def test_flags_come_before_close_calls_and_those_before_the_rest(tmp_path):
     result = store(tmp_path, "a", regions=cores, uncertain=shares)
     assert [doubt_of(result, row) for row in (*cores, None)] == [0.5, 0.45, 0.05, 0, 0.15]
     assert doubt_of(store(tmp_path, "b", error="cut short")) == 1
+
+
+def cores_at(*lefts, names=("A-1", "A-2")):
+    return [
+        core(n) | {"x": x + 50, "bounds": [x, 0, x + 100, 100]} for n, x in zip(names, lefts, strict=True)
+    ]
+
+
+def test_a_rejection_stays_with_its_tissue_under_an_edited_outline_or_another_name(tmp_path):
+    def shown(*arguments, **keywords):
+        result = store(tmp_path, "a", regions=cores_at(*arguments, **keywords))
+        return [Verdicts(tmp_path).of(result, row).text for row in result.regions]
+
+    store(tmp_path, "a", regions=cores_at(0, 150))
+    record_verdict(tmp_path, "a", "A-1", REJECTED)
+    assert shown(30, 150) == [REJECTED, None]
+    assert shown(-150, 2) == [None, REJECTED]
+    assert shown(500, 150) == ["changed since rejected", None]
+
+
+def test_verdicts_follow_swapped_names_and_a_copy_has_its_own(tmp_path):
+    def shown(**contents):
+        results = [store(tmp_path, name, manifest=Manifest({"slide": own})) for name, own in contents.items()]
+        return [Verdicts(tmp_path).of(result).text for result in results]
+
+    shown(a="first", b="second", copy="first")
+    record_verdict(tmp_path, "a", None, REJECTED)
+    assert shown(a="first", b="second", copy="first") == [REJECTED, None, None]
+    assert shown(a="second", b="first", copy="third") == [None, REJECTED, None]
+    assert shown(a="second", b="fourth") == ["changed since rejected", None]
+
+
+def test_no_table_is_written_from_damaged_verdicts(tmp_path):
+    store(tmp_path, "a", regions=[core("A-1", "P1"), core("A-2", "P1")])
+    for name in "A-1", "A-2":
+        record_verdict(tmp_path, "a", name, REJECTED)
+    write_overview(tmp_path)
+    table, whole = (tmp_path / "cases.csv").read_bytes(), (tmp_path / VERDICTS_FILE).read_text()
+    for damaged in "", whole.splitlines(keepends=True)[0], whole.replace("rejected", "Rejected"):
+        (tmp_path / VERDICTS_FILE).write_text(damaged)
+        with pytest.raises(UsageError, match=r"verdicts\.jsonl: line [12]"):
+            write_overview(tmp_path)
+        assert (tmp_path / "cases.csv").read_bytes() == table

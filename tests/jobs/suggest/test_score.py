@@ -3,7 +3,7 @@ import pytest
 
 from gpuroi.jobs.suggest.score import called_unseen, estimated
 from gpuroi.models.answers.classifier import Classifier, Placed, Start, Taught
-from gpuroi.models.answers.score import Estimate, Score, as_held_out, from_held_out, score_lines
+from gpuroi.models.answers.score import Estimate, Score, advice, as_held_out, from_held_out, score_lines
 
 
 def placed(vectors):
@@ -64,3 +64,19 @@ def test_a_score_is_stored_and_put_in_words():
     assert from_held_out(as_held_out(None)) is None
     assert "90% (95%: 80% to 95%)" in score_lines(score)[1]
     assert "too large" in score_lines(score)[-1]
+
+
+def test_the_advice_follows_the_intervals():
+    def advised(accuracy, ratio):
+        return advice(Score(10, 0, Estimate(*accuracy), Estimate(*ratio), baseline=0.74))
+
+    assert advised((0.92, 0.8, 0.97), (1.1, 0.89, 1.39)) == (
+        "The true area may be 28% smaller or 12% larger. About 150 more answers would halve that."
+    )
+    assert "no better than calling nothing tumor" in advised((0.65, 0.41, 0.83), (1.1, 0.89, 1.39))
+    assert "too small: the true one is 25% to 100% larger" in advised((0.92, 0.8, 0.97), (0.6, 0.5, 0.8))
+
+
+def test_the_accuracy_stands_beside_that_of_calling_nothing_tumor():
+    truth = np.tile([1.0, 0, 0, 0], 10)
+    assert "Calling nothing tumor gets 75%" in score_lines(estimated(truth, truth, np.ones(40)))[1]
