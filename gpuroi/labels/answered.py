@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,6 +50,15 @@ def _in_source(slides: Sequence[SlideRef], source: Path) -> dict[str, list[Path]
     return {name: [path] for name, path in match_by_name(slides, source, LABEL_SUFFIXES).items()}
 
 
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    """Without one of its label files, the set is not the one that was asked for."""
+    try:
+        yield
+    except InputError as error:
+        raise UsageError(str(error)) from error
+
+
 def _known(ref: SlideRef, fingerprint: str) -> KnownSlide:
     with open_slide(ref.path) as slide:
         return KnownSlide(ref.name, fingerprint, slide.info.bounds_offset)
@@ -62,7 +72,7 @@ def _fingerprints(slides: Iterable[SlideRef]) -> dict[SlideRef, str]:
     return found
 
 
-def _update_views(folder: Path, slides: Mapping[SlideRef, str], may_rename: bool) -> bool:
+def _update_views(folder: Path, slides: Mapping[SlideRef, str], may_rename: bool = False) -> bool:
     """Bring a folder up to date with its record. Returns whether it then serves these slides."""
     labels = RecordedMarks(folder)
     recorded, given = labels.expected_fingerprints(), set(slides.values())
@@ -84,7 +94,8 @@ def _update_views(folder: Path, slides: Mapping[SlideRef, str], may_rename: bool
                 continue
             for name in former if may_rename else ():
                 labels.note(known._replace(name=name))
-            labels.marks(known)
+            with _as_usage_error():
+                labels.marks(known)
     return serves and not labels.is_read_only
 
 
@@ -108,26 +119,20 @@ def _copied(folder: Path, scratch: Path) -> Path:
 def current_labels(slides: Sequence[SlideRef], rules: LabelRules) -> Iterator[LabelRules]:
     """Rules under which a project's labels and a results folder's corrections show what their records hold.
 
-    Raises UsageError if a slide is not the one that was answered on, also for a copy of such label files.
+    Raises InputError if a slide is not the one that was answered on, also for a copy of such label files.
     """
     with ExitStack() as stack:
         sources, fingerprints = [], cache(lambda: _fingerprints(slides))
-        try:
-            for source in rules.labels:
-                if has_record(folder := source.resolve()) and not _update_views(
-                    folder, fingerprints(), False
-                ):
-                    source = _copied(folder, stack.enter_context(ScratchFolder()))
-                    _update_views(source, fingerprints(), may_rename=True)
-                sources.append(source)
-            unrecorded = (source for source in sources if not has_record(source.resolve()))
-            for files in (files_beside(slides), *(_in_source(slides, source) for source in unrecorded)):
-                for ref in slides:
-                    for path in filter(_is_of_squares, files.get(ref.name, ())):
-                        if ref in fingerprints():
-                            check_stamps(path, path.read_bytes(), ref.name, fingerprints()[ref])
-        except InputError as error:
-            raise UsageError(str(error)) from error
+        for source in rules.labels:
+            if has_record(folder := source.resolve()) and not _update_views(folder, fingerprints()):
+                source = _copied(folder, stack.enter_context(ScratchFolder()))
+                _update_views(source, fingerprints(), may_rename=True)
+            sources.append(source)
+        copies = (_in_source(slides, source) for source in sources if not has_record(source.resolve()))
+        for files, ref in product((files_beside(slides), *copies), slides):
+            for path in filter(_is_of_squares, files.get(ref.name, ())):
+                if ref in fingerprints():
+                    check_stamps(path, path.read_bytes(), ref.name, fingerprints()[ref])
         yield replace(rules, labels=tuple(sources))
 
 
@@ -143,12 +148,10 @@ def find_answers(slides: Sequence[SlideRef], sources: Sequence[Path]) -> Answere
     beside = {name: files for name, files in beside.items() if {path.resolve() for path in files} - given}
 
     def says_something(path: Path) -> bool:
-        try:
+        with _as_usage_error():
             return not is_of_squares(path) or any(
                 mark.label not in (None, UNSURE) for mark in marks_in([read_annotations(path)])
             )
-        except InputError as error:
-            raise UsageError(str(error)) from error
 
     files = {slide.name: [layer.get(slide.name, []) for layer in layers] for slide in slides}
     labelled = [

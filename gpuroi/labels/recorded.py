@@ -87,7 +87,13 @@ def _stored(mark: Mark) -> dict[str, Any]:
 def _mark(stored: dict[str, Any]) -> Mark:
     box = Box(*stored["box"])
     area = shapely.from_wkt(stored["outline"]) if stored["outline"] else shapely.box(*box)
-    return Mark(box, area, stored["label"], stored["answered_at"], stored["is_correction"])
+    return Mark(
+        box,
+        area,
+        stored["label"],
+        stored["answered_at"] if stored["label"] else None,
+        stored["is_correction"],
+    )
 
 
 def _version(paths: Iterable[Path]) -> _Version:

@@ -68,7 +68,8 @@ def test_an_editor_may_save_it_in_its_own_way(path):
 def test_each_tab_undoes_its_own_acts_from_the_last(path):
     record = Record(path, no_upgrade)
     for number in (2, 0):
-        assert (act := record.last_act(0))["number"] == number
+        act = record.last_act(0)
+        assert act["number"] == number
         record.append({}, 0, undoes=act)
     assert record.last_act(0) is record.last_act(None) is None
     assert [entry["number"] for entry in record.standing()] == [1]

@@ -14,7 +14,7 @@ import pytest
 import shapely
 
 import gpuroi
-from gpuroi.errors import UsageError
+from gpuroi.errors import InputError, UsageError
 from gpuroi.jobs.suggest.project import Project
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.results.reviews import Reviews
@@ -90,7 +90,7 @@ def test_answers_follow_a_slide_that_is_renamed_before_the_first_run(study):
 def test_swapped_slides_are_refused(study, labels):
     for old, new in ("ac", "ba", "cb"):
         (study / f"slides/{old}.tif").rename(study / f"slides/{new}.tif")
-    with pytest.raises(UsageError, match="not the file on which"):
+    with pytest.raises(InputError, match="not the file on which"):
         gpuroi.evaluate(study / "slides", study / START, study / "scores", labels=study / labels)
 
 

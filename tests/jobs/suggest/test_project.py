@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import gpuroi
-from gpuroi.errors import UsageError
+from gpuroi.errors import InputError, UsageError
 from gpuroi.files.locks import FolderLock
 from gpuroi.jobs.demo.synthetic import MPP, write_pyramid
 from gpuroi.jobs.suggest.command import suggest
@@ -164,7 +164,7 @@ def test_a_name_that_differs_only_in_case_gets_no_other_slides_answers(answered,
     before = labels_of(answered)
     with pytest.raises(UsageError, match="another slide named a"):
         suggest(tmp_path / "more", answered)
-    with pytest.raises(UsageError, match="not the file on which"):
+    with pytest.raises(InputError, match="not the file on which"):
         gpuroi.train(tmp_path / "more", labels=answered / "labels")
     assert labels_of(answered) == before
 
@@ -230,7 +230,7 @@ def test_swapped_slides_are_refused_by_every_command(slides, answered, tmp_path,
     for old, new in ("az", "ba", "zb"):
         (own / f"{old}.tif").rename(own / f"{new}.tif")
     for options in {}, {"method": "mroid"}:
-        with pytest.raises(UsageError, match="were chosen"):
+        with pytest.raises(InputError, match="were chosen"):
             gpuroi.train(own, labels=labels, **options)
-    with pytest.raises(UsageError, match="were chosen"):
+    with pytest.raises(InputError, match="were chosen"):
         gpuroi.evaluate(own, darkness_model(), tmp_path / "scores", labels=labels)
