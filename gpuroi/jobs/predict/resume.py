@@ -44,6 +44,8 @@ def _size(path: str | Path) -> int | None:
 
 
 class SlideJob:
+    """What a run asks of one slide. Its `keys` are compared with those of the result in its folder."""
+
     def __init__(
         self, request: Request, ref: SlideRef, contents: Contents, root: Path, regions: RegionFiles | None
     ) -> None:

@@ -6,9 +6,11 @@ import shutil
 import zipfile
 
 import pytest
+import shapely
 
 import gpuroi
 from gpuroi.cli.main import main
+from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.results.verdicts import REJECTED, record_verdict
 from gpuroi.slides.parts import fingerprint
 from tests.jobs.predicting import (
@@ -70,6 +72,21 @@ def test_a_renamed_slide_takes_its_result_its_verdict_and_the_users_files_along(
     ) | own
     assert summary_of(out)[name]["review"] == "rejected"
     assert counts_in(out) == {"P1": (1, 2)}
+
+
+def test_a_renamed_array_counts_once_and_its_rejected_core_stays_out(study, out):
+    cores = [
+        (shapely.box(x, 9, x + 70, 140), qupath_properties(None, f"A-{n}")) for n, x in ((1, 5), (2, 85))
+    ]
+    write_geojson(study / "cores.geojson", cores)
+    (study / "map.csv").write_text("Core,Patient No\nA-1,P1\nA-2,P1\n")
+    options = {"regions": "cores.geojson", "tma_map": "map.csv"}
+    run("a.tif,", **options)
+    record_verdict(out, "a", "A-2", REJECTED)
+    os.renames("a.tif", "c.tif")
+    run("c.tif,", model=UNABLE, **options)
+    case = summary_of(out, "cases.csv", "case")["P1"]
+    assert [case[name] for name in ("cores", "cores_rejected", "pooled_from")] == ["2", "1", "c A-1"]
 
 
 @pytest.mark.parametrize("named", [["a.tif", "b.tif"], ["a.tif"]])

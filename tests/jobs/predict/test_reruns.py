@@ -1,4 +1,7 @@
-"""After any change of a study's names, lists, maps and options, a rerun equals a fresh run."""
+"""After any change of a study's names, lists, maps and options, a rerun equals a fresh run.
+
+GPUROI_RERUN_SEEDS=100 tries more sequences.
+"""
 
 import csv
 import os
@@ -25,7 +28,7 @@ OPTIONS = {
 
 
 class Study:
-    """Slides with their rows in a list, their cores and their maps. Each public method is one change."""
+    """Slides with their rows in a list, their cores and their maps. Each of `CHANGES` is a method."""
 
     def __init__(self, folder, rng):
         self.folder, self.rng, self.numbers = folder, rng, count()
@@ -91,7 +94,7 @@ class Study:
         name = self.rng.choice(list(OPTIONS))
         self.options[name] = self.rng.choice(OPTIONS[name])
 
-    def _write(self):
+    def write(self):
         lines = [",".join([f"{name}.tif", *map(row.get, COLUMNS)]) for name, row in self.rows.items()]
         (self.folder / "list.csv").write_text("\n".join([",".join(["path", *COLUMNS]), *lines]))
         cores = [
@@ -101,7 +104,7 @@ class Study:
             write_geojson(self.folder / f"cores/{name}.geojson", cores)
             (self.folder / f"cores/{name}.csv").write_text(row["map"])
 
-    def _predict(self, output):
+    def predict(self, output):
         """What the folder then holds, less the times and the place where a slide was first read."""
         options = dict(self.options, device="cpu", export=self.export, patch_size=32)
         model, area = darkness_model(options.pop("radius_px")), options.pop("area")
@@ -120,7 +123,7 @@ class Study:
         return held
 
 
-CHANGES = [name for name in vars(Study) if not name.startswith("_")]
+CHANGES = [name for name in vars(Study) if not name.startswith("_") and name not in ("write", "predict")]
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -128,8 +131,8 @@ CHANGES = [name for name in vars(Study) if not name.startswith("_")]
 def test_a_rerun_equals_a_fresh_run(tmp_path, seed):
     study, history = Study(tmp_path / "study", rng := random.Random(seed)), []
     for step in range(6):
-        study._write()
-        assert study._predict(tmp_path / "out") == study._predict(tmp_path / f"fresh-{step}"), history
+        study.write()
+        assert study.predict(tmp_path / "out") == study.predict(tmp_path / f"fresh-{step}"), history
         changes = rng.sample(CHANGES, 3)
         # Other contents under another name or path are another slide, whose result stays beside the first's.
         if "scan_again" in changes:
