@@ -1,11 +1,15 @@
 """Errors that a user can act on. Each message is one line: the file, the cause and the way out."""
 
+from collections.abc import Callable, Iterable
 from string import Formatter
 from typing import Any, LiteralString, Self
 
 
 class Message(str):
-    """Text as the command line shows it and files store it. `in_python` is the same for a caller there."""
+    """Text as the command line shows it and files store it. `in_python` is its wording for Python.
+
+    `str`, `+` and `join` keep both wordings. An f-string keeps only the first.
+    """
 
     in_python: str
 
@@ -15,13 +19,26 @@ class Message(str):
         return message
 
     def __str__(self) -> Self:
-        """So that `str(error)` keeps both wordings."""
         return self
+
+    def __add__(self, other: str) -> "Message":
+        return Message("").join([self, other])
+
+    def __radd__(self, other: str) -> "Message":
+        return Message("").join([other, self])
+
+    def join(self, parts: Iterable[str]) -> "Message":
+        return Message(super().join(parts := list(parts)), super().join(map(in_python, parts)))
 
 
 def in_python(said: Any) -> Any:
     """A message or an error's, worded for Python. Anything else stays as it is."""
     return getattr(str(said) if isinstance(said, GpuroiError) else said, "in_python", said)
+
+
+def changed(text: str, change: Callable[[str], str]) -> str:
+    """Apply a change to each of a message's wordings."""
+    return Message(change(text), change(in_python(text))) if isinstance(text, Message) else change(text)
 
 
 def _named(blank: str) -> Message:
@@ -53,7 +70,7 @@ class GpuroiError(Exception):
 
     def __init__(self, cause: str, way_out: LiteralString = "") -> None:
         """`way_out` is a template for `worded`, and follows the cause after a semicolon."""
-        super().__init__(worded("%s; %s", cause, worded(way_out)) if way_out else cause)
+        super().__init__(cause + "; " + worded(way_out) if way_out else cause)
 
 
 class UsageError(GpuroiError, ValueError):

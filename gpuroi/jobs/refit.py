@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpuroi.errors import InputError, UsageError
+from gpuroi.errors import InputError, UsageError, worded
 from gpuroi.files.atomic import write_atomically
 from gpuroi.jobs.labelled.class_choice import log_learned
 from gpuroi.jobs.predict.again import Call, earlier_calls, predict_again
@@ -34,9 +34,9 @@ def _first_model(folder: Path, results: Sequence[Result]) -> Path:
     files = {str(result.model_hash): _origin_file(folder, str(result.model_hash)) for result in results}
     origins = {file.read_text().strip() if file.exists() else own for own, file in files.items()}
     if len(origins) > 1:
-        raise UsageError(f"{folder}: its results are from different models; give the one to use with --model")
+        raise UsageError(f"{folder}: its results are from different models", "choose one with {model=}")
     if not (path := kept_model(folder, origins.pop())).exists():
-        raise UsageError(f"{folder}: it holds no copy of the model that made it; give that with --model")
+        raise UsageError(f"{folder}: it holds no copy of the model that made it", "give that with {model=}")
     return path
 
 
@@ -53,7 +53,7 @@ def _corrected(
         if own := marks.get(result.slide):
             if contents_of(ref.path) != result.manifest.keys.get("slide"):
                 raise InputError(
-                    f"{ref.path}: the corrected slide is not there; give its place with --slides"
+                    f"{ref.path}: the corrected slide is not there", "give its place with {slides=}"
                 )
             own = sorted(own, key=lambda mark: (mark.label == UNSURE, -mark.geometry.area))
             by_slide[ref] = [mark._replace(is_correction=True) for mark in own]
@@ -79,12 +79,12 @@ def refit(
     if not suits_answers(first.settings):
         raise UsageError(
             "only a model of the default preset can be adjusted; train this one again as before, with the "
-            f"corrected slides and a further --labels {folder / 'corrections'}"
+            + worded("corrected slides and a further {labels=%s}", folder / "corrections")
         )
     calls, corrections = earlier_calls(folder, results, slides), Reviews(folder).corrections()
     marks = {result.slide: corrections[result.slide] for result in results if result.slide in corrections}
     if not marks and not any(_origin_file(folder, str(each.model_hash)).exists() for each in results):
-        raise UsageError(f"{folder}: it has no corrections; make some with `gpuroi review`")
+        raise UsageError(f"{folder}: it has no corrections", "make some with {review()}")
     if run.dry_run:
         _log.info("Dry run: corrections on %d of the %d slide(s) would be learned.", len(marks), len(results))
         return None

@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 
 from gpuroi.box import Box
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, worded
 from gpuroi.geometry.raster import Edges
 from gpuroi.labels.classes import UNKNOWN, UNSAID_CLASS, Role, class_of, keys_of, number_of, role_of, truth_of
 from gpuroi.labels.formats import Annotations, Geometry, Outline
@@ -141,12 +141,12 @@ def drawn_labels(found: Annotations, info: SlideInfo, rules: LabelRules, first_i
         elif role is Role.UNCLASSIFIED and outline.square is not None:
             skipped["squares without an answer"] += 1
         elif outline.predicted and not rules.trust_predicted:
-            skipped["outlines that gpuroi predicted (--trust-predicted takes them)"] += 1
+            skipped[worded("outlines that gpuroi predicted ({trust_predicted=True} takes them)")] += 1
             doubts += [outline.geometry] if role in (Role.TUMOR, Role.OTHER) else []
         elif role is Role.FIELD:
             fields.append(outline.geometry)
         elif role is Role.UNCLASSIFIED:
-            skipped["outlines without a class (--tumor '(none)' takes them)"] += 1
+            skipped[worded("outlines without a class ({tumor='(none)'} takes them)")] += 1
             unclassified.append(outline.geometry)
         else:
             labelled.append((outline, role))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, worded
 from gpuroi.slides.companions import (
     ANNOTATION_SUFFIXES,
     MASK_ENDINGS,
@@ -65,13 +65,13 @@ def find_label_files(slides: Sequence[SlideRef], sources: Sequence[Path]) -> lis
         layers.insert(0, {name: only_file(name, files) for name, files in beside.items()})
     elif beside:
         unused = next(iter(beside.values()))[0]
-        log.info("%s is not used; to correct it, give its folder as the first --labels", unused)
+        log.info(worded("%s is not used; to correct it, give its folder as the first {labels=}"), unused)
     missing = [slide for slide in slides if all(slide.name not in layer for layer in layers)]
     if missing:
         name, more = missing[0].name, f" and {len(missing) - 1} more" if len(missing) > 1 else ""
         raise UsageError(
             f"{missing[0].path}{more}: no labels; put {name}.geojson, {name}.xml or {name}_mask.png "
-            "in --labels or beside it (a .geojson file that holds [] if it has no tumor)"
+            + worded("in {labels=} or beside it (a .geojson file that holds [] if it has no tumor)")
         )
     return [
         LabelFiles(

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
-from gpuroi.errors import InputError, UsageError
+from gpuroi.errors import InputError, Message, UsageError, worded
 from gpuroi.labels.classes import UNKNOWN, Role, is_built_in, rest_class, stroma_area, truth_of
 from gpuroi.labels.drawn import DrawnLabels, Shapes, drawn_labels
 from gpuroi.labels.finding import find_label_files
@@ -74,9 +74,9 @@ def _check_usable(files: Sequence[_File]) -> None:
         return
     for file in drawn:
         if file.skipped.keys() - {"containers"}:
-            skipped = ", ".join(file.skipped)
+            skipped = Message(", ").join(file.skipped)
             raise UsageError(
-                f"{file.path}: it has no labels, only {skipped}; a tumor-free slide's file has no objects"
+                f"{file.path}: it has no labels, only " + skipped, "a tumor-free slide's file has no objects"
             )
 
 
@@ -103,7 +103,7 @@ def _combined(
     elif slide.unlabeled:
         rule, reason = slide.unlabeled, "as the slide list says"
     elif option and how != "nothing" and not is_later:
-        rule, reason = option, "--unlabeled"
+        rule, reason = option, worded("{unlabeled=}")
     else:
         rule, reason = _RULES[how]
     drawn = [file for file in files if isinstance(file, DrawnLabels)]
@@ -137,9 +137,9 @@ def _check_mask_values(masks: Sequence[MaskLabels]) -> None:
         mask, _ = max(guessed, key=lambda pair: len(pair[1]))
         found = sorted({value for mask, _ in guessed for value in mask.counts})
         raise UsageError(
-            f"{mask.path}: the masks hold the values {_listed(map(value_name, found))}; "
-            "say which is tumor with --tumor VALUE, and which to leave out with --ignore VALUE, "
-            "or name them with --classes NAME=VALUE"
+            f"{mask.path}: the masks hold the values {_listed(map(value_name, found))}",
+            "say which is tumor with {tumor=VALUE}, and which to leave out with {ignore=VALUE}, or name "
+            "them with {classes=NAME=VALUE}",
         )
 
 
@@ -150,7 +150,8 @@ def _check_chosen(files: Sequence[_File], rules: LabelRules) -> None:
             found = _listed(sorted(label for file in files for label, _ in file.areas_px))
             has_masks = any(isinstance(file, MaskLabels) for file in files)
             raise UsageError(
-                f"--classes {name}: no label has that class beside the tumor; the classes found are: {found}"
+                worded("{classes=%s}", name)
+                + f": no label has that class beside the tumor; the classes found are: {found}"
                 + f"; give a mask's value as {name}=VALUE" * (has_masks and not values)
             )
 
@@ -163,10 +164,10 @@ def _check_names(files: Sequence[_File], rules: LabelRules, need_tumor: bool) ->
     has_others = any(role is Role.OTHER and label != "0" for label, role in classes)
     if not has_tumor and rules.first_class == TUMOR_CLASS and (need_tumor or has_others):
         raise UsageError(
-            f"the labels hold no tumor; the classes found are: {found}; name the tumor one with --tumor, "
-            "or choose others with --classes"
+            f"the labels hold no tumor; the classes found are: {found}",
+            "name the tumor one with {tumor=}, or choose others with {classes=}",
         )
-    for option, names in (("--tumor", rules.tumor), ("--ignore", rules.ignore)):
+    for option, names in (("{tumor=%s}", rules.tumor), ("{ignore=%s}", rules.ignore)):
         for name in names:
             if (
                 class_key(name) not in keys
@@ -175,7 +176,7 @@ def _check_names(files: Sequence[_File], rules: LabelRules, need_tumor: bool) ->
                 and classes
             ):
                 raise UsageError(
-                    f"{option} {name}: no outline has that class; the classes found are: {found}"
+                    worded(option, name) + f": no outline has that class; the classes found are: {found}"
                 )
     values = {value for file in files if isinstance(file, MaskLabels) for value in file.counts}
     for mask in files:
@@ -186,7 +187,8 @@ def _check_names(files: Sequence[_File], rules: LabelRules, need_tumor: bool) ->
             and not values & set(mask.rule.tumor)
         ):
             raise UsageError(
-                f"{mask.path}: no mask has a value that --tumor names; the classes found are: {found}"
+                f"{mask.path}: no mask has a value that "
+                + worded("{tumor=} names; the classes found are: %s", found)
             )
 
 
@@ -194,9 +196,9 @@ def _check_one_kind(slides: Sequence[SlideRef], hows: Sequence[str]) -> None:
     undecided = {how: slide.name for slide, how in zip(slides, hows, strict=True) if not slide.unlabeled}
     if {"tumor", "strokes"} <= undecided.keys():
         raise UsageError(
-            f"{undecided['tumor']} has only tumor outlined but {undecided['strokes']} has other classes "
-            "too, so it is unclear what tissue outside the outlines is; give --unlabeled negative or ignore, "
-            "or that column in a slide list"
+            f"{undecided['tumor']} has only tumor outlined but {undecided['strokes']} has other classes too, "
+            "so it is unclear what tissue outside the outlines is",
+            "give {unlabeled=negative} or {unlabeled=ignore}, or that column in a slide list",
         )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import shapely
 
 from gpuroi.box import Box
+from gpuroi.errors import Message, worded
 from gpuroi.labels.classes import OTHER, TUMOR, UNKNOWN, UNSAID_CLASS, Role, number_of, truth_of
 from gpuroi.labels.drawn import Shapes
 from gpuroi.labels.formats import NO_CLASS
@@ -147,7 +148,9 @@ class SlideLabels:
         parts = [", ".join(areas) or "no outlines"]
         if self.rule != "mask":
             implied = "non-tumor and of no class" if self.rest_class == NO_CLASS else "non-tumor"
-            parts.append(f"the rest is {implied if self.rule == 'negative' else 'unknown'} ({self.reason})")
+            rest = implied if self.rule == "negative" else "unknown"
+            parts.append(worded("the rest is %s (%s)", rest, self.reason))
         if self.skipped:
-            parts.append("skipped " + ", ".join(f"{what}: {count}" for what, count in self.skipped.items()))
-        return f"{self.name}: {'; '.join(parts)}"
+            counts = (what + f": {count}" for what, count in self.skipped.items())
+            parts.append("skipped " + Message(", ").join(counts))
+        return f"{self.name}: " + Message("; ").join(parts)

@@ -11,7 +11,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from gpuroi import __version__
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, worded
 from gpuroi.models.base import Model, model_hash
 from gpuroi.models.implied_stains import implied_stains
 from gpuroi.models.mroid.model import MroidModel
@@ -60,12 +60,12 @@ def model_bytes(model: Model) -> bytes:
 def load_model(path: str | PathLike[str], encoder_folder: str | PathLike[str] | None = None) -> Model:
     """Read a model that `gpuroi train` wrote. `encoder_folder` has the files of its encoder, if any."""
     if not Path(path).is_file():
-        raise UsageError(f"{path}: no such model file; make one with `gpuroi train`")
+        raise UsageError(f"{path}: no such model file", "make one with {train()}")
     try:
         with safe_open(path, framework="numpy") as file:
             text = (file.metadata() or {}).get(_METADATA_KEY)
             if text is None:
-                raise UsageError(f"{path}: not a gpuroi model; make one with `gpuroi train`")
+                raise UsageError(f"{path}: not a gpuroi model", "make one with {train()}")
             metadata = json.loads(text)
             if metadata["format"] > FORMAT_VERSION:
                 raise UsageError(
@@ -96,5 +96,7 @@ def with_encoder_folder(model: Model, folder: str | PathLike[str] | None) -> Mod
     if folder is None:
         return model
     if not getattr(model.settings, "encoder", None):
-        raise UsageError("--encoder-folder does nothing, as the model has no --encoder; leave it out")
+        raise UsageError(
+            worded("{encoder_folder=} does nothing, as the model has no {encoder=}"), "leave it out"
+        )
     return replace(model, encoder_folder=Path(folder).absolute())

@@ -4,7 +4,7 @@ import os
 import socket
 from importlib import import_module
 
-from gpuroi.errors import DeviceError, UsageError
+from gpuroi.errors import DeviceError, UsageError, worded
 from gpuroi.ops.arrays import Device
 
 OLDEST_FOR_CUDA_13 = (7, 5)
@@ -52,7 +52,7 @@ def choose_device(requested: str = "auto") -> tuple[Device, str]:
     This starts CUDA, so call it in the process that does the work.
     """
     if requested not in ("auto", "cpu", "cuda"):
-        raise UsageError(f"--device must be one of auto, cpu, cuda, not {requested!r}")
+        raise UsageError(worded("{device=} must be one of auto, cpu, cuda, not %r", requested))
     if requested == "cpu":
         return "cpu", "as asked"
     try:
@@ -60,4 +60,4 @@ def choose_device(requested: str = "auto") -> tuple[Device, str]:
     except DeviceError as error:
         if requested == "auto":
             return "cpu", str(error)
-        raise DeviceError(f"--device cuda: {error}; run `gpuroi doctor`, or use --device cpu") from error
+        raise DeviceError(worded("{device=cuda}: %s; run {doctor()}, or use {device=cpu}", error)) from error

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gpuroi.box import Box
 from gpuroi.encoders.requirements import require
-from gpuroi.errors import InputError, UsageError, WorkerCrashError
+from gpuroi.errors import InputError, UsageError, WorkerCrashError, worded
 from gpuroi.files.spool import Spool
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.labelled.class_choice import classes_of
@@ -64,7 +64,7 @@ class TrainingRequest:
         request = cls(run, rules, training, settings, frozenset(changes))
         if request._tumor_only and rules.chosen.keys() - ONLY_TUMOR:
             raise UsageError(
-                f"{request._tumor_only} learns only tumor against the rest; leave out it or --classes"
+                request._tumor_only + " learns only tumor against the rest", "leave out it or {classes=}"
             )
         return request
 
@@ -72,10 +72,10 @@ class TrainingRequest:
     def _tumor_only(self) -> str | None:
         """The choice that rules out further classes."""
         if self.training.method == "mroid":
-            return "--method mroid"
+            return worded("{method=mroid}")
         if self.training.preset == "paper":
-            return "--preset paper"
-        return None if self.settings.hidden_units else "--hidden-units 0"
+            return worded("{preset=paper}")
+        return None if self.settings.hidden_units else worded("{hidden_units=0}")
 
     def with_classes_of(self, slides: Sequence[LabelledSlide]) -> "TrainingRequest":
         if self._tumor_only:
@@ -99,7 +99,7 @@ class TrainingRequest:
     def prepare(self) -> None:
         """Get what the trainer needs before the long work starts. A dry run downloads nothing."""
         if self.fine_tunes:
-            require("--fine-tune")
+            require(worded("{fine_tune=True}"))
         if self.training.backbone_file or self.training.encoder_folder or not self.run.dry_run:
             _ = self.trainer
 
@@ -111,14 +111,14 @@ class TrainingRequest:
             and "working_mpp" not in self.changes_settings
             and all(len(slide.info.levels) == 1 for slide in slides)
         ):
-            _log.info("No image has a pixel size, so the model works in pixels; --mpp would give one.")
+            _log.info(worded("No image has a pixel size, so the model works in pixels; {mpp=} gives one."))
             return None
         working = float(max([self.settings.working_mpp, *(sizes if self.settings.keep_coarser_mpp else ())]))
         for slide in slides:
             try:
                 working_scale(working, slide.mpp)
             except UsageError as error:
-                raise UsageError(f"{slide.ref.path}: {error}") from None
+                raise UsageError(worded("%s: %s", slide.ref.path, error)) from None
         return working
 
 
@@ -209,7 +209,7 @@ def observe_slides(
             try:
                 observation = through_cache(window, *next(observations))
             except WorkerCrashError as error:
-                raise InputError(f"{slides[window.slide].ref.path}: {error}") from error
+                raise InputError(worded("%s: %s", slides[window.slide].ref.path, error)) from error
             if observation is not None:
                 spool.append(observation)
                 observed.append(window)

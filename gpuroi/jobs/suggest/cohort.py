@@ -67,7 +67,7 @@ class Cohort:
         self.sample, self.patches = sample, sample.patches
         files = [(ref, *patch) for ref, own in self.patches.items() for patch in own if len(patch.boxes)]
         if not files:
-            raise UsageError("the slides have no tissue that fills a square; check them, and --mpp")
+            raise UsageError("the slides have no tissue that fills a square", "check them, and {mpp=}")
         # A slide keeps its larger sample when others join it later.
         share = min(1.0, MOST_SQUARES / sum(len(boxes) for *_, boxes in files))
         files = [(ref, key, boxes[: max(1, int(share * len(boxes)))]) for ref, key, boxes in files]

@@ -9,7 +9,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, worded
 from gpuroi.files.keeping import replacing_file
 from gpuroi.files.spool import open_spool
 from gpuroi.jobs.labelled.class_choice import log_learned
@@ -60,11 +60,13 @@ def _is_damaged_model(path: Path) -> bool:
 def _check_output(path: Path) -> None:
     check_writable(path.absolute().parent)
     if path.is_dir():
-        raise UsageError(f"{path}: it is a folder; give -o a file name, such as {path / 'model.safetensors'}")
+        example = path / "model.safetensors"
+        raise UsageError(worded("%s: it is a folder; give {output=} a file name, such as %s", path, example))
     # A damaged model is set aside in the end. Any other file may be in use under this name, or be an input.
     if path.exists() and not _is_own(path) and not _is_damaged_model(path):
         raise UsageError(
-            f"{path}: it exists and is no model of gpuroi's, so it is not replaced; choose another -o"
+            f"{path}: it exists and is no model of gpuroi's, so it is not replaced",
+            "choose another {output=}",
         )
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from gpuroi.errors import InputError, UsageError
+from gpuroi.errors import InputError, UsageError, worded
 from gpuroi.files.scratch import ScratchFolder
 from gpuroi.jobs.labelled.observing import TrainingRequest
 from gpuroi.jobs.labelled.window_choice import seed_for
@@ -71,7 +71,7 @@ def _checked(learner: Learner) -> Model:
         raise InputError(next(iter(learner.problems.values())))
     if not learner.fit:
         raise UsageError(
-            f"{learner.needs}; answer more squares, or name the classes with --tumor or --classes"
+            str(learner.needs), "answer more squares, or name the classes with {tumor=} or {classes=}"
         )
     return learner.fit.model
 
@@ -143,7 +143,7 @@ def _learner(
     if missing := [
         name for name in rules.chosen if name not in {*given, *sample.encoding.prior.classes, REST_CLASS}
     ]:
-        raise UsageError(f"--classes {missing[0]}: no square has that answer")
+        raise UsageError(worded("{classes=%s}: no square has that answer", missing[0]))
     first = project.first_class if project and not rules.chosen and not rules.tumor else rules.first_class
     random = project.random_squares(sample.refs) if project else {}
     usable = [ref.name for ref in sample.refs if ref.name not in sample.failed]

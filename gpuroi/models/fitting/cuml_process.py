@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from gpuroi.errors import DeviceError
+from gpuroi.errors import DeviceError, worded
 
 _log = logging.getLogger("gpuroi")
 _failure: str | None = None
@@ -55,7 +55,7 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
         if _failure is None:
             return result
         _log.warning(
-            "cuML cannot be used (%s), so scikit-learn fits the model; see `gpuroi doctor`", _failure
+            worded("cuML cannot be used (%s), so scikit-learn fits the model; see {doctor()}"), _failure
         )
     raise DeviceError(f"cuML cannot be used ({_failure})")
 

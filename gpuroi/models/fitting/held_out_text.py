@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from gpuroi.errors import Message, worded
 from gpuroi.models.answers.score import RANDOM_SQUARES, from_held_out, score_lines
 
 _LEAST_GAIN = 0.01
@@ -40,7 +41,8 @@ def _scope(held_out: Mapping[str, Any]) -> Iterator[str]:
     elif held_out["split"] != "groups":
         yield (
             "Blocks within the training images were held out, so it covers only more tissue of those images. "
-            "It does not tell about new patients, who score lower: label more of them, and give --groups."
+            "It does not tell about new patients, who score lower: label more of them, and give "
+            + worded("{groups=}.")
         )
     elif by_patient:
         yield (
@@ -48,11 +50,13 @@ def _scope(held_out: Mapping[str, Any]) -> Iterator[str]:
             "It does not tell about other organs, stains, scanners or labs."
         )
     elif by_patient is None:
-        yield "Slides or patients were held out. It tells about new patients only if --groups was given."
+        yield worded(
+            "Slides or patients were held out. It tells about new patients only if {groups=} was given."
+        )
     else:
         yield (
             f"Each of {units} slides was held out, so it covers more labelled tissue of these patients. "
-            "Without --groups it does not tell about new patients, who can score much lower."
+            + worded("Without {groups=} it does not tell about new patients, who can score much lower.")
         )
     if units and units < _FEW_UNITS:
         yield f"With only {units} to resample, the interval itself is too narrow."
@@ -68,6 +72,6 @@ def held_out_text(held_out: Mapping[str, Any]) -> list[str]:
         lines = [line.replace("everything tumor", f"everything {first}") for line in lines]
     if further:
         lines.append(
-            f"That is for {first} against the rest; `gpuroi crossval` scores {', '.join(further)} too."
+            worded("That is for %s against the rest; {crossval()} scores %s too.", first, ", ".join(further))
         )
-    return [*lines, " ".join(_scope(held_out))]
+    return [*lines, Message(" ").join(_scope(held_out))]

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from gpuroi.box import Box
 from gpuroi.encoders.backbone import load_backbone
 from gpuroi.encoders.transformer.encoder import pinned
+from gpuroi.errors import worded
 from gpuroi.models.base import LabelledWindow
 from gpuroi.models.fitting import holdout
 from gpuroi.models.fitting.backend import fit_linear_svm, where_possible
@@ -68,7 +69,9 @@ class SlicTrainer:
             return self
         fading = ihc_share >= _LEAST_IHC_SHARE
         if fading:
-            _log.info("The slides look like IHC, so brown is faded to blue; --dab keep lets it count.")
+            _log.info(
+                worded("The slides look like IHC, so brown is faded to blue; {dab=keep} lets it count.")
+            )
         return replace(self, settings=replace(self.settings, dab="fade" if fading else "keep"))
 
     def window(self, interior: Box, extent: Box) -> Box:
