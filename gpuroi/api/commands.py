@@ -453,8 +453,8 @@ def load_results(folder: ResultFolder) -> "gpuroi.Results":
     --------
     >>> gpuroi.load_results("results").cases()  # doctest: +SKIP
     """
-    from gpuroi.results.result import stored_results
+    from gpuroi.results.result import read_results
 
-    if not (results := stored_results(folder := plain_path("folder", folder))):
+    if not (results := read_results(folder := plain_path("folder", folder))):
         raise UsageError(f"{folder}: no results here; give a folder that predict or measure wrote")
     return gpuroi.Results(folder, (result.as_dict() for result in results))

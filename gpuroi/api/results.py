@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from gpuroi.api.returned import counted
 from gpuroi.errors import MissingExtraError, UsageError
-from gpuroi.results.result import FAILED, Result, read_result, stored_results
+from gpuroi.results.result import FAILED, Result, read_result, read_results
 from gpuroi.settings.wording import with_keywords
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class Results(list[SlideResult]):
     def _stored(self, slide: str | None) -> Iterator[Result]:
         """One slide's result, or that of every slide that has not failed."""
         if slide is None:
-            yield from (result for result in stored_results(self.folder) if result.status != FAILED)
+            yield from (result for result in read_results(self.folder) if result.status != FAILED)
         elif not (result := read_result(self.folder / str(slide))):
             names = [result["slide"] for result in self]
             alike = ", ".join(map(repr, get_close_matches(str(slide), names) or names[:3]))

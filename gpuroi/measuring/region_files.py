@@ -50,7 +50,7 @@ def find_region_files(refs: Sequence[SlideRef], options: RegionOptions) -> dict[
     maps = _file_for_each(refs, options.tma_map, MAP_SUFFIXES, "TMA map")
     files = {}
     for name in (ref.name for ref in refs):
-        cases = [read_tma_map(maps[name], way).tolist() for way in (False, True)] if maps else None
+        cases = [read_tma_map(maps[name], way, aloud=way).tolist() for way in (False, True)] if maps else None
         try:
             key = _digest(outlines[name].read_bytes()) if outlines else "tma"
         except OSError as error:

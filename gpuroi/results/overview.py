@@ -49,8 +49,9 @@ def write_views(folder: Path, results: list[Result], into: Path) -> None:
     slides, cases = slide_table(results, verdicts), case_table(results, verdicts)
     write_csv(into / SUMMARY_FILE, *slides)
     # A table of ours that has lost its rows is emptied, so that it does not stay out of date.
-    if any(result.has_cores for result in results) or is_as_written(folder, CORES_FILE):
-        write_csv(into / CORES_FILE, *core_table(results, verdicts))
+    has_cores = any(result.has_cores for result in results)
+    if has_cores or is_as_written(folder, CORES_FILE):
+        write_csv(into / CORES_FILE, *core_table(results if has_cores else [], verdicts))
     if cases.rows or is_as_written(folder, CASES_FILE):
         write_csv(into / CASES_FILE, *cases)
     write_predictions_page(into, results, verdicts, slides, cases)

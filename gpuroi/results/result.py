@@ -134,6 +134,10 @@ class Result:
         return any(row["row"] is not None for row in self.regions or ())
 
     @property
+    def has_cases(self) -> bool:
+        return any(row["case"] for row in self.regions or ())
+
+    @property
     def coverage(self) -> str:
         if self.regions is None:
             return WHOLE
@@ -272,6 +276,10 @@ def _unusual(results: Iterable[Result], trait: Callable[[Result], Hashable]) -> 
     return unusual
 
 
+def widest_coverage(finished: Iterable[Result]) -> str:
+    return min((result.coverage for result in finished), key=_COVERAGES.index, default=WHOLE)
+
+
 def read_results(folder: Path) -> list[Result]:
     """`stored_results`, with a flag on those that do not compare with the others."""
     results = stored_results(folder)
@@ -283,8 +291,11 @@ def read_results(folder: Path) -> list[Result]:
     for model_hash in {result.model_hash for result in finished}:
         alike = (result for result in finished if result.model_hash == model_hash)
         flagged[OTHER_SETTINGS_FLAG] |= _unusual(alike, partial(_settings, of_ihc=False))
-    for narrower in sorted({result.coverage for result in finished}, key=_COVERAGES.index)[1:]:
-        flagged[narrower] = {result.slide for result in finished if result.coverage == narrower}
+    widest = widest_coverage(finished)
+    for result in finished:
+        # An array that a map shares among cases cannot be taken for one patient's whole slide.
+        if result.coverage != widest and (result.patient or not result.has_cases):
+            flagged.setdefault(result.coverage, set()).add(result.slide)
     return [
         result.flagged(*(flag for flag in flagged if result.slide in flagged[flag])) for result in results
     ]

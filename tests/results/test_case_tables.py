@@ -226,6 +226,13 @@ def test_regions_and_cores_are_flagged_among_whole_slides_and_not_pooled_with_th
     assert "<strong>20.00</strong><small>mm², in 1 of" in (tmp_path / "report.html").read_text("utf-8")
 
 
+def test_an_array_with_a_map_is_flagged_only_in_a_case_that_has_whole_slides_too(tmp_path):
+    store(tmp_path, "tma", regions=[core("A-1", "P1"), core("A-2", "P2")])
+    store(tmp_path, "whole", patient="P1")
+    assert rows_of(tmp_path, "summary.csv", "flags") == [[""], [""]]
+    assert rows_of(tmp_path, "cases.csv", "status flags") == [["not_comparable", "only cores"], ["ok", ""]]
+
+
 def test_a_slide_under_two_names_counts_once(tmp_path):
     same = {"manifest": Manifest({"slide": "same"})}
     store(tmp_path, "a", patient="P1", error="cut short", **same)

@@ -14,7 +14,7 @@ from gpuroi.results.doubt import doubt_of
 from gpuroi.results.report import close_ups
 from gpuroi.results.report.class_colors import GRADE_COLORS
 from gpuroi.results.report.page import REPORT_FILE, compile_templates, render
-from gpuroi.results.result import CORES, FAILED, REGIONS, Result, id_key
+from gpuroi.results.result import FAILED, Result, id_key, widest_coverage
 from gpuroi.results.tables import region_rows, table_of
 from gpuroi.results.verdicts import ACCEPTED, REJECTED, Verdicts
 from gpuroi.settings.classes import TISSUE_CLASS
@@ -135,7 +135,8 @@ def write_predictions_page(
         key=lambda pair: (pair[0].status != FAILED, -doubt_of(pair[0])),
     )
     finished = [result for result in results if result.status != FAILED]
-    alike = [result for result in finished if not {CORES, REGIONS} & {*result.flags}]
+    widest = widest_coverage(finished)
+    alike = [result for result in finished if result.coverage == widest]
     models = {result.model_hash: result.model for result in finished}
     measures = figures_of(*(result.measured for result in results))
     facts = {

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from gpuroi.measuring.ihc.stains import lookup_tables
-
-__all__ = ["lookup_tables"]
