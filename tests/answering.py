@@ -56,7 +56,8 @@ def answer_all(project, class_at=true_class):
 
 def correct(folder, slide, shape, label):
     """As the review page does. `folder` is named corrections, or is a project's labels."""
-    RecordedMarks(folder).correct(KnownSlide(slide.stem, fingerprint(slide), (0, 0)), [shape], label)
+    known = KnownSlide(slide.stem, fingerprint(slide), (0, 0), Box(0, 0, 10**6, 10**6))
+    RecordedMarks(folder).correct(known, [shape], label)
 
 
 def f1_and_area_ratio(model, name="d"):

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -16,7 +17,7 @@ from gpuroi.labels.finding import LABEL_SUFFIXES, files_beside
 from gpuroi.labels.formats import read_annotations
 from gpuroi.labels.formats.qupath import SQUARE_MARK
 from gpuroi.labels.recorded import RecordedMarks, check_same_slide, has_record
-from gpuroi.labels.squares import UNSURE, marks_in, project_of
+from gpuroi.labels.squares import PROJECT_FILE, UNSURE, marks_in, project_of
 from gpuroi.labels.views import KnownSlide, check_stamps
 from gpuroi.settings.labels import LabelRules
 from gpuroi.slides.companions import files_by_slide, is_annotation_file, match_by_name
@@ -59,11 +60,6 @@ def _as_usage_error() -> Iterator[None]:
         raise UsageError(str(error)) from error
 
 
-def _known(ref: SlideRef, fingerprint: str) -> KnownSlide:
-    with open_slide(ref.path) as slide:
-        return KnownSlide(ref.name, fingerprint, slide.info.bounds_offset)
-
-
 def _fingerprints(slides: Iterable[SlideRef]) -> dict[SlideRef, str]:
     found = {}
     for ref in slides:
@@ -72,31 +68,33 @@ def _fingerprints(slides: Iterable[SlideRef]) -> dict[SlideRef, str]:
     return found
 
 
-def _update_views(folder: Path, slides: Mapping[SlideRef, str], may_rename: bool = False) -> bool:
-    """Bring a folder up to date with its record. Returns whether it then serves these slides."""
-    labels = RecordedMarks(folder)
-    recorded, given = labels.expected_fingerprints(), set(slides.values())
-    keys = {name_key(ref.name) for ref in slides}
-    labels.slide_keys = keys | {key for key, own in recorded.items() if own not in given or not may_rename}
-    files, serves = labels.files(), True
+def _update_views(folder: Path, slides: Mapping[SlideRef, str], is_scratch: bool = False) -> bool:
+    """Bring a folder up to date with its record. Returns whether it then serves these slides.
+
+    Only in a scratch copy does a slide get a new name, which is otherwise for its project or results to give.
+    """
+    labels, keys = RecordedMarks(folder), {name_key(ref.name) for ref in slides}
+    expected, files = labels.expected_fingerprints(), labels.files()
+    names, renamed, marked = {own: key for key, own in expected.items()}, {}, []
     for ref, own in slides.items():
-        check_same_slide(ref, own, recorded)
-        key = name_key(ref.name)
-        former = [name for name, known in recorded.items() if known == own and name != key]
-        if key not in recorded and keys.intersection(former):
-            continue  # A copy of another of the slides.
-        if former and key not in recorded and not may_rename:
-            serves = False  # Only the project or the results give a slide a new name.
-        elif key in files or own in recorded.values():
-            try:
-                known = _known(ref, own)
-            except InputError:
-                continue
-            for name in former if may_rename else ():
-                labels.note(known._replace(name=name))
-            with _as_usage_error():
-                labels.marks(known)
-    return serves and not labels.is_read_only
+        check_same_slide(ref, own, expected)
+        if (key := name_key(ref.name)) in expected or (key in files and own not in names):
+            marked.append(ref)
+        elif own in names and names[own] not in keys:
+            renamed[names[own]] = ref
+    labels.slide_keys = keys | (expected.keys() - renamed.keys())
+    for key, ref in renamed.items() if is_scratch else ():
+        labels.note(key, slides[ref])
+        marked.append(ref)
+        if old := next((name for name in labels.state.slides if name_key(name) == key), None):
+            (state := deepcopy(labels.state)).rename(old, ref.name)
+            state.slides[ref.name]["path"] = str(ref.path)
+            state.write(folder.with_name(PROJECT_FILE))
+    for ref in marked:
+        # A slide that does not open is named later.
+        with suppress(InputError), open_slide(ref.path) as slide, _as_usage_error():
+            labels.marks(KnownSlide(ref.name, slides[ref], slide.info.bounds_offset, slide.info.extent))
+    return not renamed and not labels.is_read_only
 
 
 def _copied(folder: Path, scratch: Path) -> Path:
@@ -126,7 +124,7 @@ def current_labels(slides: Sequence[SlideRef], rules: LabelRules) -> Iterator[La
         for source in rules.labels:
             if has_record(folder := source.resolve()) and not _update_views(folder, fingerprints()):
                 source = _copied(folder, stack.enter_context(ScratchFolder()))
-                _update_views(source, fingerprints(), may_rename=True)
+                _update_views(source, fingerprints(), is_scratch=True)
             sources.append(source)
         copies = (_in_source(slides, source) for source in sources if not has_record(source.resolve()))
         for files, ref in product((files_beside(slides), *copies), slides):

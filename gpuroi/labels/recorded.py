@@ -44,6 +44,7 @@ ANSWERS_FILE, CORRECTIONS_FILE = "answers.jsonl", "corrections.jsonl"
 _EXPORT = "export"
 _log = logging.getLogger("gpuroi")
 
+_Files = Mapping[str, list[Path]]
 _Place = tuple[Box, int]
 _Version = set[tuple[Path, int, int, int]]
 
@@ -78,22 +79,20 @@ class _Project(NamedTuple):
 
 
 def _stored(mark: Mark) -> dict[str, Any]:
-    outline = None if mark.geometry.equals(shapely.box(*mark.box)) else mark.geometry.wkt
-    return {name: value for name, value in mark._asdict().items() if name != "geometry"} | {
-        "outline": outline
-    }
+    stored = mark._asdict()
+    stored["geometry"] = None if mark.geometry.equals(shapely.box(*mark.box)) else mark.geometry.wkt
+    return stored if mark.label else stored | {"answered_at": None}
 
 
 def _mark(stored: dict[str, Any]) -> Mark:
     box = Box(*stored["box"])
-    area = shapely.from_wkt(stored["outline"]) if stored["outline"] else shapely.box(*box)
-    return Mark(
-        box,
-        area,
-        stored["label"],
-        stored["answered_at"] if stored["label"] else None,
-        stored["is_correction"],
-    )
+    area = shapely.from_wkt(stored["geometry"]) if stored["geometry"] else shapely.box(*box)
+    return Mark(box, area, stored["label"], stored["answered_at"], stored["is_correction"])
+
+
+def _part(name: str, fingerprint: str, marks: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """What an entry says of one slide."""
+    return {"slide": name, "fingerprint": fingerprint, "marks": list(marks)}
 
 
 def _version(paths: Iterable[Path]) -> _Version:
@@ -219,10 +218,10 @@ class RecordedMarks:
             raise ValueError
         mark = mark_at(Box(*box), label, None, (name, Box(*box)) not in project.offered)
         fingerprint = project.fingerprints.get(name_key(name))
-        slides = (
-            [{"slide": name, "fingerprint": fingerprint, "marks": [_stored(mark)]}] if fingerprint else []
-        )
-        return {"kind": "answer", "slides": slides}
+        return {
+            "kind": "answer",
+            "slides": [_part(name, fingerprint, [_stored(mark)])] if fingerprint else [],
+        }
 
     def _replay(self) -> None:
         with self.record.turn:
@@ -277,23 +276,16 @@ class RecordedMarks:
         latest = (history[-1].mark for history in self._histories[slide.fingerprint].values())
         return [mark for mark in latest if not _is_gone(mark)]
 
-    def _append(self, kind: str, marks: Mapping[KnownSlide, Iterable[Entry]], **more: Any) -> None:
-        slides = [
-            {"slide": s.name, "fingerprint": s.fingerprint, "marks": [*own]} for s, own in marks.items()
-        ]
-        tab, undoes = more.pop("tab", None), more.pop("undoes", None)
-        self.record.append({"kind": kind, "slides": slides} | more, tab, undoes)
-        self._replay()
-
-    def note(self, slide: KnownSlide) -> None:
-        """Record the slide's name, so that its label file is found under another."""
-        if self.fingerprints().get(name_key(slide.name)) != slide.fingerprint:
-            self._append(_EXPORT, {slide: []})
+    def note(self, name: str, fingerprint: str, edits: Sequence[dict[str, Any]] = ()) -> None:
+        """Record an export's edits, and the slide's name, by which its file is found after a renaming."""
+        if edits or self.fingerprints().get(name_key(name)) != fingerprint:
+            self.record.append({"kind": _EXPORT, "slides": [_part(name, fingerprint, edits)]})
+            self._replay()
 
     def _edits(self, slide: KnownSlide, views: Sequence[View]) -> list[Entry]:
         """What the files say that is new to the record. A missing mark, or a missing class, says nothing."""
         histories, offered = self._histories[slide.fingerprint], self._state().offered
-        everything, news, outdated = [shown for view in views for shown in view.shown], {}, 0
+        everything, news, outdated = [shown for view in views for shown in view.shown], [], 0
         for shown in everything:
             mark, history = shown.mark, histories.get(shown.mark.place, [])
             is_offered = not history[0].mark.is_correction if history else (slide.name, mark.box) in offered
@@ -301,29 +293,31 @@ class RecordedMarks:
                 if _is_outdated(shown, history):
                     outdated += 1
                 else:
-                    news[id(shown)] = shown._replace(mark=mark._replace(is_correction=not is_offered))
+                    news.append(shown._replace(mark=mark._replace(is_correction=not is_offered)))
         if outdated:
             _log.warning(
                 "%s: %d answer(s) in it are older than later changes, which stay. "
                 "To change those in QuPath, import the file again.",
                 *(views[0].path, outdated),
             )
-        marks = one_for_each_place(shown.mark for shown in news.values())
+        marks = one_for_each_place(shown.mark for shown in news)
         about = {
             shown.mark.place: {"revision": shown.revision, "object": (shown.feature or {}).get("id")}
-            for shown in news.values()
+            for shown in news
         }
-        # A correction that the files lack stays, unless it was drawn over or is there in a new shape.
+        # What the files lack stays, unless it is there in a new shape. A new outline is cut out of that, and
+        # of the browser's corrections. Among QuPath's own, the smaller one wins, as in any label file.
         places, objects = {shown.mark.place for shown in everything}, {a["object"] for a in about.values()}
-        absent = [mark for mark in self._current(slide) if mark.is_correction and mark.place not in places]
-        reshaped = [m for m in absent if histories[m.place][0].stored.get("object") in objects - {None}]
-        cut = _giving_way((mark for mark in absent if mark not in reshaped), marks)
-        return [
-            *map(_stored, (*(mark._replace(label=None) for mark in reshaped), *cut)),
-            *(_stored(mark) | about[mark.place] for mark in marks),
-        ]
+        replaced = []
+        for mark in self._current(slide) if marks else ():
+            first, is_absent = histories[mark.place][0], mark.place not in places
+            if mark.is_correction and is_absent and first.stored.get("object") in objects - {None}:
+                replaced.append(mark._replace(label=None))
+            elif mark.place not in about and (is_absent or first.entry["kind"] == CORRECTION):
+                replaced += _giving_way([mark], marks)
+        return [*map(_stored, replaced), *(_stored(mark) | about[mark.place] for mark in marks)]
 
-    def _show(self, slide: KnownSlide, views: Sequence[View]) -> list[View]:
+    def _show(self, slide: KnownSlide, views: Sequence[View], warns: bool) -> list[View]:
         """Write the record's marks into the files. Returns those that there are then."""
         histories, places, kept = self._histories[slide.fingerprint], set(), []
         for view in views:
@@ -338,23 +332,28 @@ class RecordedMarks:
                     view.remove(shown)
                 elif not (is_alike := _look_alike(shown.mark, mark)) or shown.revision != len(history):
                     view.show(mark, len(history), shown, keeps_look=is_alike)
-        for place in [place for place in histories if place not in places]:
-            if not _is_gone(mark := histories[place][-1].mark):
-                if not any(view.is_editable for view in kept):
-                    kept.append(View(self.folder / f"{slide.name}.geojson", slide))
-                next(view for view in kept if view.is_editable).show(mark, len(histories[place]))
+        missing = [mark for mark in self._current(slide) if mark.place not in places]
+        if missing and not any(view.is_editable for view in kept):
+            kept.append(View(self.folder / f"{slide.name}.geojson", slide))
+        for mark in missing:
+            next(view for view in kept if view.is_editable).show(mark, len(histories[mark.place]))
+        if warns and (lost := len(_labelled(missing))):
+            _log.warning(
+                "%d answer(s) on %s were missing from %s, and are put back; Ignore* withdraws one.",
+                *(lost, slide.name, self.folder),
+            )
         for view in kept:
             view.save()
         return kept
 
-    def _paths(self, slide: KnownSlide, files: Mapping[str, list[Path]]) -> tuple[list[Path], list[Path]]:
+    def _paths(self, slide: KnownSlide, files: _Files) -> tuple[list[Path], list[Path]]:
         """The slide's files, and those under its former names."""
         own = name_key(slide.name)
         former = (key for key in self._names[slide.fingerprint] if key != own and key not in self.slide_keys)
         former = (key for key in former if self._fingerprints[key] == slide.fingerprint)
         return files.get(own, []), [path for key in former for path in files.get(key, ())]
 
-    def _update(self, slide: KnownSlide) -> _Version:
+    def _update(self, slide: KnownSlide, warns: bool) -> _Version:
         """Read the slide's files into the record, and make them show it. Returns their version."""
         own, former = self._paths(slide, self.files())
         if self._fingerprints.get(name_key(slide.name), slide.fingerprint) != slide.fingerprint:
@@ -364,18 +363,16 @@ class RecordedMarks:
             suffix = next(each for each in ANNOTATION_SUFFIXES if former[0].name.lower().endswith(each))
             own = [former.pop(0).rename(self.folder / f"{slide.name}{suffix}")]
         views = [View(path, slide) for path in (*own, *former)]
-        self.note(slide)
-        if edits := self._edits(slide, views):
-            self._append(_EXPORT, {slide: edits})
+        self.note(slide.name, slide.fingerprint, self._edits(slide, views))
         for path in former:
             set_aside(path)
-        views = self._show(slide, views[: len(own)])
+        views = self._show(slide, views[: len(own)], warns)
         version = _version(view.path for view in views)
         for view in views:
             view.check_unsaved()
         return version
 
-    def marks(self, slide: KnownSlide, files: Mapping[str, list[Path]] | None = None) -> list[Mark]:
+    def marks(self, slide: KnownSlide, files: _Files | None = None, warns: bool = True) -> list[Mark]:
         """The slide's marks, with its files brought up to date. Raises InputError for a bad one of those.
 
         The list is the same object until something changes. Many calls may share one `files()`.
@@ -391,7 +388,7 @@ class RecordedMarks:
             with self.record.writing():
                 self._replay()
                 clear_partials(self.folder)
-                version = self._update(slide)
+                version = self._update(slide, warns)
                 history, marks = self._histories[slide.fingerprint], self._current(slide)
         except SavedMeanwhileError:
             return self.marks(slide)
@@ -403,15 +400,22 @@ class RecordedMarks:
         return marks
 
     def change(
-        self, kind: str, what: str, marks: Mapping[KnownSlide, Iterable[Mark]], tab: Tab, **more: Any
+        self,
+        kind: str,
+        what: str,
+        marks: Mapping[KnownSlide, Iterable[Mark]],
+        tab: Tab,
+        undoes: Entry | None = None,
+        **more: Any,
     ) -> None:
         """Record one act, which is `what` in words. The caller holds the lock, and has read the `marks`."""
-        stored = {
-            slide: map(_stored, {mark.place: mark for mark in own}.values()) for slide, own in marks.items()
-        }
-        self._append(kind, stored, what=what, tab=tab, **more)
+        parts = [
+            _part(slide.name, slide.fingerprint, {mark.place: _stored(mark) for mark in own}.values())
+            for slide, own in marks.items()
+        ]
+        self.record.append({"kind": kind, "what": what, "slides": parts} | more, tab, undoes)
         for slide in marks:
-            self.marks(slide)
+            self.marks(slide, warns=False)
 
     def correct(
         self, slide: KnownSlide, shapes: Sequence[Box | Geometry], label: str, tab: Tab = None

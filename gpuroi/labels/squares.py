@@ -1,33 +1,19 @@
-"""Squares to answer, and corrections from the browser: a QuPath GeoJSON file for each slide.
+"""Marks: the squares that gpuroi offers, and the corrections that people click or draw."""
 
-A square is known by its place, since QuPath gives an object a new id whenever it is imported twice. Whatever
-else a file holds stays as it is.
-"""
-
-import json
-import os
-import time
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import shapely
-import shapely.affinity
-import shapely.geometry
 
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
-from gpuroi.files.atomic import atomic_path, clear_partials, flush, writing_in
-from gpuroi.files.locks import FolderLock
 from gpuroi.labels.classes import Role, class_of, role_of
-from gpuroi.labels.formats import Annotations, Geometry, Outline, qupath_properties, read_annotations
-from gpuroi.labels.formats.qupath import SQUARE_MARK, read_qupath
+from gpuroi.labels.formats import Annotations, Geometry, Outline
 from gpuroi.labels.predictions import is_predicted
 from gpuroi.settings.classes import class_identity
 from gpuroi.settings.labels import LabelRules
-from gpuroi.slides.companions import ANNOTATION_SUFFIXES, names_served
-from gpuroi.slides.parts import name_key
 
 UNSURE = "Ignore*"
 PROJECT_FILE, LABELS_FOLDER, CORRECTIONS_FOLDER = "project.json", "labels", "corrections"
@@ -36,19 +22,11 @@ CORRECTION = "correction"
 
 _CORRECTION_UM, _CORRECTION_PX = 35.0, 32
 _STROKE_PX = 4
-_EDITABLE = (".geojson", ".json")
 _ANY_CLASS = LabelRules()
-
-Offset = tuple[int, int]
-_Feature = dict[str, Any]
 
 
 class AnsweredError(UsageError):
     """The square has another answer already."""
-
-
-class _SavedMeanwhileError(Exception):
-    pass
 
 
 class Mark(NamedTuple):
@@ -139,148 +117,3 @@ def marks_in(files: Iterable[Annotations], rules: LabelRules = _ANY_CLASS) -> li
         for outline in found.outlines
         if outline.square is not None or not is_predicted(outline)
     )
-
-
-def _features_in(document: Any) -> list[_Feature]:
-    """The document's own list, where it has one."""
-    if isinstance(document, list):
-        return document
-    return document.get("features", [document] if document else [])  # type: ignore[no-any-return]
-
-
-def _matches(features: list[_Feature], offset: Offset, box: Box) -> Iterator[tuple[list[_Feature], _Feature]]:
-    """The features that lie at `box`, each with the list that holds it."""
-    for feature in list(features):
-        read_qupath(
-            {"type": "Feature", "geometry": feature.get("geometry")}, found := Annotations(Path(), "")
-        )
-        found.move_by(*offset)
-        if any(_box_of(outline.geometry) == box for outline in found.outlines):
-            yield features, feature
-        yield from _matches((feature.get("properties") or {}).get("childObjects") or [], offset, box)
-
-
-def _give(feature: _Feature, label: str | None) -> _Feature:
-    properties = feature["properties"] = feature.get("properties") or {}
-    properties.pop("classification", None)
-    properties |= qupath_properties(label)
-    properties.setdefault("measurements", {SQUARE_MARK: 1})
-    when = "to answer" if label is None else f"{time.time():.3f}"
-    properties["metadata"] = (properties.get("metadata") or {}) | {SQUARE_MARK: when}
-    return feature
-
-
-def _new_feature(shape: Box | Geometry, offset: Offset, label: str | None) -> _Feature:
-    area = shapely.box(*shape) if isinstance(shape, Box) else shapely.set_precision(shape, 0.01)
-    geometry = shapely.geometry.mapping(shapely.affinity.translate(area, -offset[0], -offset[1]))
-    return _give({"type": "Feature", "geometry": geometry}, label)
-
-
-class SquareFolder:
-    """Any number of threads and processes may use one folder. Every change is on disk when it returns."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = Path(folder)
-        self._read: dict[str, tuple[object, list[Mark]]] = {}
-        self._served: dict[str, tuple[Path, list[str]]] = {}
-        self.slide_keys: Container[str] = ()
-        """The `name_key` of all slides, where known. Then a_labels.geojson is not taken for that of a."""
-
-    def files(self) -> dict[str, list[Path]]:
-        """By the `name_key` of each slide that a file could belong to. QuPath writes a.svs.geojson."""
-        found: dict[str, list[Path]] = {}
-        for name in sorted(os.listdir(self.folder)) if self.folder.is_dir() else ():  # noqa: PTH208, for speed
-            if name not in self._served:
-                keys = list(dict.fromkeys(names_served(Path(name), ANNOTATION_SUFFIXES)))
-                self._served[name] = self.folder / name, keys
-            path, keys = self._served[name]
-            for key in [key for key in keys if key in self.slide_keys][:1] or keys:
-                found.setdefault(key, []).append(path)
-        return found
-
-    def _paths(self, slide: str) -> list[Path]:
-        return self.files().get(name_key(slide), [])
-
-    def read(self, slide: str, offset: Offset, paths: Sequence[Path] | None = None) -> list[Mark]:
-        """Raises InputError for a damaged file. `paths` are the slide's `files`, where they are at hand."""
-        paths = self._paths(slide) if paths is None else paths
-        try:
-            version = offset, [(s.st_ino, s.st_size, s.st_mtime_ns) for s in map(Path.stat, paths)]
-        except FileNotFoundError:
-            return self.read(slide, offset, [path for path in paths if path.exists()])
-        known = self._read.get(slide)
-        if known is None or known[0] != version:
-            known = self._read[slide] = version, marks_in(read_annotations(path, offset) for path in paths)
-        return known[1]
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The lock is the parent's, so that the folder holds nothing but labels."""
-        with writing_in(self.folder), FolderLock(self.folder.parent):
-            yield
-
-    def _edit(self, path: Path, change: Callable[[list[_Feature]], object]) -> None:
-        """QuPath takes no lock, so the change is made again if the file was saved meanwhile."""
-
-        def contents() -> bytes | None:
-            return path.read_bytes() if path.exists() else None
-
-        while True:
-            if (before := contents()) is not None and (
-                read_annotations(path).format != "qupath" or path.suffix.lower() not in _EDITABLE
-            ):
-                raise UsageError(f"{path}: only plain GeoJSON can be changed here; export it as that")
-            document = json.loads(before or "[]")
-            change(features := _features_in(document))
-            if not features:
-                path.unlink(missing_ok=True)
-                return
-            if not isinstance(document, dict) or "features" not in document:
-                document = {"type": "FeatureCollection", "features": features}
-            with suppress(_SavedMeanwhileError), atomic_path(path) as partial:
-                partial.write_text(json.dumps(document), "utf-8")
-                flush(partial)
-                if contents() != before:
-                    raise _SavedMeanwhileError
-                return
-
-    def _change(self, slide: str, offset: Offset, box: Box, change: Callable[..., object]) -> None:
-        for path in self._paths(slide):
-            if any(mark.box == box for mark in marks_in([read_annotations(path, offset)])):
-                self._edit(path, lambda features: [change(*each) for each in _matches(features, offset, box)])
-
-    def add(
-        self, slide: str, offset: Offset, shapes: Sequence[Box | Geometry], label: str | None = None
-    ) -> None:
-        """The caller holds the lock."""
-        plain = (path for path in self._paths(slide) if path.name.lower().endswith(_EDITABLE[0]))
-        new = [_new_feature(shape, offset, label) for shape in shapes]
-        self._edit(next(plain, self.folder / f"{slide}.geojson"), lambda features: features.extend(new))
-
-    def put(
-        self,
-        slide: str,
-        offset: Offset,
-        shape: Box | Geometry,
-        label: str | None,
-        over: Sequence[str | None] = (),
-    ) -> Mark:
-        """Give the mark at this place its label, or else add it.
-
-        With `over`, raises AnsweredError unless the mark has one of those labels.
-        """
-        box = shape if isinstance(shape, Box) else _box_of(shapely.set_precision(shape, 0.01))
-        with self.locked():
-            clear_partials(self.folder)
-            self._read.pop(slide, None)  # Some file systems give dates in whole seconds.
-            if not (there := [mark for mark in self.read(slide, offset) if mark.box == box]):
-                self.add(slide, offset, [shape], label)
-            elif over and there[0].label not in over:
-                raise AnsweredError(f"{slide}: that square was answered as {there[0].label} meanwhile")
-            else:
-                self._change(slide, offset, box, lambda _, feature: _give(feature, label))
-            return next(mark for mark in self.read(slide, offset) if mark.box == box)
-
-    def remove(self, slide: str, offset: Offset, box: Box) -> None:
-        with self.locked():
-            self._change(slide, offset, box, list.remove)

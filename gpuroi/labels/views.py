@@ -14,13 +14,14 @@ import shapely
 import shapely.affinity
 import shapely.geometry
 
+from gpuroi.box import Box
 from gpuroi.errors import InputError
 from gpuroi.files.atomic import atomic_path, flush
 from gpuroi.labels.formats import Annotations, qupath_properties, read_annotations
 from gpuroi.labels.formats.qupath import SQUARE_MARK, read_qupath
 from gpuroi.labels.squares import CORRECTION, Mark, mark_at, marks_in
 
-PLAIN_SUFFIXES = (".geojson", ".json")
+_PLAIN_SUFFIXES = (".geojson", ".json")
 _STAMP = "gpuroi slide "
 
 _Feature = dict[str, Any]
@@ -31,6 +32,7 @@ class KnownSlide(NamedTuple):
     fingerprint: str
     offset: tuple[int, int]
     """Its bounds offset, which QuPath's coordinates leave out."""
+    extent: Box
 
 
 class Shown(NamedTuple):
@@ -69,7 +71,7 @@ class View:
         self._stored, self._is_changed, self._removed = self._contents(), False, set[int]()
         found = Annotations(path, "qupath") if self._stored is None else read_annotations(path, slide.offset)
         check_stamps(path, self._stored or b"", slide.name, slide.fingerprint)
-        self.is_editable = found.format == "qupath" and path.suffix.lower() in PLAIN_SUFFIXES
+        self.is_editable = found.format == "qupath" and path.suffix.lower() in _PLAIN_SUFFIXES
         try:
             document = json.loads(self._stored) if self._stored and self.is_editable else []
         except ValueError:
@@ -81,6 +83,10 @@ class View:
         self.shown = list(
             self._shown_in(document["features"]) if self.is_editable else map(Shown, marks_in([found]))
         )
+        if any(shown.mark.label and shown.mark.box.clipped(slide.extent).is_empty for shown in self.shown):
+            raise InputError(
+                f"{path}: some outlines for {slide.name} lie outside it; check that they are its own"
+            )
 
     def _contents(self) -> bytes | None:
         try:

@@ -20,7 +20,9 @@ __all__ = ["CORRECTIONS_FOLDER", "Reviews", "adopt_reviews"]
 
 def _known(result: Result) -> KnownSlide:
     x, y = result.bounds_offset or (0, 0)
-    return KnownSlide(result.slide, result.manifest.keys["slide"], (x, y))
+    return KnownSlide(
+        result.slide, result.manifest.keys["slide"], (x, y), Box(0, 0, result.width or 0, result.height or 0)
+    )
 
 
 class Reviews:

@@ -16,7 +16,7 @@ from gpuroi.labels.views import KnownSlide
 from tests.answering import box_of, edit_features
 
 FIRST, SECOND = Box(110, 120, 160, 170), Box(200, 200, 250, 250)
-SLIDE = KnownSlide("a", "f" * 32, (100, 20))
+SLIDE = KnownSlide("a", "f" * 32, (100, 20), Box(0, 0, 900, 900))
 
 
 def give(folder, box, label, slide=SLIDE):
@@ -142,7 +142,7 @@ def test_a_packed_export_is_read_and_is_set_aside_once_it_is_wrong(folder):
 
 def test_a_file_serves_only_the_slide_that_it_names_best(folder):
     folder.slide_keys = {"a", "a-labels"}
-    give(folder, FIRST, "Tumor", KnownSlide("a-labels", "0" * 32, (0, 0)))
+    give(folder, FIRST, "Tumor", SLIDE._replace(name="a-labels", fingerprint="0" * 32))
     assert labels(folder) == {FIRST: None, SECOND: None}
 
 
@@ -155,7 +155,7 @@ def test_a_prediction_that_was_exported_with_the_squares_is_no_answer(folder):
 def test_a_damaged_file_or_another_slides_is_not_written_over(folder):
     shutil.copy(path := folder.folder / "a.geojson", folder.folder / "b.geojson")
     with pytest.raises(InputError, match="on another slide"):
-        folder.marks(KnownSlide("b", "0" * 32, (0, 0)))
+        folder.marks(SLIDE._replace(name="b", fingerprint="0" * 32))
     path.write_text(cut := path.read_text()[:50])
     with pytest.raises(InputError, match="cut short"):
         give(folder, FIRST, "Tumor")
@@ -209,3 +209,23 @@ def test_an_outline_from_qupath_is_kept_until_it_is_reshaped_or_drawn_over(empty
         export(empty, saved)
         assert [(mark.box.width, mark.label) for mark in empty.marks(SLIDE)] == expected
         assert [(mark.box.width, mark.label) for mark in in_the_file(empty)] == expected
+
+
+def test_an_outline_from_qupath_wins_over_the_browsers_though_that_is_still_in_the_file(empty):
+    empty.correct(SLIDE, [FIRST], "Stroma", 1)
+    around = {"type": "Feature", "geometry": shapely.box(0, 0, 300, 300).__geo_interface__, "properties": {}}
+    export(empty, [*features(empty), answered(around, "Tumor")])
+    assert list(labels(empty).values()) == labels_at(empty, 135, 145) == ["Tumor"]
+
+
+def test_outlines_outside_the_slide_are_not_recorded(folder):
+    outside = {
+        "type": "Feature",
+        "geometry": shapely.box(950, 0, 990, 40).__geo_interface__,
+        "properties": {},
+    }
+    export(folder, [answered(outside, "Tumor")])
+    with pytest.raises(InputError, match="outside"):
+        labels(folder)
+    (folder.folder / "a.geojson").unlink()
+    assert labels(folder) == {FIRST: None, SECOND: None}

@@ -100,9 +100,6 @@ class Labelling:
         ref, fit = self.project.slides[slide], self.fit
         return self._sample.surveys.canvas(ref, fit.model.mpp if fit else self._sample.encoding.mpp)
 
-    def correct(self, slide: str, x: float, y: float, label: str) -> Square:
-        return self.project.correct(slide, x, y, label)
-
     def _reporting(self, name: str, task: Callable[[], None]) -> None:
         try:
             task()

@@ -18,7 +18,6 @@ from gpuroi.jobs.suggest.project import SAMPLE_FOLDER, Project, checked_class
 from gpuroi.jobs.suggest.sample import Sample
 from gpuroi.labels.project_state import ProjectState
 from gpuroi.labels.squares import PROJECT_FILE
-from gpuroi.labels.views import KnownSlide
 from gpuroi.models.base import Model
 from gpuroi.models.model_file import load_model, model_bytes, with_encoder_folder
 from gpuroi.models.slic.model import SlicModel
@@ -214,9 +213,9 @@ def _follow_renamed(refs: Sequence[SlideRef], project: Project, state: ProjectSt
     for ref in refs:
         if ref.name in state.slides:
             continue
-        if unnamed and (old := unnamed.pop(own := _fingerprint(ref), None)):
+        if unnamed and (old := unnamed.pop(_fingerprint(ref), None)):
             _log.info("%s is the slide that was named %s, and keeps its squares.", ref.name, old)
-            project.labels.note(KnownSlide(old, own or "", (0, 0)))
+            project.labels.note(old, state.slides[old]["fingerprint"])
             state.rename(old, ref.name)
         elif (alike := spellings.get(name_key(ref.name))) in state.slides:
             if "fingerprint" in state.slides[alike] or Path(state.slides[alike]["path"]).exists():

@@ -169,7 +169,9 @@ class Project:
             try:
                 if survey := self.surveys.get(ref):
                     check_same_slide(ref, survey.fingerprint, expected)
-                    known = KnownSlide(ref.name, survey.fingerprint, survey.info.bounds_offset)
+                    known = KnownSlide(
+                        ref.name, survey.fingerprint, survey.info.bounds_offset, survey.info.extent
+                    )
                     found.setdefault(survey.fingerprint, (ref, known))
             except InputError as error:
                 unreadable[ref.name] = str(error)
@@ -319,8 +321,6 @@ class Project:
         with self.labels.record.writing():
             return self._give(self._square(square_id), None, tab)
 
-    undo = withdraw
-
     def lost_answers(self) -> list[Square]:
         return []
 
@@ -332,10 +332,6 @@ class Project:
             state.slides[known.name]["fingerprint"] = known.fingerprint
             (mark,) = self.labels.correct(known, [box], self._label(label), tab)
         return _square_of(known.name, mark, "correction")
-
-    def erase(self, slide: str, x: float, y: float, tab: Tab = None) -> bool:
-        """Erase the correction at a point of level 0. Returns whether there was one."""
-        return self.labels.erase(self._known(slide), x, y, tab)
 
     def undo_last(self, tab: Tab) -> Undone | None:
         """Undo the tab's last act. Raises ChangedError if its square has changed since."""

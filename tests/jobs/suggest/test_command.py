@@ -6,10 +6,10 @@ from functools import cache
 
 import numpy as np
 import pytest
+import shapely
 from PIL import Image
 
 import gpuroi
-from gpuroi.box import Box
 from gpuroi.cli.main import main
 from gpuroi.errors import UsageError
 from gpuroi.jobs.demo.synthetic import MPP, stained_image, write_pyramid
@@ -17,6 +17,7 @@ from gpuroi.jobs.doctor.self_check import synthetic_model
 from gpuroi.jobs.suggest import sample
 from gpuroi.jobs.suggest.command import suggest
 from gpuroi.jobs.suggest.project import Project
+from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.models.model_file import load_model, model_bytes
 from gpuroi.ops.device import choose_device
 from gpuroi.runtime import worker_side
@@ -24,7 +25,6 @@ from gpuroi.settings.slic import PRESETS
 from tests.answering import (
     NAMES,
     answer_all,
-    correct,
     drawn,
     edit_features,
     f1_and_area_ratio,
@@ -165,7 +165,7 @@ def test_a_damaged_label_file_is_named_and_left_alone(slides, answered):
 
 def test_a_file_of_no_slide_or_of_another_is_named(slides, answered, caplog):
     shutil.copy(answered / "labels/a.geojson", answered / "labels/export.geojson")
-    correct(answered / "labels", slides / "b.tif", Box(5000, 0, 5068, 68), "Tumor")
+    write_geojson(answered / "labels/b.json", [(shapely.box(5000, 0, 5068, 68), qupath_properties("Tumor"))])
     assert "lie outside it" in suggest(slides, answered, count=0).failed["b"]
     assert "export.geojson is named after none" in caplog.text
 

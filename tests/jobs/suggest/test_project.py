@@ -112,7 +112,7 @@ def test_labelling_offers_squares_and_refits_by_itself(slides, tmp_path):
         assert load_model(work.project.model_path).hash == first.hash
         assert work.canvas("a").scale == first.scale_for(MPP)
         work.project.correct("b", 100, 100, "Other")
-    assert load_model(work.project.model_path).training["answers"] == first.training["answers"] + 1
+    assert load_model(work.project.model_path).training["corrections"] == 1
     assert work.predict_command().startswith(f"gpuroi predict {slides} --model {tmp_path}")
 
 
@@ -206,21 +206,22 @@ def test_the_status_does_not_deny_the_answers_and_warns_of_a_missing_pixel_size(
 def test_train_sees_the_record_whatever_became_of_the_files(
     slides, answered, tmp_path, monkeypatch, is_read_only
 ):
-    def refuse(lock, *_):
+    def refuse(lock, blocking=True):
         if (answered / ".answers") in vars(lock).values():
             raise PermissionError(13, "Permission denied")
-        return acquire(lock, *_)
+        return acquire(lock, blocking)
 
-    expected, acquire = gpuroi.train(slides, labels=answered / "labels").hash, FolderLock.acquire
+    expected, acquire = gpuroi.train(slides, labels=answered / "labels"), FolderLock.acquire
     (answered / "labels/a.geojson").unlink()
     edit_features(answered / "labels/b.geojson", lambda features: features.pop())
     if is_read_only:  # Permissions do not bind root.
         monkeypatch.setattr(FolderLock, "acquire", refuse)
-    assert gpuroi.train(slides, labels=answered / "labels").hash == expected
+    assert gpuroi.train(slides, labels=answered / "labels").hash == expected.hash
     assert (answered / "labels/a.geojson").exists() != is_read_only
     own = shutil.copytree(slides, tmp_path / "slides")
     (own / "c.tif").rename(own / "z.tif")
-    assert gpuroi.train(own, labels=answered / "labels").training["answers"] > 40
+    renamed = gpuroi.train(own, labels=answered / "labels").training
+    assert renamed["answers"] == expected.training["answers"]
 
 
 @pytest.mark.parametrize("is_copy", [False, True])

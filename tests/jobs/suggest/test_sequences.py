@@ -9,6 +9,7 @@ import random
 import shutil
 from collections import defaultdict
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import pytest
 
 from gpuroi.box import Box
 from gpuroi.files.record import ChangedError
+from gpuroi.jobs.demo.synthetic import MPP
 from gpuroi.jobs.suggest.opening import open_project
 from gpuroi.jobs.suggest.project import Project
 from gpuroi.labels.formats import read_annotations
@@ -86,6 +88,8 @@ class Study:
             self.folders["results"],
             self.names[slide],
             regions=cores,
+            width=999,
+            height=999,
             manifest=Manifest({"slide": slide * 32}),
         )
 
@@ -150,17 +154,14 @@ class Study:
     def correct(self, tab, slide):
         place, label = self.rng.choice([*self.folders]), self.rng.choice(["Tumor", "Other", None])
         page, name, (x, y) = self.pages[place], self.names[slide], self.rng.choice(POINTS)
-        box = square_at(
-            x, y, self.pages["project"].surveys[self.pages["project"].slides[name]].mpp, Box(0, 0, 999, 999)
-        )
-        where = name if place == "project" else self.result(slide)
-        shape = (x, y) if place == "project" else ([box],)
-        act = (
-            (lambda: page.correct(where, *shape, label, tab))
-            if label
-            else lambda: page.erase(where, x, y, tab)
-        )
-        self.set((place, slide, box), label, tab, act)
+        box, result = square_at(x, y, MPP, Box(0, 0, 999, 999)), self.result(slide)
+        if place == "results":
+            act = partial(page.correct, result, [box], label) if label else partial(page.erase, result, x, y)
+        elif label:
+            act = partial(page.correct, name, x, y, label)
+        else:
+            act = partial(page.withdraw, {(s.slide, s.box): s.id for s in page.squares()}.get((name, box)))
+        self.set((place, slide, box), label, tab, partial(act, tab))
 
     def judge(self, tab, slide):
         region, verdict = self.rng.choice(CORES), self.rng.choice(["accepted", "rejected", None])
@@ -197,8 +198,10 @@ class Study:
                 if self.rng.random() < 0.3 and label != self.expected().get(item):
                     feature["properties"]["classification"] = {"name": label}
                     self.values[item].append((next(self.serials), label))
-            self.exports.append((place, slide, json.dumps(features)))
-            view.write_text(json.dumps(features))
+            self.exports.append(
+                (place, slide, text := json.dumps({"type": "FeatureCollection", "features": features}))
+            )
+            view.write_text(text)
             self.play(self.found)
 
     def export_an_older_one(self, tab, slide):
