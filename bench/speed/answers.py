@@ -28,9 +28,14 @@ def _fields():
     return sorted((data_folder() / "ocelot/test/images").iterdir())
 
 
+def _mosaics():
+    """Copies of a slide are all sampled, but only one gets squares, so one mosaic would have too few."""
+    return [mosaic(1, glass=glass, mpp=0.25) for glass in (0.6, 0.61)]
+
+
 COHORTS = {
     "fields": lambda: ("the 130 OCELOT fields", _fields(), FIELD_MPP, 130),
-    "slides": lambda: ("100 gigapixel mosaics at 40×", [mosaic(1, glass=0.6, mpp=0.25)], 0.25, 100),
+    "slides": lambda: ("100 gigapixel mosaics at 40×", _mosaics(), 0.25, 100),
     "thousand": lambda: ("1,000 fields", _fields(), FIELD_MPP, 1000),
 }
 

@@ -4,11 +4,13 @@ import pytest
 import shapely
 
 import gpuroi
+from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.results.doubt import doubt_of
 from gpuroi.results.overview import write_overview
 from gpuroi.results.result import Manifest
+from gpuroi.results.reviews import Reviews
 from gpuroi.results.verdicts import (
     ACCEPTED,
     REJECTED,
@@ -176,3 +178,20 @@ def test_no_table_is_written_from_damaged_verdicts(tmp_path):
         with pytest.raises(UsageError, match=r"verdicts\.jsonl: line [12]"):
             write_overview(tmp_path)
         assert (tmp_path / "cases.csv").read_bytes() == table
+
+
+def test_corrections_follow_swapped_names_and_are_not_those_of_a_new_scan(tmp_path):
+    def measured(**contents):
+        return [store(tmp_path, name, manifest=Manifest({"slide": own})) for name, own in contents.items()]
+
+    def labels():
+        return {name: [mark.label for mark in own] for name, own in Reviews(tmp_path).corrections().items()}
+
+    for result, label in zip(measured(a="first", b="second"), ("Tumor", "Other"), strict=True):
+        Reviews(tmp_path).correct(result, [Box(0, 0, 9, 9)], label)
+    measured(a="second", b="first")
+    assert labels() == {"a": ["Other"], "b": ["Tumor"]}
+    assert "Other" in (tmp_path / "corrections/a.geojson").read_text()
+    measured(a="third")
+    assert labels() == {"b": ["Tumor"]}
+    assert not (tmp_path / "corrections/a.geojson").exists()

@@ -14,15 +14,14 @@ from tests.jobs.suggest.test_command import quick_model
 def test_an_older_export_loses_no_answer_from_the_browser(slides, project, tmp_path, caplog):
     older, own = shutil.copytree(project / "labels", tmp_path / "older"), Project(project)
     first, second, undone = (own.answer(square.id, "Tumor") for square in own.pending()[:3])
-    own.undo(undone.id)
+    own.withdraw(undone.id)
     click = own.correct("a", 301, 303, "Other")
     shutil.copytree(older, project / "labels", dirs_exist_ok=True)
-    own.labels.put(second.slide, (0, 0), second.box, "Other")
 
     suggest(slides, project, count=0)
     answers = {square.id: square.label for square in Project(project).squares() if square.label}
-    assert answers == {first.id: "Tumor", second.id: "Other", click.id: "Other"}
-    assert "2 answer(s) from the browser were missing" in caplog.text
+    assert answers == {first.id: "Tumor", second.id: "Tumor", click.id: "Other"}
+    assert "1 answer(s) on a were missing" in caplog.text
 
 
 def test_naming_one_slide_keeps_the_others(slides, answered, caplog):
