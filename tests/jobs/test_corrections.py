@@ -125,15 +125,13 @@ def test_a_correction_gives_its_place_a_further_class(tmp_path):
 
 
 def test_refit_needs_no_first_labels_keeps_the_earlier_model_and_forgets_what_is_erased(taught, tmp_path):
-    from gpuroi.jobs.refit import refit
-
     (folder, first), out = taught, tmp_path / "results"
     gpuroi.predict(folder / "study", first, out, mpp=MPP, min_area=500)
     with pytest.raises(UsageError, match="no corrections"):
-        refit(out)
+        gpuroi.refit(out)
     before, reviews = read_results(out), Reviews(out)
     reviews.correct(before[0], [shapely.box(*SPOT)], "Other")
-    model, after = refit(out), read_results(out)
+    model, after = gpuroi.refit(out), read_results(out)
     assert called(model, 10)[SPOT.slices].mean() < 0.3
     assert [(each.model_hash, each.settings) for each in after] == [
         (model.hash, each.settings) for each in before
@@ -145,5 +143,5 @@ def test_refit_needs_no_first_labels_keeps_the_earlier_model_and_forgets_what_is
     }
 
     assert reviews.erase(after[0], SPOT.x0 + 5, SPOT.y0 + 5)
-    assert refit(out).hash == first.hash
+    assert gpuroi.refit(out).hash == first.hash
     assert [each.tumor_area_px for each in read_results(out)] == [each.tumor_area_px for each in before]

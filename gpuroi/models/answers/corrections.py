@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuroi.labels.classes import UNSAID_CLASS, number_of
+from gpuroi.models.answers.process import squared_distances
 from gpuroi.models.answers.rows import SquareRows
 from gpuroi.models.answers.space import Space
 from gpuroi.models.fitting.network import Network
@@ -21,17 +22,21 @@ from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.transfer import BroadcastArrays
 
 MOST_UNITS = 192
-"""That one round of corrections adds to a head."""
+"""That one set of corrections adds to a head."""
 
-_UNITS_PER_CORRECTION = 3
+_ROUNDS = 3
 _RIDGE = 0.5
 """Of the cohort's mean variance. With less, a unit would listen to what only other cohorts have."""
-_SILENT_SHARE = 0.55
+_SILENT_SHARE = 0.6
 """Of the way from the cohort's mean to a correction. Less spreads it further, and to tissue of any class."""
 _MARGIN = 0.5
 """In logits."""
 _LEFT_WRONG = 0.2
 """A hand's outline takes in some other tissue, so a unit is not stretched for its last points."""
+_ALIKE_SPREADS = 2.5
+"""Tissue within this many of a correction's own spreads, in squared distance, mostly has the same mistake."""
+_LEAST_ALIKE, _MOST_ALIKE_SHARE = 6, 0.25
+"""One correction does not overturn a look that is common among the tissue which has that call."""
 
 
 class Correction(NamedTuple):
@@ -41,75 +46,102 @@ class Correction(NamedTuple):
     """A class; NO_CLASS for none of them, and UNSAID_CLASS for any but the first."""
 
 
-class _Demand(NamedTuple):
-    """Points at which one of a head's outputs has to be the highest."""
-
+class _Points(NamedTuple):
     vectors: HostArray
+    """In a `Space`."""
     logits: HostArray
-    output: int
+    """Of each of a head's outputs, without the new units."""
 
-    def leads(self, added: Network) -> HostArray:
-        logits = self.logits + added.score(self.vectors)
-        return np.asarray(logits[:, self.output] - np.delete(logits, self.output, 1).max(axis=1))
-
-
-def _with_unit(added: Network, demand: _Demand, center: HostArray, precision: HostArray) -> Network:
-    """One more, along Fisher's discriminant between the cohort and the points that are still wrong."""
-    leads = demand.leads(added)
-    vectors, leads = demand.vectors[leads < _MARGIN] - center, leads[leads < _MARGIN]
-    direction = precision @ vectors.mean(axis=0)
-    scores = vectors @ direction
-    direction /= max(np.quantile(scores, _LEFT_WRONG), scores.mean() / 2, 1e-6)
-    heard = np.maximum(vectors @ direction - _SILENT_SHARE, 0.1)
-    gain = np.quantile((_MARGIN - leads) / heard, 1 - _LEFT_WRONG)
-    outputs = gain * ((np.arange(demand.logits.shape[1]) == demand.output) - 0.5)
-    return added._replace(
-        weights=np.column_stack([added.weights, direction]),
-        biases=np.append(added.biases, -center @ direction - _SILENT_SHARE),
-        outputs=np.vstack([added.outputs, outputs]),
-    )
+    def take(self, chosen: HostArray) -> "_Points":
+        return _Points(self.vectors[chosen], self.logits[chosen])
 
 
-def _fitted_units(demands: Sequence[_Demand], sample: HostArray) -> tuple[Network, int]:
-    """Units that meet the demands, and how many of those they leave unmet."""
-    width, outputs = sample.shape[1], demands[0].logits.shape[1]
-    center, covariance = sample.mean(axis=0), np.atleast_2d(np.cov(sample.T, bias=True))
-    precision = np.linalg.inv(covariance + (_RIDGE * covariance.trace() / width + 1e-6) * np.eye(width))
-    added = Network(np.zeros((width, 0)), np.zeros(0), np.zeros((0, outputs)), np.zeros(outputs))
+class _Units:
+    """The new units of one head."""
 
-    def wrong(demand: _Demand) -> int:
-        return int(np.count_nonzero(demand.leads(added) < 0))
+    def __init__(self, sample: _Points) -> None:
+        self._sample, self._center = sample, sample.vectors.mean(axis=0)
+        width, outputs = sample.vectors.shape[1], sample.logits.shape[1]
+        covariance = np.atleast_2d(np.cov(sample.vectors.T, bias=True))
+        ridge = _RIDGE * covariance.trace() / width + 1e-6
+        self._precision = np.linalg.inv(covariance + ridge * np.eye(width))
+        self.network = Network(np.zeros((width, 0)), np.zeros(0), np.zeros((0, outputs)), np.zeros(outputs))
 
-    allowed = [_LEFT_WRONG * (wrong(demand) or len(demand.vectors)) for demand in demands]
-    for _ in range(_UNITS_PER_CORRECTION):
-        for demand, most in zip(demands, allowed, strict=True):
-            if wrong(demand) > most and len(added.biases) < MOST_UNITS:
-                added = _with_unit(added, demand, center, precision)
-    return added, sum(wrong(demand) > most for demand, most in zip(demands, allowed, strict=True))
+    @property
+    def _has_room(self) -> bool:
+        return len(self.network.biases) < MOST_UNITS
+
+    def _leads(self, points: _Points, output: int) -> HostArray:
+        """How far `output` is above the highest of the others."""
+        logits = points.logits + self.network.score(points.vectors)
+        return np.asarray(logits[:, output] - np.delete(logits, output, 1).max(axis=1))
+
+    def _wrong(self, points: _Points, output: int) -> int:
+        return int(np.count_nonzero(self._leads(points, output) < 0))
+
+    def _add(self, points: _Points, output: int, left_wrong: float) -> None:
+        """A unit along Fisher's discriminant between the cohort and those points that are not yet right."""
+        leads, (weights, biases, outputs, offset) = self._leads(points, output), self.network
+        vectors, leads = points.vectors[leads < _MARGIN] - self._center, leads[leads < _MARGIN]
+        direction = self._precision @ vectors.mean(axis=0)
+        scores = vectors @ direction
+        direction /= max(np.quantile(scores, left_wrong), scores.mean() / 2, 1e-6)
+        heard = np.maximum(vectors @ direction - _SILENT_SHARE, 0.1)
+        gain = np.quantile((_MARGIN - leads) / heard, 1 - left_wrong)
+        self.network = Network(
+            np.column_stack([weights, direction]),
+            np.append(biases, -self._center @ direction - _SILENT_SHARE),
+            np.vstack([outputs, gain * ((np.arange(len(offset)) == output) - 0.5)]),
+            offset,
+        )
+
+    def _spread(self, vectors: HostArray, output: int) -> None:
+        """Add a unit for the cohort's tissue that is like a mistake's `vectors`, and still has its call."""
+        middle, is_wrong = vectors.mean(axis=0, keepdims=True), self._leads(self._sample, output) < 0
+        reach = _ALIKE_SPREADS * np.median(squared_distances(vectors, middle))
+        alike = is_wrong & (squared_distances(self._sample.vectors, middle)[:, 0] < reach)
+        if _LEAST_ALIKE <= alike.sum() <= _MOST_ALIKE_SHARE * is_wrong.sum():
+            self._add(self._sample.take(alike), output, 0.5)
+
+    def meet(self, demands: Sequence[tuple[_Points, int]]) -> int:
+        """Make each demand's output the highest at its points. Gives the number that stay unmet."""
+        allowed = [_LEFT_WRONG * (self._wrong(*demand) or len(demand[0].vectors)) for demand in demands]
+        mistakes = [(points.vectors[self._leads(points, output) < 0], output) for points, output in demands]
+        for turn in range(_ROUNDS):
+            for demand, most in zip(demands, allowed, strict=True):
+                if self._wrong(*demand) > most and self._has_room:
+                    self._add(*demand, _LEFT_WRONG)
+            for vectors, output in mistakes if turn == 0 else ():
+                if len(vectors) and self._has_room:
+                    self._spread(vectors, output)
+        return sum(self._wrong(*demand) > most for demand, most in zip(demands, allowed, strict=True))
 
 
 def corrected(
-    model: SlicModel, corrections: Sequence[Correction], space: Space, sample: HostArray
+    model: SlicModel, corrections: Sequence[Correction], space: Space, sample: SquareRows
 ) -> SlicModel:
-    """`model` with the corrections' classes at their points. `sample` has a cohort's vectors in `space`."""
+    """`model` with the corrections' classes at their points. `sample` stands for the cohort of `space`."""
     space, arrays, unmet = space.rescaled(model.arrays), dict(model.arrays), 0
     cut = np.log(model.threshold / (1 - model.threshold))
+
+    def points(rows: SquareRows, network: Network) -> _Points:
+        vectors, logits = np.vstack(space.place(rows)), network.score(np.vstack(space.raw(rows), dtype="f4"))
+        # The threshold stands in for the first head's second output.
+        return _Points(vectors, logits if logits.shape[1] > 1 else np.insert(logits, 1, cut, axis=1))
+
     for head in ("", HEAD) if HEAD + "offset" in arrays else ("",):
         network, demands = unfold(arrays, space.recipe, head), []
         for rows, label in corrections:
-            raw, place = space.raw(rows)[:, 0], number_of(label, model.classes)
-            vectors, logits = space.place(rows)[:, 0], network.score(raw.astype(np.float32))
-            if not head:  # The threshold stands in for a second output.
-                demands.append(_Demand(vectors, np.insert(logits, 1, cut, axis=1), min(place, 1)))
-            elif label != UNSAID_CLASS and 0 < place <= logits.shape[1]:
-                demands.append(_Demand(vectors, logits, place - 1))
-        if not demands:
-            continue
-        added, left = _fitted_units(demands, sample.reshape(-1, sample.shape[-1]))
-        unmet += left
-        if not head:
-            added = added._replace(outputs=added.outputs @ [[1], [-1]], offset=np.zeros(1))
-        if len(added.biases):
+            place = number_of(label, model.classes)
+            if not head:
+                demands.append((points(rows, network), min(place, 1)))
+            elif label != UNSAID_CLASS and 0 < place <= len(network.offset):
+                demands.append((points(rows, network), place - 1))
+        units = _Units(points(sample, network))
+        unmet += units.meet(demands)
+        if len((added := units.network).biases):
+            if not head:
+                added = added._replace(outputs=added.outputs @ [[1], [-1]], offset=np.zeros(1))
             arrays |= with_units(arrays, space.head_of(added), head)
     counts = {"corrections": len(corrections), "unlearned_corrections": unmet}
     return replace(model, arrays=BroadcastArrays(arrays), training=model.training | counts)
