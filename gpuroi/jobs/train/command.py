@@ -24,6 +24,7 @@ from gpuroi.jobs.labelled.labelled_slides import (
 )
 from gpuroi.jobs.labelled.observing import TrainingRequest, fit_model, observe_slides
 from gpuroi.jobs.labelled.training_cache import TrainingCache
+from gpuroi.jobs.labelled.unoutlined import check_fully_outlined
 from gpuroi.jobs.suggest.encoding import suits_answers
 from gpuroi.jobs.survey import Surveys
 from gpuroi.jobs.train.from_answers import adjusted, learns_from_answers, train_on_answers
@@ -102,6 +103,7 @@ def _train_on_outlines(refs: Sequence[SlideRef], request: TrainingRequest) -> Mo
             slides = in_windows(labelled, mpp, surveys, workers)
             trainer, apart = fine_tuned(slides, request, request.trainer_for(slides), workers, stack)
             observed = observe_slides(slides, request, trainer, workers, spool, cache=cache)
+            check_fully_outlined(slides, observed, spool, request, trainer, surveys, workers)
         _log.info("Fitting to %d window(s) of %d image(s).", len(observed), len(slides))
         model = fit_model(
             spool, [slides[window.slide] for window in observed], request, trainer, mpp, workers.device, apart
