@@ -14,8 +14,7 @@ import tifffile
 
 from gpuroi.api.keywords import paths
 from gpuroi.errors import UsageError
-from gpuroi.files.atomic import writing_in
-from gpuroi.files.scratch import ScratchFolder
+from gpuroi.files.scratch import ScratchFolder, writing_scratch
 from gpuroi.files.tables import write_csv
 from gpuroi.ops.arrays import HostArray, to_host
 from gpuroi.ops.slic import as_rgb_bytes
@@ -66,7 +65,7 @@ def _mask(name: str, given: Any, shape: tuple[int, ...]) -> HostArray:
 def _write(path: Path, array: HostArray) -> None:
     kind = "rgb" if array.ndim == 3 else "minisblack"
     tile = [min(_TILE_PX, side + -side % 16) for side in array.shape[:2]]
-    with writing_in(path.parent, "set TMPDIR to a folder with more room"):
+    with writing_scratch():
         path.parent.mkdir(exist_ok=True)
         tifffile.imwrite(path, array, tile=tile, photometric=kind, metadata=None)
 

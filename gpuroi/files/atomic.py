@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +11,6 @@ from pathlib import Path
 from gpuroi.errors import OutputError
 
 PARTIAL_PREFIX = ".gpuroi-partial-"
-_appending = threading.Lock()
 _is_durable = ContextVar("is_durable", default=True)
 
 
@@ -66,16 +64,6 @@ def atomic_path(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, contents: str | bytes) -> None:
     with atomic_path(path) as partial:
         partial.write_bytes(contents.encode() if isinstance(contents, str) else contents)
-
-
-def append_line(file: Path, line: bytes) -> None:
-    """In one write, which the system keeps apart from another process's. It is on disk at return."""
-    with _appending, file.open("a+b") as opened:
-        opened.seek(max(0, opened.tell() - 1))
-        is_cut_short = opened.read(1) not in (b"", b"\n")
-        opened.write(b"\n" * is_cut_short + line + b"\n")
-        opened.flush()
-        os.fsync(opened.fileno())
 
 
 @contextmanager

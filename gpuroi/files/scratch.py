@@ -6,7 +6,7 @@ import socket
 import tempfile
 import weakref
 import zlib
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from gpuroi.files.atomic import writing_in
@@ -14,6 +14,11 @@ from gpuroi.files.locks import FolderLock
 
 _FILES = "files"
 """Made only once the lock is held, so a folder that has it and is unlocked is a dead run's."""
+
+
+def writing_scratch(folder: Path | str | None = None) -> AbstractContextManager[None]:
+    """Report a failed write in TMPDIR, or in this folder of it, with the way out."""
+    return writing_in(Path(folder or tempfile.gettempdir()), "set TMPDIR to another folder")
 
 
 def _prefix() -> str:
@@ -41,7 +46,7 @@ class ScratchFolder:
 
     def __init__(self) -> None:
         clear_dead_scratch()
-        with writing_in(Path(tempfile.gettempdir()), "set TMPDIR to another folder"):
+        with writing_scratch():
             folder = Path(tempfile.mkdtemp(prefix=_prefix())).resolve()
             (lock := FolderLock(folder)).acquire()
             self._remove = weakref.finalize(self, _remove, folder, lock)

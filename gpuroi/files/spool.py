@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
-from gpuroi.errors import OutputError
+from gpuroi.files.scratch import writing_scratch
 
 
 class Spool(Sequence[Any]):
@@ -26,14 +26,9 @@ class Spool(Sequence[Any]):
 
     def append(self, item: Any) -> None:
         self._offsets.append(self._file.seek(0, 2))
-        try:
+        with writing_scratch():
             pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
             self._file.flush()
-        except OSError as error:
-            raise OutputError(
-                f"{tempfile.gettempdir()}: cannot keep temporary files there: {error.strerror}; "
-                "set TMPDIR to a folder with more room"
-            ) from error
 
     def subset(self, indices: Sequence[int]) -> "Spool":
         return Spool(self._file, [self._offsets[index] for index in indices])

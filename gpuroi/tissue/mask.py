@@ -72,10 +72,6 @@ class TissueMask:
         return _decoded(self.thumbnail)
 
     @property
-    def is_empty(self) -> bool:
-        return not self.pixels.any()
-
-    @property
     def area_px(self) -> float:
         """The area of `outline()`, in level-0 pixels."""
         return self.area_of(self.pixels)

@@ -71,10 +71,8 @@ class LiveMap:
         for block in self._blocks(level, box):
             if block in (self._coarse if level else self._fine):
                 held = block.in_cells(LEVEL_STEP**level)
-                shared, parts = (
-                    held.clipped(box),
-                    self._coarse[block][level - 1] if level else self._fine[block],
-                )
+                shared = held.clipped(box)
+                parts = self._coarse[block][level - 1] if level else self._fine[block]
                 for plane, part in zip(planes, parts, strict=True):
                     plane[shared.relative_to(box).slices] = part[shared.relative_to(held).slices]
                 if not level:

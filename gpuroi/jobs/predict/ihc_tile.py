@@ -80,12 +80,8 @@ def restored(plan: IhcPlan, working: SlideCanvas, interior: Box, stored: Dab | C
 class DabMeter:
     def __init__(self, plan: IhcPlan, working: SlideCanvas, interior: Box) -> None:
         assert plan.calibration
-        self._plan, self._calibration, self._working, self._interior = (
-            plan,
-            plan.calibration,
-            working,
-            interior,
-        )
+        self._plan, self._calibration = plan, plan.calibration
+        self._working, self._interior = working, interior
         self._canvas = plan.canvas_beside(working)
         self._cells = [np.empty(0, NUCLEUS)]
         self._blocks: list[MapBlock] = []

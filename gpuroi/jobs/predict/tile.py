@@ -1,16 +1,14 @@
 """All that is done to one tile, on a worker. What comes out waits there for the slide's finish."""
 
 import pickle
-import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.files.atomic import writing_in
+from gpuroi.files.scratch import writing_scratch
 from gpuroi.geometry.tracing import Pieces
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.predict.ihc_tile import Dab, DabMeter, IhcPlan, restored
@@ -62,7 +60,7 @@ class TileOutput(NamedTuple):
 
 
 def in_scratch() -> AbstractContextManager[None]:
-    return writing_in(Path(SpilledResult.scratch or tempfile.gettempdir()), "set TMPDIR to another folder")
+    return writing_scratch(SpilledResult.scratch)
 
 
 def _predicted(task: TileTask, device: Device) -> list[Any]:
@@ -96,12 +94,9 @@ def _dab_alone(task: TileTask, device: Device) -> Dab | None:
 
 def predict_tile(task: TileTask, device: Device) -> SpilledResult:
     interior, step = task.interior, task.map_step_px
+    box = interior.in_cells(step)
     grades, rows, columns = mask = task.canvas.mask.over(interior, task.canvas.scale)
-    top, left, box = (
-        -interior.y0 % UNFAMILIAR_STEP_PX,
-        -interior.x0 % UNFAMILIAR_STEP_PX,
-        interior.in_cells(step),
-    )
+    top, left = (-edge % UNFAMILIAR_STEP_PX for edge in (interior.y0, interior.x0))
     judged = grades[np.ix_(rows[top::UNFAMILIAR_STEP_PX], columns[left::UNFAMILIAR_STEP_PX])] == TISSUE
     if task.stored is None:
         *planes, unfamiliar, detail, dab = _predicted(task, device)

@@ -60,11 +60,8 @@ def score_window(
 ) -> WindowScore:
     """`probability` is that of the first class, and `called` what `called_classes` gives."""
     around = interior.grown(BOUNDARY_REACH_PX).clipped(canvas.extent)
-    truth, inside, tissue = (
-        labels.read(around, canvas.scale),
-        interior.relative_to(around),
-        canvas.tissue(interior),
-    )
+    truth, tissue = labels.read(around, canvas.scale), canvas.tissue(interior)
+    inside = interior.relative_to(around)
     tally, planes = Tally(), [truth[inside.slices], probability, called == 0]
     if classes[0] in ONLY_TUMOR:
         tally = tally_window(truth, inside, tissue, probability, planes[2], labels.rule != "negative")
