@@ -59,7 +59,7 @@ class MaskedCohort:
             if waiting:
                 path.write_text(json.dumps(document))
 
-    def _observed(self, model):
+    def observed(self, model):
         """Every model of a cohort has the same encoders, so the pixel work of prediction is done once."""
         for path in () if self._spool else sorted(self.images.iterdir()):
             survey = survey_slide(SlideRef.of(path), RunOptions(**self.run))
@@ -79,7 +79,7 @@ class MaskedCohort:
         """Over the labelled pixels outside all squares. Accuracy is over those that are tissue."""
         count = len(self.classes)
         counts, free = np.zeros((2, count, count)), np.zeros(count)
-        for name, features, scale, tissue, truth in self._observed(model):
+        for name, features, scale, tissue, truth in self.observed(model):
             scored = truth != UNKNOWN
             for square in (square for square in squares if square.slide == name):
                 scored[Box(*(round(edge / scale) for edge in square.box)).slices] = False

@@ -82,9 +82,9 @@ def test_a_correction_mends_its_place_and_spares_the_tumor_beside_it(taught, tmp
     # Tissue of the first lab is nothing like it.
     rgb = stained_image(512, 512, 99)[0]
     assert np.abs(model.predict(rgb, MPP) - taught[1].predict(rgb, MPP)).max() < 0.02
-    # The same look on a slide that nobody corrected is less likely tumor now.
-    rgb, like = new_slide(11)[0], GLANDS[1].grown(-45).slices
-    assert model.predict(rgb, MPP)[like].mean() < taught[1].predict(rgb, MPP)[like].mean() - 0.2
+    # It goes by the look, and not by the place.
+    moved = np.roll(new_slide(10)[0], (203, 171), (0, 1))
+    assert (model.predict(moved, MPP) >= model.threshold)[308:418, 276:386].mean() < 0.3
 
 
 def test_a_sparse_mask_corrects_as_an_outline_does_whatever_unlabeled_says(taught, tmp_path):

@@ -1,7 +1,6 @@
 """The sample in memory: some hundred numbers for each square, however wide the encoders are."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.finding import SlideRef
 
 _SQUARES_FOR_SPACE = 1500
-_SQUARES_FOR_CORRECTIONS = 2000
 _COHORT_KEY = "cohort"
 _STORED = "space.mean", "space.axes", "vectors", "prior"
 
@@ -77,14 +75,6 @@ class Cohort:
         self.squares = [(ref, Box(*box)) for ref, _, boxes in files for box in boxes.tolist()]
         self.index = {(ref.name, box): place for place, (ref, box) in enumerate(self.squares)}
         self._outside: dict[tuple[str, Box], Placed] = {}
-
-    @cached_property
-    def some_rows(self) -> SquareRows:
-        """Those of a few squares from every patch."""
-        keys = [patch.key for own in self.patches.values() for patch in own if len(patch.boxes)]
-        each = -(-_SQUARES_FOR_CORRECTIONS // len(keys))
-        patches = (rows_in(_arrays(self.sample.cache, key)) for key in keys)
-        return SquareRows.joined([rows.take(np.arange(len(rows.prior))[:each]) for rows in patches])
 
     def at(self, ref: SlideRef, box: Box) -> Placed:
         """One square, in the sample or not. Raises InputError if that needs a slide which cannot be read."""

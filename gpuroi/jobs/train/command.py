@@ -29,7 +29,6 @@ from gpuroi.jobs.suggest.encoding import suits_answers
 from gpuroi.jobs.survey import Surveys
 from gpuroi.jobs.train.from_answers import adjusted, learns_from_answers, train_on_answers
 from gpuroi.labels.answered import current_labels, find_answers
-from gpuroi.labels.squares import project_of
 from gpuroi.models.base import Model
 from gpuroi.models.fitting import cuml_process
 from gpuroi.models.model_file import load_model, model_bytes
@@ -124,12 +123,10 @@ def train(
     if output is not None:
         _check_output(Path(output))
     refs = find_images(images, groups, request.rules.labels, request.run.dry_run)
-    project = next(filter(None, map(project_of, request.rules.labels[:1])), None)
     with current_labels(refs, request.rules) as rules:
         request, answered = replace(request, rules=rules), find_answers(refs, rules.labels)
         if answered and learns_from_answers(request, answered):
-            has_seed = options.get("seed") is not None
-            model = train_on_answers(refs, answered._replace(project=project), request, has_seed)
+            model = train_on_answers(refs, answered, request, options.get("seed") is not None)
         else:
             model = _train_on_outlines(refs, request)
     if model is None:

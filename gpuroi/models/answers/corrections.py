@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuroi.labels.classes import UNSAID_CLASS, number_of
-from gpuroi.models.answers.process import squared_distances
 from gpuroi.models.answers.rows import SquareRows
 from gpuroi.models.answers.space import Space
 from gpuroi.models.fitting.network import Network
@@ -27,16 +26,12 @@ MOST_UNITS = 192
 _ROUNDS = 3
 _RIDGE = 0.5
 """Of the cohort's mean variance. With less, a unit would listen to what only other cohorts have."""
-_SILENT_SHARE = 0.6
+_SILENT_SHARE = 0.58
 """Of the way from the cohort's mean to a correction. Less spreads it further, and to tissue of any class."""
 _MARGIN = 0.5
 """In logits."""
 _LEFT_WRONG = 0.2
 """A hand's outline takes in some other tissue, so a unit is not stretched for its last points."""
-_ALIKE_SPREADS = 2.5
-"""Tissue within this many of a correction's own spreads, in squared distance, mostly has the same mistake."""
-_LEAST_ALIKE, _MOST_ALIKE_SHARE = 6, 0.25
-"""One correction does not overturn a look that is common among the tissue which has that call."""
 
 
 class Correction(NamedTuple):
@@ -52,24 +47,16 @@ class _Points(NamedTuple):
     logits: HostArray
     """Of each of a head's outputs, without the new units."""
 
-    def take(self, chosen: HostArray) -> "_Points":
-        return _Points(self.vectors[chosen], self.logits[chosen])
-
 
 class _Units:
     """The new units of one head."""
 
-    def __init__(self, sample: _Points) -> None:
-        self._sample, self._center = sample, sample.vectors.mean(axis=0)
-        width, outputs = sample.vectors.shape[1], sample.logits.shape[1]
-        covariance = np.atleast_2d(np.cov(sample.vectors.T, bias=True))
+    def __init__(self, sample: HostArray, outputs: int) -> None:
+        self._center, width = sample.mean(axis=0), sample.shape[1]
+        covariance = np.atleast_2d(np.cov(sample.T, bias=True))
         ridge = _RIDGE * covariance.trace() / width + 1e-6
         self._precision = np.linalg.inv(covariance + ridge * np.eye(width))
         self.network = Network(np.zeros((width, 0)), np.zeros(0), np.zeros((0, outputs)), np.zeros(outputs))
-
-    @property
-    def _has_room(self) -> bool:
-        return len(self.network.biases) < MOST_UNITS
 
     def _leads(self, points: _Points, output: int) -> HostArray:
         """How far `output` is above the highest of the others."""
@@ -79,15 +66,15 @@ class _Units:
     def _wrong(self, points: _Points, output: int) -> int:
         return int(np.count_nonzero(self._leads(points, output) < 0))
 
-    def _add(self, points: _Points, output: int, left_wrong: float) -> None:
+    def _add(self, points: _Points, output: int) -> None:
         """A unit along Fisher's discriminant between the cohort and those points that are not yet right."""
         leads, (weights, biases, outputs, offset) = self._leads(points, output), self.network
         vectors, leads = points.vectors[leads < _MARGIN] - self._center, leads[leads < _MARGIN]
         direction = self._precision @ vectors.mean(axis=0)
         scores = vectors @ direction
-        direction /= max(np.quantile(scores, left_wrong), scores.mean() / 2, 1e-6)
+        direction /= max(np.quantile(scores, _LEFT_WRONG), scores.mean() / 2, 1e-6)
         heard = np.maximum(vectors @ direction - _SILENT_SHARE, 0.1)
-        gain = np.quantile((_MARGIN - leads) / heard, 1 - left_wrong)
+        gain = np.quantile((_MARGIN - leads) / heard, 1 - _LEFT_WRONG)
         self.network = Network(
             np.column_stack([weights, direction]),
             np.append(biases, -self._center @ direction - _SILENT_SHARE),
@@ -95,37 +82,25 @@ class _Units:
             offset,
         )
 
-    def _spread(self, vectors: HostArray, output: int) -> None:
-        """Add a unit for the cohort's tissue that is like a mistake's `vectors`, and still has its call."""
-        middle, is_wrong = vectors.mean(axis=0, keepdims=True), self._leads(self._sample, output) < 0
-        reach = _ALIKE_SPREADS * np.median(squared_distances(vectors, middle))
-        alike = is_wrong & (squared_distances(self._sample.vectors, middle)[:, 0] < reach)
-        if _LEAST_ALIKE <= alike.sum() <= _MOST_ALIKE_SHARE * is_wrong.sum():
-            self._add(self._sample.take(alike), output, 0.5)
-
     def meet(self, demands: Sequence[tuple[_Points, int]]) -> int:
         """Make each demand's output the highest at its points. Gives the number that stay unmet."""
         allowed = [_LEFT_WRONG * (self._wrong(*demand) or len(demand[0].vectors)) for demand in demands]
-        mistakes = [(points.vectors[self._leads(points, output) < 0], output) for points, output in demands]
-        for turn in range(_ROUNDS):
+        for _ in range(_ROUNDS):
             for demand, most in zip(demands, allowed, strict=True):
-                if self._wrong(*demand) > most and self._has_room:
-                    self._add(*demand, _LEFT_WRONG)
-            for vectors, output in mistakes if turn == 0 else ():
-                if len(vectors) and self._has_room:
-                    self._spread(vectors, output)
+                if self._wrong(*demand) > most and len(self.network.biases) < MOST_UNITS:
+                    self._add(*demand)
         return sum(self._wrong(*demand) > most for demand, most in zip(demands, allowed, strict=True))
 
 
 def corrected(
-    model: SlicModel, corrections: Sequence[Correction], space: Space, sample: SquareRows
+    model: SlicModel, corrections: Sequence[Correction], space: Space, sample: HostArray
 ) -> SlicModel:
-    """`model` with the corrections' classes at their points. `sample` stands for the cohort of `space`."""
+    """`model` with the corrections' classes at their points. `sample` has a cohort's vectors in `space`."""
     space, arrays, unmet = space.rescaled(model.arrays), dict(model.arrays), 0
     cut = np.log(model.threshold / (1 - model.threshold))
 
     def points(rows: SquareRows, network: Network) -> _Points:
-        vectors, logits = np.vstack(space.place(rows)), network.score(np.vstack(space.raw(rows), dtype="f4"))
+        vectors, logits = space.place(rows)[:, 0], network.score(space.raw(rows)[:, 0].astype(np.float32))
         # The threshold stands in for the first head's second output.
         return _Points(vectors, logits if logits.shape[1] > 1 else np.insert(logits, 1, cut, axis=1))
 
@@ -137,7 +112,7 @@ def corrected(
                 demands.append((points(rows, network), min(place, 1)))
             elif label != UNSAID_CLASS and 0 < place <= len(network.offset):
                 demands.append((points(rows, network), place - 1))
-        units = _Units(points(sample, network))
+        units = _Units(sample.reshape(-1, sample.shape[-1]), max(2, len(network.offset)))
         unmet += units.meet(demands)
         if len((added := units.network).biases):
             if not head:
