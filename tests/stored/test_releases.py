@@ -19,6 +19,7 @@ import gpuroi
 from gpuroi.app.review.command import open_review
 from gpuroi.app.tiles import Tile
 from gpuroi.cli.main import main
+from gpuroi.jobs.predict.again import earlier_calls, predict_again
 from gpuroi.labels.formats import read_annotations
 from gpuroi.labels.predictions import with_predictions_known
 from gpuroi.results.probability import ProbabilityMap
@@ -99,6 +100,12 @@ def test_a_rerun_knows_the_files_as_its_own(study):
     [result] = gpuroi.predict(study / "a.tif", study / "default.safetensors", study / "results", device="cpu")
     assert result["status"] == "ok"
     assert kept_in(study) == unrecorded
+
+
+def test_its_slides_are_predicted_again_with_their_own_settings(study):
+    calls = earlier_calls(folder := study / "cores", read_results(folder), [study / "a.tif"])
+    [result] = predict_again(calls, gpuroi.load_model(study / "default.safetensors"), folder, device="cpu")
+    assert (result["status"], result["settings"]["tma"]) == ("ok", True)
 
 
 def test_its_outlines_open_in_python_and_in_a_review(study):

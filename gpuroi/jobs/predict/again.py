@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuroi.errors import UsageError
-from gpuroi.jobs.predict.command import request_for, run_request
+from gpuroi.jobs.predict.command import SETTINGS, request_for, run_request
 from gpuroi.jobs.predict.identity import contents_of
 from gpuroi.models.base import Model
 from gpuroi.results.folder import ResultFolder
@@ -32,7 +33,8 @@ def _input_file(stored: str, result: Result, folder: Path) -> Path:
 
 
 def _options(result: Result, folder: Path) -> dict[str, Any]:
-    options = {name: value for name, value in result.settings.items() if name != "screen"}
+    known = {declared.name for settings in SETTINGS for declared in fields(settings)}
+    options = {name: value for name, value in result.settings.items() if name in known}
     if result.model and options["threshold"] == result.model["threshold"]:
         del options["threshold"]
     if result.mpp_source == "option":

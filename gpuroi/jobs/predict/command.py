@@ -37,7 +37,7 @@ from gpuroi.slides.finding import SlideRef, find_slides, pixel_size
 from gpuroi.slides.opening import SlideInfo, open_slide
 
 _Slides = Iterable[str | PathLike[str]] | str | PathLike[str]
-_SETTINGS = RunOptions, OutputOptions, ExportOptions, RegionOptions, IhcOptions
+SETTINGS = RunOptions, OutputOptions, ExportOptions, RegionOptions, IhcOptions
 _FINGERPRINT_THREADS = 8
 _FIRST_TASKS_SECONDS = 0.1
 """By then the client has handed them out, and has time to spare."""
@@ -59,7 +59,7 @@ def predict(
 
 def request_for(model: Model | str | PathLike[str], options: dict[str, Any]) -> Request:
     encoder_folder = options.pop("encoder_folder", None)
-    settings = split_options(options, *_SETTINGS)
+    settings = split_options(options, *SETTINGS)
     return Request(loaded(model, encoder_folder, settings[0]), *settings)
 
 
@@ -68,7 +68,7 @@ def measure(slides: _Slides, output: str | PathLike[str], **options: Any) -> lis
 
     Exports are of the tissue.
     """
-    request = Request(None, *split_options(options, *_SETTINGS))
+    request = Request(None, *split_options(options, *SETTINGS))
     return run_request(request, _found(request, slides, output), output)
 
 
