@@ -1,6 +1,7 @@
 """The sample in memory: some hundred numbers for each square, however wide the encoders are."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -27,16 +28,24 @@ def _arrays(cache: Cache, key: str) -> dict[str, HostArray]:
     return entry.arrays
 
 
-def _fitted_space(cache: Cache, keys: Sequence[str], recipe: SlicRecipe) -> Space:
+def _some_of(cache: Cache, keys: Sequence[str]) -> Iterator[tuple[dict[str, HostArray], SquareRows]]:
+    """Patches from all of a sample, each with the few of its rows that a space is fitted to."""
     keys = keys[:: len(keys) // _SQUARES_FOR_SPACE + 1]
-    parts, shifts, copies, each = [], [], [], -(-_SQUARES_FOR_SPACE // len(keys))
     for key in keys:
-        arrays = _arrays(cache, key)
+        rows = rows_in(arrays := _arrays(cache, key))
         # Taking by indices copies, which frees the rest of the patch.
-        parts.append((rows := rows_in(arrays)).take(np.arange(len(rows.prior))[:each]))
+        yield arrays, rows.take(np.arange(len(rows.prior))[: -(-_SQUARES_FOR_SPACE // len(keys))])
+
+
+def _fitted_space(cache: Cache, keys: Sequence[str], recipe: SlicRecipe) -> Space:
+    parts, shifts, copies = [], [], []
+    for arrays, some in _some_of(cache, keys):
+        parts.append(some)
         shifts += [arrays["shifts"]] if "shifts" in arrays else []
         if SAVED + "prior" in arrays:
-            copies.append((rows.take(np.arange(len(arrays[SAVED + "prior"]))), rows_in(arrays, SAVED)))
+            copies.append(
+                (rows_in(arrays).take(np.arange(len(arrays[SAVED + "prior"]))), rows_in(arrays, SAVED))
+            )
     return Space.fitted(SquareRows.joined(parts), recipe, np.mean(shifts, axis=0) if shifts else None, copies)
 
 
@@ -75,6 +84,11 @@ class Cohort:
         self.squares = [(ref, Box(*box)) for ref, _, boxes in files for box in boxes.tolist()]
         self.index = {(ref.name, box): place for place, (ref, box) in enumerate(self.squares)}
         self._outside: dict[tuple[str, Box], Placed] = {}
+
+    @cached_property
+    def some_rows(self) -> SquareRows:
+        keys = [patch.key for own in self.patches.values() for patch in own if len(patch.boxes)]
+        return SquareRows.joined([rows for _, rows in _some_of(self.sample.cache, keys)])
 
     def at(self, ref: SlideRef, box: Box) -> Placed:
         """One square, in the sample or not. Raises InputError if that needs a slide which cannot be read."""

@@ -175,7 +175,7 @@ class Learner:
         if self._corrections:
             assert isinstance(model, SlicModel)
             refs, corrections = zip(*self._corrections, strict=True)
-            model = corrected(model, corrections, self.cohort.space, self.cohort.placed.vectors)
+            model = corrected(model, corrections, self.cohort.some_rows)
             seen = {self._sample.surveys[ref].fingerprint for ref in refs}
             model.training["fingerprints"] = sorted(seen.union(model.training.get("fingerprints", ())))
         return Fit(model, score)

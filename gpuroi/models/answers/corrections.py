@@ -17,6 +17,7 @@ from gpuroi.models.fitting.network import Network
 from gpuroi.models.slic.folding import unfold, with_units
 from gpuroi.models.slic.further_classes import HEAD
 from gpuroi.models.slic.model import SlicModel
+from gpuroi.models.slic.recipe import recipe_for
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.transfer import BroadcastArrays
 
@@ -26,7 +27,7 @@ MOST_UNITS = 192
 _ROUNDS = 3
 _RIDGE = 0.5
 """Of the cohort's mean variance. With less, a unit would listen to what only other cohorts have."""
-_SILENT_SHARE = 0.58
+_SILENT_SHARE = 0.5
 """Of the way from the cohort's mean to a correction. Less spreads it further, and to tissue of any class."""
 _MARGIN = 0.5
 """In logits."""
@@ -92,11 +93,10 @@ class _Units:
         return sum(self._wrong(*demand) > most for demand, most in zip(demands, allowed, strict=True))
 
 
-def corrected(
-    model: SlicModel, corrections: Sequence[Correction], space: Space, sample: HostArray
-) -> SlicModel:
-    """`model` with the corrections' classes at their points. `sample` has a cohort's vectors in `space`."""
-    space, arrays, unmet = space.rescaled(model.arrays), dict(model.arrays), 0
+def corrected(model: SlicModel, corrections: Sequence[Correction], sample: SquareRows) -> SlicModel:
+    """`model` with the corrections' classes at their points. `sample` stands for their cohort."""
+    space = Space.of_looks(sample, recipe_for(model.settings), model.arrays)
+    cohort, arrays, unmet = np.concatenate(list(space.place(sample))), dict(model.arrays), 0
     cut = np.log(model.threshold / (1 - model.threshold))
 
     def points(rows: SquareRows, network: Network) -> _Points:
@@ -112,11 +112,11 @@ def corrected(
                 demands.append((points(rows, network), min(place, 1)))
             elif label != UNSAID_CLASS and 0 < place <= len(network.offset):
                 demands.append((points(rows, network), place - 1))
-        units = _Units(sample.reshape(-1, sample.shape[-1]), max(2, len(network.offset)))
+        units = _Units(cohort, max(2, len(network.offset)))
         unmet += units.meet(demands)
         if len((added := units.network).biases):
             if not head:
-                added = added._replace(outputs=added.outputs @ [[1], [-1]], offset=np.zeros(1))
+                added = added._replace(outputs=added.outputs @ np.array([[1], [-1]]), offset=np.zeros(1))
             arrays |= with_units(arrays, space.head_of(added), head)
     counts = {"corrections": len(corrections), "unlearned_corrections": unmet}
     return replace(model, arrays=BroadcastArrays(arrays), training=model.training | counts)

@@ -49,7 +49,14 @@ def _descriptor_scaling(descriptor: HostArray) -> dict[str, HostArray]:
     return {"descriptor_mean": mean.astype(np.float32), "descriptor_scale": scale.astype(np.float32)}
 
 
-def _fitted_axes(centered: HostArray, recipe: SlicRecipe) -> HostArray:
+def _centered(sample: SquareRows, arrays: Arrays) -> tuple[HostArray, HostArray]:
+    """Each square's mean inputs less those of all squares, and the latter."""
+    centered = _raw(sample, arrays).mean(axis=1, dtype=np.float32)
+    centered -= (mean := centered.mean(axis=0, dtype=np.float64).astype(np.float32))
+    return centered, mean
+
+
+def _fitted_axes(centered: HostArray, recipe: SlicRecipe, wider: float = _WIDER_WINDOW) -> HostArray:
     """Every window takes the main axes of the nearest one. Those of all together are then reduced again."""
     described, windows = recipe.descriptor.width, len(recipe.windows)
     cells = centered[:, described:].reshape(len(centered), windows, -1)[:, min(1, windows - 1)]
@@ -57,7 +64,7 @@ def _fitted_axes(centered: HostArray, recipe: SlicRecipe) -> HostArray:
     axes, spread = _main_axes(cells * scale, _CELL_DIMENSIONS)
     damped = (spread + spread[0] / 100) ** -_WHITENING
     axes = axes * scale[:, None] * damped / np.linalg.norm(damped * spread)
-    shares = [_OWN_CELL, _NEAREST_WINDOW, *[_WIDER_WINDOW] * windows][:windows]
+    shares = [_OWN_CELL, _NEAREST_WINDOW, *[wider] * windows][:windows]
     own = np.eye(described) * _DESCRIPTOR / (STEPS_PER_DEVIATION * np.sqrt(described))
     first = block_diag(own, *(share * axes for share in shares)).astype(np.float32)
     second, spread = _main_axes(centered @ first, DIMENSIONS)
@@ -100,8 +107,7 @@ class Space:
     ) -> "Space":
         """`shifts` is the mean of `magnification.shifts`. `copies` are squares before and after saving."""
         arrays = _descriptor_scaling(sample.descriptor)
-        centered = _raw(sample, arrays).mean(axis=1, dtype=np.float32)
-        centered -= (mean := centered.mean(axis=0, dtype=np.float64).astype(np.float32))
+        centered, mean = _centered(sample, arrays)
         axes = _fitted_axes(centered, recipe)
         if copies:
             drifts = [
@@ -115,16 +121,11 @@ class Space:
             recipe, mean, axes, arrays if shifts is None else arrays | _magnification(sample, recipe, shifts)
         )
 
-    def rescaled(self, arrays: Arrays) -> "Space":
-        """The same space, for rows whose descriptors are quantized as in another model's `arrays`."""
-        names, described = ("descriptor_mean", "descriptor_scale"), slice(self.recipe.descriptor.width)
-        (own_mean, own_scale), (mean, scale) = (
-            [each[name] for name in names] for each in (self.arrays, arrays)
-        )
-        middle, axes = self.mean.copy(), self.axes.copy()
-        middle[described] = (middle[described] / own_scale + own_mean - mean) * scale
-        axes[described] *= (own_scale / scale)[:, None]
-        return Space(self.recipe, middle, axes, {name: arrays[name] for name in names})
+    @classmethod
+    def of_looks(cls, sample: SquareRows, recipe: SlicRecipe, arrays: Arrays) -> "Space":
+        """For a model with these `arrays`, and without the wider windows, which tell a place more than a look."""
+        centered, mean = _centered(sample, arrays)
+        return cls(recipe, mean, _fitted_axes(centered, recipe, wider=0), dict(arrays))
 
     def raw(self, rows: SquareRows) -> HostArray:
         """A head's integer inputs."""
