@@ -1,10 +1,10 @@
-"""What is shown over a slide, as transparent tiles: its maps, and the outlines that they give.
+"""What is shown over a slide, as transparent tiles with a legend: its maps, and their outlines.
 
 Lines are drawn at each tile's own pixel size, so they stay thin at any zoom.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
@@ -26,6 +26,9 @@ _MOST_ENLARGED = 1.5
 _MARGIN_PX = 10
 """A tile is drawn with this much around it, so that lines and glows go on across its edges."""
 _MOST_MARGIN_PX = 256
+
+Overlay = dict[str, Any]
+"""What a page is told of one: its name, key, tiles and legend."""
 
 
 class Planes(Protocol):
@@ -146,3 +149,23 @@ def graded(planes: Planes, tile: Tile, starts: Sequence[int], colors: Sequence[C
     palette = np.array([(0, 0, 0, 0), *((*color, 255) for color in colors)], np.uint8)
     values = window.on_tile(planes.read(window.level, window.box)[0], is_smooth=False)
     return _png(cv2.LUT(values, grades), palette)
+
+
+def outlines_overlay(colors: Mapping[str, Color]) -> Overlay:
+    return {"name": "Outlines", "key": "o", "path": "outlines", "legend": list(colors.items())}
+
+
+def probability_overlay(classes: Sequence[str]) -> Overlay:
+    ramp = heat_palette()[::51, :3].tolist()
+    return {
+        "name": "Probability",
+        "key": "p",
+        "path": "heat",
+        "fill": True,
+        "legend": ramp,
+        "classes": classes,
+    }
+
+
+def grades_overlay(name: str, legend: Iterable[tuple[str, Color]], **more: Any) -> Overlay:
+    return {"name": name, "key": "c", "path": "grades", "legend": list(legend), **more}

@@ -11,7 +11,7 @@ from functools import lru_cache, partial
 from itertools import filterfalse, islice
 from typing import Any
 
-from gpuroi.app import legends, marks, overlays
+from gpuroi.app import marks, overlays
 from gpuroi.app.label.live_map import LiveMap
 from gpuroi.app.server import Closing, NotServedError, Site, TileImage
 from gpuroi.app.tiles import OpenSlides, SlideTiles, Tile, jpeg, numbered
@@ -142,8 +142,8 @@ class LabelPage:
         fit, status, model = self._work.fit, self._work.status(), None
         if fit:
             offered = (
-                legends.outlines_overlay(_colors(self._project.classes(), fit.model)),
-                legends.probability_overlay(fit.model.classes),
+                overlays.outlines_overlay(_colors(self._project.classes(), fit.model)),
+                overlays.probability_overlay(fit.model.classes),
             )
             model = {
                 "version": fit.model.hash,

@@ -12,8 +12,7 @@ import numpy as np
 
 from gpuroi.app import marks
 from gpuroi.app.review.background import Refitting
-from gpuroi.app.review.places import doubtful_places
-from gpuroi.app.review.stored_slide import StoredSlide, classes_of, overlays_of
+from gpuroi.app.review.stored_slide import StoredSlide, classes_of, doubtful_places, overlays_of
 from gpuroi.app.review.watching import Snapshot, WatchedResults
 from gpuroi.app.server import Closing, NotServedError, Site
 from gpuroi.app.tiles import SLIDES_KEPT_OPEN, OpenSlides, Tile, numbered

@@ -1,4 +1,4 @@
-"""One result as tiles: its slide's pixels, and what its files draw over them."""
+"""One result as tiles: its slide's pixels, what its files draw over them, and its doubtful places."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import shapely
 
-from gpuroi.app import legends, overlays
+from gpuroi.app import overlays
 from gpuroi.app.marks import ring_of
 from gpuroi.app.server import NotServedError, TileImage
 from gpuroi.app.tiles import OpenSlides, SlideTiles, Tile, cut_from, jpeg, numbered
@@ -18,13 +18,14 @@ from gpuroi.box import Box
 from gpuroi.errors import InputError
 from gpuroi.files.keeping import is_as_recorded
 from gpuroi.labels.formats import read_annotations
+from gpuroi.measuring.doubts import CLOSE_CALL
 from gpuroi.measuring.ihc.scores import GRADE_NAMES
 from gpuroi.models.base import probability_level
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.cells import read_cells
 from gpuroi.results.drawing import Drawing
 from gpuroi.results.outlines import classes_file, outline_batches
-from gpuroi.results.probability import ProbabilityMap, map_file
+from gpuroi.results.probability import LEVEL_STEP, ProbabilityMap, map_file
 from gpuroi.results.report.class_colors import GRADE_COLORS, TISSUE_COLOR, UNSCORED_COLOR, class_colors
 from gpuroi.results.report.overlay import THUMBNAIL_FILE
 from gpuroi.results.result import CORE_OUTLINES_FILE, DENSITY_FILE, FAILED, TISSUE_FILE, Result
@@ -37,6 +38,12 @@ from gpuroi.slides.readers.timeouts import damage_reported
 _COARSEST_CELLS_UM = 6
 """A tile of pixels this wide holds up to about 100,000 cells."""
 _NUCLEUS_REACH_UM = 25
+_REASONS = {"unfamiliar": "unlike the training data", "out_of_focus": "out of focus"}
+_PLACE_SIDE_PX = 256
+"""In working pixels."""
+_LEAST_CLOSE_SHARE = 0.2
+_MOST_BLOCKS = 200
+_MOST_PLACES = 400
 
 
 def classes_of(result: Result) -> tuple[str, ...]:
@@ -44,20 +51,20 @@ def classes_of(result: Result) -> tuple[str, ...]:
     return tuple(result.classes or ONLY_TUMOR) if result.model_hash and result.status != FAILED else ()
 
 
-def overlays_of(result: Result) -> list[legends.Overlay]:
+def overlays_of(result: Result) -> list[overlays.Overlay]:
     if result.status == FAILED:
         return []
     classes, mode = classes_of(result), result.ihc["mode"] if result.ihc else None
-    offered = [legends.outlines_overlay(class_colors(classes) | {"Tissue": TISSUE_COLOR})]
-    offered += [legends.probability_overlay(classes)] if classes else []
+    offered = [overlays.outlines_overlay(class_colors(classes) | {"Tissue": TISSUE_COLOR})]
+    offered += [overlays.probability_overlay(classes)] if classes else []
     grades = list(zip(GRADE_NAMES, GRADE_COLORS, strict=True))
     if mode == NUCLEAR:
         if classes:
             grades.append(("Not scored", UNSCORED_COLOR))
         hint = "Zoom in to see the cells"
-        offered.append(legends.grades_overlay("Cells", grades, coarsest=_coarsest_cells(result), hint=hint))
+        offered.append(overlays.grades_overlay("Cells", grades, coarsest=_coarsest_cells(result), hint=hint))
     elif mode == AREA:
-        offered.append(legends.grades_overlay("Stain", grades, fill=True))
+        offered.append(overlays.grades_overlay("Stain", grades, fill=True))
     return offered
 
 
@@ -203,3 +210,25 @@ class StoredSlide:
         drawing = overlays.blank_drawing(tile)
         drawing.add_cells(read_cells(self.folder, self.result, box))
         return overlays.inked(drawing)
+
+
+def _close_calls(slide: StoredSlide) -> list[tuple[float, list[float]]]:
+    """Squares with much tissue near the threshold, and how much. A large slide is sampled evenly."""
+    step = slide.result.map_step_px
+    level = min(1, slide.planes.levels - 1) if step == 1 else 0
+    stored, side = slide.planes.maps[level][0], _PLACE_SIDE_PX // (step * LEVEL_STEP**level)
+    size, blocks, found = slide.planes.scale * LEVEL_STEP**level, stored.varied_blocks(), []
+    for block in blocks[:: len(blocks) // _MOST_BLOCKS + 1]:
+        values = slide.planes.read(level, block)[0].astype(np.int16)
+        is_close = (abs(values - slide.level) < 255 * CLOSE_CALL) & (values > 0)
+        for square in block.tiles(side):
+            if (share := float(is_close[square.relative_to(block).slices].mean())) >= _LEAST_CLOSE_SHARE:
+                found.append((share, [edge * size for edge in square.clipped(stored.extent)]))
+    return sorted(found, reverse=True)[:_MOST_PLACES]
+
+
+def doubtful_places(slide: StoredSlide) -> list[dict[str, Any]]:
+    summaries = {why: getattr(slide.result, field) for field, why in _REASONS.items()}
+    places = [{"why": why, "box": box} for why, own in summaries.items() if own for box in own["places"]]
+    close_calls = _close_calls(slide) if slide.classes else []
+    return places + [{"why": "a close call", "box": box} for _, box in close_calls]
