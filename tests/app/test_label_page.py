@@ -10,15 +10,20 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import shapely
 
 import gpuroi
 from gpuroi.app.label.command import open_label
+from gpuroi.app.review.command import open_review
+from gpuroi.box import Box
 from gpuroi.cli.main import main
 from gpuroi.jobs.demo.synthetic import stained_image, write_pyramid
 from gpuroi.jobs.suggest.project import Project
+from gpuroi.labels.formats import read_annotations
 from gpuroi.labels.squares import UNSURE
 from gpuroi.results.report.class_colors import TUMOR_COLOR
 from tests.app.browsing import answered, ask, expect, on_canvas, settled, share_of, shown, undo
+from tests.jobs.predicting import wait_for
 from tests.labelled import with_a_quick_default
 
 NAMES = "a", "<b id=bold>b"
@@ -161,6 +166,19 @@ def test_answers_make_a_model_whose_map_is_corrected_and_whose_command_runs(
         server.wait()
     assert main(shlex.split(command)[1:]) == 0
 
+    # A correction in `review` reaches the next model, through the command that it ends with.
+    depth = cv2.distanceTransform(np.pad(drawn["a"][1], 1).view(np.uint8), cv2.DIST_L2, 3)
+    y, x = np.unravel_index(depth.argmax(), depth.shape)
+    points = shapely.get_coordinates(shapely.Point(x, y).buffer(50)).tolist()
+    outlines = read_annotations(folder / "results/a/tumor.geojson").outlines
+    was_tumor = any(outline.geometry.contains(shapely.Point(x, y)) for outline in outlines)
+    with open_review("results", browser=False) as server:
+        ask(server.url + "mark", {"tab": 1, "step": 1, "slide": 1, "label": "Other", "points": points})
+        [command] = ask(server.url + "finish", {})[1]["commands"]
+    assert main(shlex.split(command)[1:]) == 0
+    outlines = read_annotations(folder / "results/a/tumor.geojson").outlines
+    assert was_tumor and not any(outline.geometry.contains(shapely.Point(x, y)) for outline in outlines)
+
 
 def test_classes_keep_their_keys_and_a_double_click_on_one_gives_one_answer(folder, visit):
     def keys():
@@ -192,6 +210,27 @@ def test_classes_keep_their_keys_and_a_double_click_on_one_gives_one_answer(fold
             undo(page)
         expect(page.locator("#answers")).to_contain_text("Fat")
         assert keys()[:3] == [["1", "Tumor"], ["2", "Fat"], ["3", "Muscle"]]
+
+
+def test_the_score_names_its_baseline_and_the_slides_that_it_covers(folder, drawn, visit):
+    def answer_next(url):
+        square = wait_for(lambda: ask(url + "state/1")[1]["queue"])[0]
+        is_tumor = drawn[square["slide"]["name"]][1][Box(*square["box"]).slices].mean() > 0.5
+        label = "Tumor" if is_tumor else "Other"
+        ask(url + "answer", {"tab": 1, "square": square["id"], "label": label, "replacing": None})
+
+    with open_label(folder / "slides/a.tif", folder / "project", browser=False) as server:
+        for _ in range(45):
+            answer_next(server.url)
+    with open_label(folder / "slides", folder / "project", browser=False) as server:
+        page = visit(server.url)
+        expect(page.locator("#advice")).to_contain_text("covers only the first 1 of the 2 slides")
+        expect(page.locator("#advice")).to_contain_text(re.compile(r"Calling nothing tumor .* \d+%"))
+        page.keyboard.press("m")
+        expect(page.locator("[role=option]", has_text="not in the score")).to_contain_text(NAMES[1])
+
+        (folder / "project/answers.jsonl").write_bytes(bytes(8) + b"\n")
+        expect(page.locator("#problems")).to_contain_text("answers.jsonl: line 1 cannot be read")
 
 
 def test_two_tabs_get_their_own_squares_and_neither_overwrites_the_other(folder, visit):

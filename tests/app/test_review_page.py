@@ -12,6 +12,7 @@ import shapely
 
 from gpuroi.app.review.command import open_review
 from gpuroi.cli.main import main
+from gpuroi.errors import UsageError
 from gpuroi.jobs.predict.command import measure, predict
 from gpuroi.labels.formats import read_annotations
 from gpuroi.results.report.class_colors import GRADE_COLORS, TUMOR_COLOR
@@ -19,6 +20,7 @@ from gpuroi.results.verdicts import VERDICTS_FILE
 from tests.app.browsing import (
     MARKUP,
     answered,
+    ask,
     drag,
     duplicate_of,
     expect,
@@ -309,6 +311,34 @@ def test_a_slip_of_the_pen_or_eraser_changes_nothing_and_the_later_correction_wi
         assert corrections() == {"Tumor": triangle}
         page.click("#finish")
         expect(page.locator("#summary code")).to_contain_text(f"--slides {study / 'slides'}")
+
+
+def test_a_refit_runs_once_in_the_background_and_its_result_shows(study, whole, visit, monkeypatch):
+    runs, may_end = [], threading.Event()
+
+    def refit(folder, slides):
+        runs.append(folder)
+        if len(runs) == 1:
+            raise UsageError("there are no corrections")
+        assert may_end.wait(60)
+        predict([study / "slides"], darkness_model(), folder, threshold=0.7)
+
+    monkeypatch.setattr("gpuroi.jobs.refit.refit", refit)
+    with open_review(whole, browser=False) as server, in_one_process():
+        page = visit(server.url)
+        settled(page).keyboard.press("+")
+        before, share = shown(page), page.locator("#figures dd").first.inner_text()
+        page.click("#refit")
+        expect(page.locator("#refit-state")).to_contain_text("failed: there are no corrections")
+        page.click("#refit")
+        expect(page.locator("#refit")).to_be_disabled()
+        assert ask(server.url + "refit", {})[1]["refit"]["is_running"]  # As from another tab.
+        may_end.set()
+        expect(page.locator("#refit-state")).to_contain_text("refitted model's results")
+        fraction = f"{float(summary_of(whole)[MARKUP]['tumor_fraction']):.1%}"
+        expect(page.locator("#figures dd").first).to_have_text(fraction)
+        assert fraction != share and runs == [whole, whole]
+        assert 0.5 < np.mean((shown(page) == before).all(axis=2)) < 0.999  # Other outlines in the same view.
 
 
 def test_cells_show_by_grade_and_the_grid_follows_the_chosen_score(tmp_path, visit):

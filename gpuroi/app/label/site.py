@@ -50,7 +50,7 @@ def _notes(score: Score | None) -> list[str]:
     return [
         f"Calling nothing {score.class_name} would get an accuracy of {score.baseline:.0%}.",
         f"From {score.squares} random squares, with 95% intervals.",
-        coverage(score) or f"The score covers all the project's slides ({score.slides}).",
+        coverage(score) or "The score covers all the project's slides.",
         advice(score),
     ]
 
@@ -158,6 +158,7 @@ class LabelPage:
             "classes": marks.pens(self._project.class_places()),
             "counts": list(Counter(square.label for square in answered).items()),
             "slide_counts": Counter(self._numbers[square.slide] for square in answered),
+            "unscored": [self._numbers[name] for name in status.unscored if name in self._numbers],
             "status": status._asdict(),
             "problems": [status.error, *status.problems.values(), *status.warnings],
             "model": model,

@@ -64,9 +64,9 @@ class Refitting:
             self._thread.start()
 
     def _run(self) -> None:
-        from gpuroi.jobs.refit import refit
-
         try:
+            from gpuroi.jobs.refit import refit  # Its imports would slow the page's start.
+
             refit(self._folder, slides=self._slides)
             self.state = RefitState("These are the refitted model's results. The earlier model is kept.")
         except Exception as error:
@@ -75,5 +75,5 @@ class Refitting:
 
     def wait(self) -> None:
         if self._thread and self.state.is_running:
-            _log.info("Waiting for the refit. If you stop it with Ctrl-C, gpuroi refit goes on from there.")
+            _log.info("Waiting for the refit to end. If you stop it, run gpuroi refit later.")
             self._thread.join()

@@ -89,7 +89,8 @@ class Review:
         return self._opened(number, shown.versions.get(number))
 
     def results(self) -> dict[str, Any]:
-        shown = self._watched.now()
+        if not (shown := self._watched.now()).results:
+            raise InputError(f"{self._folder}: its results are gone")
         slides = [
             {
                 "number": number,
@@ -192,6 +193,8 @@ class Review:
     def closing(self) -> Closing:
         """The count of verdicts, and the command that learns from the corrections."""
         lines = list(self._counts())
+        if self.refitting.state.is_running:
+            return Closing(lines=[*lines, "The refit is still running. gpuroi ends after it."], commands=[])
         if not self._reviews.corrections():
             return Closing(lines=lines, commands=[])
         lines.append("To refit the model with the corrections and predict again, run:")

@@ -17,7 +17,8 @@ export class MapView {
     this.pen = new Pen(viewer, onChange, { draws: false });
     const describe = (number) => {
       const count = this.#state?.slide_counts[number];
-      return { name: names[number], value: count ? counted(count, "answer") : "" };
+      const about = this.#state?.unscored.includes(number) ? "not in the score yet" : "";
+      return { name: names[number], about, value: count ? counted(count, "answer") : "" };
     };
     this.list = new List(describe, (number) => this.show(number));
     const matches = (number) => names[number].toLowerCase().includes(byId("filter").value.toLowerCase());

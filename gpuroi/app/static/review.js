@@ -231,6 +231,7 @@ async function loadResults() {
   listsRegions &&= hasRegions;
   document.title = `${results.title} · gpuroi review`;
   byId("title").textContent = results.title;
+  byId("refit").hidden = !results.slides.some((slide) => slide.classes.length);
   byId("kinds").hidden = !hasRegions;
   byId("of-regions").textContent = results.items.some((item) => item.row !== null) ? "Cores" : "Regions";
   byId("score").replaceChildren(...scores.map((name) => new Option(name, name, false, name === chosen)));
@@ -253,6 +254,7 @@ function takeVerdicts(verdicts) {
 
 async function take({ version, verdicts, refit }) {
   byId("refit").disabled = refit.is_running;
+  byId("refitting").hidden = !refit.message;
   byId("refit-state").textContent = refit.message;
   byId("refit-state").className = refit.has_failed ? "warning" : "muted";
   if (version === results.version) takeVerdicts(verdicts);
