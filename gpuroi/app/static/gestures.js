@@ -1,7 +1,7 @@
 // The mouse, the trackpad and fingers on a viewer's canvas.
 //
-// A viewer's `tool` has `click(point)`, and may have `drawn(points)`. With `drawn`, the left button draws, and any
-// other moves the slide.
+// A viewer's `tool` has `click(point)`, and may have `drawn(points)`. With `drawn`, the left button
+// draws, and any other moves the slide.
 
 const CLICK_PX = 5;
 const GLIDE_MS = 140;

@@ -21,6 +21,7 @@ let square = null;
 
 const sceneOf = ({ slide }) => ({ ...slide, layers: [slideLayer(slide)] });
 const colorOf = (label) => state.classes.find(({ name }) => name === label)?.color ?? UNSURE_COLOR;
+const isDropped = () => square && !square.label && !state.queue.some(({ id }) => id === square.id);
 const nameOf = (label) => (label === project.unsure ? "Unsure" : label);
 
 /** Near the slide's edge, the square leaves the middle a little, to make room for tissue. */
@@ -59,8 +60,7 @@ function take(answer) {
   const isNew = (key) => JSON.stringify(state?.[key]) !== JSON.stringify(answer[key]);
   const [hasNewClasses, hasNewCounts, hasNewAnswers] = ["classes", "counts", "recent"].map(isNew);
   state = answer;
-  const isDropped = square && !square.label && !state.queue.some(({ id }) => id === square.id);
-  const isOpen = !square || square.slide.problem || (isDropped && !viewer.hasShownTissue);
+  const isOpen = !square || square.slide.problem || (isDropped() && !viewer.hasShownTissue);
   if (isOpen) showSquare(state.queue[0]);
   if (hasNewClasses || hasNewCounts) showButtons();
   if (hasNewClasses) byId("class-list").replaceChildren(...state.classes.map(classForm));
@@ -85,7 +85,8 @@ async function refresh() {
 
 function showButtons() {
   const counts = new Map(state.counts);
-  const button = (own, label = own.name) => classButton(own, { onclick: () => answer(label) }, counts.get(label));
+  const button = (own, label = own.name) =>
+    classButton(own, { onclick: () => answer(label) }, counts.get(label));
   byId("answers").replaceChildren(
     ...state.classes.map((own) => button(own)),
     button({ name: "Mixed or unsure", key: "u" }, project.unsure),
@@ -120,7 +121,9 @@ function showRecent() {
 /** The next square shows only when the server has this answer on disk. */
 async function answer(label) {
   if (isSaving() || !square || !viewer.hasShownTissue) return;
-  const { instead, ...after } = await save("answer", { square: square.id, label, replacing: square.label });
+  const saved = save("answer", { square: square.id, label, replacing: square.label });
+  saved.catch(() => isDropped() && showSquare(state.queue[0]));
+  const { instead, ...after } = await saved;
   showSquare(instead ?? after.queue[0]);
   take(after);
   if (!instead?.label) return;
@@ -197,14 +200,15 @@ viewer.decorate = frameSquare;
 keepAsking(refresh, () => (square ? 1000 : 200));
 
 onKeys(() => {
-  const shared = { ...viewer.keys, m: () => showTab(!map.isShown), n: editClasses, z: () => undo(showUndone) };
   if (!state) return {};
+  const z = () => undo(showUndone);
+  const shared = { ...viewer.keys, m: () => showTab(!map.isShown), n: editClasses, z };
   if (map.isShown) return { ...shared, ...map.keys };
   return {
     ...shared,
     ...Object.fromEntries(state.classes.map(({ name, key }) => [key, () => answer(name)])),
     u: () => answer(project.unsure),
-    backspace: shared.z,
+    backspace: z,
     escape: () => square?.label && showTab(false),
   };
 });

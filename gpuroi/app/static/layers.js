@@ -5,7 +5,9 @@ import { byId, css, element } from "./page.js";
 const HEAT_OPACITY = 0.6; // At the slider's end, so that some tissue always shows through.
 
 /** The first layer of a scene. */
-export const slideLayer = ({ number, version }) => ({ path: `pixels/${number}`, finest: 0, opacity: 1, version });
+export function slideLayer({ number, version }) {
+  return { path: `pixels/${number}`, finest: 0, opacity: 1, version };
+}
 
 /**
  * A slide's `overlays` are each { name, key, path, legend }, and may be a `fill` or have `classes` to choose

@@ -80,7 +80,8 @@ export async function undo(showPlace) {
 
 /** Lines that have not changed stay, so that they can be selected. */
 export function showLines(box, kind, lines) {
-  if (box.textContent !== lines.join("")) box.replaceChildren(...lines.map((line) => element(kind, {}, line)));
+  if (box.textContent === lines.join("")) return;
+  box.replaceChildren(...lines.map((line) => element(kind, {}, line)));
 }
 
 /** The message of a request that failed. A fault of the page itself also goes to the console. */
@@ -157,7 +158,9 @@ export function onKeys(actions) {
 function filterClick(event) {
   // A button that kept the focus after a click would take the next key too.
   if (event.detail) event.target.closest("button")?.blur();
-  if (event.detail > 1 && event.target.closest("button, canvas")) event.stopPropagation();
+  if (event.detail < 2 || !event.target.closest("button, canvas")) return;
+  event.stopPropagation();
+  event.preventDefault();
 }
 
 export function classButton({ name, color, key }, properties, count) {

@@ -119,7 +119,8 @@ function gradeRows({ unit, counts, cuts }) {
   const total = counts.reduce((sum, { count }) => sum + count, 0);
   const row = (kind, ...cells) => element("tr", {}, ...cells.map((cell) => element(kind, {}, cell)));
   const rows = counts.map(({ name, count }, grade) => {
-    const [cut, share] = [cuts && (grade ? `≥ ${cuts[grade - 1]}` : `< ${cuts[0]}`), (100 * count) / (total || 1)];
+    const cut = cuts && (grade ? `≥ ${cuts[grade - 1]}` : `< ${cuts[0]}`);
+    const share = (100 * count) / (total || 1);
     return row("td", name, cut, count.toLocaleString("en"), `${share.toFixed(1)}%`);
   });
   return [row("th", "grade", "DAB", unit, "share"), ...rows];
@@ -165,7 +166,8 @@ async function loadDetails(slide) {
     slide.details = await request(`details/${slide.number}`).catch(instead);
 }
 
-const placesOf = (item) => (item.slide.details?.places ?? []).filter(({ box }) => holds(item, box)).slice(0, 12);
+const placesOf = (item) =>
+  (item.slide.details?.places ?? []).filter(({ box }) => holds(item, box)).slice(0, 12);
 
 function showDetails() {
   viewer.say(current.slide.error ?? current.slide.details?.problem);
@@ -243,7 +245,8 @@ async function loadResults() {
   const first = list.entries.find((item) => canBeJudged(item) && !isJudged(item)) ?? list.entries[0];
   const isSameSize = (slide) => slide.width === before.slide.width && slide.height === before.slide.height;
   if (before && current && current.slide.version !== before.slide.version) toast("This is the new result");
-  await show(current ?? first ?? results.items[0], { keepsView: before && current && isSameSize(current.slide) });
+  const keepsView = before && current && isSameSize(current.slide);
+  await show(current ?? first ?? results.items[0], { keepsView });
 }
 
 function takeVerdicts(verdicts) {

@@ -80,7 +80,7 @@ export class Viewer {
     return { x: (x0 + x1) / 2, y: (y0 + y1) / 2, step };
   }
 
-  /** Go to another view at once. `home()` gives the camera of Fit. Without a scene, there is only the message. */
+  /** Go to another view at once. `home()` gives Fit's camera. Without a scene, there is only the message. */
   show(scene, home) {
     [this.scene, this.#home, this.hasShownTissue, this.hasProblem] = [scene, home, false, false];
     this.stage.ariaBusy = "true";
