@@ -123,7 +123,7 @@ class Space:
 
     @classmethod
     def of_looks(cls, sample: SquareRows, recipe: SlicRecipe, arrays: Arrays) -> "Space":
-        """For a model with these `arrays`, and without the wider windows, which tell a place more than a look."""
+        """For a model with these `arrays`. It leaves out the wider windows, which tell a place, not a look."""
         centered, mean = _centered(sample, arrays)
         return cls(recipe, mean, _fitted_axes(centered, recipe, wider=0), dict(arrays))
 
