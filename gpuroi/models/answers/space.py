@@ -123,7 +123,7 @@ class Space:
 
     @classmethod
     def of_looks(cls, sample: SquareRows, recipe: SlicRecipe, arrays: Arrays) -> "Space":
-        """For a model with these `arrays`. It leaves out the wider windows, which tell a place, not a look."""
+        """For a model with these `arrays`. The wider windows are left out: they tell a place."""
         centered, mean = _centered(sample, arrays)
         return cls(recipe, mean, _fitted_axes(centered, recipe, wider=0), dict(arrays))
 
