@@ -24,7 +24,7 @@ from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_sockets
 from tornado.web import Application, HTTPError, RequestHandler
 
-from gpuroi.errors import GpuroiError, UsageError
+from gpuroi.errors import GpuroiError, UsageError, worded
 from gpuroi.settings.app import ServerOptions
 
 _ADDRESS = "127.0.0.1"
@@ -208,7 +208,7 @@ def serving(site: Site, options: ServerOptions) -> Iterator[Server]:
     try:
         sockets = bind_sockets(options.port or 0, _ADDRESS)
     except OSError as error:
-        raise UsageError(f"--port {options.port}: {error.strerror}; choose another") from None
+        raise UsageError(worded("{port=%d}: %s; choose another", options.port, error.strerror)) from None
     server = Server(site, port := sockets[0].getsockname()[1])
     stopping: Future[None] = Future()
 

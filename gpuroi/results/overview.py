@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from gpuroi.errors import OutputError, UsageError
+from gpuroi.errors import OutputError, UsageError, worded
 from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import FileRecord, is_as_recorded, is_as_written, replacing_in
 from gpuroi.files.tables import csv_bytes, write_csv
@@ -40,7 +40,7 @@ def check_writable(folder: Path) -> None:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         kind = OutputError if error.errno in (errno.ENOSPC, errno.EDQUOT) else UsageError
-        raise kind(f"{folder}: cannot write there ({error.strerror}); choose another -o") from error
+        raise kind(f"{folder}: cannot write there ({error.strerror})", "choose another {output=}") from error
 
 
 def write_views(folder: Path, results: list[Result], into: Path) -> None:
@@ -91,11 +91,7 @@ def write_overview(folder: Path, warns: bool = True) -> None:
             if result.regions and (result.slide in verdicts.slides or _REVIEWED in result.manifest.keys):
                 _show_verdicts(ResultFolder(folder, result.slide), verdicts)
     if warns and (lapsed := verdicts.lapsed_rejections(results)):
-        _log.warning(
-            "%s: %d rejected slide(s) or core(s) have changed since, and count again; "
-            "judge them with `gpuroi review`",
-            folder,
-            lapsed,
-        )
+        text = "%s: %d rejected slide(s) or core(s) have changed since, and count again"
+        _log.warning(worded(text + "; judge them with {review()}", folder, lapsed))
     if warns and any(OTHER_MODEL_FLAG in result.flags for result in results):
         _log.warning("%s holds results from different models; its summary flags them", folder)

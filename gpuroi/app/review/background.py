@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuroi.errors import GpuroiError
+from gpuroi.errors import GpuroiError, worded
 from gpuroi.results.overview import write_overview
 from gpuroi.results.verdicts import VERDICTS_FILE
 
@@ -28,7 +28,7 @@ def keeping_tables(folder: Path) -> Iterator[Callable[[], None]]:
         try:
             write_overview(folder)
         except GpuroiError as error:
-            _log.warning("%s; the verdicts are saved, and gpuroi report brings the tables up to date", error)
+            _log.warning(worded("%s; the verdicts are saved, and {report()} updates the tables", error))
 
     def ask() -> None:
         if is_due.acquire(blocking=False):
@@ -75,5 +75,5 @@ class Refitting:
 
     def wait(self) -> None:
         if self._thread and self.state.is_running:
-            _log.info("Waiting for the refit to end. If you stop it, run gpuroi refit later.")
+            _log.info(worded("Waiting for the refit to end. If you stop it, run {refit()} later."))
             self._thread.join()

@@ -108,10 +108,12 @@ class StoredSlide:
     def _source(self) -> SlideTiles:
         """Never another slide's pixels under these outlines."""
         if not self._path.exists():
-            raise InputError(f"{self._path}: the slide is not there; give its new place with --slides")
+            raise InputError(f"{self._path}: the slide is not there", "give its new place with {slides=}")
         status, measured = self._path.stat(), self.result.manifest.keys.get("slide")
         if measured not in (None, _fingerprint(self._path, status.st_size, status.st_mtime_ns)):
-            raise InputError(f"{self._path}: it is not the file that was measured; give that with --slides")
+            raise InputError(
+                f"{self._path}: it is not the file that was measured", "give that with {slides=}"
+            )
         return self._slides.get(self._path, self.result.reader)
 
     def problem(self) -> str | None:
