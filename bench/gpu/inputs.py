@@ -17,7 +17,7 @@ from gpuroi.files.atomic import atomic_path
 from gpuroi.jobs.demo.synthetic import stained_image
 from gpuroi.jobs.doctor.self_check import synthetic_model
 from gpuroi.models.model_file import model_bytes
-from gpuroi.settings.training import METHODS
+from gpuroi.settings.run import METHODS
 
 SLIDE_MPP = 0.5
 SMALL_SLIDE_PX = 600

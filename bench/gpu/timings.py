@@ -30,7 +30,7 @@ from gpuroi.ops.nuclei import find_nuclei
 from gpuroi.ops.rings import Rings, WordMap, ring_histograms, ring_sums
 from gpuroi.ops.sharpness import sharpness
 from gpuroi.ops.transfer import downloaded, staging, uploaded
-from gpuroi.settings.training import METHODS
+from gpuroi.settings.run import METHODS
 from gpuroi.slides.opening import open_slide
 from gpuroi.slides.view import SlideView
 from tests.emulator import nvrtc

@@ -24,7 +24,7 @@ from bench.data.mosaic import FIELD_MPP, mosaic, scratch_folder
 from bench.speed.ihc_slides import ki67_mosaic
 from bench.speed.measured_run import measured_command
 from gpuroi.labels.formats import qupath_properties, write_geojson
-from gpuroi.settings.exports import EXPORTS
+from gpuroi.settings.run import EXPORTS
 from gpuroi.slides.opening import open_slide
 from gpuroi.slides.view import SlideView
 

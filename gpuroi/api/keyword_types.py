@@ -7,16 +7,20 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias, TypedDict, dataclass_transform
 
-from gpuroi.settings.app import ServerOptions
-from gpuroi.settings.exports import ExportOptions
 from gpuroi.settings.ihc import IhcOptions
 from gpuroi.settings.labels import LabelRules
 from gpuroi.settings.mroid import MroidSettings
-from gpuroi.settings.regions import RegionOptions
-from gpuroi.settings.run import OutputOptions, RunOptions
+from gpuroi.settings.run import (
+    ExportOptions,
+    OutputOptions,
+    RegionOptions,
+    RunOptions,
+    SampleOptions,
+    ServerOptions,
+    SuggestOptions,
+    TrainingOptions,
+)
 from gpuroi.settings.slic import SlicSettings
-from gpuroi.settings.suggest import SampleOptions, SuggestOptions
-from gpuroi.settings.training import TrainingOptions
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 _Export: TypeAlias = Literal["asap", "mask", "clam", "trident", "cells"]

@@ -25,7 +25,7 @@ from tornado.netutil import bind_sockets
 from tornado.web import Application, HTTPError, RequestHandler
 
 from gpuroi.errors import GpuroiError, UsageError, worded
-from gpuroi.settings.app import ServerOptions
+from gpuroi.settings.run import ServerOptions
 
 _ADDRESS = "127.0.0.1"
 _OWN_HOSTS = (_ADDRESS, "localhost", "[::1]")

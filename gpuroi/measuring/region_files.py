@@ -17,7 +17,7 @@ from gpuroi.labels.formats import NO_CLASS, read_annotations
 from gpuroi.labels.predictions import is_predicted
 from gpuroi.measuring.regions import SlideRegions
 from gpuroi.ops.arrays import HostArray
-from gpuroi.settings.regions import RegionOptions
+from gpuroi.settings.run import RegionOptions
 from gpuroi.slides.companions import ANNOTATION_SUFFIXES
 from gpuroi.slides.finding import SlideRef, match_by_name
 from gpuroi.slides.opening import Slide

@@ -17,9 +17,8 @@ from gpuroi import __version__
 from gpuroi.files.keeping import FileRecord
 from gpuroi.measuring.ihc.scores import IhcScores
 from gpuroi.measuring.measurements import MEASUREMENTS, ClassArea, Doubt, Measured, RegionRow
-from gpuroi.settings.exports import ExportOptions
 from gpuroi.settings.ihc import IhcOptions
-from gpuroi.settings.regions import RegionOptions
+from gpuroi.settings.run import ExportOptions, RegionOptions
 
 FORMAT_VERSION = 1
 RESULT_FILE = "result.json"

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import Field, field, fields
+from dataclasses import Field, dataclass, field, fields
 from numbers import Integral, Real
 from pathlib import Path
 from types import NoneType, UnionType
@@ -21,11 +21,6 @@ def setting(
     choices: tuple[str, ...] | None = None,
 ) -> _Value:
     return field(default=default, metadata={"help": help, "between": between, "choices": choices})
-
-
-def found(default: _Value) -> _Value:
-    """A setting that training fills in. It is in the model file, but is no option."""
-    return field(default=default)
 
 
 def option_fields(settings: Any) -> list[Field[Any]]:
@@ -76,16 +71,19 @@ def _checked(declared: Field[Any], value: Any) -> Any:
     return int(value) if isinstance(value, Integral) else float(value)
 
 
-def check_fields(settings: Any) -> None:
-    """Raise UsageError for the first setting that is outside its declared values.
+@dataclass(frozen=True)
+class Settings:
+    """Raises UsageError for the first setting that is outside its declared values.
 
     What Python callers give is made plain: NumPy's numbers, paths, and a list or one value for a tuple.
     """
-    for declared in fields(settings):
-        if (given := getattr(settings, declared.name)) is None:
-            continue
-        if get_origin(declared.type) is tuple:
-            plain = tuple(_checked(declared, value) for value in several(given))
-        else:
-            plain = _checked(declared, given)
-        object.__setattr__(settings, declared.name, plain)
+
+    def __post_init__(self) -> None:
+        for declared in fields(self):
+            if (given := getattr(self, declared.name)) is None:
+                continue
+            if get_origin(declared.type) is tuple:
+                plain = tuple(_checked(declared, value) for value in several(given))
+            else:
+                plain = _checked(declared, given)
+            object.__setattr__(self, declared.name, plain)

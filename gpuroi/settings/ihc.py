@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from gpuroi.errors import UsageError
-from gpuroi.settings.fields import check_fields, option_name, setting
+from gpuroi.settings.fields import Settings, option_name, setting
 
 NUCLEAR, AREA = "nuclear", "area"
 
@@ -14,7 +14,7 @@ METHOD_VERSION = 1
 
 
 @dataclass(frozen=True)
-class IhcOptions:
+class IhcOptions(Settings):
     ihc: str | None = setting(
         None,
         "Score DAB: in nuclei (ER, PR, Ki-67, p53), or by area (membranes and cytoplasm).",
@@ -32,7 +32,7 @@ class IhcOptions:
     )
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        super().__post_init__()
         if not isinstance(self.marker, str | None):
             raise UsageError(f"{option_name('marker')} must be a name, not {self.marker!r}")
         cuts = self.dab_cuts

@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 
 from gpuroi.settings.classes import TUMOR_CLASS, chosen_classes
-from gpuroi.settings.fields import check_fields, setting, several
+from gpuroi.settings.fields import Settings, setting, several
 
 
 @dataclass(frozen=True)
-class LabelRules:
+class LabelRules(Settings):
     labels: tuple[Path, ...] = setting(
         (), "A label file, or a folder of them named like the images. Repeat it to add corrections."
     )
@@ -42,7 +42,7 @@ class LabelRules:
                 given = re.split(",(?! )", given)
             values = () if given is None else several(given)
             object.__setattr__(self, name, tuple(map(kind, values)))
-        check_fields(self)
+        super().__post_init__()
         tumor = dict.fromkeys((*self.tumor, *self.chosen.get(TUMOR_CLASS, ())))
         object.__setattr__(self, "tumor", tuple(tumor))
         # This refuses a value that --tumor and a further class both claim.

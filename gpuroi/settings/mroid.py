@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from gpuroi.errors import Message, UsageError, worded
-from gpuroi.settings.fields import check_fields, setting
+from gpuroi.settings.fields import Settings, setting
 
 
 @dataclass(frozen=True)
-class MroidSettings:
+class MroidSettings(Settings):
     working_mpp: float = setting(1.556, "The pixel size, in µm, that the model works at.", between=(0.05, 20))
     keep_coarser_mpp: bool = setting(False, "Work at the training slides' pixel size if that is coarser.")
     cell_px: int = setting(32, "The side of a superpixel's grid cell.", between=(8, 720))
@@ -39,7 +39,7 @@ class MroidSettings:
     )
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        super().__post_init__()
         if not self.blocks_px or any(fine >= coarse for coarse, fine in pairwise(self.blocks_px)):
             raise UsageError(worded("{blocks_px=} must shrink from level to level, not %s", self.blocks_px))
 

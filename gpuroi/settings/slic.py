@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gpuroi.errors import Message, UsageError, worded
 from gpuroi.settings.encoders import CARDS
-from gpuroi.settings.fields import check_fields, found, setting
+from gpuroi.settings.fields import Settings, setting
 
 _CONTEXTS = {
     "sf": set[str](),
@@ -20,7 +20,7 @@ _MAX_RINGS = 16
 
 
 @dataclass(frozen=True)
-class SlicSettings:
+class SlicSettings(Settings):
     working_mpp: float = setting(1.1, "The pixel size, in µm, that the model works at.", between=(0.05, 20))
     keep_coarser_mpp: bool = setting(False, "Work at the training slides' pixel size if that is coarser.")
     cell_px: int = setting(16, "The side of a superpixel's grid cell.", between=(4, 64))
@@ -51,9 +51,10 @@ class SlicSettings:
         None,
         f"A vision transformer, for more features: a folder, a repository on the hub, or {', '.join(CARDS)}.",
     )
-    encoder_revision: str | None = found(None)
-    encoder_checksum: str = found("")
-    encoder_width: int = found(0)
+    # Training fills in these three. They are in the model file, but are no options.
+    encoder_revision: str | None = None
+    encoder_checksum: str = ""
+    encoder_width: int = 0
     windows_px: tuple[int, ...] = setting(
         (28, 75), "The standard deviations of the windows that pool texture.", between=(8, 256)
     )
@@ -82,7 +83,7 @@ class SlicSettings:
         return idle
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        super().__post_init__()
         if self.encoder == "":
             raise UsageError(worded("{encoder=} needs a name or a folder"))
         if self.context != "sf" and self.radius_px > _MAX_RADIUS_CELLS * self.cell_px:

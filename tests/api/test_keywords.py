@@ -19,7 +19,7 @@ from gpuroi.cli.main import COMMANDS, build_app
 from gpuroi.errors import UsageError
 from gpuroi.settings.fields import option_fields, without_none
 from gpuroi.settings.labels import LabelRules
-from gpuroi.settings.regions import RegionOptions
+from gpuroi.settings.run import RegionOptions
 
 
 def parts_of(annotation):

@@ -9,7 +9,7 @@ import pytest
 
 from gpuroi.app.server import Site, serving
 from gpuroi.errors import InputError, UsageError
-from gpuroi.settings.app import ServerOptions
+from gpuroi.settings.run import ServerOptions
 from tests.app.browsing import ask
 from tests.jobs.predicting import wait_for
 

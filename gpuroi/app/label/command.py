@@ -11,8 +11,7 @@ from gpuroi.app.label.site import LabelPage, closing_of
 from gpuroi.app.server import Server, print_closing, serving
 from gpuroi.jobs.suggest.labelling import open_labelling
 from gpuroi.models.base import Model
-from gpuroi.settings.app import ServerOptions
-from gpuroi.settings.run import split_options
+from gpuroi.settings.run import ServerOptions, split_options
 
 _Slides = Sequence[Path | str] | Path | str
 _Model = Model | Path | str | None

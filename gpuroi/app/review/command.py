@@ -12,8 +12,7 @@ from gpuroi.errors import UsageError
 from gpuroi.results.folder import clear_abandoned
 from gpuroi.results.report.page import PREDICTIONS_FOLDER
 from gpuroi.results.result import read_results
-from gpuroi.settings.app import ServerOptions
-from gpuroi.settings.run import split_options
+from gpuroi.settings.run import ServerOptions, split_options
 
 _Slides = Sequence[Path | str] | Path | str
 

@@ -24,7 +24,7 @@ from gpuroi.results.result import FAILED, Result
 from gpuroi.results.reviews import Reviews
 from gpuroi.results.verdicts import ACCEPTED, REJECTED, Verdicts, basis_of
 from gpuroi.settings.classes import MOST_CLASSES
-from gpuroi.settings.suggest import REST_CLASS
+from gpuroi.settings.run import REST_CLASS
 from gpuroi.slides.finding import find_slides
 from gpuroi.slides.parts import name_key
 

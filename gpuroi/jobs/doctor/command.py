@@ -15,7 +15,7 @@ import numpy as np
 from gpuroi.errors import DeviceError
 from gpuroi.files.scratch import ScratchFolder
 from gpuroi.ops.device import OLDEST_FOR_CUDA_13, choose_device, first_line
-from gpuroi.settings.training import METHODS
+from gpuroi.settings.run import METHODS
 
 _TIMEOUT_SECONDS = 600
 

@@ -27,9 +27,8 @@ from gpuroi.settings.classes import ONLY_TUMOR
 from gpuroi.settings.encoders import card_for, name_and_folder
 from gpuroi.settings.labels import LabelRules
 from gpuroi.settings.mroid import MroidSettings
-from gpuroi.settings.run import RunOptions, split_options
+from gpuroi.settings.run import RunOptions, TrainingOptions, split_options
 from gpuroi.settings.slic import SlicSettings
-from gpuroi.settings.training import TrainingOptions
 
 _METHOD_SETTINGS = {
     declared.name for settings in (SlicSettings, MroidSettings) for declared in fields(settings)

@@ -22,8 +22,8 @@ from gpuroi.models.slic.recipe import recipe_for
 from gpuroi.models.slic.training import SlicTrainer
 from gpuroi.ops.arrays import HostArray
 from gpuroi.runtime.pool import WorkerPool
+from gpuroi.settings.run import TrainingOptions
 from gpuroi.settings.slic import DEFAULT, SlicSettings
-from gpuroi.settings.training import TrainingOptions
 
 
 class _Limit(NamedTuple):

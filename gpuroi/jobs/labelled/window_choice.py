@@ -11,7 +11,7 @@ from gpuroi.box import Box
 from gpuroi.jobs.labelled.labelled_slides import WINDOW_PX, Window
 from gpuroi.labels import UNKNOWN, SlideLabels
 from gpuroi.labels.drawn import Shapes
-from gpuroi.settings.training import TrainingOptions
+from gpuroi.settings.run import TrainingOptions
 
 _SAMPLES_PER_WINDOW = 100
 _LEAST_WINDOWS = 4

@@ -29,10 +29,8 @@ from gpuroi.results.report.predictions import prepare_predictions_page
 from gpuroi.results.result import FAILED, Result, read_result
 from gpuroi.runtime.pool import WorkerPool
 from gpuroi.runtime.workers import open_workers
-from gpuroi.settings.exports import ExportOptions
 from gpuroi.settings.ihc import IhcOptions
-from gpuroi.settings.regions import RegionOptions
-from gpuroi.settings.run import OutputOptions, RunOptions, split_options
+from gpuroi.settings.run import ExportOptions, OutputOptions, RegionOptions, RunOptions, split_options
 from gpuroi.slides.finding import SlideRef, find_slides, pixel_size
 from gpuroi.slides.opening import SlideInfo, open_slide
 

@@ -7,10 +7,8 @@ from typing import Any
 
 from gpuroi.errors import UsageError
 from gpuroi.models.base import Model, probability_level
-from gpuroi.settings.exports import ExportOptions
 from gpuroi.settings.ihc import NUCLEAR, IhcOptions
-from gpuroi.settings.regions import RegionOptions
-from gpuroi.settings.run import OF_A_MODEL, OutputOptions, RunOptions
+from gpuroi.settings.run import OF_A_MODEL, ExportOptions, OutputOptions, RegionOptions, RunOptions
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,15 @@ from gpuroi.errors import InputError, UsageError
 from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import read_checksums, replacing_in
 from gpuroi.files.tables import csv_bytes
-from gpuroi.jobs.scores.classes import CLASS_TABLES, add_class_intervals, class_scores, class_tables
 from gpuroi.jobs.scores.measures import (
     BOUNDARY_BIN_PX,
+    CLASS_TABLES,
     ScoresFile,
     Tally,
     absolute_area_error,
+    add_class_intervals,
+    class_scores,
+    class_tables,
     intervals,
     precision_recall,
     scores,

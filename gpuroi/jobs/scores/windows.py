@@ -14,8 +14,7 @@ from gpuroi.box import Box
 from gpuroi.geometry.raster import BatchedEdges, Edges
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.labelled.labelled_slides import Window
-from gpuroi.jobs.scores.classes import confusion_of
-from gpuroi.jobs.scores.measures import BOUNDARY_REACH_PX, Tally, tally_window
+from gpuroi.jobs.scores.measures import BOUNDARY_REACH_PX, Tally, confusion_of, tally_window
 from gpuroi.jobs.survey import Survey
 from gpuroi.labels import UNKNOWN, SlideLabels
 from gpuroi.ops.arrays import HostArray

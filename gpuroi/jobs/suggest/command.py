@@ -12,8 +12,7 @@ from gpuroi.jobs.suggest.project import Square, Suggestion
 from gpuroi.jobs.suggest.rounds import Rounds, listed
 from gpuroi.models.base import Model
 from gpuroi.models.fitting import cuml_process
-from gpuroi.settings.run import split_options
-from gpuroi.settings.suggest import SuggestOptions
+from gpuroi.settings.run import SuggestOptions, split_options
 
 _EARLY_SHARE = 0.2
 """Of a new project's squares, which are written while the sample still grows."""

@@ -26,7 +26,7 @@ from gpuroi.models.fitting.threshold import threshold_at
 from gpuroi.models.slic.model import SlicModel
 from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.settings.classes import TUMOR_CLASS, class_identity
-from gpuroi.settings.suggest import REST_CLASS
+from gpuroi.settings.run import REST_CLASS
 from gpuroi.slides.finding import SlideRef
 from gpuroi.tissue.stain import Stain, accepts, distinct
 

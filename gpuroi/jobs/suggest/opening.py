@@ -24,9 +24,8 @@ from gpuroi.models.slic.model import SlicModel
 from gpuroi.models.slic.training import SlicTrainer
 from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.results.overview import check_writable
-from gpuroi.settings.run import RunOptions, split_options
+from gpuroi.settings.run import DEFAULT_CLASSES, REST_CLASS, RunOptions, SampleOptions, split_options
 from gpuroi.settings.slic import SlicSettings
-from gpuroi.settings.suggest import DEFAULT_CLASSES, REST_CLASS, SampleOptions
 from gpuroi.slides.finding import SlideRef
 from gpuroi.slides.parts import fingerprint, name_key
 

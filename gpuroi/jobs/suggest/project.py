@@ -35,8 +35,7 @@ from gpuroi.labels.views import KnownSlide
 from gpuroi.models.answers.score import LEAST_SQUARES, Score
 from gpuroi.models.base import Model
 from gpuroi.settings.classes import MOST_CLASSES, TUMOR_CLASS, class_identity
-from gpuroi.settings.run import RunOptions
-from gpuroi.settings.suggest import DEFAULT_CLASSES, REST_CLASS
+from gpuroi.settings.run import DEFAULT_CLASSES, REST_CLASS, RunOptions
 from gpuroi.slides.finding import SlideRef
 from gpuroi.slides.parts import name_key
 

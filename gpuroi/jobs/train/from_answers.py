@@ -25,7 +25,7 @@ from gpuroi.labels.squares import UNSURE, Mark, marks_in, project_of
 from gpuroi.models.base import Model
 from gpuroi.models.slic.model import SlicModel
 from gpuroi.settings.labels import LabelRules
-from gpuroi.settings.suggest import REST_CLASS
+from gpuroi.settings.run import REST_CLASS
 from gpuroi.slides.finding import SlideRef
 from gpuroi.slides.opening import SlideInfo
 

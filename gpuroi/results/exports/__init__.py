@@ -10,7 +10,7 @@ from gpuroi.results.exports.asap import write_asap
 from gpuroi.results.exports.mask import write_mask
 from gpuroi.results.exports.patches import patch_side_px, tumor_patches, write_clam, write_trident
 from gpuroi.settings.classes import TUMOR_CLASS
-from gpuroi.settings.exports import ExportOptions
+from gpuroi.settings.run import ExportOptions
 from gpuroi.slides.opening import SlideInfo
 
 

@@ -11,7 +11,7 @@ from gpuroi.errors import UsageError
 from gpuroi.files.atomic import write_atomically
 from gpuroi.geometry.raster import BatchedEdges
 from gpuroi.ops.arrays import HostArray
-from gpuroi.settings.exports import ExportOptions
+from gpuroi.settings.run import ExportOptions
 from gpuroi.slides.opening import SlideInfo, as_in_openslide
 from gpuroi.slides.view import best_level
 

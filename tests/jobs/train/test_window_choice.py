@@ -9,7 +9,7 @@ from gpuroi.jobs.labelled.labelled_slides import WINDOW_PX, Window
 from gpuroi.jobs.labelled.window_choice import choose_windows, window_limit
 from gpuroi.labels import OTHER, TUMOR, SlideLabels
 from gpuroi.labels.drawn import Shapes
-from gpuroi.settings.training import TrainingOptions
+from gpuroi.settings.run import TrainingOptions
 
 SLIDE = Box(0, 0, 40, 40).scaled(WINDOW_PX)
 

@@ -11,8 +11,8 @@ from gpuroi.errors import UsageError
 from gpuroi.labels import load_labels
 from gpuroi.labels.formats import read_annotations
 from gpuroi.results.exports import write_exports
-from gpuroi.settings.exports import ExportOptions
 from gpuroi.settings.labels import LabelRules
+from gpuroi.settings.run import ExportOptions
 from gpuroi.slides.finding import SlideRef
 from gpuroi.slides.opening import Level, SlideInfo
 from tests.rasterized import rasterize

@@ -7,7 +7,7 @@ import tifffile
 from gpuroi.box import Box
 from gpuroi.errors import BrokenSlideError
 from gpuroi.results.exports.patches import write_clam
-from gpuroi.settings.exports import ExportOptions
+from gpuroi.settings.run import ExportOptions
 from gpuroi.slides.opening import open_slide
 from gpuroi.slides.readers.base import Slide
 from gpuroi.slides.readers.jpeg import decode_halved, decode_jpeg

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gpuroi.errors import InputError
-from gpuroi.settings.regions import ORIENTATIONS
+from gpuroi.settings.run import ORIENTATIONS
 from gpuroi.tissue.regions import MISSING, OK, Region
 from gpuroi.tissue.tma.cases import CONTRADICTED, NOT_IN_MAP, TURNS, UNVERIFIED, assign_cases
 from gpuroi.tissue.tma.cores import UNCERTAIN_POSITION, core_name
