@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 
 from gpuroi.encoders import requirements
 from gpuroi.encoders.quantization import quantize_resnet
-from gpuroi.errors import OutputError, UsageError
+from gpuroi.errors import OutputError, UsageError, worded
 from gpuroi.files.atomic import atomic_path
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.resnet import array_shapes
@@ -21,9 +21,7 @@ from gpuroi.settings.encoders import IMAGENET
 _REPOSITORY, _FILE = "timm/resnet18.a1_in1k", "model.safetensors"
 _REVISION = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
 _ADDRESS = f"https://huggingface.co/{_REPOSITORY}/resolve/{_REVISION}/{_FILE}"
-_WAYS_OUT = (
-    f"fetch {_ADDRESS} and give it with --backbone-file, or train a less accurate model with --backbone none"
-)
+_WAYS_OUT = "fetch %s and give it with {backbone_file=}, or train a less accurate model with {backbone=none}"
 _LUMA, _SPREAD = np.array([(0.299, 0.587, 0.114), IMAGENET[1]])[..., None, None]
 _COLOR_BLUR_PX = 2.0
 _log = logging.getLogger("gpuroi")
@@ -33,7 +31,7 @@ def load_backbone(choice: str, path: Path | None = None) -> dict[str, HostArray]
     """The arrays that `ops.resnet` takes; none where the model is to do without."""
     if choice == "none":
         if path:
-            raise UsageError("--backbone-file needs --backbone resnet18")
+            raise UsageError(worded("{backbone_file=} needs {backbone=resnet18}"))
         return {}
     return quantize_resnet(pretrained_weights(path))
 
@@ -67,8 +65,12 @@ def _published(path: Path | None) -> dict[str, HostArray]:
     return _download(cached)
 
 
+def _unavailable(cause: str) -> UsageError:
+    return UsageError(f"{cause}; " + worded(_WAYS_OUT, _ADDRESS))
+
+
 def _not_downloaded(cause: str) -> UsageError:
-    return UsageError(f"ResNet-18 could not be downloaded ({cause}); {_WAYS_OUT}")
+    return _unavailable(f"ResNet-18 could not be downloaded ({cause})")
 
 
 def _download(cached: Path) -> dict[str, HostArray]:
@@ -100,7 +102,7 @@ def _download(cached: Path) -> dict[str, HostArray]:
 
 def _read(path: Path) -> dict[str, HostArray]:
     if not path.is_file():
-        raise UsageError(f"{path}: no such file; {_WAYS_OUT}")
+        raise _unavailable(f"{path}: no such file")
     try:
         weights = load_file(path)
         if "layer1.2.conv1.weight" in weights:
@@ -112,5 +114,5 @@ def _read(path: Path) -> dict[str, HostArray]:
             raise ValueError("its layers have other shapes")
     except (SafetensorError, OSError, AttributeError, KeyError, TypeError, ValueError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise UsageError(f"{path}: not a ResNet-18 as float32 safetensors ({cause}); {_WAYS_OUT}") from error
+        raise _unavailable(f"{path}: not a ResNet-18 as float32 safetensors ({cause})") from error
     return weights

@@ -109,7 +109,7 @@ def tune(
         (losses / (target != _UNKNOWN).sum().clamp(min=1)).backward()
         optimizer.step()
     if not all(values.isfinite().all() for values in weights.values()):
-        raise UsageError("fine-tuning ended in numbers that are not finite; try another --seed")
+        raise UsageError("fine-tuning ended in numbers that are not finite", "try another {seed=}")
     return {
         **pretrained,
         **{name: weights[name].detach().cpu().numpy() for name in weights if name.startswith(_TUNED)},

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, worded
 from gpuroi.files.tables import check_id, read_records, read_text
 from gpuroi.slides.companions import (
     ANNOTATION_SUFFIXES,
@@ -318,15 +318,12 @@ def find_slides(
 def pixel_size(
     ref: SlideRef, info: SlideInfo, option_mpp: float | None, aloud: bool = False
 ) -> tuple[float | None, str | None]:
-    """A slide's µm per pixel and where that came from: the list, else the file, else --mpp."""
+    """A slide's µm per pixel and where that came from: the list, else the file, else the option."""
     for mpp, source in ((ref.mpp, "list"), (info.mpp, "file"), (option_mpp, "option")):
         if mpp is not None:
             if aloud and source == "file" and option_mpp and not math.isclose(mpp, option_mpp, rel_tol=0.05):
-                _log.info(
-                    "%s: using the file's %g µm/px, not --mpp; a list's mpp column overrides it",
-                    ref.name,
-                    mpp,
-                )
+                note = "%s: using the file's %g µm/px, not {mpp=}; a list's mpp column overrides it"
+                _log.info(worded(note, ref.name, mpp))
             return mpp, source
     return None, None
 

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeVar
 
-from gpuroi.errors import BrokenSlideError, InputError, NotASlideError
+from gpuroi.errors import BrokenSlideError, InputError, NotASlideError, worded
 from gpuroi.slides import parts
 from gpuroi.slides.readers.base import WHITE, Level, Slide, SlideInfo
 from gpuroi.slides.readers.timeouts import broken, damage_reported, extra_needed, read_one, unsupported
@@ -119,7 +119,9 @@ def open_slide(path: Path | str, reader: str = "auto") -> Slide:
     """Open a slide file, a plain image or a folder of DICOM files. Every failure is an InputError."""
     slide = open_with_timeout(Path(path), partial(_open, reader=reader))
     if reader not in ("auto", slide.info.reader):
-        raise NotASlideError(f"{path}: --reader {reader} cannot read this kind of file; leave the option out")
+        raise NotASlideError(
+            worded("%s: {reader=%s} cannot read this kind of file; leave the option out", path, reader)
+        )
     return slide
 
 

@@ -14,7 +14,7 @@ from gpuroi.encoders.base import Arrays, CellEncoder, Place
 from gpuroi.encoders.requirements import require
 from gpuroi.encoders.transformer.crops import CROP_PX
 from gpuroi.encoders.transformer.files import EncoderFiles, from_hub, in_folder, unknown
-from gpuroi.errors import EncoderError
+from gpuroi.errors import EncoderError, worded
 from gpuroi.ops.arrays import Array, array_module
 from gpuroi.ops.dense import UNIT_GROUP
 from gpuroi.ops.texture import CELL_PX
@@ -33,7 +33,7 @@ def _files(
     require(f"the encoder {name}", "transformers")
     if not folder and "/" not in name:
         raise EncoderError(
-            f"the model's encoder, {name}, came from a folder; give that with --encoder-folder"
+            f"the model's encoder, {name}, came from a folder", "give that with {encoder_folder=}"
         )
     files = in_folder(name, folder) if folder else from_hub(name, revision, download)
     if files and files.is_timm:
@@ -54,7 +54,9 @@ def pinned(settings: SlicSettings, folder: Path | None) -> tuple[SlicSettings, P
     assert settings.encoder
     name, named_folder = name_and_folder(settings.encoder)
     if folder and named_folder:
-        raise EncoderError(f"--encoder {settings.encoder} is a folder already; leave out --encoder-folder")
+        raise EncoderError(
+            worded("{encoder=%s} is a folder already", settings.encoder), "leave out {encoder_folder=}"
+        )
     folder = Path(folder).absolute() if folder else named_folder
     if not named_folder and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
         raise unknown(name)
@@ -64,7 +66,9 @@ def pinned(settings: SlicSettings, folder: Path | None) -> tuple[SlicSettings, P
         width = _reader(files).network.width
     if not files.card:
         _log.info(
-            "%s is not known by name, so it sees the model's pixel size; --working-mpp sets that.", name
+            worded(
+                "%s is not known by name, so it sees the model's pixel size; {working_mpp=} sets that.", name
+            )
         )
     revision = None if folder else files.weights.parent.name
     pins = {"encoder_revision": revision, "encoder_checksum": files.checksum, "encoder_width": width}
@@ -91,7 +95,8 @@ class Transformer(CellEncoder):
         if files and files.checksum != self.checksum:
             raise EncoderError(
                 f"{files.weights.parent}: not the {self.name} that the model was trained with, as its "
-                "checksum differs; give that one's folder with --encoder-folder, or train again"
+                "checksum differs",
+                "give that one's folder with {encoder_folder=}, or train again",
             )
         return files
 

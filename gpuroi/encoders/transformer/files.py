@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuroi.encoders.requirements import HUB_TIMEOUT_S, ask_hub, download_failure
-from gpuroi.errors import EncoderError
+from gpuroi.errors import EncoderError, worded
 from gpuroi.settings.encoders import CARDS, EncoderCard, Normalization, card_for
 
 _CONFIG, _PREPROCESSOR = "config.json", "preprocessor_config.json"
 _WEIGHTS = "model.safetensors", "pytorch_model.bin"
-_BY_HAND = "give a folder that holds its files with --encoder-folder"
+_BY_HAND = worded("give a folder that holds its files with {encoder_folder=}")
 _log = logging.getLogger("gpuroi")
 
 
@@ -88,10 +88,8 @@ def from_hub(repository: str, revision: str | None, download: bool = True) -> En
 
 
 def unknown(name: str) -> EncoderError:
-    return EncoderError(
-        f"--encoder {name}: no such folder or encoder; give a folder, a repository such as "
-        f"facebook/dinov2-small, or one of {', '.join(CARDS)}"
-    )
+    choices = f"give a folder, a repository such as facebook/dinov2-small, or one of {', '.join(CARDS)}"
+    return EncoderError(worded("{encoder=%s}: no such folder or encoder; %s", name, choices))
 
 
 def _download(repository: str, revision: str | None) -> Path:
@@ -114,17 +112,12 @@ def _download(repository: str, revision: str | None) -> Path:
         for file in (*filter(exists, (_PREPROCESSOR, _CONFIG)), weights):
             path = hf_hub_download(repository, file, revision=revision, etag_timeout=HUB_TIMEOUT_S)
         return Path(path).parent
-    except errors.GatedRepoError as error:
-        raise EncoderError(
-            f"{repository} is gated; ask for access at https://huggingface.co/{repository} and then run "
-            f"`hf auth login` or set HF_TOKEN, or {_BY_HAND}"
-        ) from error
-    except errors.RepositoryNotFoundError as error:
-        raise EncoderError(
-            f"{repository} is not on the hub, or is private; check the name, run `hf auth login`, "
-            f"or {_BY_HAND}"
-        ) from error
     except Exception as error:  # Each release of the hub's client has another HTTP library's errors.
-        raise EncoderError(
-            f"{repository} could not be downloaded ({download_failure(error)}); try again, or {_BY_HAND}"
-        ) from error
+        if isinstance(error, errors.GatedRepoError):
+            cause = f"is gated; ask for access at https://huggingface.co/{repository}"
+            cause += " and then run `hf auth login` or set HF_TOKEN"
+        elif isinstance(error, errors.RepositoryNotFoundError):
+            cause = "is not on the hub, or is private; check the name, run `hf auth login`"
+        else:
+            cause = f"could not be downloaded ({download_failure(error)}); try again"
+        raise EncoderError(f"{repository} {cause}, or " + _BY_HAND) from error

@@ -68,8 +68,8 @@ def build(files: EncoderFiles) -> TokenNetwork:
         has_objects = isinstance(error, pickle.UnpicklingError)
         cause = "it holds more than tensors" if has_objects else first_line(error)
         raise EncoderError(
-            f"{files.weights}: not a vision transformer that gpuroi can run ({cause}); fetch it again, "
-            "or choose another --encoder"
+            f"{files.weights}: not a vision transformer that gpuroi can run ({cause})",
+            "fetch it again, or choose another {encoder=}",
         ) from error
     network.module.eval().requires_grad_(False)
     return network
@@ -141,7 +141,7 @@ def _beside(rgb: Array) -> Iterator[Any]:
         return
     if not torch.cuda.is_available():
         raise EncoderError(
-            "this PyTorch cannot use the GPU; install its build for your CUDA, or use --device cpu"
+            "this PyTorch cannot use the GPU", "install its build for your CUDA, or use {device=cpu}"
         )
     lane = torch.cuda.ExternalStream(array_module(rgb).cuda.get_current_stream().ptr, rgb.device.id)
     try:
@@ -189,7 +189,7 @@ class TokenReader:
             blended = self._blended(image, place)
             if not blended.sum().isfinite():
                 raise EncoderError(
-                    "the encoder gives numbers that are not finite; try --device cpu, or another"
+                    "the encoder gives numbers that are not finite", "try {device=cpu}, or another"
                 )
             steps = blended.mul_(_GAIN).asinh_().mul_(_STEPS).add_(64).round_().clamp_(0, 127)
             return array_module(rgb).from_dlpack(steps.to(torch.int8))

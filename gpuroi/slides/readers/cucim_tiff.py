@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.errors import InputError
+from gpuroi.errors import InputError, worded
 from gpuroi.ops.arrays import Array, Device, HostArray, to_device, to_host
 from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.slides.readers.jpeg import check_jpeg
@@ -41,7 +41,7 @@ def _check_installed(path: Path) -> None:
     )
     versions = [tuple(map(int, each.version.split(".")[:2])) for each in found]
     if not find_spec("cucim") or max(versions, default=_FIRST_UNSAFE_CUFILE) >= _FIRST_UNSAFE_CUFILE:
-        raise InputError(f"{path}: --reader cucim needs the packages of gpuroi's extra cu12 or cu13")
+        raise InputError(worded("%s: {reader=cucim} needs the packages of gpuroi's extra cu12 or cu13", path))
 
 
 def _is_safe(path: Path, tiff: Any) -> bool:
@@ -86,7 +86,7 @@ class CucimSlide(TiffSlide):
         chunk = self.tiles[level].fullest()
         expected = self.read(level, chunk).astype(np.int16)
         if np.abs(expected - to_host(self._region(level, chunk, device))).mean() > TOLERANCE:
-            raise InputError(f"{self.info.path}: cuCIM decodes it to other colors; leave out --reader")
+            raise InputError(f"{self.info.path}: cuCIM decodes it to other colors", "leave out {reader=}")
         self._compared.add((level, device))
 
     def read_stored(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuroi.errors import InputError
+from gpuroi.errors import InputError, worded
 from gpuroi.ops.arrays import HostArray
 from gpuroi.tissue.regions import MISSING, Region
 from gpuroi.tissue.tma.cores import UNCERTAIN_POSITION, core_name
@@ -14,6 +14,7 @@ from gpuroi.tissue.tma.cores import UNCERTAIN_POSITION, core_name
 UNVERIFIED = "map unverified"
 CONTRADICTED = "map fits better another way"
 NOT_IN_MAP = "blank in map"
+_GIVE_ORIENTATION = worded("check it and give {tma_orientation=}")
 
 TURNS: dict[str, Callable[[HostArray], HostArray]] = {
     "as-is": lambda cases: cases,
@@ -56,7 +57,7 @@ def assign_cases(regions: Sequence[Region], cases: HostArray, orientation: str |
             row, column = np.argwhere(present & (chosen.cases == ""))[0]
             raise InputError(
                 f"the map fits better as {better}: as it is, it is blank on {chosen.conflicts} cores, "
-                f"such as {core_name(row, column)}, against {fewest}; check it and give --tma-orientation"
+                f"such as {core_name(row, column)}, against {fewest}; " + _GIVE_ORIENTATION
             )
         flags = (CONTRADICTED,)
     elif chosen.conflicts or (orientation is None and fewest == 0):
@@ -115,10 +116,10 @@ def _shape_message(cases: HostArray, present: HostArray, fits: dict[str, _Fit]) 
     if fits:
         fewest = min(fit.conflicts for fit in fits.values())
         best = " or ".join(name for name, fit in fits.items() if fit.conflicts == fewest)
-        return f"{message}; it would fit as {best}: check it and give --tma-orientation"
+        return f"{message}; it would fit as {best}: " + _GIVE_ORIENTATION
     if cases.shape == present.shape:
         message += ", counting an aisle where the map has cases"
-    return (
-        f"{message}; compare it with the picture from `gpuroi dearray`: it needs a blank line for each "
+    return message + worded(
+        "; compare it with the picture from {dearray()}: it needs a blank line for each "
         "empty one, no title, and no outer line that the section has lost"
     )

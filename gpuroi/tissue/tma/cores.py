@@ -54,7 +54,7 @@ def find_slide_cores(slide: Slide, mpp: float | None) -> tuple[list[Region], Hos
     try:
         return find_cores(overview, step, mpp), overview, step
     except InputError as error:
-        raise InputError(f"{slide.info.path}: {error}") from None
+        raise InputError(f"{slide.info.path}: " + str(error)) from None
 
 
 def find_cores(rgb: HostArray, step: float = 1.0, mpp: float | None = None) -> list[Region]:
@@ -66,7 +66,9 @@ def find_cores(rgb: HostArray, step: float = 1.0, mpp: float | None = None) -> l
     staining = measure_staining(rgb, pixel_um)
     if not staining.stained.any():
         return []
-    no_array = InputError(f"found no array of up to {MOST_CORES} round cores; outline them and use --regions")
+    no_array = InputError(
+        f"found no array of up to {MOST_CORES} round cores", "outline them and use {regions=}"
+    )
     radius = common_radius(closed(staining.stained, 1).view(np.uint8))
     if radius is None:
         raise no_array
