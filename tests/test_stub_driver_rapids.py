@@ -17,11 +17,10 @@ from gpuroi.errors import DeviceError, GpuFaultError
 from gpuroi.jobs.demo.synthetic import stained_image, write_pyramid
 from gpuroi.jobs.predict import tile
 from gpuroi.models.fitting import network
-from gpuroi.models.slic import copies
-from gpuroi.models.slic.features import extract
+from gpuroi.models.slic import observation
+from gpuroi.models.slic.features import extract, recipe_for
 from gpuroi.models.slic.inputs import Inputs
 from gpuroi.models.slic.observation import pooled_texture
-from gpuroi.models.slic.recipe import recipe_for
 from gpuroi.ops.cuda import launch, trials
 from gpuroi.ops.transfer import staging
 from gpuroi.runtime.worker_side import chosen_device, gpu_lane
@@ -326,7 +325,7 @@ def pool_and_copy(cupy, model):
 
     window, rng = labelled(0, 192), np.random.default_rng(0)
     window = window._replace(rgb=cupy.asarray(window.rgb))
-    rgb = copies.as_saved(copies.with_glass(window, rng).rgb, rng)
+    rgb = observation.as_saved(observation.with_glass(window, rng).rgb, rng)
     features = extract(rgb, window.interior, model.settings, model.arrays, quarter_turns=1)
     return pooled_texture(features, recipe_for(model.settings), np.int32([3, 1])).shape
 

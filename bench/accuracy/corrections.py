@@ -17,7 +17,7 @@ from bench.data.answers import MaskedCohort
 from bench.data.mosaic import FIELD_MPP, scratch_folder
 from bench.data.ocelot import UNKNOWN, fields, ocelot, patients_first
 from gpuroi.jobs.survey import Surveys
-from gpuroi.jobs.train.from_answers import adjusted
+from gpuroi.jobs.train.command import adjusted
 from gpuroi.labels.squares import mark_at
 from gpuroi.models.base import probability_level
 from gpuroi.settings.run import RunOptions

@@ -18,8 +18,8 @@ import psutil
 from bench.common import data_folder, print_table
 from bench.data.mosaic import FIELD_MPP, mosaic, scratch_folder
 from bench.speed.measured_run import measured_command
+from gpuroi.jobs.suggest.labelling import Rounds
 from gpuroi.jobs.suggest.opening import open_project
-from gpuroi.jobs.suggest.rounds import Rounds
 
 ANSWERS = 400
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from gpuroi.errors import InputError, UsageError, worded
 from gpuroi.files.atomic import write_atomically
-from gpuroi.jobs.labelled.class_choice import log_learned
+from gpuroi.jobs.labelled.observing import log_learned
 from gpuroi.jobs.predict.again import Call, earlier_calls, predict_again
 from gpuroi.jobs.predict.command import kept_model, loaded
 from gpuroi.jobs.predict.identity import contents_of
 from gpuroi.jobs.suggest.encoding import suits_answers
 from gpuroi.jobs.survey import Surveys
-from gpuroi.jobs.train.from_answers import adjusted
+from gpuroi.jobs.train.command import adjusted
 from gpuroi.labels.squares import UNSURE, Mark
 from gpuroi.models.base import Model
 from gpuroi.models.model_file import model_bytes

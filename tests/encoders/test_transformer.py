@@ -17,7 +17,7 @@ from gpuroi.encoders.transformer import encoder
 from gpuroi.encoders.transformer.crops import CROP_PX, OVERLAP_PX, crop_lines
 from gpuroi.errors import EncoderError, UsageError
 from gpuroi.jobs.demo.synthetic import MPP, stained_image
-from gpuroi.models.slic.recipe import recipe_for
+from gpuroi.models.slic.features import recipe_for
 from gpuroi.settings.slic import DEFAULT
 from tests.encoders.small_transformers import change_config, needs_the_extra, write_transformers
 from tests.labelled import QUICK, without_a_cluster, write_labelled

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from gpuroi.models.fitting import backend, cuml_process, holdout
+from gpuroi.models.fitting import cuml_process, estimators, holdout
 from gpuroi.models.fitting.network import fit_network
 from gpuroi.models.fitting.sampling import choose_samples
 
@@ -60,11 +60,11 @@ def test_a_cuml_that_cannot_run_starts_only_for_a_large_fit_and_gives_way(
     (tmp_path / "cuml/cluster.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     cuml_process.stop()
-    points = np.random.default_rng(0).normal(size=(backend.LEAST_SAMPLES_FOR_CUML, 2))
-    backend.fit_kmeans(points[1:], 3, "cuda", 0)
+    points = np.random.default_rng(0).normal(size=(estimators.LEAST_SAMPLES_FOR_CUML, 2))
+    estimators.fit_kmeans(points[1:], 3, "cuda", 0)
     assert not caplog.text
     for _ in range(2):
-        np.testing.assert_equal(*(backend.fit_kmeans(points, 3, device, 0) for device in ("cuda", "cpu")))
+        np.testing.assert_equal(*(estimators.fit_kmeans(points, 3, device, 0) for device in ("cuda", "cpu")))
     assert (
         len(re.findall(r"cuML cannot be used \((RuntimeError: no driver|its process died)\)", caplog.text))
         == 1

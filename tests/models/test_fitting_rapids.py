@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from gpuroi.models.fitting import backend, cuml_process
+from gpuroi.models.fitting import cuml_process, estimators
 
 pytestmark = pytest.mark.skipif(find_spec("cuml") is None, reason="cuML is not installed")
 
@@ -25,8 +25,8 @@ assert estimators.forest_estimator("cuda", 3, 4, 5, 6).as_sklearn
 def test_without_a_visible_gpu_fitting_falls_back(monkeypatch, caplog):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     cuml_process.stop()
-    points = np.random.default_rng(0).normal(size=(backend.LEAST_SAMPLES_FOR_CUML, 2))
-    assert backend.fit_kmeans(points, 3, "cuda", 0).shape == (3, 2)
+    points = np.random.default_rng(0).normal(size=(estimators.LEAST_SAMPLES_FOR_CUML, 2))
+    assert estimators.fit_kmeans(points, 3, "cuda", 0).shape == (3, 2)
     assert "so scikit-learn fits the model" in caplog.text
     cuml_process.stop()
 
@@ -35,9 +35,9 @@ def test_without_a_visible_gpu_fitting_falls_back(monkeypatch, caplog):
 def test_cuml_fits_what_scikit_learn_does(caplog):
     samples = np.random.default_rng(0).normal(size=(6000, 6))
     tumor = samples[:, 0] + samples[:, 1] > 0.5
-    weights, bias = backend.fit_linear_svm(samples, tumor, 0.01, "cuda")
-    np.testing.assert_allclose(weights, backend.fit_linear_svm(samples, tumor, 0.01, "cpu")[0], atol=0.1)
+    weights, bias = estimators.fit_linear_svm(samples, tumor, 0.01, "cuda")
+    np.testing.assert_allclose(weights, estimators.fit_linear_svm(samples, tumor, 0.01, "cpu")[0], atol=0.1)
     assert ((samples @ weights + bias > 0) == tumor).mean() > 0.97
-    assert backend.fit_kmeans(samples, 5, "cuda", 0).shape == (5, 6)
-    assert {tree.feature[0] for tree in backend.fit_forest(samples, tumor, 20, 4, 5, "cuda", 0)} >= {0, 1}
+    assert estimators.fit_kmeans(samples, 5, "cuda", 0).shape == (5, 6)
+    assert {tree.feature[0] for tree in estimators.fit_forest(samples, tumor, 20, 4, 5, "cuda", 0)} >= {0, 1}
     assert "cannot be used" not in caplog.text

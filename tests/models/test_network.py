@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuroi.models.fitting import network
-from gpuroi.models.fitting.backend import where_possible
+from gpuroi.models.fitting.estimators import where_possible
 from gpuroi.models.fitting.network import fit_network
 
 STEPS = 40

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from gpuroi.models.fitting.holdout import logistic
-from gpuroi.models.fitting.threshold import unbiased_cut
+from gpuroi.models.fitting.holdout import logistic, unbiased_cut
 
 
 def scored(prevalence, count=40_000):

@@ -1,39 +1,151 @@
-"""The pixel work of training, which `train` and `crossval` share."""
+"""What `train` and `crossval` share: the classes to learn, the pixel work with its cache, and the fit."""
 
+import hashlib
 import logging
+import os
+import pickle
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
+from platformdirs import user_cache_path
 
 from gpuroi.box import Box
 from gpuroi.encoders.requirements import require
-from gpuroi.errors import InputError, UsageError, WorkerCrashError, worded
+from gpuroi.errors import InputError, OutputError, UsageError, WorkerCrashError, worded
+from gpuroi.files.cache import Cache
 from gpuroi.files.spool import Spool
 from gpuroi.jobs.canvas import SlideCanvas
-from gpuroi.jobs.labelled.class_choice import classes_of
-from gpuroi.jobs.labelled.labelled_slides import LabelledSlide, WindowedSlide
-from gpuroi.jobs.labelled.training_cache import MOST_BYTES, TrainingCache, trainer_key, window_key
-from gpuroi.jobs.labelled.window_choice import choose_windows, samples_per_window, seed_for, window_limit
+from gpuroi.jobs.labelled.labelled_slides import (
+    LabelledSlide,
+    WindowedSlide,
+    choose_windows,
+    samples_per_window,
+    seed_for,
+    window_limit,
+)
 from gpuroi.labels import UNKNOWN, SlideLabels
-from gpuroi.models.base import LabelledWindow, Model, Trainer, working_scale
+from gpuroi.labels.classes import UNSAID_CLASS
+from gpuroi.models.base import LabelledWindow, Model, Trainer, model_hash, working_scale
 from gpuroi.models.fitting.holdout import Apart
 from gpuroi.models.recipes import choose_settings, trainer_for
-from gpuroi.models.slic.training import SlicTrainer
-from gpuroi.ops.arrays import Device
+from gpuroi.models.slic.training import LEAST_SUPERPIXELS, SlicTrainer
+from gpuroi.ops.arrays import Device, to_host
 from gpuroi.runtime.pool import WorkerPool
 from gpuroi.runtime.progress import track
-from gpuroi.settings.classes import ONLY_TUMOR
+from gpuroi.settings.classes import MOST_CLASSES, ONLY_TUMOR, TUMOR_CLASS, class_identity
 from gpuroi.settings.encoders import card_for, name_and_folder
 from gpuroi.settings.labels import LabelRules
 from gpuroi.settings.mroid import MroidSettings
 from gpuroi.settings.run import RunOptions, TrainingOptions, split_options
 from gpuroi.settings.slic import SlicSettings
 
+MOST_BYTES = 2_000_000_000
 _METHOD_SETTINGS = {
     declared.name for settings in (SlicSettings, MroidSettings) for declared in fields(settings)
 }
 _log = logging.getLogger("gpuroi")
+
+
+def _drawn_classes(labels: Sequence[SlideLabels]) -> list[str]:
+    """Those beside the tumor, the largest first, each in the spelling that covers the most."""
+    areas = sum((own.class_areas_px for own in labels), Counter[str]())
+    spellings, totals = dict[str, str](), Counter[str]()
+    for name in sorted(areas.keys() - {TUMOR_CLASS, UNSAID_CLASS}, key=lambda name: (-areas[name], name)):
+        totals[spellings.setdefault(class_identity(name), name)] += areas[name]
+    return [name for name, _ in totals.most_common()]
+
+
+def classes_of(labels: Sequence[SlideLabels], rules: LabelRules) -> tuple[str, ...]:
+    if len(rules.chosen) > MOST_CLASSES:
+        raise UsageError(f"--classes names {len(rules.chosen)} classes; a model has {MOST_CLASSES} at most")
+    further = [] if rules.classes else _drawn_classes(labels)
+    # The mistakes of a tumor model are no sample of a class, and nothing tells where that class is not.
+    if further and all(own.first_drawn <= {TUMOR_CLASS, UNSAID_CLASS} for own in labels):
+        _log.info("Only corrections have %s: non-tumor, unless --classes asks for it.", ", ".join(further))
+        return ONLY_TUMOR
+    if surplus := further[MOST_CLASSES - 1 :]:
+        _log.warning(
+            "a model has %d classes at most, so these stay non-tumor: %s; --classes chooses others",
+            MOST_CLASSES,
+            ", ".join(surplus),
+        )
+    classes = tuple(rules.chosen) or (TUMOR_CLASS, *sorted(further[: MOST_CLASSES - 1], key=class_identity))
+    if classes != ONLY_TUMOR:
+        _log.info("Classes: %s.", ", ".join(classes))
+    return classes
+
+
+def log_learned(model: Model, prefix: str = "") -> None:
+    for name, count in model.training.get("scarce_classes", {}).items():
+        _log.warning(
+            "%s%s is too scarce to learn, with %d of the %d superpixels needed, so it %s; label more of it",
+            *(prefix, name, count, LEAST_SUPERPIXELS),
+            "stays non-tumor" if model.has_tumor else "is left out",
+        )
+    for name, count in model.training.get("scarce_answers", {}).items():
+        _log.warning("%s has only %d answer, which is too few to learn it; give it more", name, count)
+    if count := model.training.get("unlearned_corrections"):
+        _log.warning(
+            "%d corrected place(s) are still wrong: the corrections are too many, or differ on like tissue; "
+            "answer squares with `gpuroi label --model` instead",
+            count,
+        )
+    if model.training.get("divides_all_tissue") and not prefix:
+        _log.info(
+            "No tissue is labelled as anything else, so all is divided among %s.", ", ".join(model.classes)
+        )
+
+
+def trainer_key(trainer: Trainer[Any]) -> str:
+    about = {name: repr(value) for name, value in vars(trainer).items() if name != "backbone"}
+    return model_hash(about, getattr(trainer, "backbone", {}))
+
+
+def window_key(window: LabelledWindow, *more: object) -> str:
+    """From the pixels and the labels themselves, so no edit to any file can leave it the same."""
+    digest = hashlib.sha256(repr(more).encode())
+    for part in window._replace(rgb=to_host(window.rgb)):
+        is_array = isinstance(part, np.ndarray)
+        digest.update(repr(getattr(part, "shape", part)).encode())
+        digest.update(np.asarray(part).tobytes() if is_array else b"")
+    return f"{window.seed}-{digest.hexdigest()[:32]}"
+
+
+class TrainingCache(Cache):
+    """Surveys and observed windows, so that training works only on what changed. It may fail to keep them."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.keys_by_seed: defaultdict[str, list[str]] = defaultdict(list)
+        for key in self.keys():
+            self.keys_by_seed[key.partition("-")[0]].append(key)
+
+    @classmethod
+    def of_user(cls) -> "TrainingCache | None":
+        if (chosen := os.environ.get("GPUROI_CACHE")) == "off":
+            return None
+        folder = Path(chosen or user_cache_path("gpuroi"), "training")
+        with suppress(OSError):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            # Observations are pickled, so nobody else may be able to put a file there.
+            if os.name == "nt" or ((own := folder.stat()).st_uid == os.getuid() and not own.st_mode & 0o077):
+                return cls(folder)
+        return None
+
+    def observation(self, key: str) -> Any:
+        self.mark_used(key)
+        return pickle.loads(entry.arrays["pickle"].data) if (entry := self.get(key)) else None
+
+    def keep(self, key: str, observation: Any) -> None:
+        with suppress(OutputError):
+            pickled = pickle.dumps(observation, pickle.HIGHEST_PROTOCOL)
+            self.put(key, {"pickle": np.frombuffer(pickled, np.uint8)})
 
 
 @dataclass(frozen=True)

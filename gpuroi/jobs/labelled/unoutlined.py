@@ -17,8 +17,8 @@ from gpuroi.jobs.labelled.labelled_slides import WindowedSlide, in_windows
 from gpuroi.jobs.labelled.observing import Observed, TrainingRequest, observe_slides
 from gpuroi.jobs.survey import Surveys
 from gpuroi.models.base import Trainer
+from gpuroi.models.slic.features import recipe_for
 from gpuroi.models.slic.observation import SlicObservation
-from gpuroi.models.slic.recipe import recipe_for
 from gpuroi.models.slic.training import SlicTrainer
 from gpuroi.ops.arrays import HostArray
 from gpuroi.runtime.pool import WorkerPool

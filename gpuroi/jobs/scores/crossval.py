@@ -14,7 +14,6 @@ from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.files.spool import Spool, open_spool
 from gpuroi.geometry.raster import Edges
-from gpuroi.jobs.labelled.class_choice import log_learned
 from gpuroi.jobs.labelled.fine_tuning import tuned_model
 from gpuroi.jobs.labelled.labelled_slides import (
     AnyPath,
@@ -29,6 +28,7 @@ from gpuroi.jobs.labelled.observing import (
     TrainingRequest,
     WindowTask,
     fit_model,
+    log_learned,
     observe_slides,
     observe_window,
 )

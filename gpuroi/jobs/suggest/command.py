@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from typing import Any
 
-from gpuroi.jobs.labelled.class_choice import log_learned
 from gpuroi.jobs.labelled.labelled_slides import AnyPath
+from gpuroi.jobs.labelled.observing import log_learned
+from gpuroi.jobs.suggest.labelling import Rounds, listed
 from gpuroi.jobs.suggest.opening import open_project
 from gpuroi.jobs.suggest.project import Square, Suggestion
-from gpuroi.jobs.suggest.rounds import Rounds, listed
 from gpuroi.models.base import Model
 from gpuroi.models.fitting import cuml_process
 from gpuroi.settings.run import SuggestOptions, split_options

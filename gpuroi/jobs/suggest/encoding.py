@@ -16,10 +16,9 @@ from gpuroi.models.answers.classifier import Start
 from gpuroi.models.answers.rows import POINTS, SquareRows, points_of, rows_of, slots_at
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, Model, model_hash
 from gpuroi.models.slic import magnification
-from gpuroi.models.slic.copies import as_saved
-from gpuroi.models.slic.features import Features, as_seen, extract
+from gpuroi.models.slic.features import Features, as_seen, extract, recipe_for
 from gpuroi.models.slic.model import SlicModel
-from gpuroi.models.slic.recipe import recipe_for
+from gpuroi.models.slic.observation import as_saved
 from gpuroi.models.slic.training import SlicTrainer
 from gpuroi.ops.arrays import Device, HostArray, to_host
 from gpuroi.ops.transfer import BroadcastArrays

@@ -1,5 +1,6 @@
-"""From answers and corrections to a model and its score, for every command that learns from them."""
+"""From answers and corrections to a model, and its score on random squares that it has not learned from."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -8,34 +9,177 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 
 from gpuroi.box import Box
 from gpuroi.errors import InputError
-from gpuroi.jobs.suggest.answers import Answer, SlideMarks, answers_in
-from gpuroi.jobs.suggest.cohort import Cohort
 from gpuroi.jobs.suggest.correcting import corrected_points
-from gpuroi.jobs.suggest.score import Score, score_of
+from gpuroi.jobs.suggest.sample import Cohort
 from gpuroi.labels.classes import UNSAID_CLASS
-from gpuroi.labels.formats import NO_CLASS
+from gpuroi.labels.formats import NO_CLASS, Geometry
 from gpuroi.labels.squares import UNSURE, Mark
-from gpuroi.models.answers.classifier import LEAST_ANSWERS, Classifier, Taught
+from gpuroi.models.answers.classifier import LEAST_ANSWERS, Classifier, Placed, Taught
 from gpuroi.models.answers.corrections import Correction, corrected
-from gpuroi.models.answers.score import as_held_out
+from gpuroi.models.answers.score import LEAST_SQUARES, Estimate, Score, as_held_out
 from gpuroi.models.base import Model
-from gpuroi.models.fitting.threshold import threshold_at
+from gpuroi.models.fitting.holdout import threshold_at
 from gpuroi.models.slic.model import SlicModel
+from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.settings.classes import TUMOR_CLASS, class_identity
 from gpuroi.settings.run import REST_CLASS
 from gpuroi.slides.finding import SlideRef
 from gpuroi.tissue.stain import Stain, accepts, distinct
 
+_OUTLINE_WEIGHT = 4.0
+"""The answers that an outline counts for at least."""
+_SQUARES_FOR_OUTLINES, _MOST_PER_OUTLINE = 400, 6
+_MOST_TRIED = 32
+"""The places along each side of an outline at which a square is tried."""
+_LEAST_OF_FIRST = 3
+_FOLDS = 5
+_DRAWS = 4000
+_UNSEEN_ERRORS = 0.5
+"""Jeffreys' prior: so many squares of each kind of error are added, or no error seen would mean none made."""
 MOST_ANSWERS = 4000
 """A fit's time grows with the cube of their number."""
 
 Marks = Mapping[SlideRef, Sequence[Mark]]
 RandomSquares = Mapping[tuple[str, Box], float]
 """By slide and place, the tissue that each stands for."""
+
+
+class Answer(NamedTuple):
+    ref: SlideRef
+    box: Box
+    label: str
+    weight: float
+
+
+class SlideMarks(NamedTuple):
+    marks: Sequence[Mark]
+    side_px: float
+    """Of the project's squares, on level 0."""
+    extent: Box
+
+
+def _is_square(mark: Mark, side_px: float) -> bool:
+    return max(mark.box.shape) < 1.5 * side_px and mark.geometry.area > 0.9 * mark.box.area
+
+
+def _squares_within(area: Geometry, side_px: float, most: int) -> list[Box]:
+    """Spread over an outline; for a thin one, the box of its widest part."""
+    x0, y0, x1, y1 = area.bounds
+    xs, ys = (
+        np.arange(math.ceil(low / side_px), high // side_px)[:: int((high - low) / side_px / _MOST_TRIED) + 1]
+        for low, high in ((x0, x1), (y0, y1))
+    )
+    x, y = (steps.ravel() for steps in np.meshgrid(xs, ys))
+    boxes = np.rint(np.column_stack([x, y, x + 1, y + 1]) * side_px).astype(int)
+    shapely.prepare(area)
+    if len(inside := boxes[shapely.contains(area, shapely.box(*boxes.T))]):
+        return [Box(*box) for box in np.random.default_rng(0).permutation(inside)[:most].tolist()]
+    radius = shapely.maximum_inscribed_circle(area)
+    middle = [round(value) for value in radius.coords[0]]
+    return [Box(*middle, *middle).grown(max(1, round(min(radius.length, side_px / 2))))]
+
+
+def _answers_on(ref: SlideRef, slide: SlideMarks, per_outline: int) -> Iterator[Answer]:
+    marks, side_px = [mark for mark in slide.marks if mark.label is not None], slide.side_px
+    areas = shapely.STRtree([mark.geometry for mark in marks])
+    for mark in marks:
+        assert mark.label is not None
+        if _is_square(mark, side_px):
+            weight, boxes = 1.0, [mark.box]
+        elif mark.label == UNSURE:
+            continue
+        else:
+            # As among any outlines, the smaller one wins, and so does one that says to leave tissue out.
+            near = (marks[index] for index in areas.query(mark.geometry, "intersects"))
+            holes = [o.geometry for o in near if o.geometry.area < mark.geometry.area or o.label == UNSURE]
+            area = mark.geometry.intersection(shapely.box(*slide.extent)).difference(shapely.union_all(holes))
+            boxes = _squares_within(area, side_px, per_outline) if area.area else []
+            weight = max(1.0, _OUTLINE_WEIGHT / max(len(boxes), 1))
+        clipped = (box.clipped(slide.extent) for box in boxes)
+        yield from (Answer(ref, box, mark.label, weight) for box in clipped if not box.is_empty)
+
+
+def answers_in(slides: Mapping[SlideRef, SlideMarks]) -> list[Answer]:
+    """In an order that does not depend on the files. Unsure squares are among them."""
+    outlines = sum(not _is_square(mark, each.side_px) for each in slides.values() for mark in each.marks)
+    per_outline = max(1, min(_SQUARES_FOR_OUTLINES // max(outlines, 1), _MOST_PER_OUTLINE))
+    answers = [answer for ref, slide in slides.items() for answer in _answers_on(ref, slide, per_outline)]
+    return sorted(answers, key=lambda answer: (answer.ref.name, answer.box))
+
+
+def _called(classifier: Classifier, placed: Placed, sample: Placed) -> HostArray:
+    return np.asarray((classifier.logits(placed) >= classifier.cut(sample)).mean(axis=1))
+
+
+def called_unseen(classifier: Classifier, scored: HostArray, sample: Placed) -> HostArray:
+    """For its `scored` answers, the share that is called the first class by a fit without that answer."""
+    called = np.empty(len(scored))
+    for fold in range(min(_FOLDS, len(scored))):
+        held = scored[fold::_FOLDS]
+        called[fold::_FOLDS] = _called(classifier.without(held), classifier.taught.placed.take(held), sample)
+    return called
+
+
+def estimated(
+    called: HostArray, truth: HostArray, weight: HostArray, first: str = TUMOR_CLASS
+) -> Score | None:
+    """A Bayesian bootstrap over random squares. `truth` is 1, 0, or NaN for unsure.
+
+    Leaving the unsure ones out would flatter the model, as borders are where it errs. So each draw takes them
+    as anything from rightly called to half of each class and called at random.
+    """
+    if len(truth) < LEAST_SQUARES:
+        return None
+    unsure, rng = np.isnan(truth), np.random.default_rng(0)
+    # Squares that were drawn with unequal chances count as fewer.
+    counts = weight * weight.sum() / np.square(weight).sum()
+    shares = np.vstack(
+        [[*counts, 0, 0], rng.gamma([*counts, *[_UNSEEN_ERRORS] * 2], size=(_DRAWS, len(counts) + 2))]
+    )
+    mixed = np.append(0.5, rng.random(_DRAWS))
+    doubted, squares, (false, missed) = (
+        shares[:, :-2][:, unsure],
+        shares[:, :-2][:, ~unsure],
+        shares[:, -2:].T,
+    )
+
+    wrong = squares @ abs(called - truth)[~unsure] + false + missed + mixed * doubted.sum(axis=1) / 2
+    outlined = shares[:, :-2] @ called + false
+    real = (
+        squares @ truth[~unsure]
+        + missed
+        + doubted @ called[unsure]
+        + mixed * (doubted @ (0.5 - called[unsure]))
+    )
+
+    def estimate(values: HostArray) -> Estimate:
+        low, high = np.quantile(values[1:], [0.025, 0.975])
+        return Estimate(
+            *(round(float(each), 4) for each in (values[0], min(low, values[0]), max(high, values[0])))
+        )
+
+    ratio = estimate(outlined / real) if np.nansum(truth) >= _LEAST_OF_FIRST else None
+    total = shares.sum(axis=1)
+    baseline = round(float(1 - real[0] / total[0]), 4)
+    return Score(len(truth), int(unsure.sum()), estimate(1 - wrong / total), ratio, first, baseline)
+
+
+def score_of(
+    classifier: Classifier, scored: HostArray, unsure: Placed, weight: HostArray, sample: Placed
+) -> Score | None:
+    """`scored` are the random ones among its answers. `weight` has theirs, and then the `unsure` ones'."""
+    if len(weight) < LEAST_SQUARES:
+        return None
+    called = np.concatenate([called_unseen(classifier, scored, sample), _called(classifier, unsure, sample)])
+    truth = np.append(
+        classifier.taught.labels[scored] == classifier.first, np.full(len(unsure.vectors), np.nan)
+    )
+    return estimated(called, truth, weight, classifier.first)
 
 
 class Fit(NamedTuple):

@@ -1,4 +1,4 @@
-"""From answers to the probabilities of classes, and from those to the heads of an ordinary model.
+"""From answers to probabilities, to the heads of an ordinary model, and to the next squares to ask about.
 
 As in every model, one process tells the first class from the rest, and the others share out that rest.
 """
@@ -8,17 +8,25 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve, cholesky, solve_triangular
 
 from gpuroi.labels.classes import UNSAID_CLASS
 from gpuroi.labels.formats import NO_CLASS
-from gpuroi.models.answers.process import GaussianProcess, Places
 from gpuroi.models.answers.space import Space
+from gpuroi.models.fitting.estimators import fit_kmeans
 from gpuroi.models.fitting.holdout import logistic
 from gpuroi.models.fitting.network import Network, fit_network
-from gpuroi.models.slic.further_classes import HEAD
-from gpuroi.ops.arrays import HostArray
+from gpuroi.models.slic.model import HEAD
+from gpuroi.ops.arrays import Device, HostArray
 from gpuroi.settings.classes import MOST_CLASSES, class_identity
 
+_VARIANCE = 30.0
+"""Of the logit, before any answer."""
+_FALL_OFF = 1.0
+_PRIOR_TRUST, _PRIOR_DOUBT = 0.6, 0.3
+"""The mean and the standard deviation of the factor on the starting model's logit."""
+_MOST_STEPS, _TOLERANCE = 20, 0.02
+_AT_ONCE = 4096
 LEAST_ANSWERS = 2
 """For a further class."""
 
@@ -33,6 +41,75 @@ _INPUT_SCALE = 15.0
 _DECAY = 1.0
 _SHARE_OF_ANSWERS = 0.1
 """Of the network's draws, so that it follows the process most closely where the user has looked."""
+_CANDIDATES = 6000
+_DOUBTFUL = 900
+_MOST_CLUSTERS = 1200
+_DISLIKE_OF_BORDERS = 1.0
+"""A square that the model splits is likely to be mixed, and then its answer teaches nothing."""
+
+
+class Places(NamedTuple):
+    vectors: HostArray
+    """(places, dimensions), in a `Space`."""
+    prior: HostArray
+    """The logit of the model that the project started from; 0 without one."""
+
+    def take(self, chosen: HostArray | slice) -> "Places":
+        return Places(self.vectors[chosen], self.prior[chosen])
+
+
+def squared_distances(first: HostArray, second: HostArray) -> HostArray:
+    distances = first @ (-2 * second.T)
+    distances += np.square(first).sum(axis=1)[:, None]
+    distances += np.square(second).sum(axis=1)
+    return np.asarray(distances)
+
+
+def covariance(first: Places, second: Places) -> HostArray:
+    values = squared_distances(first.vectors, second.vectors)
+    values *= -_FALL_OFF
+    np.exp(values, out=values)
+    values *= _VARIANCE
+    values += 1
+    if second.prior.any():
+        values += np.outer(_PRIOR_DOUBT * first.prior, _PRIOR_DOUBT * second.prior)
+    return values
+
+
+class GaussianProcess(NamedTuple):
+    """Tells one class from the rest, by Laplace's approximation.
+
+    From a few hundred answers it is more accurate than a network, and it knows where it is in doubt.
+    """
+
+    answers: Places
+    factors: HostArray
+
+    @classmethod
+    def fitted(cls, answers: Places, is_member: HostArray, weight: HostArray) -> "GaussianProcess":
+        """An answer of `weight` 2 counts as two."""
+        between = covariance(answers, answers).astype(np.float64)
+        logit = mean = _PRIOR_TRUST * answers.prior.astype(np.float64)
+        factors = np.zeros(len(mean))
+        for _ in range(_MOST_STEPS if len(mean) else 0):
+            probability = logistic(logit)
+            # The floor keeps Newton's step short where an answer contradicts a confident logit.
+            curvature = np.maximum(probability * (1 - probability), abs(is_member - probability) / 4 + 1e-4)
+            system = cho_factor(
+                between + np.diag(1 / (weight * curvature)), overwrite_a=True, check_finite=False
+            )
+            factors = cho_solve(system, logit - mean + (is_member - probability) / curvature)
+            logit, before = mean + between @ factors, logit
+            if abs(logit - before).max() < _TOLERANCE:
+                break
+        return cls(answers, factors.astype(np.float32))
+
+    def logits(self, places: Places) -> HostArray:
+        logits = np.float32(_PRIOR_TRUST) * places.prior
+        for start in range(0, len(logits), _AT_ONCE):
+            part = slice(start, start + _AT_ONCE)
+            logits[part] += covariance(places.take(part), self.answers) @ self.factors
+        return np.asarray(logits)
 
 
 class Placed(NamedTuple):
@@ -178,3 +255,62 @@ class Classifier:
             further = head(shares / shares.sum(axis=1, keepdims=True), chance * (1.05 - first))
             arrays |= {HEAD + name: array for name, array in further.items()}
         return arrays
+
+
+def typical(
+    sample: Placed, free: HostArray, asked: Placed, count: int, device: Device, seed: int
+) -> HostArray:
+    """Of the `free` squares, those nearest to the centers of the largest clusters that hold no asked one."""
+    free = np.random.default_rng(seed).permutation(free)[:_CANDIDATES]
+    if not 0 < count < len(free):
+        return free[:count]
+    vectors, covered = sample.vectors[free].mean(axis=1), asked.vectors.mean(axis=1)
+    clusters = min(count + len(covered), max(count, _MOST_CLUSTERS), len(free))
+    centers = fit_kmeans(vectors, clusters, device, seed).astype(np.float32)
+    distances = squared_distances(centers, vectors)
+    sizes = np.bincount(distances.argmin(axis=0), minlength=clusters)
+    visits = np.bincount(squared_distances(centers, covered).argmin(axis=0), minlength=clusters)
+    chosen = []
+    for cluster in np.lexsort((-sizes, visits))[:count]:
+        chosen.append(nearest := distances[cluster].argmin())
+        distances[:, nearest] = np.inf
+    return np.asarray(free[chosen])
+
+
+def _doubt(classifier: Classifier, placed: Placed) -> tuple[HostArray, HostArray]:
+    """For each square, p (1 - p) or its like for several classes, and how far its points disagree."""
+    logits = classifier.logits(placed)
+    first, shares = logistic(logits.mean(axis=1)), classifier.shares(placed).mean(axis=1)
+    agreement = np.square(first) + np.square(1 - first) * np.square(shares).sum(axis=1)
+    return (1 - agreement) / 2 + 1e-3, logits.std(axis=1)
+
+
+def doubtful(
+    sample: Placed, free: HostArray, asked: Placed, count: int, classifier: Classifier, seed: int
+) -> HostArray:
+    """One by one, the square whose answer would remove the most variance from all the doubtful ones.
+
+    That favors what is common, and never repeats what was asked, whether it has its answer yet or not.
+    """
+    free = np.random.default_rng(seed).permutation(free)[:_CANDIDATES]
+    if not 0 < count < len(free):
+        return free[:count]
+    doubt, unevenness = _doubt(classifier, sample.take(free))
+    kept = np.argsort(-doubt, kind="stable")[: max(min(_DOUBTFUL, len(free) // 3), 2 * count)]
+    liking = np.exp(-_DISLIKE_OF_BORDERS * unevenness[kept] / (np.median(unevenness[kept]) + 1e-3))
+    free, doubt = free[kept], doubt[kept]
+
+    places, known = classifier.squares(sample.take(free)), classifier.squares(asked)
+    left = covariance(places, places)
+    if len(known.prior):
+        lower = cholesky(covariance(known, known) + np.diag(1 / _doubt(classifier, asked)[0]), lower=True)
+        explained = solve_triangular(lower, covariance(known, places), lower=True).astype(np.float32)
+        left -= explained.T @ explained
+    chosen: list[int] = []
+    for _ in range(count):
+        variance = left.diagonal().clip(0) + 1 / doubt
+        gain = np.square(left) @ doubt / variance * liking
+        gain[chosen] = -1
+        chosen.append(best := int(gain.argmax()))
+        left -= np.outer(left[best], left[best] / variance[best])
+    return np.asarray(free[chosen])

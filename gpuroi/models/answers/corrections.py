@@ -14,10 +14,9 @@ from gpuroi.labels.classes import UNSAID_CLASS, number_of
 from gpuroi.models.answers.rows import SquareRows
 from gpuroi.models.answers.space import Space
 from gpuroi.models.fitting.network import Network
-from gpuroi.models.slic.folding import unfold, with_units
-from gpuroi.models.slic.further_classes import HEAD
-from gpuroi.models.slic.model import SlicModel
-from gpuroi.models.slic.recipe import recipe_for
+from gpuroi.models.slic.features import recipe_for
+from gpuroi.models.slic.inputs import unfold, with_units
+from gpuroi.models.slic.model import HEAD, SlicModel
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.transfer import BroadcastArrays
 

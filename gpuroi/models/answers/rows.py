@@ -6,10 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import correlate1d
 
-from gpuroi.models.slic.features import Features
-from gpuroi.models.slic.layout import SURROUNDINGS_CELLS
+from gpuroi.models.slic.features import SURROUNDINGS_CELLS, Features, SlicRecipe
 from gpuroi.models.slic.observation import pooled_texture
-from gpuroi.models.slic.recipe import SlicRecipe
 from gpuroi.ops.arrays import HostArray, to_host
 from gpuroi.ops.pool import gaussian_taps
 

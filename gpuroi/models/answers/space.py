@@ -14,9 +14,9 @@ from gpuroi.models.answers.rows import SquareRows
 from gpuroi.models.fitting.familiarity import fit_familiarity
 from gpuroi.models.fitting.network import Network
 from gpuroi.models.slic import magnification
-from gpuroi.models.slic.folding import fold
+from gpuroi.models.slic.features import SlicRecipe
+from gpuroi.models.slic.inputs import fold
 from gpuroi.models.slic.observation import TEXTURE_STEPS, used_cell_values
-from gpuroi.models.slic.recipe import SlicRecipe
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.words import STEPS_PER_DEVIATION
 

@@ -7,7 +7,7 @@ nothing otherwise.
 import numpy as np
 
 from gpuroi.encoders.base import Arrays, ArrayShapes
-from gpuroi.models.fitting.backend import fit_kmeans
+from gpuroi.models.fitting.estimators import fit_kmeans
 from gpuroi.ops.arrays import Array, HostArray
 from gpuroi.ops.dense import PRODUCT_SHIFT, UNIT_GROUP, dense
 from gpuroi.ops.outliers import centered, over_limits

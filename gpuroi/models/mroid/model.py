@@ -5,20 +5,20 @@ Fixed, overlapping chunks are therefore part of the method: they depend on the s
 on the tile size or the workers, and an image in memory is cut the same way.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, Model, TileResult, probability_level, probes_in
 from gpuroi.models.fitting.familiarity import familiarity_shapes, is_unfamiliar
-from gpuroi.models.mroid import classifier
 from gpuroi.ops.arrays import Array, HostArray, array_module, to_host
 from gpuroi.ops.block_grid import BlockGrid
 from gpuroi.ops.block_labels import labels_in, with_neighbors
 from gpuroi.ops.block_statistics import AREA, BLUE, RED
 from gpuroi.ops.block_superpixels import settled_levels
 from gpuroi.ops.boundary_sweeps import BlockLevel, Energy, first_level, next_level, settle
+from gpuroi.ops.classifiers import FEATURE, LEFT, RIGHT, forest_scores, linear_scores
 from gpuroi.ops.paint import paint
 from gpuroi.ops.patch_features import FEATURES, Patches, patch_features
 from gpuroi.ops.patch_pooling import Pooling, pool_patches
@@ -29,6 +29,27 @@ CHUNK_PX = 4096
 _PATCH_REACH_CELLS = 2
 _GLASS = 245
 """A superpixel whose every channel is brighter than this on average is never tumor."""
+
+
+def classifier_scores(arrays: Mapping[str, Array], descriptors: Array) -> Array:
+    """int64 scores, where the descriptors and the arrays live."""
+    if "weights" in arrays:
+        return linear_scores(descriptors, arrays["weights"])
+    return forest_scores(descriptors, arrays["nodes"], arrays["roots"])
+
+
+def check_forest(nodes: HostArray, roots: HostArray, values: int) -> None:
+    """Raise ValueError unless every walk stays within the arrays, and ends."""
+    if nodes.dtype != np.int32 or roots.dtype != np.int32 or nodes.shape[1:] != (4,) or roots.ndim != 1:
+        raise ValueError("the forest's arrays have the wrong type or shape")
+    splits = np.flatnonzero(nodes[:, LEFT] >= 0)
+    children = nodes[splits][:, [LEFT, RIGHT]]
+    if not (
+        ((roots >= 0) & (roots < len(nodes))).all()
+        and ((nodes[:, FEATURE] >= 0) & (nodes[:, FEATURE] < values)).all()
+        and ((children > splits[:, None]) & (children < len(nodes))).all()
+    ):
+        raise ValueError("the forest's nodes point outside it, or in a circle")
 
 
 def pooling_of(settings: MroidSettings) -> Pooling:
@@ -113,7 +134,7 @@ class MroidModel(Model):
         if "weights" in self.arrays:
             self._check_shapes({"weights": ("int16", (values,))})
         else:
-            classifier.check_forest(self.arrays["nodes"], self.arrays["roots"], values)
+            check_forest(self.arrays["nodes"], self.arrays["roots"], values)
 
     @property
     def chunk_px(self) -> int:
@@ -127,8 +148,8 @@ class MroidModel(Model):
 
         def classify(level: BlockLevel, wanted: HostArray) -> HostArray:
             descriptors = features.describe(level.labels, level.grid, level.totals, wanted)
-            scores = to_host(classifier.classifier_scores(arrays, descriptors))
-            return classifier.probabilities(self.arrays["steps"], scores)
+            scores = to_host(classifier_scores(arrays, descriptors))
+            return np.searchsorted(self.arrays["steps"], scores, "right").astype(np.uint8)
 
         level, probability = refine_positives(rgb, self.settings, classify, probability_level(self.threshold))
         by_block = paint(level.labels, xp.asarray(probability), Box.of_shape(level.labels.shape))

@@ -9,11 +9,17 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.models.base import LabelledWindow
 from gpuroi.models.fitting import holdout
-from gpuroi.models.fitting.backend import fit_forest, fit_linear_svm
+from gpuroi.models.fitting.estimators import Tree, fit_forest, fit_linear_svm
 from gpuroi.models.fitting.familiarity import fit_familiarity
 from gpuroi.models.fitting.sampling import choose_samples
-from gpuroi.models.mroid import classifier
-from gpuroi.models.mroid.model import MroidModel, WindowFeatures, appearance, refine_all, window_around
+from gpuroi.models.mroid.model import (
+    MroidModel,
+    WindowFeatures,
+    appearance,
+    classifier_scores,
+    refine_all,
+    window_around,
+)
 from gpuroi.ops.arrays import Array, Device, HostArray, to_host
 from gpuroi.ops.block_labels import labels_in
 from gpuroi.ops.block_statistics import AREA, TWICE_X, TWICE_Y
@@ -29,6 +35,7 @@ _STAIN_FEATURES = np.r_[30:60, 90:120, COLOR_START:SIFT_START]
 """Stain color, which differs between labs, and its two finest levels of patterns, which JPEG changes."""
 
 _TREES, _DEPTH, _LEAF_SAMPLES = 64, 14, 4
+FULL_VOTE = 4096
 _FOLDS = 4
 _MOST_FOLD_SAMPLES, _MOST_SAMPLES = 10_000, 30_000
 
@@ -41,7 +48,33 @@ class Fitted(NamedTuple):
     bias: float
 
     def decisions(self, descriptors: HostArray) -> HostArray:
-        return np.asarray(self.unit * classifier.classifier_scores(self.arrays, descriptors) + self.bias)
+        return np.asarray(self.unit * classifier_scores(self.arrays, descriptors) + self.bias)
+
+
+def linear_arrays(weights: HostArray) -> tuple[dict[str, HostArray], float]:
+    """The weights as int16, and what one unit of their score is worth."""
+    unit = float(np.abs(weights).max()) / np.iinfo(np.int16).max or 1.0
+    return {"weights": np.round(weights / unit).astype(np.int16)}, unit
+
+
+def forest_arrays(trees: Sequence[Tree]) -> dict[str, HostArray]:
+    roots = np.cumsum([0, *(len(tree.left) for tree in trees[:-1])])
+    nodes = [
+        np.where(
+            tree.left[:, None] < 0,
+            np.outer(np.round(tree.positive_share * FULL_VOTE), [0, 1, 0, 0]) - [0, 0, 1, 1],
+            np.column_stack([tree.feature, np.floor(tree.threshold), tree.left + root, tree.right + root]),
+        )
+        for tree, root in zip(trees, roots, strict=True)
+    ]
+    return {"nodes": np.concatenate(nodes).astype(np.int32), "roots": roots.astype(np.int32)}
+
+
+def probability_steps(slope: float, offset: float) -> HostArray:
+    """The least integer scores at which `255 * logistic(slope * score + offset)` rounds to 1, 2, ... 255."""
+    probability = (np.arange(255) + 0.5) / 255
+    steps = np.ceil((np.log(probability / (1 - probability)) - offset) / slope)
+    return np.asarray(steps.clip(-(2.0**62), 2.0**62), np.int64)
 
 
 def fit_classifier(
@@ -49,7 +82,7 @@ def fit_classifier(
 ) -> Fitted:
     if settings.classifier == "forest":
         trees = fit_forest(descriptors, tumor, _TREES, _DEPTH, _LEAF_SAMPLES, device, seed)
-        return Fitted(classifier.forest_arrays(trees), 1 / (_TREES * classifier.FULL_VOTE), -0.5)
+        return Fitted(forest_arrays(trees), 1 / (_TREES * FULL_VOTE), -0.5)
     samples = descriptors.astype(np.float32)
     is_stain = np.isin(np.arange(samples.shape[1]) % FEATURES, _STAIN_FEATURES)
     # The added 1 keeps a value that hardly varies from being blown up.
@@ -58,7 +91,7 @@ def fit_classifier(
     samples -= mean
     samples *= gain
     weights, bias = fit_linear_svm(samples, tumor, _TOTAL_COST / len(samples), device)
-    arrays, unit = classifier.linear_arrays(weights * gain)
+    arrays, unit = linear_arrays(weights * gain)
     return Fitted(arrays, unit, bias - unit * float(arrays["weights"] @ mean.astype(np.float64)))
 
 
@@ -148,7 +181,7 @@ class MroidTrainer:
         probability = holdout.logistic(slope * decisions + offset)
         threshold = holdout.best_threshold(probability[sample], *pixels)
         arrays = fitted.arrays | {
-            "steps": classifier.probability_steps(slope * fitted.unit, slope * fitted.bias + offset),
+            "steps": probability_steps(slope * fitted.unit, slope * fitted.bias + offset),
             **fit_familiarity(appearance(descriptors), seed),
         }
         summary = {

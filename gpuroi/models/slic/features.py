@@ -1,25 +1,115 @@
 """The pixel work of a model on SLIC superpixels, which no fitted value enters."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.encoders.base import Place
-from gpuroi.models.slic.layout import SURROUNDINGS_CELLS, Layout, layout_for
-from gpuroi.models.slic.recipe import recipe_for
+from gpuroi.encoders.base import CellEncoder, Place, SuperpixelEncoder
+from gpuroi.encoders.cells import Resnet, Texture
+from gpuroi.encoders.superpixels import Descriptor, WordRings
+from gpuroi.encoders.transformer.encoder import Transformer
 from gpuroi.ops.arrays import Array, array_module, to_host
 from gpuroi.ops.copies import contiguous, copy_into, joined
+from gpuroi.ops.dense import UNIT_GROUP
 from gpuroi.ops.descriptor import Superpixels, describe
 from gpuroi.ops.fade_dab import fade_dab
-from gpuroi.ops.follow_edges import follow_edges, shades_of
+from gpuroi.ops.follow_edges import HALO_PX, NODE_PX, follow_edges, shades_of
 from gpuroi.ops.paint import paint
-from gpuroi.ops.pool import CELL_STEPS, gaussian_taps, grid_points, pool_at
-from gpuroi.ops.slic import grid_superpixels
+from gpuroi.ops.pool import CELL_STEPS, gaussian_taps, grid_points, pool_at, window_reach
+from gpuroi.ops.slic import REACH_CELLS, grid_superpixels, halo_cells
 from gpuroi.ops.texture import CELL_PX
 from gpuroi.ops.transfer import BroadcastArrays, table
 from gpuroi.settings.slic import SlicSettings
+
+SURROUNDINGS_CELLS = 1.5
+"""The window over which descriptors are averaged to tell whether a place is familiar."""
+
+
+class SlicRecipe:
+    """What a model on SLIC superpixels is made of.
+
+    The default is "descriptor, texture, ResNet-18, a hidden layer"; RISP is "descriptor, word rings, SVM".
+    """
+
+    def __init__(self, settings: SlicSettings) -> None:
+        self.descriptor = Descriptor(settings.cell_px)
+        self.context = None if settings.context == "sf" else WordRings(settings)
+        self.on_superpixels: list[SuperpixelEncoder] = [self.descriptor, *filter(None, [self.context])]
+        self.on_cells: list[CellEncoder] = []
+        if settings.texture != "none":
+            self.on_cells.append(Texture(settings.texture))
+        if settings.backbone != "none":
+            self.on_cells.append(Resnet())
+        if settings.encoder:
+            pin = settings.encoder_revision, settings.encoder_checksum, settings.encoder_width
+            self.on_cells.append(Transformer(settings.encoder, *pin))
+        self.encoders = *self.on_superpixels, *self.on_cells
+        self.cell_width = sum(encoder.width for encoder in self.on_cells)
+        self.windows = [sigma / CELL_PX for sigma in (1, *settings.windows_px)] if self.on_cells else []
+        """The standard deviations, in cells, of the head's windows. The first takes each cell as it is."""
+        self.units = -(-max(settings.hidden_units, 1) // UNIT_GROUP) * UNIT_GROUP
+
+    def load(self, encoder_folder: Path | None) -> None:
+        for encoder in self.on_cells:
+            encoder.load(encoder_folder)
+
+
+recipe_for = cache(SlicRecipe)
+
+
+class Layout(NamedTuple):
+    """Boxes in the coordinates of `extent`, and clipped to it."""
+
+    painted: Box
+    """The pixels that get their superpixel's probability: the interior, and what following edges reads."""
+    segmented: Box
+    """The pixels that SLIC takes."""
+    described: Box
+    """The superpixel cells that get a descriptor."""
+    textured: Box
+    """The pixels that the cell encoders take."""
+    pooled: Box
+    """Their cells that go into the windows."""
+    sampled: Box
+    """Their cells that the interior's superpixels lie between."""
+    window: Box
+    """All the pixels, from a corner where both grids of cells meet."""
+
+
+def layout_for(settings: SlicSettings, interior: Box, extent: Box) -> Layout:
+    """How far around a tile each stage has to work, derived backwards from the settings."""
+    cell, recipe = settings.cell_px, recipe_for(settings)
+    follows = settings.outlines == "tissue"
+    painted = interior.aligned(NODE_PX).grown(HALO_PX) if follows else interior
+    context_cells = max(encoder.halo_cells for encoder in recipe.on_superpixels)
+    described = painted.in_cells(cell).grown(
+        max(REACH_CELLS + context_cells, window_reach(SURROUNDINGS_CELLS))
+    )
+    # A descriptor reads its own pixels and the labels that touch them.
+    segmented = described.grown(REACH_CELLS + 1 + halo_cells(settings.iterations)).scaled(cell)
+
+    sampled = painted.in_cells(cell).grown(2 * REACH_CELLS).scaled(cell).in_cells(CELL_PX).grown(1)
+    pooled = sampled.grown(max(map(window_reach, recipe.windows), default=0))
+    halo_px = max((encoder.halo_cells * encoder.stride_px for encoder in recipe.on_cells), default=0)
+    textured = pooled.scaled(CELL_PX).grown(halo_px) if recipe.on_cells else interior
+
+    corners = *map(min, segmented[:2], textured[:2]), *map(max, segmented[2:], textured[2:])
+    texture_cells = extent.in_cells(CELL_PX)
+    return Layout(
+        painted.clipped(extent),
+        segmented.clipped(extent),
+        described.clipped(extent.in_cells(cell)),
+        textured.clipped(extent),
+        pooled.clipped(texture_cells),
+        sampled.clipped(texture_cells),
+        Box(*corners).aligned(math.lcm(cell, CELL_PX)).clipped(extent),
+    )
 
 
 @dataclass(frozen=True)

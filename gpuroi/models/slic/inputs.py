@@ -1,4 +1,4 @@
-"""The classifier's inputs for every training sample: descriptor, then context, then texture."""
+"""A classifier's inputs (descriptor, context, texture), and its weights on them as integer arrays."""
 
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -6,29 +6,67 @@ from itertools import product
 
 import numpy as np
 
+from gpuroi.encoders.base import Arrays
 from gpuroi.encoders.superpixels import COLOR_STEPS, quantized
-from gpuroi.models.fitting.backend import fit_kmeans
+from gpuroi.models.fitting.estimators import fit_kmeans
 from gpuroi.models.fitting.familiarity import fit_familiarity
-from gpuroi.models.fitting.holdout import require_both_classes
+from gpuroi.models.fitting.holdout import logistic, require_both_classes
+from gpuroi.models.fitting.network import Network
 from gpuroi.models.fitting.sampling import Samples
 from gpuroi.models.slic import magnification
-from gpuroi.models.slic.drift import Drift, drifting
-from gpuroi.models.slic.features import surroundings
-from gpuroi.models.slic.observation import TEXTURE_STEPS, SlicObservation, used_cell_values
-from gpuroi.models.slic.recipe import recipe_for
+from gpuroi.models.slic.features import SlicRecipe, recipe_for, surroundings
+from gpuroi.models.slic.observation import TEXTURE_STEPS, Drift, SlicObservation, used_cell_values
 from gpuroi.ops.arrays import Array, Device, HostArray, array_module, to_device, to_host
+from gpuroi.ops.dense import LOGIT_RANGE, LOGIT_SHIFT, LOGIT_STEPS, MAX_PRODUCT, PRODUCT_SHIFT, UNIT_GROUP
 from gpuroi.ops.descriptor import FEATURES
 from gpuroi.ops.rings import ring_histograms
 from gpuroi.ops.texture import CELL_PX
+from gpuroi.ops.transfer import uploaded
 from gpuroi.ops.words import STEPS_PER_DEVIATION
 from gpuroi.settings.slic import SlicSettings
 
+_DRIFTS_KEPT = 4096
+"""In a shuffled order, so that a batch can take a run of them."""
 _STATISTICS_SAMPLES = 20_000
 _CONTEXT_SPREAD = 0.5
 _DESCRIPTOR_SPREAD = 3.0
 """Beside thousands of texture values, two dozen would hardly be heard."""
 _TEXTURE_SPREAD = 1.5
 _WINDOWS_FOR_HALF_TRUST = 3
+_MAX_UNIT_SCALE = 2**20
+_PER_LOGIT = LOGIT_STEPS * 2**LOGIT_SHIFT
+_AXIS_OF_UNITS = {"descriptor_weights": 0, "texture_weights": 1, "biases": 0, "outputs": 1}
+
+
+def drifting(
+    rows: Callable[[Array], Array],
+    drifts: Sequence[Drift],
+    descriptor_scale: HostArray,
+    scale: HostArray,
+    seed: int,
+) -> Callable[[Array], Array]:
+    """`rows` with drift. They have the `scale`, start with the descriptor and end with the texture.
+
+    Saved copies alone leave a bias, since each is classified well enough while all lean one way. So every
+    sample is also fitted with the drift of some other superpixel added, at a random strength and sign.
+    Magnifying it further steadies areas a little more, at a clear cost in accuracy.
+    """
+    descriptor, texture = map(np.concatenate, zip(*drifts, strict=True))
+    rng = np.random.default_rng(seed)
+    some = np.resize(rng.permutation(len(texture)), _DRIFTS_KEPT)
+    table = np.zeros((_DRIFTS_KEPT, len(scale)), np.float32)
+    table[:, : descriptor.shape[1]] = (descriptor[some] * descriptor_scale).clip(-127, 127)
+    table[:, len(scale) - texture.shape[1] :] = texture[some]
+    table *= scale
+    [table] = uploaded(rows(np.arange(1)), table)
+
+    def drifted(indices: Array) -> Array:
+        values, first = rows(indices), rng.integers(_DRIFTS_KEPT - len(indices))
+        [amounts] = uploaded(values, rng.standard_normal((len(indices), 1), np.float32))
+        values += amounts * table[first : first + len(indices)]
+        return values
+
+    return drifted
 
 
 class Inputs:
@@ -176,3 +214,64 @@ class Inputs:
         rows -= self.mean
         rows *= self.scale
         return rows
+
+
+def fold(network: Network, inputs: Inputs) -> dict[str, HostArray]:
+    """`network` gives the logit from `inputs.rows`. Each unit gets the finest scale that fits its sums."""
+    recipe, context = inputs.recipe, inputs.context_columns
+    spare = (0, -len(network.biases) % UNIT_GROUP)
+    weights = np.pad(network.weights * inputs.scale[:, None].astype(np.float64), ((0, 0), spare))
+    biases = np.pad(network.biases, spare) - inputs.mean @ weights
+    outputs = np.pad(np.atleast_2d(network.outputs.T), ((0, 0), spare))
+
+    matrices = {"descriptor_weights": weights[: context.start].T * 2**PRODUCT_SHIFT}
+    if windows := len(recipe.windows):
+        by_window = weights[context.stop :].reshape(windows, -1, len(biases)).transpose(0, 2, 1)
+        matrices["texture_weights"] = np.zeros((windows, len(biases), recipe.cell_width))
+        matrices["texture_weights"][..., used_cell_values(recipe)] = (
+            by_window * TEXTURE_STEPS * 2**PRODUCT_SHIFT
+        )
+    sizes = np.abs(np.hstack([m.swapaxes(0, -2).reshape(len(biases), -1) for m in matrices.values()]))
+    loads = [sizes.max(axis=1) / 32_000, 128 * sizes.sum(axis=1) / MAX_PRODUCT, np.abs(biases) / 2**30]
+    if recipe.context:
+        rings, merges = recipe.context.rings, recipe.context.merges
+        table = (merges.T @ weights[context].reshape(len(merges), -1)).reshape(-1, len(biases))
+        candidates = (2 * recipe.context.halo_cells + 1) ** 2
+        loads.append(np.abs(table).max(axis=0) * (candidates**2 / 2 if rings.pairs else candidates) / 2**30)
+    scale = 1 / np.maximum(np.max(loads, axis=0), 1 / _MAX_UNIT_SCALE)
+
+    logits = (np.arange(2 * LOGIT_RANGE * LOGIT_STEPS) + 0.5) / LOGIT_STEPS - LOGIT_RANGE
+    arrays = {name: _rounded(matrix * scale[:, None], np.int16) for name, matrix in matrices.items()}
+    if windows:
+        # Cells are not centered, so the weights' rounding would shift every sum the same way.
+        lost = matrices["texture_weights"] - arrays["texture_weights"] / scale[:, None]
+        means = inputs.mean[context.stop :].reshape(windows, -1) / (TEXTURE_STEPS * 2**PRODUCT_SHIFT)
+        biases += np.einsum("wub,wb->u", lost[..., used_cell_values(recipe)], means)
+    if recipe.context:
+        arrays["ring_weights"] = _rounded(table * scale, np.int32)
+    return arrays | {
+        "biases": _rounded(biases * scale, np.int32),
+        "outputs": _rounded(outputs / scale * _PER_LOGIT, np.int32),
+        "offset": _rounded(network.offset.ravel().astype(np.float64) * _PER_LOGIT, np.int64),
+        "probabilities": _rounded(255 * logistic(logits), np.uint8),
+    }
+
+
+def unfold(arrays: Arrays, recipe: SlicRecipe, head: str) -> Network:
+    """The logits of a head without a context, from the quantized descriptor and the pooled texture."""
+    by_window = arrays[head + "texture_weights"][..., used_cell_values(recipe)] / TEXTURE_STEPS
+    weights = np.hstack([arrays[head + "descriptor_weights"], *by_window]).T / 2**PRODUCT_SHIFT
+    outputs, offset = (arrays[head + name].T / _PER_LOGIT for name in ("outputs", "offset"))
+    return Network(weights, arrays[head + "biases"], outputs, offset)
+
+
+def with_units(arrays: Arrays, added: Arrays, head: str) -> dict[str, HostArray]:
+    """The arrays of such a head, with the hidden units of `added` after its own."""
+    return {
+        head + name: np.concatenate([arrays[head + name], added[name]], axis)
+        for name, axis in _AXIS_OF_UNITS.items()
+    }
+
+
+def _rounded(values: HostArray, dtype: type[np.integer]) -> HostArray:
+    return np.asarray(np.rint(values), dtype, order="C")

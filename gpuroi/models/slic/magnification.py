@@ -11,8 +11,7 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.encoders.base import Arrays, ArrayShapes
 from gpuroi.models.base import UNFAMILIAR_STEP_PX
-from gpuroi.models.slic.features import Features
-from gpuroi.models.slic.recipe import SlicRecipe
+from gpuroi.models.slic.features import Features, SlicRecipe
 from gpuroi.ops.arrays import Array, HostArray, array_module, to_host
 from gpuroi.ops.dense import MAX_PRODUCT, PRODUCT_SHIFT, UNIT_GROUP, dense
 from gpuroi.ops.outliers import over_limits

@@ -1,20 +1,110 @@
-"""A trained model that classifies every SLIC superpixel."""
+"""A trained model that classifies every SLIC superpixel: from the encoders' values to probabilities.
+
+The first layer is linear, so it is applied to each encoder's values apart, and to the cells before they are
+pooled. No pooled vector is ever built.
+"""
 
 from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
 
 from gpuroi.box import Box
+from gpuroi.encoders.base import ArrayShapes
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, Model, TileResult
 from gpuroi.models.fitting.familiarity import familiarity_shapes, is_unfamiliar
 from gpuroi.models.slic import magnification
-from gpuroi.models.slic.features import Features, as_seen, extract, surroundings
-from gpuroi.models.slic.further_classes import further_probabilities, further_shapes
-from gpuroi.models.slic.head import class_probabilities, head_shapes
-from gpuroi.models.slic.layout import layout_for
-from gpuroi.models.slic.recipe import recipe_for
-from gpuroi.ops.arrays import Array
+from gpuroi.models.slic.features import (
+    Features,
+    SlicRecipe,
+    as_seen,
+    extract,
+    layout_for,
+    recipe_for,
+    surroundings,
+)
+from gpuroi.ops.arrays import Array, array_module
+from gpuroi.ops.dense import LOGIT_RANGE, LOGIT_STEPS, UNIT_GROUP, dense, readout
 from gpuroi.ops.follow_edges import NODE_PX
+from gpuroi.ops.pool import gaussian_taps, interpolate, pool
 from gpuroi.ops.texture import CELL_PX
+from gpuroi.ops.transfer import BroadcastArrays, table
+from gpuroi.settings.classes import MOST_CLASSES
 from gpuroi.settings.slic import SlicSettings
+
+HEAD = "further."
+"""The prefix of a second head's arrays. It shares out what the first class leaves, so further classes change
+nothing about the tumor. It has an output for each, and one more if any tissue was of none."""
+
+
+def head_shapes(recipe: SlicRecipe, biases: Array, classes: int) -> ArrayShapes:
+    """Corrections add whole groups of hidden units to those of the settings, so `biases` tells how many."""
+    units = max(recipe.units, biases.size // UNIT_GROUP * UNIT_GROUP)
+    shapes = {encoder.weights: encoder.weights_shape(units) for encoder in recipe.on_superpixels}
+    if recipe.on_cells:
+        shapes["texture_weights"] = "int16", (len(recipe.windows), units, recipe.cell_width)
+    return shapes | {
+        "biases": ("int32", (units,)),
+        "outputs": ("int32", (classes, units)),
+        "offset": ("int64", (classes,)),
+        "probabilities": ("uint8", (2 * LOGIT_RANGE * LOGIT_STEPS,)),
+    }
+
+
+def class_probabilities(
+    recipe: SlicRecipe, broadcast: BroadcastArrays, features: Features, head: str = ""
+) -> list[Array]:
+    """For each output, a uint8 for each slot. The names of a second head's arrays start with `head`."""
+    arrays = broadcast.beside(features.labels)
+    if head:
+        arrays = {name.removeprefix(head): arrays[name] for name in sorted(arrays, key=lambda n: head in n)}
+    units, *others = (
+        encoder.project(encoder.encode(features.superpixels, arrays), arrays[encoder.weights])
+        for encoder in recipe.on_superpixels
+    )
+    for other in others:
+        units += other
+    if recipe.on_cells:
+        grid = None
+        for weights, sigma in zip(arrays["texture_weights"], recipe.windows, strict=True):
+            taps = table(units, gaussian_taps, sigma)
+            grid = pool(dense(features.cells, weights), taps, features.sampled_in_cells, add_to=grid)
+        interpolate(grid, features.cell_points(), add_to=units)
+    return [
+        readout(units, arrays["biases"], outputs, offset, arrays["probabilities"])
+        for outputs, offset in zip(arrays["outputs"], broadcast[head + "offset"].tolist(), strict=True)
+    ]
+
+
+def further_shapes(recipe: SlicRecipe, arrays: BroadcastArrays, classes: int) -> ArrayShapes:
+    """A second class that takes all that is left needs no head."""
+    if not 1 <= classes <= MOST_CLASSES:
+        raise ValueError(f"it has {classes} classes")
+    if classes == 1 or (classes == 2 and HEAD + "offset" not in arrays):
+        return {}
+    outputs = classes if arrays[HEAD + "offset"].size == classes else classes - 1
+    shapes = head_shapes(recipe, arrays[HEAD + "biases"], outputs)
+    return {HEAD + name: shape for name, shape in shapes.items()}
+
+
+def further_probabilities(
+    recipe: SlicRecipe, arrays: BroadcastArrays, features: Features, first: Array, classes: int
+) -> list[Array]:
+    """uint8 planes like `first`. Running sums are rounded, so that they never add up to more than 255."""
+    if classes == 1:
+        return []
+    if HEAD + "offset" not in arrays:
+        return [np.uint8(255) - first]
+    odds = (each.astype(np.int32) * 8 + 1 for each in class_probabilities(recipe, arrays, features, HEAD))
+    sums, left = list(accumulate(odds)), (np.uint8(255) - first).astype(np.uint16)
+    planes, before = [], 0
+    for running in sums[: classes - 1]:
+        share = features.painted(((running * 255 + sums[-1] // 2) // sums[-1]).astype(np.uint8))
+        # Following the edges can overshoot, and take a running sum under the one before.
+        so_far = array_module(first).maximum(((left * share + 127) // 255).astype(np.uint8), before)
+        planes.append(so_far - before)
+        before = so_far
+    return planes
 
 
 class SlicModel(Model):

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -17,16 +18,13 @@ from gpuroi.encoders.transformer.encoder import pinned
 from gpuroi.errors import worded
 from gpuroi.models.base import LabelledWindow
 from gpuroi.models.fitting import holdout
-from gpuroi.models.fitting.backend import fit_linear_svm, where_possible
+from gpuroi.models.fitting.estimators import fit_linear_svm, where_possible
+from gpuroi.models.fitting.holdout import unbiased_threshold
 from gpuroi.models.fitting.network import Network, fit_network
-from gpuroi.models.fitting.threshold import unbiased_threshold
-from gpuroi.models.slic.folding import fold
-from gpuroi.models.slic.further_fitting import fit_further
-from gpuroi.models.slic.inputs import Inputs
-from gpuroi.models.slic.layout import layout_for
-from gpuroi.models.slic.model import SlicModel
+from gpuroi.models.slic.features import layout_for, recipe_for
+from gpuroi.models.slic.inputs import Inputs, fold
+from gpuroi.models.slic.model import HEAD, SlicModel
 from gpuroi.models.slic.observation import SlicObservation, observe
-from gpuroi.models.slic.recipe import recipe_for
 from gpuroi.ops.arrays import Device, HostArray
 from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.ops.transfer import BroadcastArrays
@@ -40,6 +38,9 @@ _SVM_SAMPLES = 20_000
 _SCORED_AT_ONCE = 2048
 _DECAY_FOR_ONE_GROUP = 32.0
 _LEAST_DECAY = 4.0
+LEAST_SUPERPIXELS = 20
+_MOST_BOOST = 10
+"""Classes are drawn equally often, but only up to this factor, or a rare one would be seen everywhere."""
 _log = logging.getLogger("gpuroi")
 
 
@@ -209,3 +210,61 @@ class _Fitter:
         with threadpool_limits(1 if threads > 1 else None), ThreadPoolExecutor(threads) as pool:
             list(pool.map(score_fold, np.unique(folds.of_sample)))
         return np.asarray(score[scored])
+
+
+class FurtherFit(NamedTuple):
+    classes: tuple[str, ...]
+    """All that the model has."""
+    arrays: dict[str, HostArray]
+    summary: dict[str, Any]
+
+
+def _shares(observations: Sequence[SlicObservation], classes: int) -> HostArray:
+    """For each sample, the share of each further class, and then that of none."""
+    parts = []
+    for observation in observations:
+        assert observation.classes
+        slots = np.concatenate([view.samples.slots for view in observation.views])
+        parts.append(part := np.zeros((len(slots), classes + 1), np.float32))
+        part[:, observation.classes.numbers] = observation.classes.shares[slots] / 255
+    return np.concatenate(parts)[:, 1:]
+
+
+def _counts(shares: HostArray, among: HostArray) -> HostArray:
+    return np.asarray((shares[among] >= 0.5).sum(axis=0))
+
+
+def fit_further(
+    observations: Sequence[SlicObservation],
+    inputs: Inputs,
+    placed: Inputs,
+    classes: Sequence[str],
+    decay: float,
+    seed: int,
+) -> FurtherFit:
+    """`placed` are the `inputs` on the device that fits."""
+    first, *further = classes
+    if not further:
+        return FurtherFit((first,), {}, {})
+    shares = _shares(observations, len(classes))
+    counts = dict(zip(further, _counts(shares, inputs.original).tolist(), strict=False))
+    scarce = {name: count for name, count in counts.items() if count < LEAST_SUPERPIXELS}
+    learned = [name for name in further if name not in scarce]
+    summary: dict[str, Any] = {"scarce_classes": scarce} if scarce else {}
+    if not learned:
+        return FurtherFit((first,), {}, summary)
+
+    is_learned = np.array([name in learned for name in further] + [False])
+    shares = np.column_stack([shares[:, is_learned], shares[:, ~is_learned].sum(axis=1)])
+    if _counts(shares, inputs.original)[-1] < LEAST_SUPERPIXELS:
+        shares, summary["divides_all_tissue"] = shares[:, :-1], True
+    if shares.shape[1] == 1:
+        return FurtherFit((first, *learned), {}, summary)
+
+    said = shares.sum(axis=1)
+    target, chance = shares / np.maximum(said, 1e-6)[:, None], inputs.samples.emphasis * (said >= 0.5)
+    totals = chance @ target
+    chance *= target @ (1 / np.maximum(totals, totals.max() / _MOST_BOOST))
+    network = fit_network(placed.rows_to_fit(seed), target, chance, inputs.settings.hidden_units, decay, seed)
+    arrays = {HEAD + name: array for name, array in fold(network, inputs).items()}
+    return FurtherFit((first, *learned), arrays, summary)

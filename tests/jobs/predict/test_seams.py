@@ -11,7 +11,7 @@ from gpuroi.box import Box
 from gpuroi.jobs.demo.synthetic import MPP, smooth_noise, stained_image, write_pyramid
 from gpuroi.jobs.doctor.self_check import synthetic_model
 from gpuroi.models.slic import model as risp
-from gpuroi.models.slic.layout import layout_for
+from gpuroi.models.slic.features import layout_for
 from gpuroi.ops.follow_edges import between_nodes
 from gpuroi.ops.resample import resample
 from gpuroi.slides.opening import open_slide

@@ -14,8 +14,9 @@ from gpuroi.encoders.quantization import quantize_resnet
 from gpuroi.errors import UsageError
 from gpuroi.jobs.demo.synthetic import MPP, stained_image
 from gpuroi.jobs.doctor.self_check import drawn_resnet_weights
+from gpuroi.jobs.labelled import fine_tuning
 from gpuroi.models.base import LabelledWindow
-from gpuroi.models.slic import pieces, training
+from gpuroi.models.slic import training
 from gpuroi.ops.resnet import resnet
 from tests.labelled import QUICK, without_a_cluster, write_labelled
 from tests.reference import resnet as reference
@@ -27,8 +28,8 @@ needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs the extra
 @pytest.fixture
 def options(tmp_path, monkeypatch):
     without_a_cluster(monkeypatch)
-    monkeypatch.setattr(pieces, "CROP_SIDE_PX", 64)
-    monkeypatch.setattr(pieces, "CROPS_PER_STEP", 4)
+    monkeypatch.setattr(fine_tuning, "CROP_SIDE_PX", 64)
+    monkeypatch.setattr(fine_tuning, "CROPS_PER_STEP", 4)
     save_file(drawn_resnet_weights(), file := tmp_path / "resnet.safetensors")
     tuning = {"backbone": "resnet18", "backbone_file": file, "fine_tune": True, "tuning_steps": 2}
     return QUICK | tuning | {"texture": "none", "labels": tmp_path / "masks", "mpp": MPP, "device": "cpu"}
@@ -37,7 +38,7 @@ def options(tmp_path, monkeypatch):
 @pytest.fixture
 def lessons(monkeypatch):
     """For each trunk in turn: how many windows there were, and those that its crops came from."""
-    found, real = [], pieces.PieceIndex.batches
+    found, real = [], fine_tuning.PieceIndex.batches
 
     class Noting(list):
         def __getitem__(self, window):
@@ -49,7 +50,7 @@ def lessons(monkeypatch):
         index.windows = Noting(index.windows)
         return real(index, *arguments)
 
-    monkeypatch.setattr(pieces.PieceIndex, "batches", batches)
+    monkeypatch.setattr(fine_tuning.PieceIndex, "batches", batches)
     return found
 
 
@@ -76,7 +77,7 @@ def test_tuning_parts_the_classes_in_the_integers_too(options):
 
     rgb, truth = stained_image(256, 256, 1)
     window = LabelledWindow(rgb, Box(0, 0, 256, 256), truth.astype(np.uint8), None, 0)
-    index = pieces.PieceIndex([pieces.PieceCutter().observe(window, 1000, False)])
+    index = fine_tuning.PieceIndex([fine_tuning.PieceCutter().observe(window, 1000, False)])
     batches = list(index.batches(np.ones(1, bool), 30, False, 0))
     tuned, untaught = (
         tune(drawn_resnet_weights(), [(crops, change(labels)) for crops, labels in batches], 30, 2, "cpu", 0)
@@ -123,21 +124,21 @@ def test_a_window_keeps_only_its_share_of_pixels_but_every_class():
     truth = np.zeros((1024, 1024), np.uint8)
     truth[700:705, 300:305] = 1
     window = LabelledWindow(np.zeros((1024, 1024, 3), np.uint8), Box(0, 0, 1024, 1024), truth, None, 0)
-    kept = pieces.PieceCutter().observe(window, 100, False)
+    kept = fine_tuning.PieceCutter().observe(window, 100, False)
     assert len(kept) <= 2 and sum(piece.areas for piece in kept)[1] == 25
 
 
 def test_further_classes_are_tuned_on_too():
     truth, classes = np.array([[[1, 0, 0, 0, 255]], [[0, 1, 2, 255, 1]]], np.uint8)
     window = LabelledWindow(np.zeros((1, 5, 3), np.uint8), Box(0, 0, 5, 1), truth, None, 0, classes=classes)
-    assert pieces.PieceCutter().observe(window, 1, False)[0].truth.tolist() == [[1, 2, 3, 0, 255]]
+    assert fine_tuning.PieceCutter().observe(window, 1, False)[0].truth.tolist() == [[1, 2, 3, 0, 255]]
 
 
 def test_a_crop_s_labels_stay_on_its_pixels(monkeypatch):
-    monkeypatch.setattr(pieces, "_SHARE_RESTAINED", 0)
+    monkeypatch.setattr(fine_tuning, "_SHARE_RESTAINED", 0)
     truth = np.random.default_rng(0).integers(2, size=(150, 400), dtype=np.uint8)
     window = LabelledWindow(np.dstack(3 * [truth]), Box(32, 0, 400, 150), truth[:, 32:], None, 0)
-    index = pieces.PieceIndex([pieces.PieceCutter().observe(window, 1000, False)])
+    index = fine_tuning.PieceIndex([fine_tuning.PieceCutter().observe(window, 1000, False)])
     for rgb, labels in index.batches(np.ones(1, bool), 3, False, 0):
         assert 0.5 < (labels != 255).mean() < 0.8 and (rgb[..., 0] == labels)[labels != 255].all()
 

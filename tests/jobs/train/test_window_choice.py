@@ -5,8 +5,7 @@ import shapely
 
 from gpuroi.box import Box
 from gpuroi.files.spool import open_spool
-from gpuroi.jobs.labelled.labelled_slides import WINDOW_PX, Window
-from gpuroi.jobs.labelled.window_choice import choose_windows, window_limit
+from gpuroi.jobs.labelled.labelled_slides import WINDOW_PX, Window, choose_windows, window_limit
 from gpuroi.labels import OTHER, TUMOR, SlideLabels
 from gpuroi.labels.drawn import Shapes
 from gpuroi.settings.run import TrainingOptions

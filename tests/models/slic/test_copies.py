@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from gpuroi.models.slic.copies import as_saved, with_glass
-from gpuroi.models.slic.drift import Drift, drifting
+from gpuroi.models.slic.inputs import drifting
+from gpuroi.models.slic.observation import Drift, as_saved, with_glass
 from gpuroi.ops.arrays import to_host
 from tests.drawn import textured
 from tests.models.slic.small_models import labelled

@@ -7,9 +7,8 @@ from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.jobs.demo.synthetic import stained_image
 from gpuroi.models.slic import magnification
-from gpuroi.models.slic.features import extract
-from gpuroi.models.slic.head import class_probabilities
-from gpuroi.models.slic.recipe import recipe_for
+from gpuroi.models.slic.features import extract, recipe_for
+from gpuroi.models.slic.model import class_probabilities
 from gpuroi.ops.arrays import to_host
 from gpuroi.ops.resample import resample
 from gpuroi.ops.transfer import BroadcastArrays

@@ -7,12 +7,10 @@ from scipy.ndimage import correlate1d, map_coordinates
 from gpuroi.errors import UsageError
 from gpuroi.models.fitting.holdout import logistic
 from gpuroi.models.fitting.network import Network
-from gpuroi.models.slic.folding import fold
-from gpuroi.models.slic.head import class_probabilities
-from gpuroi.models.slic.inputs import Inputs
-from gpuroi.models.slic.model import SlicModel
+from gpuroi.models.slic.features import recipe_for
+from gpuroi.models.slic.inputs import Inputs, fold
+from gpuroi.models.slic.model import SlicModel, class_probabilities
 from gpuroi.models.slic.observation import used_cell_values
-from gpuroi.models.slic.recipe import recipe_for
 from gpuroi.ops.pool import gaussian_taps
 from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.settings.slic import _CONTEXTS, PRESETS
