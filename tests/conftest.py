@@ -6,10 +6,22 @@ from pathlib import Path
 
 import pytest
 
+from gpuroi.ops.cpu.threads import set_thread_count, thread_count
 from gpuroi.ops.device import choose_device
+from gpuroi.runtime.worker_side import choose_once
 
 # No test may take a window from another, or leave one in the user's folder.
 os.environ["GPUROI_CACHE"] = "off"
+
+
+@pytest.fixture(autouse=True)
+def as_a_new_process():
+    """Each test chooses its device afresh, and may set the thread count."""
+    threads = thread_count()
+    choose_once.cache_clear()
+    yield
+    choose_once.cache_clear()
+    set_thread_count(threads)
 
 
 @pytest.fixture(scope="session")
@@ -42,9 +54,10 @@ def emulated_cupy(monkeypatch):
 @pytest.fixture(scope="module")
 def one_thread():
     """PyTorch's threads wait for each other by spinning, which takes minutes beside other tests."""
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        monkeypatch.setattr("gpuroi.ops.cpu.threads._thread_count", 1)
-        yield
+    threads = thread_count()
+    set_thread_count(1)
+    yield
+    set_thread_count(threads)
 
 
 _real_device = cache(lambda: choose_device("auto"))

@@ -36,7 +36,7 @@ class WorkerSetup(NamedTuple):
     gpu_lanes: int
 
 
-_choose_once = cache(choose_device)
+choose_once = cache(choose_device)
 
 
 def gpu_lanes_for(cpus: int) -> int:
@@ -46,7 +46,7 @@ def gpu_lanes_for(cpus: int) -> int:
 
 def chosen_device(requested: str) -> tuple[Device, str]:
     with _lock:
-        return _choose_once(requested)
+        return choose_once(requested)
 
 
 def run_task(setup: WorkerSetup, task: Callable[..., _Result], item: Any, *inputs: Any) -> _Result:

@@ -12,7 +12,6 @@ from PIL import Image
 
 import gpuroi
 from gpuroi.cli.main import main
-from gpuroi.ops.device import choose_device
 from gpuroi.settings.fields import option_name
 from gpuroi.settings.mroid import MroidSettings
 from gpuroi.settings.slic import SlicSettings
@@ -97,7 +96,6 @@ def test_wrong_calls(capsys, command, word):
 @pytest.mark.parametrize("command", [TRAIN, CROSSVAL])
 def test_cuda_without_a_gpu(capsys, monkeypatch, command):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    monkeypatch.setattr("gpuroi.runtime.worker_side._choose_once", choose_device)
     assert_refused(capsys, f"{command} --device cuda", 2, "CuPy is not installed", "--device cpu")
 
 

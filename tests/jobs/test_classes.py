@@ -19,8 +19,6 @@ from gpuroi.jobs.predict import tile
 from gpuroi.labels.formats import read_annotations
 from gpuroi.measuring.classes import called_classes
 from gpuroi.models.model_file import load_model, model_bytes
-from gpuroi.ops.device import choose_device
-from gpuroi.runtime import worker_side
 from tests.drawn import rectangle, write_features
 from tests.jobs.predicting import files_of, slide_at, summary_of
 from tests.labelled import QUICK, with_a_quick_default, without_a_cluster
@@ -166,7 +164,6 @@ def test_its_own_outlines_are_no_labels(model, slide, tmp_path):
 
 def test_the_gpu_gives_the_cpus_files_with_three_uploads_and_two_waits(model, tmp_path, cupy, monkeypatch):
     slide = slide_at(tmp_path / "a.tif", mpp=MPP / 2, rgb=drawn(5, (300, 500))[0])
-    monkeypatch.setattr(worker_side, "_choose_once", choose_device)
     files, predict, counts = [], tile._predicted, []
 
     def counted(task, device):

@@ -55,7 +55,7 @@ def test_the_helpers_compile_the_kernel_whose_absence_starts_them():
 
 
 def test_helpers_start_only_for_an_empty_cache_and_end_with_a_failure(monkeypatch, tmp_path):
-    monkeypatch.setattr(threads, "_thread_count", 2)
+    threads.set_thread_count(2)
     monkeypatch.setattr(compiling, "load_numba", mock.Mock(stats=mock.Mock(cache_path=str(tmp_path))))
     monkeypatch.setattr(compiling.subprocess, "Popen", started := mock.Mock())
     with pytest.raises(KeyboardInterrupt), compiling.compiling_meanwhile("cpu"):

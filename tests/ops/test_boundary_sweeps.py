@@ -98,10 +98,10 @@ def test_only_boundary_blocks_are_visited_and_sweeps_end_when_nothing_moves():
     np.testing.assert_array_equal(level.state[1:17, 1:17] & (VISITED | PENDING), expected)
 
 
-def test_threads_change_nothing(monkeypatch):
+def test_threads_change_nothing():
     results = []
     for count in (1, 3):
-        monkeypatch.setattr(threads, "_thread_count", count)
+        threads.set_thread_count(count)
         results.append(list(settled_levels(*random_case(1, most_px=300), 6))[-1].labels)
     np.testing.assert_array_equal(*results)
 

@@ -66,11 +66,11 @@ def test_cuda_gives_the_same_bits(cupy, case):
 @pytest.mark.parametrize(
     "part", [Box(1, 2, 70, 9), Box(79, 0, 80, 11), Box(5, 10, 9, 11), Box(3, 3, 3, 5)], ids=str
 )
-def test_some_cells_on_some_threads_are_a_slice_of_all(cupy, monkeypatch, part):
+def test_some_cells_on_some_threads_are_a_slice_of_all(cupy, part):
     rgb, labels, cell, cells = segmented("blobs", 53, 398, 5)
-    monkeypatch.setattr(threads, "_thread_count", 1)
+    threads.set_thread_count(1)
     expected = [array[part.slices] for array in describe(rgb, labels, cell, cells)]
-    monkeypatch.setattr(threads, "_thread_count", 3)
+    threads.set_thread_count(3)
     check_same_bits(describe(rgb, labels, cell, part), expected)
     check_same_bits(describe(cupy.asarray(rgb), cupy.asarray(labels), cell, part), expected)
 

@@ -45,11 +45,11 @@ def test_nothing_comes_back_from_the_device_on_the_way(emulated_cupy):
 
 
 @pytest.mark.parametrize("count", [2, 5])
-def test_threads_change_nothing(monkeypatch, count):
+def test_threads_change_nothing(count):
     rgb = make_image("blobs", 333, 200)
-    monkeypatch.setattr(threads, "_thread_count", 1)
+    threads.set_thread_count(1)
     expected = gpuroi.slic(rgb, 500, 2)
-    monkeypatch.setattr(threads, "_thread_count", count)
+    threads.set_thread_count(count)
     np.testing.assert_array_equal(gpuroi.slic(rgb, 500, 2), expected)
 
 

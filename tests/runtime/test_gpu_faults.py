@@ -8,7 +8,7 @@ from distributed import Client, LocalCluster
 
 import gpuroi
 from gpuroi.errors import ClusterLostError
-from gpuroi.runtime import dask_workers, worker_side
+from gpuroi.runtime import dask_workers
 from gpuroi.runtime.cluster import LOCAL_ARGUMENTS
 from tests.drawn import write_pyramid
 from tests.jobs.predicting import MPP, blotched, darkness_model, files_of, slide_at
@@ -72,7 +72,6 @@ def test_in_this_process_a_fault_ends_the_run_but_pinned_memory_only_shrinks_the
             raise emulated_cupy.cuda.runtime.CUDARuntimeError(status)
         return bytearray(size)
 
-    monkeypatch.setattr(worker_side, "_choose_once", lambda _: ("cuda", "a test"))
     monkeypatch.setattr(emulated_cupy.cuda, "alloc_pinned_memory", allocate)
     slide = write_pyramid(tmp_path / "a.tif", blotched(250, 1400), MPP)  # Not JPEG, which goes up compressed.
     if status == 2:

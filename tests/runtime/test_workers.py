@@ -20,7 +20,7 @@ import pytest
 import gpuroi
 from gpuroi.errors import DeviceError, UsageError
 from gpuroi.ops.transfer import BroadcastArrays
-from gpuroi.runtime import cluster, dask_tasks, dask_workers, worker_side
+from gpuroi.runtime import cluster, dask_tasks, dask_workers
 from gpuroi.runtime.cluster import new_security
 from gpuroi.runtime.layout import WorkerLayout
 from gpuroi.runtime.pool import in_this_process
@@ -162,10 +162,9 @@ def test_a_scheduler_that_cannot_be_one_is_a_usage_error(scheduler):
         pass
 
 
-def test_the_gpu_path_gives_the_cpus_files_also_when_memory_runs_out(tmp_path, cupy, monkeypatch):
+def test_the_gpu_path_gives_the_cpus_files_also_when_memory_runs_out(tmp_path, cupy):
     slide = slide_at(tmp_path / "a.tif", rgb=blotched(300, 330))
     gpuroi.predict(slide, darkness_model(), tmp_path / "cpu", device="cpu")
-    monkeypatch.setattr(worker_side, "_choose_once", lambda _: ("cuda", "a test"))
     [result] = gpuroi.predict(slide, darkness_model(most_pixels=290**2), tmp_path / "gpu")
     assert result["device"] == "cuda"
     assert result["files"] == files_of(tmp_path / "cpu")["a/result.json"]["files"]

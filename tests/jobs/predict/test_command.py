@@ -15,8 +15,6 @@ from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.demo.synthetic import GLASS
 from gpuroi.jobs.survey import survey_slide
 from gpuroi.labels.formats import qupath_properties, write_geojson
-from gpuroi.ops.device import choose_device
-from gpuroi.runtime import worker_side
 from gpuroi.settings import limits
 from gpuroi.settings.run import RunOptions
 from gpuroi.slides.finding import SlideRef
@@ -245,7 +243,6 @@ def test_an_output_that_cannot_be_a_folder_is_refused(tmp_path):
 
 def test_cuda_without_a_gpu_is_refused_and_writes_nothing(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    monkeypatch.setattr(worker_side, "_choose_once", choose_device)
     for seed in (0, 1):
         slide_at(tmp_path / f"in/{seed}.tif", seed)
         with pytest.raises(DeviceError, match='device="cuda"'):

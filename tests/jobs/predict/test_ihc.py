@@ -22,11 +22,10 @@ from gpuroi.jobs.predict.ihc_tile import IhcPlan
 from gpuroi.labels.formats import qupath_properties, read_annotations, write_geojson
 from gpuroi.models.base import Model, TileResult, probes_in
 from gpuroi.ops.arrays import array_module
-from gpuroi.ops.device import choose_device
 from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.results.cells import cell_labels, read_cells
 from gpuroi.results.result import read_result, read_results
-from gpuroi.runtime import dask_workers, worker_side
+from gpuroi.runtime import dask_workers
 from gpuroi.runtime.pool import in_this_process
 from gpuroi.slides import opening
 from gpuroi.slides.readers.base import Slide
@@ -213,8 +212,7 @@ def test_a_short_halo_would_be_caught(slide, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("mode", ["nuclear", "area"])
-def test_the_gpu_gives_the_cpus_files(cupy, tmp_path, monkeypatch, mode):
-    monkeypatch.setattr(worker_side, "_choose_once", choose_device)
+def test_the_gpu_gives_the_cpus_files(cupy, tmp_path, mode):
     slide, files = slide_at(tmp_path / "a.tif", mpp=MPP, rgb=drawn()[:220, 560:]), {}
     for device in ("cpu", "cuda"):
         assert scored(slide, device, ramp(), ihc=mode, device=device, threshold=0.1)["ihc"]["positive"] > 20

@@ -9,8 +9,6 @@ from gpuroi.jobs.demo.synthetic import stained_image, write_pyramid
 from gpuroi.jobs.doctor.self_check import synthetic_model
 from gpuroi.jobs.predict import tile
 from gpuroi.models.model_file import model_bytes
-from gpuroi.ops.device import choose_device
-from gpuroi.runtime import worker_side
 from gpuroi.slides.readers.jpeg_on_gpu import decode_on_gpu
 from tests.jobs.predicting import files_of
 from tests.labelled import with_a_quick_default
@@ -19,7 +17,6 @@ from tests.labelled import with_a_quick_default
 @pytest.fixture
 def predicted(tmp_path, cupy, monkeypatch):
     """The emulator would take minutes over a backbone, so there the model has none."""
-    monkeypatch.setattr(worker_side, "_choose_once", choose_device)
     if cupy.__version__ == "emulated":
         with_a_quick_default(monkeypatch)
 

@@ -19,8 +19,6 @@ from gpuroi.jobs.suggest.command import suggest
 from gpuroi.jobs.suggest.project import Project
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.models.model_file import load_model, model_bytes
-from gpuroi.ops.device import choose_device
-from gpuroi.runtime import worker_side
 from gpuroi.settings.slic import PRESETS
 from tests.answering import (
     NAMES,
@@ -170,8 +168,7 @@ def test_a_file_of_no_slide_or_of_another_is_named(slides, answered, caplog):
     assert "export.geojson is named after none" in caplog.text
 
 
-def test_the_sample_is_the_same_on_a_gpu(tmp_path, cupy, monkeypatch):
-    monkeypatch.setattr(worker_side, "_choose_once", choose_device)
+def test_the_sample_is_the_same_on_a_gpu(tmp_path, cupy):
     write_pyramid(slide := tmp_path / "a.tif", stained_image(210, 280)[0])
     samples = []
     for device in ("cpu", "cuda"):

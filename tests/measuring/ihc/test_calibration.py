@@ -128,11 +128,11 @@ def test_area_is_sampled_without_bias():
 
 
 @pytest.mark.parametrize(("tile_px", "thread_count"), [(36, 1), (100, 3), (1000, 7)])
-def test_tiles_and_threads_change_nothing(tile_px, thread_count, monkeypatch):
+def test_tiles_and_threads_change_nothing(tile_px, thread_count):
     rgb = drawn_nuclei(330, radii_px=(4, 15), gap_px=-4).rgb[27:, 9:]
     extent, nuclear, area = Box.of_shape(rgb.shape), calibration_of(rgb), calibration_of(rgb, "area")
     every_cell, every_sample = nuclear.cells(rgb, extent, extent), area.samples(rgb, extent, extent)[1]
-    monkeypatch.setattr(threads, "_thread_count", thread_count)
+    threads.set_thread_count(thread_count)
     cells, samples = [], np.full_like(every_sample, 255)
     for core in extent.tiles(tile_px):
         window = nuclear.window(core, extent)
