@@ -63,7 +63,7 @@ class Survey:
         try:
             return working_scale(working_mpp, self.mpp, len(self.info.levels) > 1)
         except UsageError as error:
-            raise InputError(f"{self.info.path}: {error}") from None
+            raise InputError(f"{self.info.path}: " + str(error)) from None
 
     def as_json(self) -> dict[str, Any]:
         """Without the slide's path and picture."""
@@ -138,7 +138,7 @@ def for_each_slide(
             try:
                 yield workers.fetch(handle)
             except InputError as error:
-                yield InputError(f"{path}: {error}") if isinstance(error, WorkerCrashError) else error
+                yield InputError(f"{path}: " + str(error)) if isinstance(error, WorkerCrashError) else error
             advance(1)
 
 

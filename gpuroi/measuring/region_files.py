@@ -94,7 +94,7 @@ def load_regions(slide: Slide, cores: list[Region], files: RegionFiles) -> Slide
         try:
             regions = assign_cases(regions, cases, files.orientation)
         except InputError as error:
-            raise InputError(f"{files.tma_map}: {error}") from None
+            raise InputError(f"{files.tma_map}: " + str(error)) from None
     return SlideRegions(tuple(filter(is_listed, regions)), found_here=files.outlines is None)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from threading import Timer
 from typing import Any
 
-from gpuroi.errors import ClusterLostError, GpuroiError, InputError, UsageError
+from gpuroi.errors import ClusterLostError, GpuroiError, InputError, UsageError, worded
 from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import replacing_in
 from gpuroi.jobs.predict.batch import run_batch
@@ -77,7 +77,7 @@ def _found(request: Request, slides: _Slides, output: str | PathLike[str]) -> li
         for path, reason in skipped:
             _log.info("Skipped %s: %s", path, reason)
     elif skipped:
-        _log.info("Passing over %d other files or folders; --dry-run lists them.", len(skipped))
+        _log.info(worded("Passing over %d other files or folders; {dry_run=True} lists them.", len(skipped)))
     return refs
 
 
@@ -130,15 +130,17 @@ def _check_apart(refs: Sequence[SlideRef], folder: Path) -> None:
         taken |= {path.with_suffix("") if path.suffix.lower() == ".mrxs" else path, *path.parents}
     for ref in refs:
         if (own := folder.resolve() / ref.name) in taken:
-            raise UsageError(f"{own}: it holds a slide, so it cannot hold results too; choose another -o")
+            raise UsageError(
+                f"{own}: it holds a slide, so it cannot hold results too", "choose another {output=}"
+            )
 
 
 def _check_unpredicted(refs: Sequence[SlideRef], folder: Path) -> None:
     for ref in refs:
         if (earlier := read_result(folder / ref.name)) and earlier.model and earlier.status != FAILED:
             raise UsageError(
-                f"{folder / ref.name}: it holds a prediction, which measuring without a model would replace; "
-                "choose another -o"
+                f"{folder / ref.name}: it holds a prediction, which measuring without a model would replace",
+                "choose another {output=}",
             )
 
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import Final
 
 from gpuroi.box import Box
 from gpuroi.errors import (
@@ -23,6 +24,8 @@ from gpuroi.errors import (
     InputError,
     OutputError,
     UnfamiliarError,
+    changed,
+    worded,
 )
 from gpuroi.jobs.predict.delivery import HANDED_BACK_BYTES, Delivery, finish_and_deliver, hand_back
 from gpuroi.jobs.predict.finish import Finished, FinishTask, finish_slide
@@ -44,6 +47,7 @@ from gpuroi.slides.finding import SlideRef, pixel_size
 
 _SHARE_OF_THE_TILES = 0.97
 _SMALL_TILE_PX = 1024
+_USE_LESS: Final = "free some, or use fewer {workers=}"
 _log = logging.getLogger("gpuroi")
 
 
@@ -56,7 +60,7 @@ class TileSize:
     def shrink_below(self, interior: Box) -> None:
         steps = max(interior.in_cells(TILE_STEP_PX).shape)
         if steps == 1:
-            raise InputError("memory ran out even for the smallest tile; free some, or use fewer --workers")
+            raise InputError("memory ran out even for the smallest tile", _USE_LESS)
         if (smaller := -(-steps // 2) * TILE_STEP_PX) < self.px:
             self.px = smaller
             _log.warning("memory ran out; going on with tiles of %d px", smaller)
@@ -93,7 +97,9 @@ class SlideRun:
                 return result
             job.check_can_replace(earlier)
             if earlier and earlier.ihc and not self._request.ihc.ihc:
-                _log.warning("%s: it is done anew without --ihc, so it loses its IHC scores", job.ref.name)
+                _log.warning(
+                    worded("%s: it is done anew without {ihc=}, so it loses its IHC scores", job.ref.name)
+                )
             return self._predict(None if work is Work.ALL else earlier, work)
         except (ClusterLostError, DeviceError, EncoderError):
             raise
@@ -243,13 +249,13 @@ class SlideRun:
 
 
 def describe_failure(ref: SlideRef, error: Exception) -> str:
-    text = " ".join(str(error).split())
+    text = changed(str(error), lambda said: " ".join(said.split()))
     if isinstance(error, MemoryError):
-        text = "memory ran out; free some, or use fewer --workers"
+        text = "memory ran out; " + worded(_USE_LESS)
     elif not isinstance(error, GpuroiError):
         _log.debug("%s failed", ref.path, exc_info=error)
         text = f"unexpected {type(error).__name__}: {text}"
     is_named = isinstance(error, InputError | OutputError) and (
         ref.name in text[: max(0, text.find(": "))] or str(error).startswith(str(ref.path))
     )
-    return text if is_named else f"{ref.path}: {text}"
+    return text if is_named else f"{ref.path}: " + text

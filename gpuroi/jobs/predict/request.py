@@ -5,7 +5,7 @@ import os
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, worded
 from gpuroi.models.base import Model, probability_level
 from gpuroi.settings.ihc import NUCLEAR, IhcOptions
 from gpuroi.settings.run import OF_A_MODEL, ExportOptions, OutputOptions, RegionOptions, RunOptions
@@ -22,13 +22,15 @@ class Request:
 
     def __post_init__(self) -> None:
         if not self.model and (self.outputs.threshold or self.outputs.min_area):
-            raise UsageError("--threshold and --min-area shape a model's outlines; leave them out")
+            raise UsageError(worded("{threshold=} and {min_area=} shape a model's outlines; leave them out"))
         if not self.ihc.ihc and self.ihc.scoring != IhcOptions().scoring:
-            raise UsageError("--cell-size and --dab-cuts shape the IHC scores; add --ihc")
+            raise UsageError(worded("{cell_size=} and {dab_cuts=} shape the IHC scores; add {ihc=}"))
         if "cells" in self.exports.export and self.ihc.ihc != NUCLEAR:
-            raise UsageError("--export cells writes the nuclei that --ihc nuclear finds; add that")
+            raise UsageError(worded("{export=cells} writes the nuclei that {ihc=nuclear} finds; add that"))
         if self.exports.has_outlines and self.model and not self.model.has_tumor:
-            raise UsageError("--export writes the tumor, which this model does not know; leave it out")
+            raise UsageError(
+                worded("{export=} writes the tumor, which this model does not know; leave it out")
+            )
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -142,7 +142,8 @@ class SlideJob:
         if self.is_name_taken(earlier):
             raise InputError(
                 f"{self.ref.path}: {self.folder.path} holds the result of another file with the same name "
-                "(result.json has its path); rename this slide, choose another -o, or delete that result"
+                "(result.json has its path)",
+                "rename this slide, choose another {output=}, or delete that result",
             )
 
     def has_same_outlines(self, earlier: Result) -> bool:

@@ -32,7 +32,7 @@ def patch_side_px(mpp: float, options: ExportOptions) -> int:
     side = round(options.patch_size * magnification_of(mpp) / options.patch_magnification)
     if side < 8:
         raise UsageError(
-            f"a patch would be {side} pixels of a slide at {mpp:g} µm/px; lower --patch-magnification"
+            f"a patch would be {side} pixels of a slide at {mpp:g} µm/px", "lower {patch_magnification=}"
         )
     return side
 
