@@ -43,11 +43,11 @@ __all__ = [
 
 # Imported on first use, so that `gpuroi --help` loads neither NumPy nor Numba. The rest are in api.commands.
 _HOMES = {
-    "Findings": "api.returned",
-    "FoundCores": "api.returned",
+    "Findings": "api.results",
+    "FoundCores": "api.results",
     "Model": "models.base",
     "Results": "api.results",
-    "Scores": "api.returned",
+    "Scores": "api.results",
     "Suggestion": "jobs.suggest.project",
     "block_superpixels": "ops.block_superpixels",
     "slic": "ops.slic",
@@ -55,8 +55,7 @@ _HOMES = {
 
 if _typing.TYPE_CHECKING:
     from gpuroi.api.commands import *
-    from gpuroi.api.results import Results
-    from gpuroi.api.returned import Findings, FoundCores, Scores
+    from gpuroi.api.results import Findings, FoundCores, Results, Scores
     from gpuroi.jobs.suggest.project import Suggestion
     from gpuroi.models.base import Model
     from gpuroi.ops.block_superpixels import block_superpixels

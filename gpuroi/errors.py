@@ -1,6 +1,11 @@
-"""Errors that a user can act on. Each message is one line: the file, the cause and the way out."""
+"""Errors that a user can act on, and messages in their two wordings: for the command line, and for Python.
 
-from collections.abc import Callable, Iterable
+Each message is one line: the file, the cause and the way out.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from string import Formatter
 from typing import Any, LiteralString, Self
 
@@ -61,6 +66,31 @@ def worded(template: str, *values: object) -> Message:
     text = template.format_map(names)
     python = template.format_map({blank: name.in_python for blank, name in names.items()})
     return Message(text % values, python % tuple(map(in_python, values))) if values else Message(text, python)
+
+
+@contextmanager
+def called_from_python(rename: Callable[[str], str] = str) -> Iterator[None]:
+    """Word a block's errors and log lines for Python. `rename` gives temporary files the caller's names."""
+
+    def reword(line: logging.LogRecord) -> bool:
+        if isinstance(line.args, tuple):
+            line.msg, line.args = in_python(line.msg), tuple(map(in_python, line.args))
+        if (renamed := rename(text := line.getMessage())) != text:
+            line.msg, line.args = renamed, ()
+        return True
+
+    logging.getLogger("gpuroi").addFilter(reword)
+    try:
+        yield
+    except GpuroiError as error:
+        cause: BaseException | None = error
+        while cause:
+            if isinstance(cause, GpuroiError):
+                cause.args = (rename(str(in_python(cause))),)
+            cause = cause.__cause__
+        raise
+    finally:
+        logging.getLogger("gpuroi").removeFilter(reword)
 
 
 class GpuroiError(Exception):

@@ -12,7 +12,7 @@ import gpuroi
 PACKAGE = Path(gpuroi.__file__).parent
 LAYERS = (
     *("cli", "api", "app", "jobs", "results", "measuring", "runtime", "models", "encoders", "labels"),
-    *("tissue", "slides", "geometry", "files", "ops", "settings", "box", "errors"),
+    *("tissue", "slides", "geometry", "files", "ops", "settings", "child_python", "box", "errors"),
 )
 BARE = {"gpuroi", "numpy", "numba", "llvmlite", "cupy", "safetensors", *sys.stdlib_module_names}
 

@@ -29,7 +29,7 @@ from gpuroi.ops.arrays import to_host
 from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.ops.masking import CoarseMask, fill_below
 from gpuroi.ops.transfer import downloaded, uploaded
-from gpuroi.runtime.worker_side import GPU_LANES, cpu_lane, gpu_lane
+from gpuroi.runtime.worker_side import GPU_LANES, gpu_lane, kernel_lane
 from gpuroi.slides.opening import WHITE, open_slide
 from gpuroi.slides.view import SlideView
 
@@ -51,7 +51,7 @@ def _tile_in_lane(view, model, core, device):
     window = model.window(core, view.extent)
     rows, columns = (np.arange(span.start, span.stop, dtype=np.int32) // 64 for span in window.slices)
     grades = np.random.default_rng(0).integers(0, 16, view.extent.in_cells(64).shape, np.uint8)
-    with gpu_lane() if device == "cuda" else cpu_lane():
+    with gpu_lane() if device == "cuda" else kernel_lane(device):
         rgb = view.read(window, None, device)
         fill_below(rgb, CoarseMask(*uploaded(rgb, grades, rows, columns)), 1, WHITE)
         return downloaded(*model.map_tile(rgb, window, core)[:2])

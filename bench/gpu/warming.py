@@ -54,7 +54,7 @@ SHARES = {
     "mroid-model": partial(_model, "mroid"),
     **{
         f"twins-{number}": partial(_as_the_demo_does, share)
-        for number, share in enumerate(compiling._SHARES, 1)
+        for number, share in enumerate(compiling.SHARES, 1)
     },
     "backbone": _backbone,
     "slides": _slides,

@@ -7,28 +7,21 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tifffile
 
 from gpuroi.api.keywords import paths
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, called_from_python
 from gpuroi.files.scratch import ScratchFolder, writing_scratch
 from gpuroi.files.tables import write_csv
 from gpuroi.ops.arrays import HostArray, to_host
 from gpuroi.ops.slic import as_rgb_bytes
 from gpuroi.settings.fields import plain_path
-from gpuroi.settings.wording import called_from_python
 
 _TILE_PX = 512
 _MISSING = object()
-
-
-class LabelledFiles(NamedTuple):
-    images: list[Path]
-    labels: list[Path]
-    groups: Path | None
 
 
 def _is_array(given: Any) -> bool:
@@ -50,7 +43,7 @@ def _image(name: str, given: Any) -> HostArray:
     try:
         return np.asarray(as_rgb_bytes(to_host(given)))
     except UsageError as error:
-        raise UsageError(f"{name}: {error}") from None
+        raise UsageError(f"{name}: " + str(error)) from None
 
 
 def _mask(name: str, given: Any, shape: tuple[int, ...]) -> HostArray:
@@ -99,8 +92,8 @@ def _as_arguments(folder: Path, message: str) -> str:
 
 
 @contextmanager
-def as_files(images: Any, labels: Any, groups: Any, scheduler: str | None) -> Iterator[LabelledFiles]:
-    """The caller's own files, or files with the caller's arrays, which are written one at a time."""
+def as_files(images: Any, labels: Any, groups: Any, scheduler: str | None) -> Iterator[dict[str, Any]]:
+    """The first three arguments by name, as files: the caller's own, or arrays written one at a time."""
     (images, are_arrays), (labels, are_masks) = _items("images", images, 3), _items("labels", labels, 2)
     if are_arrays != are_masks:
         raise UsageError(
@@ -110,11 +103,11 @@ def as_files(images: Any, labels: Any, groups: Any, scheduler: str | None) -> It
         )
     if not are_arrays:
         table = None if groups is None else plain_path("groups", groups)
-        yield LabelledFiles(paths("images", images), paths("labels", labels), table)
+        yield {"images": paths("images", images), "labels": paths("labels", labels), "groups": table}
         return
     if scheduler:
-        raise UsageError("a cluster's workers cannot see arrays; leave out --scheduler, or give files")
-    with ScratchFolder() as folder, called_from_python(rename=partial(_as_arguments, folder)):
+        raise UsageError("a cluster's workers cannot see arrays", "leave out {scheduler=}, or give files")
+    with ScratchFolder() as folder, called_from_python(partial(_as_arguments, folder)):
         written = _write_all(folder, images, labels)
         table = None if groups is None else _write_groups(folder / "groups.csv", written, groups)
-        yield LabelledFiles(written, [folder / "labels"], table)
+        yield {"images": written, "labels": [folder / "labels"], "groups": table}

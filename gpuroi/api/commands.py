@@ -25,12 +25,11 @@ from gpuroi.api.keyword_types import (
     TrainKeywords,
 )
 from gpuroi.api.keywords import paths
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, in_python
 from gpuroi.models.fitting.held_out_text import held_out_text
 from gpuroi.runtime.workers import preparing_workers
 from gpuroi.settings.fields import plain_path
 from gpuroi.settings.run import RunOptions
-from gpuroi.settings.wording import with_keywords
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -103,22 +102,14 @@ def _model_or_path(given: "gpuroi.Model | AnyPath") -> "gpuroi.Model | Path":
 @contextmanager
 def _as_files(
     job: str, images: Images, labels: Labels, groups: Groups, options: Mapping[str, Any]
-) -> Iterator[tuple[list[Path], dict[str, Any]]]:
-    """The images, and the keywords `labels` and `groups`, as files. Workers for `job` start meanwhile."""
+) -> Iterator[dict[str, Any]]:
+    """The keywords `images`, `labels` and `groups`, as files. Workers for `job` start meanwhile."""
     files = [each for each in images if isinstance(each, Path)] if isinstance(images, list) else []
     with preparing_workers(job, files, options):
         from gpuroi.api.arrays import as_files
 
         with as_files(images, labels, groups, options.get("scheduler")) as given:
-            yield given.images, {"labels": given.labels, "groups": given.groups}
-
-
-def _scores(document: dict[str, Any] | None) -> "gpuroi.Scores | None":
-    if document is None:
-        return None
-    for image in document["images"]:
-        image["error"] = image["error"] and with_keywords(image["error"], image["name"])
-    return gpuroi.Scores(document)
+            yield given
 
 
 def _wait_for(server: "Server") -> None:
@@ -177,9 +168,7 @@ def suggest(
 
     folder, start = plain_path("output", output), None if model is None else _model_or_path(model)
     found = suggest(paths("slides", slides), folder, model=start, **SuggestKeywords(**options))
-    return found and replace(
-        found, failed={name: with_keywords(why, name) for name, why in found.failed.items()}
-    )
+    return found and replace(found, failed={name: in_python(why) for name, why in found.failed.items()})
 
 
 def train(
@@ -205,10 +194,10 @@ def train(
     >>> model = gpuroi.train([rgb_a, rgb_b], labels=[mask_a, mask_b], mpp=0.5)  # doctest: +SKIP
     """
     file = _path_or_none("output", output)
-    with _as_files("gpuroi.jobs.train.command", images, labels, groups, options) as (files, labelled):
+    with _as_files("gpuroi.jobs.train.command", images, labels, groups, options) as files:
         from gpuroi.jobs.train.command import train
 
-        model = train(files, file, **labelled, **TrainKeywords(**options))
+        model = train(output=file, **files, **TrainKeywords(**options))
     for line in held_out_text(model.training["held_out"]) if model else ():
         _log.info("%s", line)
     return model
@@ -284,11 +273,12 @@ def evaluate(
         If a dry run finds a slide that would fail, or if all fail and `output` has earlier scores.
     """
     folder, encoder = plain_path("output", output), _path_or_none("encoder_folder", encoder_folder)
-    with _as_files("gpuroi.jobs.scores.evaluate", images, labels, groups, options) as (files, labelled):
+    with _as_files("gpuroi.jobs.scores.evaluate", images, labels, groups, options) as files:
         from gpuroi.jobs.scores.evaluate import evaluate
 
-        chosen: dict[str, Any] = {**labelled, **EvaluateKeywords(**options), "encoder_folder": encoder}
-        return _scores(evaluate(files, _model_or_path(model), folder, **chosen))
+        chosen: dict[str, Any] = {**files, **EvaluateKeywords(**options), "encoder_folder": encoder}
+        scores = evaluate(model=_model_or_path(model), output=folder, **chosen)
+    return scores and gpuroi.Scores(scores)
 
 
 def crossval(
@@ -310,10 +300,11 @@ def crossval(
     What scores.json holds; None for a dry run.
     """
     folder = plain_path("output", output)
-    with _as_files("gpuroi.jobs.scores.crossval", images, labels, groups, options) as (files, labelled):
+    with _as_files("gpuroi.jobs.scores.crossval", images, labels, groups, options) as files:
         from gpuroi.jobs.scores.crossval import crossval
 
-        return _scores(crossval(files, folder, folds=folds, **labelled, **TrainKeywords(**options)))
+        scores = crossval(folder=folder, folds=folds, **files, **TrainKeywords(**options))
+    return scores and gpuroi.Scores(scores)
 
 
 def review(folder: ResultFolder, *, slides: MovedSlides = None, **options: Unpack[ReviewKeywords]) -> None:
@@ -410,7 +401,7 @@ def doctor() -> "gpuroi.Findings":
     """
     from gpuroi.jobs.doctor.command import examine
 
-    return gpuroi.Findings(finding._replace(detail=with_keywords(finding.detail)) for finding in examine())
+    return gpuroi.Findings(finding._replace(detail=in_python(finding.detail)) for finding in examine())
 
 
 def demo(
@@ -425,7 +416,7 @@ def demo(
     """
     from gpuroi.jobs.demo.command import run_demo
 
-    return load_results(run_demo(plain_path("output", output), **DeviceKeywords(**options)).parent)
+    return load_results(run_demo(plain_path("output", output), **DeviceKeywords(**options)))
 
 
 def load_model(

@@ -1,6 +1,7 @@
 """Results as pandas and GeoPandas tables. They are made from values, so that a name like 007 stays text."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ import shapely
 from pandas import Categorical, DataFrame, concat
 
 from gpuroi.box import Box
+from gpuroi.errors import in_python
 from gpuroi.results.case_tables import case_table
 from gpuroi.results.cells import cell_batches, cell_labels, read_cells
 from gpuroi.results.outlines import MEASURES, outline_rows, reading
@@ -17,7 +19,6 @@ from gpuroi.results.privacy import for_passing_on
 from gpuroi.results.result import CELLS_FILE, Result, read_results
 from gpuroi.results.tables import core_table, region_table, slide_table
 from gpuroi.results.verdicts import Verdicts
-from gpuroi.settings.wording import with_keywords
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
@@ -31,10 +32,8 @@ _TABLES = {"slides": slide_table, "cores": core_table, "regions": region_table, 
 def table(folder: Path, name: str) -> DataFrame:
     """The values of a CSV file, made afresh from the folder's results and verdicts."""
     results = [for_passing_on(result, folder) for result in read_results(folder)]
+    results = [replace(result, error=in_python(result.error)) for result in results]
     columns, rows = _TABLES[name](results, Verdicts(folder))
-    for row in rows:
-        if error := row.get("error"):
-            row["error"] = with_keywords(str(error), str(row["slide"]))
     frame = DataFrame(rows, columns=columns)
     unmeasured = [
         column for column in columns if frame[column].isna().all() and column not in _OFTEN_EMPTY_TEXT

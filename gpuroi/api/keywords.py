@@ -1,37 +1,26 @@
 """Making a function public: every keyword in its signature and its help, and messages worded for Python."""
 
 import inspect
-import os
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import Field
 from difflib import get_close_matches
 from functools import wraps
 from pathlib import Path
-from typing import Any, NamedTuple, get_args, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 from gpuroi.api.keyword_types import SETTINGS, AnyPath
-from gpuroi.errors import UnknownKeywordError
+from gpuroi.errors import UnknownKeywordError, called_from_python, in_python
 from gpuroi.settings import mroid, slic
-from gpuroi.settings.fields import option_fields, plain_path
-from gpuroi.settings.wording import called_from_python, with_keywords
+from gpuroi.settings.fields import option_fields, plain_path, several
 
-_DOC_WIDTH = 100
+_DOC_WIDTH = 96
 _METHODS: dict[type[Any], str] = {slic.SlicSettings: "risp", mroid.MroidSettings: "mroid"}
 _PRESETS = {"risp": slic.PRESETS["default"], "mroid": mroid.PRESETS["default"]}
 
 
-class Setting(NamedTuple):
-    declared: Field[Any]
-    method: str | None
-    """The method that it belongs to, if any. Its default is then the preset's."""
-
-
 def paths(name: str, given: AnyPath | Iterable[AnyPath] | None) -> list[Path]:
-    if given is None:
-        return []
-    is_one = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)
-    return [plain_path(name, path) for path in ([given] if is_one else given)]  # type: ignore[union-attr]
+    return [] if given is None else [plain_path(name, path) for path in several(given)]
 
 
 def _keyword_types(function: Callable[..., Any]) -> Any:
@@ -39,18 +28,18 @@ def _keyword_types(function: Callable[..., Any]) -> Any:
     return get_args(function.__annotations__["options"])[0]
 
 
-def settings_of(function: Callable[..., Any]) -> Iterator[Setting]:
-    """The settings that a function takes, by name or in its `**options`. Both methods may declare one."""
+def settings_of(function: Callable[..., Any]) -> Iterator[tuple[Field[Any], str | None]]:
+    """The settings that a function takes, each with the method that it belongs to. Both may declare one."""
     if "options" in function.__annotations__:
         names = function.__annotations__ | _keyword_types(function).__annotations__
         for settings in SETTINGS[_keyword_types(function)]:
             for declared in option_fields(settings):
                 if declared.name in names:
-                    yield Setting(declared, _METHODS.get(settings))
+                    yield declared, _METHODS.get(settings)
 
 
 def _description(declared: Field[Any], method: str | None) -> str:
-    text = with_keywords(declared.metadata["help"])
+    text: str = in_python(declared.metadata["help"])
     if between := declared.metadata["between"]:
         text += " From {:,.15g} to {:,.15g}.".format(*between)
     default = declared.default
@@ -59,18 +48,13 @@ def _description(declared: Field[Any], method: str | None) -> str:
     return text if default in (None, ()) or "Default:" in text else f"{text} Default: {default!r}."
 
 
-def _entries(descriptions: Mapping[str, list[str]]) -> Iterator[str]:
-    for name, texts in descriptions.items():
-        yield name
-        for text in texts:
-            yield textwrap.fill(text, _DOC_WIDTH, initial_indent="    ", subsequent_indent="    ")
-
-
 def _docstring(written: str, descriptions: Mapping[str, list[str]]) -> str:
     """The parameters go before the first heading."""
     head, rule, rest = inspect.cleandoc(written).partition("\n\nReturns\n")
-    listed = "\n".join(["\n\nParameters", "----------", *_entries(descriptions)]) if descriptions else ""
-    return head + listed + rule + rest
+    lines = [head, "", "Parameters", "----------"] if descriptions else [head]
+    for name, texts in descriptions.items():
+        lines += [name, *(textwrap.indent(textwrap.fill(text, _DOC_WIDTH), "    ") for text in texts)]
+    return "\n".join(lines) + rule + rest
 
 
 def made_public(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -96,7 +80,7 @@ def made_public(function: Callable[..., Any]) -> Callable[..., Any]:
         for name in sorted(keywords.keys() - parameters.keys()):
             alike = "".join(f"; did you mean {near}?" for near in get_close_matches(name, parameters, 1))
             raise UnknownKeywordError(f"{function.__name__}() has no keyword {name}{alike}")
-        with called_from_python([arguments, list(keywords.values())]):
+        with called_from_python():
             return function(*arguments, **keywords)
 
     signature = inspect.Signature(list(parameters.values()), return_annotation=hints["return"])

@@ -1,6 +1,7 @@
-"""A folder's results, as a list of dicts that also gives tables and plots."""
+"""What the functions return: plain dicts and lists that show themselves in a few lines."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from importlib import import_module
@@ -9,10 +10,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
-from gpuroi.api.returned import counted
-from gpuroi.errors import MissingExtraError, UsageError
+from gpuroi.errors import MissingExtraError, UsageError, in_python
+from gpuroi.jobs.doctor.command import Finding, remedies
 from gpuroi.results.result import FAILED, Result, read_result, read_results
-from gpuroi.settings.wording import with_keywords
+from gpuroi.tissue.regions import Region
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
@@ -65,9 +66,7 @@ class Results(list[SlideResult]):
         super().__init__(map(SlideResult, results))
         self.folder = folder.absolute()
         for result in self:
-            result["error"] = result["error"] and with_keywords(
-                result["error"], [result["path"], self.folder]
-            )
+            result["error"] = result.pop("error_in_python", result["error"])
 
     def __repr__(self) -> str:
         statuses = counted(result["status"] for result in self) or "none"
@@ -87,7 +86,7 @@ class Results(list[SlideResult]):
                 f"{self.folder}: it has no result for {slide!r}; give a slide's name, such as {alike}"
             )
         elif result.status == FAILED:
-            raise UsageError(f"{slide}: it failed; {with_keywords(result.error or '', result.path)}")
+            raise UsageError(f"{slide}: it failed; {in_python(result.error)}")
         else:
             yield result
 
@@ -172,3 +171,35 @@ class Results(list[SlideResult]):
             raise UsageError(f"there are {len(self)} slides; give the name of the one to plot")
         [result] = self._stored(self[0]["slide"] if slide is None else slide)
         return plot_result(self.folder, result, region, box, cells, ax)
+
+
+def counted(statuses: Iterable[str]) -> str:
+    return ", ".join(f"{count} {status}" for status, count in Counter(statuses).items())
+
+
+class Scores(dict[str, Any]):
+    """What scores.json holds. `pooled` has the scores over all images, and `images` has each one's."""
+
+    def __repr__(self) -> str:
+        pooled, about = self.get("pooled") or {}, []
+        for name in ("f1", "iou", "precision", "recall", "mean_iou"):
+            if pooled.get(name) is not None:
+                interval = name == "f1" and (pooled["interval"] or {}).get(name)
+                spread = " (95%: {:.3f} to {:.3f})".format(*interval) if interval else ""
+                about.append(f"{name} {pooled[name]:.3f}{spread}")
+        images = counted(image["status"] for image in self.get("images", ()))
+        return f"<Scores: {', '.join(about) or 'none pooled'}; images: {images}>"
+
+
+class FoundCores(list[Region]):
+    """A TMA's cores. Each has a `name`, `status`, `row`, `column` and an `outline` in level-0 pixels."""
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} cores: {counted(core.status for core in self)}>"
+
+
+class Findings(list[Finding]):
+    """For each part of the GPU stack, its `part`, `state` and `detail`."""
+
+    def __repr__(self) -> str:
+        return "\n".join([*map(str, self), *(remedies(self) if self else ())])

@@ -1,9 +1,13 @@
-"""The `gpuroi` command. Its subcommands are those of `api.commands`."""
+"""The `gpuroi` command. Its subcommands are those of `api.commands`.
+
+Messages and progress go to standard error: a bar on a terminal, plain lines anywhere else.
+"""
 
 import logging
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Annotated, NoReturn
 
 import typer
@@ -11,9 +15,9 @@ import typer
 from gpuroi import __version__
 from gpuroi.api import commands as api
 from gpuroi.cli import commands
-from gpuroi.cli.display import showing_messages
 from gpuroi.cli.options import as_subcommand
 from gpuroi.errors import GpuroiError
+from gpuroi.runtime import progress
 from gpuroi.runtime.processes import collect_rarely
 
 COMMANDS = [name for name in api.__all__ if not name.startswith("load_")]
@@ -88,3 +92,45 @@ def main(arguments: Sequence[str] | None = None) -> int:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
     return 0
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        # sys.stderr is looked up each time, because a running bar replaces it to keep lines above itself.
+        with suppress(OSError):  # A closed pipe or a full log is no reason to end a batch.
+            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _bar(title: str, total: float) -> Iterator[progress.Advance]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    with Progress(
+        *columns,
+        TimeRemainingColumn(),
+        "left",
+        console=Console(stderr=True, soft_wrap=True),
+        transient=True,
+        refresh_per_second=4,
+        speed_estimate_period=300,
+    ) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda amount: bar.advance(task, amount)
+
+
+@contextmanager
+def showing_messages() -> Iterator[None]:
+    log, handler = logging.getLogger("gpuroi"), _Lines()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    token = progress.display.set(_bar if sys.stderr.isatty() else progress.plain_lines)
+    try:
+        yield
+    finally:
+        progress.display.reset(token)
+        log.setLevel(level)
+        log.removeHandler(handler)

@@ -44,7 +44,8 @@ def dearray(path: Path, output: Path, mpp: float | None = None) -> list[Region]:
         # Set aside, corrected cores would be safe, but the next prediction would go without them.
         if os.path.lexists(output) and not replacement.is_own(output.name):
             raise UsageError(
-                f"{output}: it may hold corrections, so it is not replaced; delete it, or choose another -o"
+                f"{output}: it may hold corrections, so it is not replaced",
+                "delete it, or choose another {output=}",
             )
 
     counts = Counter(region.status for region in regions)

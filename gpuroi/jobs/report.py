@@ -72,7 +72,7 @@ def zip_report(folder: Path, archive: Path) -> Path:
     """Pack what holds no path. It goes by what gpuroi wrote, so nothing that was put there slips in."""
     if os.path.lexists(archive):
         raise UsageError(
-            f"{archive}: it exists, so it is not replaced; delete it, or give --zip another name"
+            f"{archive}: it exists, so it is not replaced", "delete it, or give {zip=} another name"
         )
     with ScratchFolder() as views:
         files = {file.relative_to(folder): file for file in _to_pass_on(folder, views)}

@@ -14,14 +14,13 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.encoders.base import ArrayShapes
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, called_from_python
 from gpuroi.ops.arrays import Array, Device, HostArray, array_module, to_host
 from gpuroi.ops.copies import contiguous
 from gpuroi.ops.resample import resample, sample_nearest
 from gpuroi.ops.tally import tally
 from gpuroi.ops.transfer import BroadcastArrays, uploaded
 from gpuroi.settings.classes import ONLY_TUMOR, TUMOR_CLASS
-from gpuroi.settings.wording import called_from_python
 from gpuroi.tissue.stain import Stain
 
 UNFAMILIAR_STEP_PX = 64

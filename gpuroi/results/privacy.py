@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gpuroi.errors import changed
 from gpuroi.results.result import FAILED, Result
 from gpuroi.slides.companions import ANNOTATION_SUFFIXES
 from gpuroi.slides.parts import SLIDE_SUFFIXES
@@ -62,7 +63,7 @@ def for_passing_on(result: Result, output: Path) -> Result:
         path="",
         named_in=[],
         earlier=None,
-        error=cleaned(result.error),
+        error=result.error and changed(result.error, cleaned),
         flags=tuple(map(cleaned, result.flags)),
         settings={name: name in paths or cleaned(value) for name, value in result.settings.items()},
     )

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self, TypedDict, cast
 
 from gpuroi import __version__
+from gpuroi.errors import Message, in_python
 from gpuroi.files.keeping import FileRecord
 from gpuroi.measuring.ihc.scores import IhcScores
 from gpuroi.measuring.measurements import MEASUREMENTS, ClassArea, Doubt, Measured, RegionRow
@@ -173,6 +174,8 @@ class Result:
     def text(self) -> str:
         own = {name: value for name, value in vars(self).items() if name not in ("manifest", "more")}
         own |= {name: self.more.get(name) for name in _more_fields()}
+        if in_python(self.error) != self.error:
+            own["error_in_python"] = in_python(self.error)
         stored = {"format": FORMAT_VERSION} | own | vars(self.manifest)
         return _text(stored | {"checksum": _checksum(json.loads(json.dumps(stored)))})
 
@@ -243,6 +246,7 @@ def _parsed(stored: Any, slide: str) -> Result | None:
         # In a folder that was copied or renamed, the listed files are another folder's.
         manifest = Manifest(stored["keys"], stored["files"] if stored["slide"] == slide else {})
         stored = _upgraded(stored) | {"slide": slide, "flags": tuple(stored["flags"]), "manifest": manifest}
+        stored["error"] = stored.get("error") and Message(stored["error"], stored.get("error_in_python"))
         stored["more"] = {name: stored.get(name) for name in _more_fields()}
         return Result(**{each.name: stored[each.name] for each in fields(Result) if each.name in stored})
     except (KeyError, TypeError, AttributeError):

@@ -79,27 +79,6 @@ def new_security() -> distributed.Security:
     )
 
 
-@contextmanager
-def _started_cluster(cluster_class: Any, workers: int, threads: int, device: str) -> Iterator[Any]:
-    """A client of a cluster that nobody else can use."""
-    with ExitStack() as stack:
-        stack.enter_context(caller_left_alone())
-        # Workers import from their folder. Dask's own lies under a name that anyone could have taken.
-        scratch = str(stack.enter_context(ScratchFolder()))
-        own = {"temporary-directory": scratch, "distributed.worker.multiprocessing-method": start_method()}
-        stack.enter_context(dask.config.set(_LOCAL_CONFIG | own | {dask_tasks.DEVICE_SETTING: device}))
-        # Or Dask would import pandas here, to put it on a list of its own for the fork server.
-        distributed.utils._forkserver_preload_set = True
-        layout = {"n_workers": workers, "threads_per_worker": threads, "preload": _PRELOAD}
-        # A scheduler runs any code that it is sent, and every user of the machine can reach its port.
-        security = new_security()
-        with ctrl_c_held_back():
-            cluster = stack.enter_context(cluster_class(security=security, **layout, **LOCAL_ARGUMENTS))
-            client = distributed.Client(cluster, set_as_default=False, direct_to_workers=True)
-            stack.enter_context(client)
-        yield client
-
-
 def _dealing_over(gpus: int) -> Any:
     """dask-cuda's cluster, with any number of workers on a GPU, and without what it adds to each.
 
@@ -124,19 +103,33 @@ def _dealing_over(gpus: int) -> Any:
 
 @contextmanager
 def local_cluster(layout: WorkerLayout, device: str = "auto") -> Iterator[Any]:
+    """A client of a cluster that nobody else can use."""
     workers, threads, gpus = layout
-    with ExitStack() as stack:
+    with caller_left_alone(), ExitStack() as stack:
         try:
             kind = _dealing_over(gpus) if gpus else distributed.LocalCluster
-            client = stack.enter_context(_started_cluster(kind, workers, threads, device))
+            # Workers import from their folder. Dask's own lies under a name that anyone could have taken.
+            scratch = str(stack.enter_context(ScratchFolder()))
+            own = {
+                "temporary-directory": scratch,
+                "distributed.worker.multiprocessing-method": start_method(),
+            }
+            stack.enter_context(dask.config.set(_LOCAL_CONFIG | own | {dask_tasks.DEVICE_SETTING: device}))
+            # Or Dask would import pandas here, to put it on a list of its own for the fork server.
+            distributed.utils._forkserver_preload_set = True
+            options = {"n_workers": workers, "threads_per_worker": threads, "preload": _PRELOAD}
+            # A scheduler runs any code that it is sent, and every user of the machine can reach its port.
+            security = new_security()
+            with ctrl_c_held_back():
+                cluster = stack.enter_context(kind(security=security, **options, **LOCAL_ARGUMENTS))
+                client = distributed.Client(cluster, set_as_default=False, direct_to_workers=True)
+                stack.enter_context(client)
         except Exception as error:
             if gpus:
-                raise DeviceError(
-                    f"dask-cuda did not start ({first_line(error)}); "
-                    "see `gpuroi doctor`, or give --workers 1 to use one GPU"
-                ) from error
+                way_out = "see {doctor()}, or give {workers=1} to use one GPU"
+                raise DeviceError(f"dask-cuda did not start ({first_line(error)})", way_out) from error
             raise GpuroiError(
-                f"the workers did not start ({first_line(error)}); try fewer --workers"
+                f"the workers did not start ({first_line(error)})", "try fewer {workers=}"
             ) from error
         yield client
 
@@ -155,7 +148,7 @@ def running_cluster(scheduler: str) -> Iterator[Any]:
             client = distributed.Client(**where, set_as_default=False)
     except (OSError, TypeError, ValueError) as error:
         raise UsageError(
-            f"{scheduler}: no Dask scheduler answers there ({error}); check --scheduler"
+            f"{scheduler}: no Dask scheduler answers there ({error})", "check {scheduler=}"
         ) from error
     # Dask would add a traceback to our one line if the scheduler goes away.
     dask_log = logging.getLogger("distributed.client")

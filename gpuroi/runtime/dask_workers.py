@@ -17,7 +17,7 @@ from distributed import KilledWorker
 from distributed.client import FutureCancelledError
 
 import gpuroi
-from gpuroi.errors import ClusterLostError, DeviceError, UsageError, WorkerCrashError
+from gpuroi.errors import ClusterLostError, DeviceError, UsageError, WorkerCrashError, worded
 from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.runtime.cluster import local_cluster, running_cluster
 from gpuroi.runtime.dask_tasks import UnfitWorkerError, introduce_worker, own_id, packed
@@ -161,8 +161,9 @@ class _OnDask(WorkerPool):
             self._submit(handle)
             if isinstance(self._error_of(handle.future), KilledWorker):
                 raise WorkerCrashError(
-                    "it crashed every worker that tried it; if the file opens in other programs, "
-                    "memory may have run out: try a smaller --tile-size or fewer --workers"
+                    "it crashed every worker that tried it",
+                    "if the file opens in other programs, memory may have run out: "
+                    "try a smaller {tile_size=} or fewer {workers=}",
                 )
 
     def _count_fault(self, gpu: str, address: str, running: set[str]) -> int:
@@ -213,7 +214,7 @@ def _introduced(client: Any, device: str, is_local: bool) -> set[str]:
     devices = {chosen for _, chosen, _ in answers.values()}
     for address, (_, chosen, reason) in answers.items():
         if not chosen and not (is_local and "cuda" in devices):
-            raise DeviceError(f"worker {address}: {reason}")
+            raise DeviceError(worded("worker %s: %s", address, reason))
     choices = Counter(answer[1:] for answer in answers.values() if answer[1])
     parts = (f"{chosen} on {n} worker{'s' * (n > 1)} ({reason})" for (chosen, reason), n in choices.items())
     _log.info("Device: %s.", "; ".join(parts))

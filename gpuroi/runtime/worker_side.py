@@ -55,20 +55,15 @@ def run_task(setup: WorkerSetup, task: Callable[..., _Result], item: Any, *input
     return task(item, chosen_device(setup.device)[0], *inputs)
 
 
-def cpu_lane() -> threading.Semaphore:
-    """A turn at the CPU's kernels, which bounds their memory however many threads decode."""
-    with _lock:
-        return _cpu_lanes(getattr(_thread, "cpu_lanes", 1))
-
-
 def reading_lane(device: Device) -> AbstractContextManager[Any]:
     """Around a read and its kernels: a GPU takes part in reading."""
     return gpu_lane() if device == "cuda" else nullcontext()
 
 
 def kernel_lane(device: Device) -> AbstractContextManager[Any]:
-    """Within `reading_lane`, around the kernels alone: a CPU worker reads while it waits for its turn."""
-    return nullcontext() if device == "cuda" else cpu_lane()
+    """Within `reading_lane`, a turn at the CPU's kernels, which bounds their memory. Other threads read."""
+    with _lock:
+        return nullcontext() if device == "cuda" else _cpu_lanes(getattr(_thread, "cpu_lanes", 1))
 
 
 @contextmanager

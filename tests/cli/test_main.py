@@ -9,8 +9,7 @@ from unittest import mock
 
 import pytest
 
-from gpuroi.cli.display import showing_messages
-from gpuroi.cli.main import COMMANDS, main
+from gpuroi.cli.main import COMMANDS, main, showing_messages
 from gpuroi.runtime import progress
 from gpuroi.runtime.pool import in_this_process
 from tests.jobs.predicting import command_line, slide_at, summary_of

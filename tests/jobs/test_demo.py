@@ -49,7 +49,7 @@ def test_the_demo_finds_the_drawn_tumor_and_may_run_twice(tmp_path, capsys, monk
 
 def test_the_helpers_compile_the_kernel_whose_absence_starts_them():
     """A helper that fails says nothing."""
-    for share in compiling._SHARES:
+    for share in compiling.SHARES:
         share()
     assert any(Path(threads.load_numba.stats.cache_path).glob("connectivity.*"))
 
@@ -57,10 +57,10 @@ def test_the_helpers_compile_the_kernel_whose_absence_starts_them():
 def test_helpers_start_only_for_an_empty_cache_and_end_with_a_failure(monkeypatch, tmp_path):
     threads.set_thread_count(2)
     monkeypatch.setattr(compiling, "load_numba", mock.Mock(stats=mock.Mock(cache_path=str(tmp_path))))
-    monkeypatch.setattr(compiling.subprocess, "Popen", started := mock.Mock())
+    monkeypatch.setattr(compiling, "ChildPython", started := mock.Mock())
     with pytest.raises(KeyboardInterrupt), compiling.compiling_meanwhile("cpu"):
         raise KeyboardInterrupt
-    assert [call[0] for call in started.return_value.mock_calls] == ["kill", "wait"] * len(compiling._SHARES)
+    assert [call[0] for call in started.return_value.mock_calls] == ["start"] * 3 + ["close"] * 3
     started.reset_mock()
     (tmp_path / "connectivity._connect-1.nbi").touch()
     with compiling.compiling_meanwhile("cpu"):

@@ -66,7 +66,11 @@ def test_a_cuml_that_cannot_run_starts_only_for_a_large_fit_and_gives_way(
     for _ in range(2):
         np.testing.assert_equal(*(estimators.fit_kmeans(points, 3, device, 0) for device in ("cuda", "cpu")))
     assert (
-        len(re.findall(r"cuML cannot be used \((RuntimeError: no driver|its process died)\)", caplog.text))
+        len(
+            re.findall(
+                r"cuML cannot be used \((RuntimeError: no driver|it crashed its process.*)\)", caplog.text
+            )
+        )
         == 1
     )
     cuml_process.stop()

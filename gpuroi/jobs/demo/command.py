@@ -2,12 +2,12 @@
 
 import logging
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
 
-from gpuroi.errors import GpuroiError
+from gpuroi.errors import GpuroiError, worded
 from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import replacing_in
 from gpuroi.geometry.tracing import outline_of
@@ -31,67 +31,57 @@ _TMA_MAP = (
     ("P05", "P06", "P06", "", ""),
 )
 _LOST_CORE = (1, 2)
+_LIST, _SECTION = "synthetic-training.csv", "synthetic-section.tif"
+_TMA, _MAP = "synthetic-tma.tif", "synthetic-tma.csv"
 POSITIVE_SHARES = {"P01": 0.9, "P02": 0.0, "P03": 0.25, "P04": 0.6, "P05": 0.08, "P06": 0.75}
 """The share of each case's tumor cells that are drawn brown."""
 
 _log = logging.getLogger("gpuroi")
 
 
-class DemoInputs(NamedTuple):
-    """Each slide has its true tumor beside it, as GeoJSON of the same name."""
-
-    training: Path
-    ihc_training: Path
-    training_list: Path
-    section: Path
-    tma: Path
-    tma_map: Path
-
-
 def run_demo(folder: Path, **options: Any) -> Path:
-    """Draw slides, train on two, predict a section, score an IHC TMA, and return the report's path.
+    """Draw slides, train on two, predict a section, score an IHC TMA, and return the results' folder.
 
     Everything is named synthetic, so that it can neither replace a user's files nor pass for them.
     The model has no backbone, so that nothing is downloaded.
     """
     _log.info("These slides are synthetic: they show the workflow, and say nothing about accuracy.")
-    with compiling_meanwhile(options.get("device")):
-        inputs = write_demo_inputs(folder / "synthetic-inputs")
+    inputs = folder / "synthetic-inputs"
+    with compiling_meanwhile(options.get("device")), replacing_in(inputs) as replacement:
+        _draw_inputs(replacement.staged)
+    training, section, tma, tma_map = (inputs / name for name in (_LIST, _SECTION, _TMA, _MAP))
     model, results = folder / "synthetic-model.safetensors", folder / "synthetic-results"
 
-    _log.info("\n$ gpuroi train %s -o %s --backbone none", inputs.training_list, model)
-    trained = train([inputs.training_list], output=model, backbone="none", **options)
+    _log.info("\n$ gpuroi train %s -o %s --backbone none", training, model)
+    trained = train([training], output=model, backbone="none", **options)
     assert trained is not None
     _log.info("Held-out F1: %.3f", trained.training["held_out"]["f1"])
     paths, flags = {"model": model, "output": results}, f"--model {model} -o {results}"
-    _log.info("\n$ gpuroi predict %s %s", inputs.section, flags)
-    predict([inputs.section], **paths, **options)
-    _log.info("\n$ gpuroi predict %s %s --tma --tma-map %s --ihc nuclear", inputs.tma, flags, inputs.tma_map)
-    predict([inputs.tma], **paths, tma=True, tma_map=inputs.tma_map, ihc=NUCLEAR, **options)
+    _log.info("\n$ gpuroi predict %s %s", section, flags)
+    predict([section], **paths, **options)
+    _log.info("\n$ gpuroi predict %s %s --tma --tma-map %s --ihc nuclear", tma, flags, tma_map)
+    predict([tma], **paths, tma=True, tma_map=tma_map, ihc=NUCLEAR, **options)
 
     _log.info("")
     for result in read_results(results):
         if result.status == FAILED:
-            raise GpuroiError(f"the demo failed: {result.error}")
+            raise GpuroiError(worded("the demo failed: %s", result.error))
         _log.info("Overlay: %s", results / result.slide / OVERLAY_FILE)
     _log.info("Cases:   %s", results / CASES_FILE)
     _log.info("Report:  %s", results / REPORT_FILE)
-    return results / REPORT_FILE
+    return results
 
 
-def write_demo_inputs(folder: Path) -> DemoInputs:
-    endings = "training.tif", "training-ihc.tif", "training.csv", "section.tif", "tma.tif", "tma.csv"
-    names = [f"synthetic-{ending}" for ending in endings]
-    with replacing_in(folder) as replacement:
-        new = DemoInputs(*(replacement.staged / name for name in names))
-        write_labelled_slide(new.training, *_section(_TRAINING_SHAPE, seed=1))
-        write_labelled_slide(new.ihc_training, *_ihc_section(_TRAINING_SHAPE, seed=4))
-        write_labelled_slide(new.section, *_section(_SECTION_SHAPE, seed=2))
-        write_labelled_slide(new.tma, *_tma(seed=3))
-        # As one patient's, so that neither stain is held out whole.
-        write_atomically(new.training_list, f"path,patient\n{names[0]},T01\n{names[1]},T01\n")
-        write_atomically(new.tma_map, "".join(",".join(row) + "\n" for row in _TMA_MAP))
-    return DemoInputs(*(folder / name for name in names))
+def _draw_inputs(folder: Path) -> None:
+    """Each slide has its true tumor beside it, as GeoJSON of the same name."""
+    he, ihc = "synthetic-training.tif", "synthetic-training-ihc.tif"
+    write_labelled_slide(folder / he, *_section(_TRAINING_SHAPE, seed=1))
+    write_labelled_slide(folder / ihc, *_ihc_section(_TRAINING_SHAPE, seed=4))
+    write_labelled_slide(folder / _SECTION, *_section(_SECTION_SHAPE, seed=2))
+    write_labelled_slide(folder / _TMA, *_tma(seed=3))
+    # As one patient's, so that neither stain is held out whole.
+    write_atomically(folder / _LIST, f"path,patient\n{he},T01\n{ihc},T01\n")
+    write_atomically(folder / _MAP, "".join(",".join(row) + "\n" for row in _TMA_MAP))
 
 
 def _oval(height: int, width: int, seed: int) -> HostArray:

@@ -1,16 +1,14 @@
 """Compiling the demo's slowest kernels side by side, into Numba's cache. One process does one at a time."""
 
-import os
-import subprocess
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
 from gpuroi.box import Box
+from gpuroi.child_python import ChildPython
 from gpuroi.measuring.ihc.stains import estimate_stains, lookup_tables
 from gpuroi.ops.cpu.threads import load_numba, thread_count
 from gpuroi.ops.dense import dense
@@ -50,7 +48,12 @@ def _texture_and_nuclei() -> None:
     find_nuclei(_RGB, _BOX, tables["planes"], tables["amounts"])
 
 
-_SHARES = _superpixels, _descriptors, _texture_and_nuclei
+SHARES = _superpixels, _descriptors, _texture_and_nuclei
+
+
+def _compile(share: int) -> None:
+    collect_rarely()
+    SHARES[share]()
 
 
 def _would_help(device: str | None) -> bool:
@@ -62,23 +65,11 @@ def _would_help(device: str | None) -> bool:
 @contextmanager
 def compiling_meanwhile(device: str | None) -> Iterator[None]:
     """Waits for them at its end. Whatever they leave is compiled when it is needed."""
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    processes = [
-        subprocess.Popen(
-            [sys.executable, "-Pm", __name__, str(share)], env=environment, stderr=subprocess.DEVNULL
-        )
-        for share in range(len(_SHARES) if _would_help(device) else 0)
-    ]
-    try:
+    with ExitStack() as stack:
+        children = [stack.enter_context(closing(ChildPython())) for _ in SHARES if _would_help(device)]
+        for share, child in enumerate(children):
+            child.start(_compile, share)
         yield
-        for process in processes:
-            process.wait()
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-
-
-if __name__ == "__main__":
-    collect_rarely()
-    _SHARES[int(sys.argv[1])]()
+        for child in children:
+            with suppress(ChildProcessError):
+                child.result()

@@ -1,18 +1,18 @@
 """Which parts of the GPU stack work here. Each is tried in its own process, as a broken one may crash it."""
 
 import ctypes
-import json
-import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpuroi.errors import DeviceError
+from gpuroi.child_python import ChildPython
+from gpuroi.errors import DeviceError, worded
 from gpuroi.files.scratch import ScratchFolder
 from gpuroi.ops.device import OLDEST_FOR_CUDA_13, choose_device, first_line
 from gpuroi.settings.run import METHODS
@@ -106,10 +106,10 @@ class _Part(NamedTuple):
 
 _PARTS = {
     "CuPy": _Part("cupy", _try_cupy, False, "the kernels run on the CPU"),
-    "cuCIM": _Part("cucim", _try_cucim, False, "--reader cucim cannot be used"),
+    "cuCIM": _Part("cucim", _try_cucim, False, worded("{reader=cucim} cannot be used")),
     "cuML": _Part("cuml", _try_cuml, True, "scikit-learn fits the models"),
     "dask-cuda": _Part("dask_cuda", _try_dask_cuda, True, "only one GPU is used"),
-    "kernels": _Part("gpuroi", _try_kernels, True, "use --device cpu"),
+    "kernels": _Part("gpuroi", _try_kernels, True, worded("use {device=cpu}")),
 }
 
 
@@ -122,27 +122,22 @@ def attempt(part: str) -> Finding:
 
 
 def _attempt_apart(part: str) -> Finding:
-    try:
-        done = subprocess.run(
-            [sys.executable, "-Pm", __name__, part],
-            capture_output=True,
-            timeout=_TIMEOUT_SECONDS,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-        )
-    except subprocess.TimeoutExpired:
-        return Finding(part, "fails", f"no answer in {_TIMEOUT_SECONDS} s")
-    if done.returncode:
-        return Finding(part, "fails", f"it crashed its process (status {done.returncode})")
-    return Finding(*json.loads(done.stdout.splitlines()[-1]))
+    with ThreadPoolExecutor(1) as waiting, closing(ChildPython()) as child:
+        child.start(attempt, part)
+        try:
+            return Finding(*waiting.submit(child.result).result(_TIMEOUT_SECONDS))
+        except TimeoutError:
+            return Finding(part, "fails", f"no answer in {_TIMEOUT_SECONDS} s")
+        except ChildProcessError as error:
+            return Finding(part, "fails", str(error))
 
 
 def examine() -> Iterator[Finding]:
-    version = driver_version()
-    if version is None:
-        yield Finding("driver", "missing", "no NVIDIA driver was found")
+    if version := driver_version():
+        detail = f"supports CUDA {version[0]}.{version[1]}; gpuroi needs 12 or later"
+        yield Finding("driver", "works" if version[0] >= 12 else "fails", detail)
     else:
-        state: Literal["works", "fails"] = "works" if version[0] >= 12 else "fails"
-        yield Finding("driver", state, f"supports CUDA {version[0]}.{version[1]}; gpuroi needs 12 or later")
+        yield Finding("driver", "missing", "no NVIDIA driver was found")
     gpu_works = False
     for name, part in _PARTS.items():
         if not find_spec(part.module):
@@ -154,7 +149,7 @@ def examine() -> Iterator[Finding]:
         if name == "CuPy":
             gpu_works = finding.state == "works"
         if finding.state in ("missing", "fails"):
-            finding = finding._replace(detail=f"{finding.detail}; {part.without_it}")
+            finding = finding._replace(detail=worded("%s; %s", finding.detail, part.without_it))
         yield finding
 
 
@@ -168,7 +163,3 @@ def remedies(findings: list[Finding]) -> list[str]:
         extra = "cu12" if has_driver and is_old else "cu13"
         steps.append(f"Install the GPU packages with: pip install 'gpuroi[{extra}]'")
     return steps
-
-
-if __name__ == "__main__":
-    print("\n" + json.dumps(attempt(sys.argv[1])))

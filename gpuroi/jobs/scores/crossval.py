@@ -2,21 +2,20 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, worded
 from gpuroi.files.spool import Spool, open_spool
 from gpuroi.geometry.raster import Edges
 from gpuroi.jobs.labelled.fine_tuning import tuned_model
 from gpuroi.jobs.labelled.labelled_slides import (
-    AnyPath,
     LabelledSlide,
     WindowedSlide,
     find_images,
@@ -33,7 +32,7 @@ from gpuroi.jobs.labelled.observing import (
     observe_window,
 )
 from gpuroi.jobs.predict.outlining import at_points, outlines_within
-from gpuroi.jobs.scores.files import ImageScore, check_folder, write_scores
+from gpuroi.jobs.scores.files import ImageScore, about_model, check_folder, write_scores
 from gpuroi.jobs.scores.measures import BOUNDARY_REACH_PX
 from gpuroi.jobs.scores.windows import (
     SlideScore,
@@ -53,7 +52,6 @@ from gpuroi.results.result import OK
 from gpuroi.runtime.pool import WorkerPool
 from gpuroi.runtime.progress import track
 from gpuroi.runtime.workers import open_workers
-from gpuroi.settings.classes import ONLY_TUMOR
 from gpuroi.tissue.mask import TISSUE
 
 _log = logging.getLogger("gpuroi")
@@ -84,8 +82,8 @@ def _check_apart(slides: Sequence[LabelledSlide]) -> None:
     if len({slide.group for slide in slides if slide.labels.has_tumor}) < 2:
         needed = slides[0].labels.first_class.replace("Tumor", "tumor")
         raise UsageError(
-            f"cross-validation needs {needed} in at least two images or groups; "
-            "with fewer, `gpuroi train` gives a score from held-out parts of the images"
+            f"cross-validation needs {needed} in at least two images or groups",
+            "with fewer, {train()} gives a score from held-out parts of the images",
         )
 
 
@@ -163,17 +161,12 @@ def _score_held_out(
 
 
 def crossval(
-    images: AnyPath | Iterable[AnyPath],
-    output: AnyPath,
-    *,
-    groups: AnyPath | None = None,
-    folds: int = 8,
-    **options: Any,
+    images: list[Path], folder: Path, groups: Path | None, folds: int, **options: Any
 ) -> dict[str, Any] | None:
     """Score every slide with a model that has not seen its patient, as `gpuroi crossval` does."""
-    request, folder = TrainingRequest.of(options), Path(output)
+    request = TrainingRequest.of(options)
     if folds < 2:
-        raise UsageError(f"--folds must be at least 2, not {folds}")
+        raise UsageError(worded("{folds=} must be at least 2, not %s", folds))
     check_folder(folder)
     refs = find_images(
         images, groups, [*request.rules.labels, folder, folder / "panels"], request.run.dry_run
@@ -221,7 +214,7 @@ def crossval(
                 else:
                     model = fit_model(spool.subset(learned), sources, request, trainer, mpp, workers.device)
             except UsageError as error:
-                raise UsageError(f"without fold {fold}, {error}") from error
+                raise UsageError(worded("without fold %d, %s", fold, error)) from error
             log_learned(model, f"without fold {fold}, ")
             held_out = [(slides[index], places[index]) for index in np.flatnonzero(held)]
             for slide, score in _score_held_out(held_out, trainer, model, request.classes, spool, workers):
@@ -231,12 +224,5 @@ def crossval(
             own = sorted(group for group in fold_of if fold_of[group] == fold)
             summaries.append({"fold": fold, "threshold": model.threshold, "groups": own})
             advance(1)
-    about: dict[str, Any] = {
-        "method": request.training.method,
-        "settings": asdict(model.settings),
-        "mpp": mpp,
-    }
-    about |= {"classes": request.classes} if request.classes != ONLY_TUMOR else {}
-    return write_scores(
-        folder, {"kind": "crossval", "model": about, "folds": summaries}, scored, request.run.seed
-    )
+    about = {"kind": "crossval", "model": about_model(model, request.classes), "folds": summaries}
+    return write_scores(folder, about, scored, request.run.seed)

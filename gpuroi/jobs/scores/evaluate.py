@@ -1,8 +1,8 @@
 """Scoring the outlines that a model writes against labels."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,6 @@ from gpuroi.files.spool import Spool, open_spool
 from gpuroi.geometry.raster import BatchedEdges, vertical_spans
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.labelled.labelled_slides import (
-    AnyPath,
     LabelledSlide,
     find_images,
     labelled_windows,
@@ -22,7 +21,7 @@ from gpuroi.jobs.labelled.labelled_slides import (
 from gpuroi.jobs.predict.command import check_slide, loaded, predict_slides
 from gpuroi.jobs.predict.one_slide import describe_failure
 from gpuroi.jobs.predict.request import Request
-from gpuroi.jobs.scores.files import TRAINING, ImageScore, check_folder, write_scores
+from gpuroi.jobs.scores.files import TRAINING, ImageScore, about_model, check_folder, write_scores
 from gpuroi.jobs.scores.measures import Tally
 from gpuroi.jobs.scores.windows import SlideScore, at_working_size, called_inside, score_window
 from gpuroi.jobs.survey import SURVEY_FILES, Survey, for_each_slide, survey_slide
@@ -126,12 +125,7 @@ def _for_classes(rules: LabelRules, model: Model) -> LabelRules:
 
 
 def evaluate(
-    images: AnyPath | Iterable[AnyPath],
-    model: Model | AnyPath,
-    output: AnyPath,
-    *,
-    groups: AnyPath | None = None,
-    **options: Any,
+    images: list[Path], model: Model | Path, output: Path, groups: Path | None, **options: Any
 ) -> dict[str, Any] | None:
     """Predict labelled slides and score the outlines, as `gpuroi evaluate` does."""
     encoder_folder = options.pop("encoder_folder", None)
@@ -140,7 +134,7 @@ def evaluate(
     request = Request(model, run, outputs)
     if rules.classes or model.classes != ONLY_TUMOR:
         rules = _for_classes(rules, model)
-    folder = Path(output).absolute()
+    folder = output.absolute()
     check_folder(folder)
     refs = find_images(images, groups, [*rules.labels, folder, folder / "panels"], run.dry_run)
     with open_workers(run, [ref.path for ref in refs], model.settings) as workers:
@@ -162,8 +156,6 @@ def evaluate(
         for ref in refs
         if ref.name in unopened
     ]
-    about: dict[str, Any] = {"method": model.method, "settings": asdict(model.settings), "mpp": model.mpp}
-    about |= {"hash": model.hash, "threshold": request.threshold}
-    about |= {"classes": model.classes} if model.classes != ONLY_TUMOR else {}
+    about = about_model(model, model.classes) | {"hash": model.hash, "threshold": request.threshold}
     inputs = [*rules.labels, *{ref.path.parent for ref in refs}]
     return write_scores(folder, {"kind": "evaluate", "model": about}, scored, run.seed, inputs)

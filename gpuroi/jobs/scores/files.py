@@ -4,34 +4,25 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from jinja2 import UndefinedError
 
-from gpuroi.errors import InputError, UsageError
+from gpuroi.errors import InputError, UsageError, changed, in_python
 from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import read_checksums, replacing_in
 from gpuroi.files.tables import csv_bytes
-from gpuroi.jobs.scores.measures import (
-    BOUNDARY_BIN_PX,
-    CLASS_TABLES,
-    ScoresFile,
-    Tally,
-    absolute_area_error,
-    add_class_intervals,
-    class_scores,
-    class_tables,
-    intervals,
-    precision_recall,
-    scores,
-)
+from gpuroi.jobs.scores import measures
+from gpuroi.jobs.scores.measures import Tally
+from gpuroi.models.base import Model
 from gpuroi.results.overview import check_writable
 from gpuroi.results.privacy import without_folders
 from gpuroi.results.report import plots
 from gpuroi.results.report.page import PREDICTIONS_FOLDER, REPORT_FILE, SCORES_FILE, render
 from gpuroi.results.result import FAILED, OK, SUMMARY_FILE
-from gpuroi.settings.classes import TUMOR_CLASS
+from gpuroi.settings.classes import ONLY_TUMOR
 
 TRAINING = "training"
 """The status of a slide that the model has learned from."""
@@ -39,6 +30,18 @@ TRAINING = "training"
 _PANELS_FOLDER = "panels"
 _PLOTS = ("precision_recall.png", "calibration.png", "boundary_distance.png")
 _TABLES = ("images.csv", "groups.csv", "pooled.csv")
+_CLASS_TABLES = ("classes.csv", "confusion.csv")
+
+
+class ScoresFile(TypedDict):
+    """What scores.json holds. `pooled` and each group and image have their scores by name."""
+
+    kind: str
+    model: dict[str, Any]
+    pooled: dict[str, Any] | None
+    groups: list[dict[str, Any]]
+    images: list[dict[str, Any]]
+    plots: list[str]
 
 
 class ImageScore(NamedTuple):
@@ -89,32 +92,24 @@ def check_folder(folder: Path) -> None:
     names = (SUMMARY_FILE,) if is_ours else (SUMMARY_FILE, SCORES_FILE, REPORT_FILE, *_TABLES, *_PLOTS)
     for name in names:
         if (folder / name).exists():
-            raise UsageError(f"{folder / name}: it is not from an earlier evaluation; choose another -o")
+            raise UsageError(
+                f"{folder / name}: it is not from an earlier evaluation", "choose another {output=}"
+            )
 
 
-def _scores(tally: Tally, model: Mapping[str, Any]) -> dict[str, Any]:
-    classes, of_tumor = model.get("classes", ()), scores(tally, model["mpp"])
-    if classes and TUMOR_CLASS not in classes:
-        of_tumor = dict.fromkeys(of_tumor)
-    return of_tumor | class_scores(tally, classes, model["mpp"])
-
-
-def _pooled(images: Sequence[ImageScore], model: Mapping[str, Any]) -> dict[str, Any]:
-    tallies = [image.tally for image in images if image.tally]
-    return {
-        "images": len(images),
-        **_scores(sum(tallies, Tally()), model),
-        "absolute_area_error": absolute_area_error(tallies),
-    }
+def about_model(model: Model, classes: tuple[str, ...]) -> dict[str, Any]:
+    """What scores.json says of a model that was scored on these classes."""
+    about: dict[str, Any] = {"method": model.method, "settings": asdict(model.settings), "mpp": model.mpp}
+    return about if classes == ONLY_TUMOR else about | {"classes": classes}
 
 
 def _draw(folder: Path, total: Tally, pooled: Mapping[str, Any], mpp: float | None) -> None:
     curve, calibration, distance = (folder / name for name in _PLOTS)
-    precision, recall = precision_recall(total.by_probability)
+    precision, recall = measures.precision_recall(total.by_probability)
     outlines = pooled["precision"] or 0, pooled["recall"]
     plots.plot_precision_recall(curve, precision, recall, outlines, precision[-1])
     plots.plot_calibration(calibration, total.by_probability)
-    plots.plot_boundary_distance(distance, total.by_distance, BOUNDARY_BIN_PX, mpp)
+    plots.plot_boundary_distance(distance, total.by_distance, measures.BOUNDARY_BIN_PX, mpp)
 
 
 def write_scores(
@@ -124,39 +119,40 @@ def write_scores(
     seed: int,
     inputs: Sequence[Path] = (),
 ) -> dict[str, Any]:
-    """Write the scores as JSON, CSV, plots and a page, and return what the JSON holds.
+    """Write the scores as JSON, CSV, plots and a page, and return the JSON, its errors worded for Python.
 
     `inputs` are the folders and files that the images' errors may name.
     """
     if all(image.status == FAILED for image in images) and (folder / SCORES_FILE).exists():
         raise InputError(f"{folder}: no image could be scored, so the earlier scores stay")
-    model = about["model"]
-    images = sorted(images, key=lambda image: image.name)
-    unseen = [image for image in images if image.status == OK]
-    tallies = [image.tally for image in unseen if image.tally]
-    by_group = defaultdict(list)
-    for image in unseen:
-        by_group[image.group].append(image)
-    pooled = None
-    if unseen:
-        interval = intervals(tallies, [image.group for image in unseen], seed)
-        pooled = {"groups": len(by_group), **_pooled(unseen, model), "interval": interval}
-        add_class_intervals(pooled, tallies, [image.group for image in unseen], seed)
+    mpp, classes = about["model"]["mpp"], about["model"].get("classes", ())
+
+    def pooled_over(tallies: Sequence[Tally]) -> dict[str, Any]:
+        found = {"images": len(tallies), **measures.scores(sum(tallies, Tally()), mpp, classes)}
+        return found | {"absolute_area_error": measures.absolute_area_error(tallies)}
+
+    rows, tallies, groups, by_group = [], [], [], defaultdict(list)
+    for image in sorted(images, key=lambda image: image.name):
+        row: dict[str, Any] = {"name": image.name, "group": image.group, "status": image.status}
+        row["error"] = image.error and changed(
+            image.error, lambda text: without_folders(text, [folder, *inputs])
+        )
+        row |= {"fold": image.fold, "panel": _panel_name(image.name) if image.panel else None}
+        rows.append(row | measures.scores(image.tally, mpp, classes) if image.tally else row)
+        if image.tally and image.status == OK:
+            tallies.append(image.tally)
+            groups.append(image.group)
+            by_group[image.group].append(image.tally)
+    pooled: dict[str, Any] | None = None
+    if tallies:
+        pooled = {"groups": len(by_group), **pooled_over(tallies)}
+        pooled["interval"] = measures.intervals(tallies, groups, seed)
+        for name, interval in measures.class_intervals(tallies, groups, seed, classes).items():
+            pooled["classes"][name]["interval"] = interval
     found = {
         "pooled": pooled,
-        "groups": [{"group": group, **_pooled(own, model)} for group, own in sorted(by_group.items())],
-        "images": [
-            {
-                "name": image.name,
-                "group": image.group,
-                "status": image.status,
-                "error": image.error and without_folders(image.error, [folder, *inputs]),
-                "fold": image.fold,
-                "panel": None if image.status == FAILED else _panel_name(image.name),
-                **(_scores(image.tally, model) if image.tally else {}),
-            }
-            for image in images
-        ],
+        "groups": [{"group": group, **pooled_over(own)} for group, own in sorted(by_group.items())],
+        "images": rows,
         "plots": list(_PLOTS) if pooled and pooled["f1"] is not None else [],
     }
     document: ScoresFile = json.loads(json.dumps({**about, **found}))
@@ -166,12 +162,12 @@ def write_scores(
             if image.panel:
                 write_atomically(replacement.staged / _panel_name(image.name), image.panel)
         if pooled and document["plots"]:
-            _draw(replacement.staged, sum(tallies, Tally()), pooled, model["mpp"])
+            _draw(replacement.staged, sum(tallies, Tally()), pooled, mpp)
         else:
             replacement.drop(_PLOTS)
-        if not class_tables(document):
-            replacement.drop(CLASS_TABLES)
-    return dict(document)
+        if not (pooled and classes):
+            replacement.drop(_CLASS_TABLES)
+    return {**document, "images": [row | {"error": in_python(row["error"])} for row in rows]}
 
 
 def rewrite_scores(folder: Path) -> None:
@@ -210,7 +206,7 @@ def _page(folder: Path, document: ScoresFile) -> bytes:
 
 
 def _tables(document: ScoresFile) -> dict[str, bytes]:
-    names = list(scores(Tally(), None))
+    names = list(measures.scores(Tally(), None))
     if "classes" in document["model"]:
         names.append("mean_iou")
     images = csv_bytes(["name", "group", "status", "fold", *names, "error"], document["images"])
@@ -222,6 +218,27 @@ def _tables(document: ScoresFile) -> dict[str, bytes]:
         for name, value in totals.items()
         if not isinstance(value, dict)
     )
-    return class_tables(document) | dict(
+    tables = dict(
         zip(_TABLES, (images, groups, csv_bytes(["score", "value", "low", "high"], rows)), strict=True)
     )
+    return tables | _class_tables(document, totals) if "classes" in totals else tables
+
+
+def _class_tables(document: ScoresFile, pooled: dict[str, Any]) -> dict[str, bytes]:
+    scored = [
+        ("pooled", None, pooled),
+        *(("group", group["group"], group) for group in document["groups"]),
+        *(("image", image["name"], image) for image in document["images"]),
+    ]
+    rows = [
+        {"level": level, "name": name, "status": scores.get("status"), "class": class_name, **own}
+        for level, name, scores in scored
+        for class_name, own in scores.get("classes", {}).items()
+    ]
+    confusion = [
+        {"labelled": labelled, "predicted": predicted, "pixels": pixels}
+        for labelled, counts in pooled["confusion"].items()
+        for predicted, pixels in counts.items()
+    ]
+    classes = csv_bytes([key for key in rows[0] if key != "interval"], rows)
+    return dict(zip(_CLASS_TABLES, (classes, csv_bytes([*confusion[0]], confusion)), strict=True))

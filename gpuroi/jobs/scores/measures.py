@@ -1,15 +1,14 @@
 """Scores from pixel counts, of the tumor and of each class: pooled, with intervals, and compared in pairs."""
 
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
-from gpuroi.files.tables import csv_bytes
 from gpuroi.labels import UNKNOWN
 from gpuroi.labels.formats import NO_CLASS
 from gpuroi.ops.arrays import HostArray
@@ -23,42 +22,25 @@ COUNT_NAMES = ("tp", "fp", "fn", "tn")
 _BOUNDARY_BINS = BOUNDARY_REACH_PX // BOUNDARY_BIN_PX + 1
 _RESAMPLES = 2000
 _INTERVAL = (0.025, 0.975)
+_UNSAID_ROW = "(non-tumor)"
 
 
-class ScoresFile(TypedDict):
-    """What scores.json holds. `pooled` and each group and image have their scores by name."""
-
-    kind: str
-    model: dict[str, Any]
-    pooled: dict[str, Any] | None
-    groups: list[dict[str, Any]]
-    images: list[dict[str, Any]]
-    plots: list[str]
-
-
-@dataclass(frozen=True, eq=False)
-class Tally:
+class Tally(NamedTuple):
     """Counts of working pixels, which add up over windows, images and patients."""
 
-    counts: HostArray = field(default_factory=lambda: np.zeros(4, np.int64))
+    counts: HostArray = np.zeros(4, np.int64)
     """In the order of COUNT_NAMES."""
-    by_probability: HostArray = field(default_factory=lambda: np.zeros((2, 256), np.int64))
+    by_probability: HostArray = np.zeros((2, 256), np.int64)
     """Non-tumor, then tumor."""
-    by_distance: HostArray = field(default_factory=lambda: np.zeros((2, _BOUNDARY_BINS), np.int64))
+    by_distance: HostArray = np.zeros((2, _BOUNDARY_BINS), np.int64)
     """Right, then wrong, by distance to the annotation's boundary. The last bin is everything further."""
-    labelled: HostArray = field(default_factory=lambda: np.zeros((2, 2), np.int64))
+    labelled: HostArray = np.zeros((2, 2), np.int64)
     """Non-tumor, then tumor, each on glass and then on tissue. No model has a part in these."""
-    confusion: HostArray = field(default_factory=lambda: np.zeros((), np.int64))
+    confusion: HostArray = np.zeros((), np.int64)
     """What `confusion_of` gives, for a model of several classes."""
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
-            self.counts + other.counts,
-            self.by_probability + other.by_probability,
-            self.by_distance + other.by_distance,
-            self.labelled + other.labelled,
-            self.confusion + other.confusion,
-        )
+    def __add__(self, other: "Tally") -> "Tally":  # type: ignore[override]
+        return Tally(*map(operator.add, self, other))
 
 
 def _boundary_bins(truth: HostArray, interior: Box) -> HostArray:
@@ -106,6 +88,16 @@ def tally_window(
     )
 
 
+def confusion_of(truth: HostArray, called: HostArray, tissue: HostArray, classes: int) -> HostArray:
+    """Rows: each labelled class, none, and non-tumor of any class. Columns: each called class, and none.
+
+    As for the tumor, glass counts only where it is labelled or called as a class.
+    """
+    scored = (truth != UNKNOWN) & (tissue | (truth < classes) | (called < classes))
+    cells = np.minimum(truth[scored], classes + 1) * np.uint16(classes + 1) + called[scored]
+    return np.bincount(cells, minlength=(classes + 2) * (classes + 1)).reshape(classes + 2, -1)
+
+
 def ratio(part: HostArray, whole: HostArray) -> HostArray:
     return np.asarray(np.divide(part, whole, out=np.full(np.shape(whole), np.nan), where=whole > 0))
 
@@ -130,30 +122,63 @@ def precision_recall(by_probability: HostArray) -> tuple[HostArray, HostArray]:
     return ratio(true, true + false), ratio(true, np.broadcast_to(true[..., -1:], true.shape))
 
 
-def _measures(counts: HostArray, by_probability: HostArray, labelled: HostArray) -> dict[str, HostArray]:
-    tp, fp, fn, _ = np.moveaxis(counts, -1, 0)
-    other, tumor = np.moveaxis(labelled.sum(-1), -1, 0)
-    precision, recall = precision_recall(by_probability)
-    measures = {
+def _tumor_scores(tally: Tally) -> dict[str, HostArray]:
+    tp, fp, fn, _ = np.moveaxis(tally.counts, -1, 0)
+    other, tumor = np.moveaxis(tally.labelled.sum(-1), -1, 0)
+    precision, recall = precision_recall(tally.by_probability)
+    found = {
         **overlap_scores(tp, fp, fn),
         "average_precision": (np.nan_to_num(precision) * np.diff(recall, prepend=0)).sum(-1),
         "tumor_area_error": ratio(fp - fn, tp + fn),
         "baseline_f1": ratio(2 * tumor, 2 * tumor + other),
-        "tissue_baseline_f1": ratio(2 * labelled[..., 1, 1], tumor + labelled[..., 1].sum(-1)),
+        "tissue_baseline_f1": ratio(2 * tally.labelled[..., 1, 1], tumor + tally.labelled[..., 1].sum(-1)),
     }
     # Without any tumor these say nothing; the false area does.
-    return {name: np.where(tp + fn > 0, value, np.nan) for name, value in measures.items()}
+    return {name: np.where(tp + fn > 0, value, np.nan) for name, value in found.items()}
 
 
-def scores(total: Tally, mpp: float | None) -> dict[str, float | None]:
-    """Every score of a tally at `mpp` µm per working pixel. What is undefined is None."""
-    measures = _measures(total.counts, total.by_probability, total.labelled)
+def _class_counts(tally: Tally, classes: Sequence[str]) -> tuple[HostArray, HostArray, HostArray]:
+    """Each class's hits, labelled and called pixels. Non-tumor of any class counts only against the tumor."""
+    own, confusion = np.arange(len(classes)), tally.confusion
+    called = confusion[..., :-1, own].sum(-2) + confusion[..., -1, own] * (np.array(classes) == TUMOR_CLASS)
+    return confusion[..., own, own], confusion[..., own, :].sum(-1), called
+
+
+def _class_scores(hits: HostArray, true: HostArray, called: HostArray) -> dict[str, HostArray]:
+    found = overlap_scores(hits, called - hits, true - hits) | {"area_error": ratio(called - true, true)}
+    return {name: np.where(true > 0, value, np.nan) for name, value in found.items()}
+
+
+def _numbers(found: dict[str, Any]) -> dict[str, float | None]:
+    return {name: None if np.isnan(value) else float(value) for name, value in found.items()}
+
+
+def _of_class(found: dict[str, HostArray], place: int) -> dict[str, HostArray]:
+    return {name: values[..., place] for name, values in found.items()}
+
+
+def scores(total: Tally, mpp: float | None, classes: Sequence[str] = ()) -> dict[str, Any]:
+    """Every score of a tally at `mpp` µm per working pixel. What is undefined is None.
+
+    `classes` are those of a model that has any besides the tumor.
+    """
+    pixel_mm2 = (mpp / 1000) ** 2 if mpp else np.nan
     tp, fp, fn, _ = counts = total.counts.tolist()
     areas_px = {"true_area_mm2": tp + fn, "predicted_area_mm2": tp + fp, "false_area_mm2": fp}
+    of_tumor = _numbers(_tumor_scores(total) | {name: area * pixel_mm2 for name, area in areas_px.items()})
+    of_tumor |= zip(COUNT_NAMES, counts, strict=True)
+    if not classes:
+        return of_tumor
+    hits, true, called = _class_counts(total, classes)
+    found = _class_scores(hits, true, called)
+    found |= {"true_area_mm2": true * pixel_mm2, "predicted_area_mm2": called * pixel_mm2}
+    columns = [*classes, NO_CLASS]
+    rows = zip([*columns, _UNSAID_ROW], total.confusion.tolist(), strict=True)
     return {
-        **{name: None if np.isnan(value) else float(value) for name, value in measures.items()},
-        **{name: area * (mpp / 1000) ** 2 if mpp else None for name, area in areas_px.items()},
-        **dict(zip(COUNT_NAMES, counts, strict=True)),
+        **(of_tumor if TUMOR_CLASS in classes else dict.fromkeys(of_tumor)),
+        "classes": {name: _numbers(_of_class(found, place)) for place, name in enumerate(classes)},
+        "mean_iou": float(np.nanmean(found["iou"])) if true.any() else None,
+        "confusion": {name: dict(zip(columns, counts, strict=True)) for name, counts in rows},
     }
 
 
@@ -170,20 +195,28 @@ def draws_of(groups: Sequence[str], seed: int) -> HostArray:
     return np.random.default_rng(seed).multinomial(len(names), chances, _RESAMPLES)[:, group_of].astype(float)
 
 
-def intervals(images: Sequence[Tally], groups: Sequence[str], seed: int = 0) -> dict[str, list[float]] | None:
-    """95% bootstrap intervals of the pooled scores. One group has none."""
-    if len(set(groups)) < 2:
-        return None
+def _resampled(images: Sequence[Tally], groups: Sequence[str], seed: int) -> Tally:
+    """The pooled counts of each resample, along a first axis."""
     draws = draws_of(groups, seed)
-    measures = _measures(
-        draws @ np.array([image.counts for image in images]),
-        np.tensordot(draws, np.array([image.by_probability for image in images]), 1),
-        np.tensordot(draws, np.array([image.labelled for image in images]), 1),
-    )
-    return intervals_of(measures)
+    return Tally(*(np.tensordot(draws, np.array(field), 1) for field in zip(*images, strict=True)))
 
 
-def intervals_of(drawn: dict[str, HostArray]) -> dict[str, list[float]]:
+def intervals(images: Sequence[Tally], groups: Sequence[str], seed: int = 0) -> dict[str, list[float]] | None:
+    """95% bootstrap intervals of the tumor's pooled scores. One group has none."""
+    return _intervals_of(_tumor_scores(_resampled(images, groups, seed))) if len(set(groups)) > 1 else None
+
+
+def class_intervals(
+    images: Sequence[Tally], groups: Sequence[str], seed: int, classes: Sequence[str]
+) -> dict[str, dict[str, list[float]]]:
+    """The same for each class."""
+    drawn = {}
+    if classes and len(set(groups)) > 1:
+        drawn = _class_scores(*_class_counts(_resampled(images, groups, seed), classes))
+    return {name: _intervals_of(_of_class(drawn, place)) for place, name in enumerate(classes)}
+
+
+def _intervals_of(drawn: dict[str, HostArray]) -> dict[str, list[float]]:
     """From each score's values in the resamples. One that is never defined has none."""
     known = {name: values for name, values in drawn.items() if not np.isnan(values).all()}
     return {name: np.nanquantile(values, _INTERVAL).tolist() for name, values in known.items()}
@@ -220,90 +253,3 @@ def compare(first: dict[str, Any], second: dict[str, Any], seed: int = 0) -> Gai
         np.array([[images[name][count] for count in COUNT_NAMES] for name in names]) for images in pooled
     ]
     return paired_gain(counts[0], counts[1], [pooled[0][name]["group"] for name in names], seed)
-
-
-CLASS_TABLES = ("classes.csv", "confusion.csv")
-_UNSAID_ROW = "(non-tumor)"
-
-
-def confusion_of(truth: HostArray, called: HostArray, tissue: HostArray, classes: int) -> HostArray:
-    """Rows: each labelled class, none, and non-tumor of any class. Columns: each called class, and none.
-
-    As for the tumor, glass counts only where it is labelled or called as a class.
-    """
-    scored = (truth != UNKNOWN) & (tissue | (truth < classes) | (called < classes))
-    cells = np.minimum(truth[scored], classes + 1) * np.uint16(classes + 1) + called[scored]
-    return np.bincount(cells, minlength=(classes + 2) * (classes + 1)).reshape(classes + 2, -1)
-
-
-def _counts(confusion: HostArray, classes: Sequence[str]) -> tuple[HostArray, HostArray, HostArray]:
-    """Each class's hits, labelled and called pixels. Non-tumor of any class counts only against the tumor."""
-    own = np.arange(len(classes))
-    called = confusion[..., :-1, own].sum(-2) + confusion[..., -1, own] * (np.array(classes) == TUMOR_CLASS)
-    return confusion[..., own, own], confusion[..., own, :].sum(-1), called
-
-
-def _measures(confusion: HostArray, classes: Sequence[str]) -> dict[str, HostArray]:
-    hits, true, called = _counts(confusion, classes)
-    measures = overlap_scores(hits, called - hits, true - hits) | {"area_error": ratio(called - true, true)}
-    return {name: np.where(true > 0, value, np.nan) for name, value in measures.items()}
-
-
-def class_scores(total: Tally, classes: Sequence[str], mpp: float | None) -> dict[str, Any]:
-    """The fields that a score gains from a model of several classes."""
-    if not classes:
-        return {}
-    confusion = total.confusion + np.zeros((len(classes) + 2, len(classes) + 1), np.int64)
-    (_, true, called), measures = _counts(confusion, classes), _measures(confusion, classes)
-    pixel_mm2 = (mpp / 1000) ** 2 if mpp else np.nan
-    measures |= {"true_area_mm2": true * pixel_mm2, "predicted_area_mm2": called * pixel_mm2}
-    columns = [*classes, NO_CLASS]
-    rows = zip([*columns, _UNSAID_ROW], confusion.tolist(), strict=True)
-    return {
-        "classes": {
-            name: {
-                key: None if np.isnan(each[place]) else float(each[place]) for key, each in measures.items()
-            }
-            for place, name in enumerate(classes)
-        },
-        "mean_iou": float(np.nanmean(measures["iou"])) if true.any() else None,
-        "confusion": {name: dict(zip(columns, counts, strict=True)) for name, counts in rows},
-    }
-
-
-def add_class_intervals(
-    pooled: dict[str, Any], images: Sequence[Tally], groups: Sequence[str], seed: int
-) -> None:
-    if not (classes := list(pooled.get("classes", ()))):
-        return
-    empty, measures = np.zeros((len(classes) + 2, len(classes) + 1)), {}
-    if len(set(groups)) > 1:
-        drawn = np.tensordot(draws_of(groups, seed), [image.confusion + empty for image in images], 1)
-        measures = _measures(drawn, classes)
-    for place, own in enumerate(pooled["classes"].values()):
-        own["interval"] = intervals_of({key: values[:, place] for key, values in measures.items()})
-
-
-def class_tables(document: ScoresFile) -> dict[str, bytes]:
-    if "classes" not in (pooled := document["pooled"] or {}):
-        return {}
-    scored = [
-        ("pooled", None, pooled),
-        *(("group", group["group"], group) for group in document["groups"]),
-        *(("image", image["name"], image) for image in document["images"]),
-    ]
-    rows = [
-        {"level": level, "name": name, "status": scores.get("status"), "class": class_name, **own}
-        for level, name, scores in scored
-        for class_name, own in scores.get("classes", {}).items()
-    ]
-    confusion = [
-        {"labelled": labelled, "predicted": predicted, "pixels": pixels}
-        for labelled, counts in pooled["confusion"].items()
-        for predicted, pixels in counts.items()
-    ]
-    tables = (
-        csv_bytes([key for key in rows[0] if key != "interval"], rows),
-        csv_bytes([*confusion[0]], confusion),
-    )
-    return dict(zip(CLASS_TABLES, tables, strict=True))

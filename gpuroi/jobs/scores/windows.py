@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 from io import BytesIO
 from typing import NamedTuple
@@ -66,7 +65,7 @@ def score_window(
         tally = tally_window(truth, inside, tissue, probability, planes[2], labels.rule != "negative")
     if classes != ONLY_TUMOR:
         planes += labels.read(interior, canvas.scale, classes), called
-        tally = replace(tally, confusion=confusion_of(planes[3], called, tissue, len(classes)))
+        tally = tally._replace(confusion=confusion_of(planes[3], called, tissue, len(classes)))
     sampled = np.s_[-interior.y0 % step :: step, -interior.x0 % step :: step]
     place = Box(*(-(-edge // step) for edge in interior))
     return WindowScore(tally, place, np.array([plane[sampled] for plane in planes], np.uint8))
@@ -86,7 +85,8 @@ class SlideScore:
         self, survey: Survey, canvas: SlideCanvas, windows: Sequence[Window], classes: Sequence[str]
     ) -> None:
         self._classes = () if classes == ONLY_TUMOR else classes
-        self.tally = Tally()
+        no_confusion = np.zeros((len(classes) + 2, len(classes) + 1), np.int64)
+        self.tally = Tally(confusion=no_confusion)
         self._frame, self.step = preview_of(canvas, windows)
         self._tissue, self._scale = survey.tissue, canvas.scale
         self._preview = np.zeros((5, *self._frame.shape), np.uint8)
