@@ -2,75 +2,98 @@
 
 import ast
 import logging
+import pickle
 import re
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
+import typer.main
 from PIL import Image
 
 import gpuroi
-from gpuroi.cli.main import main
-from gpuroi.errors import UsageError
-from gpuroi.settings.wording import called_from_python, with_keywords
+from gpuroi import errors
+from gpuroi.cli.main import build_app, main
+from gpuroi.errors import UsageError, called_from_python, in_python, worded
 from tests.jobs.predicting import blotched, darkness_model, result_in
+
+PACKAGE = Path(gpuroi.__file__).parent
 
 
 @pytest.mark.parametrize(
-    ("message", "reworded"),
+    ("template", "shell", "python"),
     [
-        ("a.svs: no pixel size; give it with --mpp", "a.svs: no pixel size; give it with mpp="),
-        ("--tma-map needs cores; add --tma, or --regions", "tma_map= needs cores; add tma=True, or regions="),
-        ("see `gpuroi doctor`, or give --workers 1", "see `gpuroi.doctor`, or give workers=1"),
-        ("give --unlabeled negative or ignore, or", 'give unlabeled="negative" or "ignore", or'),
-        ("it is a folder; give -o a file name", "it is a folder; give output= a file name"),
-        ("(--tumor '(none)' takes them)", "(tumor='(none)' takes them)"),
-        ("--tumor DCIS --tma: no outline has that class", 'tumor="DCIS --tma": no outline has that class'),
-        ("x --tma 1.svs: it is odd; check --mpp.", "x --tma 1.svs: it is odd; check mpp=."),
-        ("--tma: there is no such file", None),
-        (
-            "the classes found are: a, b --tma, -o; add --tma",
-            "the classes found are: a, b --tma, -o; add tma=True",
-        ),
-        ("--device must be cpu, not 'a --tma b'", "device= must be cpu, not 'a --tma b'"),
-        ("Wrote a--mpp/--tma/--seed.svs and b-o --tmas", None),
-        ("give it --memory-limit 0, or start `dask worker --scheduler x`", None),
-        ("Now run gpuroi predict slides --model m -o out", None),
+        ("{tma_map=} needs {tma=True}", "--tma-map needs --tma", "tma_map= needs tma=True"),
+        ("{doctor()} or {workers=1}", "`gpuroi doctor` or --workers 1", "`gpuroi.doctor` or workers=1"),
+        ("{output=}, {unlabeled=ignore}", "-o, --unlabeled ignore", 'output=, unlabeled="ignore"'),
+        ("{tumor='(none)'}", "--tumor '(none)'", "tumor='(none)'"),
     ],
 )
-def test_flags_become_keywords_and_nothing_else_changes(message, reworded):
-    assert with_keywords(message) == (reworded or message)
+def test_a_message_has_both_wordings_also_in_another_process(template, shell, python):
+    error = pickle.loads(pickle.dumps(UsageError("{a} --tma 5%", template)))
+    assert (str(error), in_python(error)) == (f"{{a}} --tma 5%; {shell}", f"{{a}} --tma 5%; {python}")
 
 
-def texts_in(node):
-    if isinstance(node, ast.JoinedStr):
-        yield "".join(part.value if isinstance(part, ast.Constant) else "X" for part in node.values)
-    elif isinstance(node, ast.Constant):
-        yield str(node.value)
-    elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
-        for child in ast.iter_child_nodes(node):
-            yield from texts_in(child)
+@cache
+def nodes():
+    """Of all the package's code, each with its place."""
+    trees = {path.relative_to(PACKAGE): ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
+    return [(path.as_posix(), node) for path, tree in trees.items() for node in ast.walk(tree)]
 
 
-def test_no_message_of_the_package_keeps_a_flag():
-    package = Path(gpuroi.__file__).parent
-    sources = [path for path in package.rglob("*.py") if "cli" not in path.relative_to(package).parts]
-    sources = [
-        text for path in sources if path.stem != "wording" and "--" in (text := path.read_text("utf-8"))
+def texts():
+    """Every string but the docstrings."""
+    docstrings = {node.value for _, node in nodes() if isinstance(node, ast.Expr)}
+    constants = ((path, node) for path, node in nodes() if isinstance(node, ast.Constant))
+    return [(path, str(node.value)) for path, node in constants if node not in docstrings]
+
+
+@cache
+def subcommands():
+    return typer.main.get_command(build_app()).commands
+
+
+def test_no_message_spells_an_option_or_a_command():
+    flags = {flag for command in subcommands().values() for option in command.params for flag in option.opts}
+    options = "|".join(flag for flag in flags if flag.startswith("-"))
+    spelled = re.compile(rf"(?<![\w-])({options})(?![\w-])|`gpuroi \w")
+    # A line to paste into the shell is whole, or is a list of its words.
+    for_the_shell = re.compile(r"\s*\$ gpuroi |\S+$")
+    found = [(path, text) for path, text in texts() if spelled.search(text) and not for_the_shell.match(text)]
+    assert [(path, text) for path, text in found if not path.startswith("cli/")] == []
+
+
+def test_every_blank_names_a_real_option_choice_or_command():
+    options = {}
+    for option in (option for command in subcommands().values() for option in command.params):
+        choices = option.metavar.removesuffix(",...").split("|") if "|" in (option.metavar or "") else []
+        options.setdefault(option.name, set()).update(choices)
+    blanks = {blank for _, text in texts() for blank in re.findall(r"\{(\w+)(\(\)|=[^}]*)\}", text)}
+    assert len(blanks) > 50
+    for name, rest in blanks:
+        assert name in (subcommands() if rest == "()" else options), name
+        if rest[1:] not in (")", "", "%s") and options[name]:
+            assert rest[1:] in options[name], name + rest
+
+
+def test_no_error_of_ours_loses_its_python_wording_in_an_f_string():
+    ours = {name for name in vars(errors) if name.endswith("Error")}
+    lost = [
+        f"{path}:{part.lineno}"
+        for path, handler in nodes()
+        if isinstance(handler, ast.ExceptHandler) and handler.name and not path.startswith("app/")
+        if ours & set(re.findall(r"\w+", ast.unparse(handler.type)))
+        for part in ast.walk(handler)
+        if isinstance(part, ast.FormattedValue) and ast.unparse(part.value) == handler.name
     ]
-    reworded = [with_keywords(text) for source in sources for text in texts_in(ast.parse(source))]
-    for_other_programs = re.compile(r"gpuroi \w+ (?![a-z]+ [a-z])|[Dd]ask|^--\w+=")
-    assert len([text for text in reworded if "mpp=" in text]) > 5
-    left = [text for text in reworded if re.search(r"(^|[ (])(--[a-z]|-o\b)", text)]
-    assert [text for text in left if not for_other_programs.search(text)] == []
+    assert lost == []
 
 
-def test_names_and_paths_that_look_like_flags_stay(tmp_path, caplog):
-    (folder := tmp_path / "run --tma -o 2").mkdir()
-    assert with_keywords(f"{folder} and it clash; add --tma") == f"{folder} and it clash; add tma=True"
-    with pytest.raises(UsageError) as raised, called_from_python(["new/a --seed 1"]):
-        logging.getLogger("gpuroi").warning("Skipped %s, as --tma says", "b --mpp 2")
-        raise UsageError("cannot make new/a --seed 1; choose another -o")
+def test_names_and_paths_that_look_like_flags_stay(caplog):
+    with pytest.raises(UsageError) as raised, called_from_python():
+        logging.getLogger("gpuroi").warning(worded("Skipped %s, as {tma=True} says"), "b --mpp 2")
+        raise UsageError("cannot make new/a --seed 1", "choose another {output=}")
     assert str(raised.value) == "cannot make new/a --seed 1; choose another output="
     assert caplog.messages == ["Skipped b --mpp 2, as tma=True says"]
 
@@ -81,6 +104,7 @@ def test_errors_and_log_lines_name_keywords_in_python_and_flags_in_the_shell(tmp
     [result] = gpuroi.predict(folder, darkness_model(), tmp_path / "out", device="cpu")
     cause = f"{slide}: no pixel size, and the model works at 0.778 µm/px; give it with "
     assert result["error"] == gpuroi.load_results(tmp_path / "out")[0]["error"] == cause + "mpp="
+    assert gpuroi.load_results(tmp_path / "out").slides()["error"][0].endswith("give it with mpp=")
     assert cause + "mpp=" in caplog.messages
     assert result_in(tmp_path / "out" / slide.stem)["error"] == cause + "--mpp"
 

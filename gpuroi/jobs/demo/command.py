@@ -56,11 +56,11 @@ def run_demo(folder: Path, **options: Any) -> Path:
     trained = train([training], output=model, backbone="none", **options)
     assert trained is not None
     _log.info("Held-out F1: %.3f", trained.training["held_out"]["f1"])
-    paths, flags = {"model": model, "output": results}, f"--model {model} -o {results}"
-    _log.info("\n$ gpuroi predict %s %s", section, flags)
-    predict([section], **paths, **options)
-    _log.info("\n$ gpuroi predict %s %s --tma --tma-map %s --ihc nuclear", tma, flags, tma_map)
-    predict([tma], **paths, tma=True, tma_map=tma_map, ihc=NUCLEAR, **options)
+    _log.info("\n$ gpuroi predict %s --model %s -o %s", section, model, results)
+    predict([section], model, results, **options)
+    line = "\n$ gpuroi predict %s --model %s -o %s --tma --tma-map %s --ihc nuclear"
+    _log.info(line, tma, model, results, tma_map)
+    predict([tma], model, results, tma=True, tma_map=tma_map, ihc=NUCLEAR, **options)
 
     _log.info("")
     for result in read_results(results):
