@@ -5,13 +5,12 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from pathlib import Path
+from typing import LiteralString
 
 from gpuroi.errors import OutputError
 
 PARTIAL_PREFIX = ".gpuroi-partial-"
-_is_durable = ContextVar("is_durable", default=True)
 
 
 def partial_in(folder: Path, suffix: str = "") -> Path:
@@ -32,16 +31,6 @@ def flush(file: Path) -> None:
 
 
 @contextmanager
-def without_flushing() -> Iterator[None]:
-    """For scratch files, which nobody reads after a power cut."""
-    token = _is_durable.set(False)
-    try:
-        yield
-    finally:
-        _is_durable.reset(token)
-
-
-@contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path beside `path`, with its suffix, which replaces `path` if the block succeeds.
 
@@ -51,7 +40,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
-        if _is_durable.get():
+        if PARTIAL_PREFIX not in str(path.parent):  # Whoever moves such a folder's files flushes them.
             flush(partial)
         partial.replace(path)
     except OSError as error:
@@ -67,7 +56,7 @@ def write_atomically(path: Path, contents: str | bytes) -> None:
 
 
 @contextmanager
-def writing_in(folder: Path, elsewhere: str = "choose another -o") -> Iterator[None]:
+def writing_in(folder: Path, elsewhere: LiteralString = "choose another {output=}") -> Iterator[None]:
     """Report a failed write under the folder's name, and not that of some temporary file."""
     try:
         yield
@@ -77,4 +66,4 @@ def writing_in(folder: Path, elsewhere: str = "choose another -o") -> Iterator[N
             raise
         reason = getattr(cause, "strerror", None) or cause
         way_out = "" if isinstance(cause, PermissionError) else "make room or "
-        raise OutputError(f"{folder}: cannot write there ({reason}); {way_out}{elsewhere}") from cause
+        raise OutputError(f"{folder}: cannot write there ({reason})", way_out + elsewhere) from cause

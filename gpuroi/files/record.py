@@ -26,10 +26,6 @@ Tab = int | str | None
 """The browser tab that made an entry."""
 
 
-class DamagedRecordError(UsageError):
-    """A line of a record cannot be read, or is missing."""
-
-
 class Undone(NamedTuple):
     kind: str
     """answer, correction, verdict or class."""
@@ -47,18 +43,17 @@ class ChangedError(UsageError):
         self.place = place
 
 
-class _Line(NamedTuple):
-    entry: Entry
-    checksum: str
-    is_upgraded: bool
-
-
 def _checksum(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _count_of(lines: Sequence[_Line]) -> bytes:
-    return f"{len(lines)} {_checksum([line.checksum for line in lines])}".encode()
+def _signed(entry: Entry) -> Entry:
+    fields = {name: value for name, value in entry.items() if name != "checksum"}
+    return fields | {"checksum": _checksum(fields)}
+
+
+def _count_of(entries: Sequence[Entry]) -> bytes:
+    return f"{len(entries)} {_checksum([entry['checksum'] for entry in entries])}".encode()
 
 
 def _contents(path: Path) -> bytes | None:
@@ -67,7 +62,7 @@ def _contents(path: Path) -> bytes | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
-        raise DamagedRecordError(f"{path}: cannot read it: {error.strerror}") from error
+        raise UsageError(f"{path}: cannot read it: {error.strerror}") from error
 
 
 def _is_torn(text: bytes) -> bool:
@@ -87,15 +82,15 @@ class Record:
         self.own_folder = path.with_name(f".{path.stem}")
         self._count_file, self._upgrades_file = self.own_folder / "count", self.own_folder / "upgraded.json"
         self._stored: tuple[bytes | None, bytes | None] = None, None
-        self._lines: list[_Line] = []
-        self._parsed: dict[bytes, _Line] = {}
+        self._lines: list[Entry] = []
+        self._parsed: dict[bytes, Entry] = {}
         self._torn_bytes = 0
         self._is_writing = False
         self.turn = threading.RLock()
         """Held by the thread that reads or writes."""
 
     def entries(self) -> list[Entry]:
-        """All of them, oldest first. Raises DamagedRecordError."""
+        """All of them, oldest first. Raises UsageError if a line is damaged or missing."""
         with self.turn:
             count, contents = _contents(self._count_file), _contents(self.path)
             if count != _contents(self._count_file):
@@ -103,9 +98,9 @@ class Record:
             if (count, contents) != self._stored:
                 self._lines, self._torn_bytes = ([], 0) if contents is None else self._read(count, contents)
                 self._stored = count, contents
-            return [line.entry for line in self._lines]
+            return list(self._lines)
 
-    def _read(self, count: bytes | None, contents: bytes) -> tuple[list[_Line], int]:
+    def _read(self, count: bytes | None, contents: bytes) -> tuple[list[Entry], int]:
         texts, lines, upgrades = contents.removeprefix(codecs.BOM_UTF8).split(b"\n"), [], self._upgrades()
         torn = texts.pop() if count is not None and _is_torn(texts[-1]) else b""
         for number, text in enumerate(texts, 1):
@@ -124,22 +119,18 @@ class Record:
             raise self._damaged(problem, str(self._count_file))
         return lines, len(torn)
 
-    def _damaged(self, problem: str, to_delete: str) -> DamagedRecordError:
-        return DamagedRecordError(
-            f"{self.path}: {problem}; put back a good copy, or to go on without what is lost, "
-            f"delete {to_delete}"
-        )
+    def _damaged(self, problem: str, to_delete: str) -> UsageError:
+        way_out = f"put back a good copy, or to go on without what is lost, delete {to_delete}"
+        return UsageError(f"{self.path}: {problem}; {way_out}")
 
-    def _parse(self, text: bytes, upgrades: dict[str, Entry]) -> _Line:
-        stored = json.loads(text)
-        if isinstance(stored, dict) and stored.keys() & {"id", "checksum"}:
-            line = _Line(stored, stored.pop("checksum"), is_upgraded=False)
-            if line.checksum != _checksum(stored):
-                raise ValueError
-        else:
-            checksum = _checksum(stored)
-            line = _Line(upgrades.get(checksum) or self._upgrade(stored), checksum, is_upgraded=True)
-        return self._parsed.setdefault(text, line)
+    def _parse(self, text: bytes, upgrades: dict[str, Entry]) -> Entry:
+        entry = json.loads(text)
+        if not (isinstance(entry, dict) and entry.keys() & {"id", "checksum"}):
+            checksum = _checksum(entry)
+            entry = (upgrades.get(checksum) or self._upgrade(entry)) | {"checksum": checksum}
+        elif entry != _signed(entry):
+            raise ValueError
+        return self._parsed.setdefault(text, entry)
 
     def _upgrades(self) -> dict[str, Entry]:
         try:
@@ -178,16 +169,16 @@ class Record:
         """Count the lines. Also keep what old ones stand for, as that depends on files which will change."""
         self.entries()
         if (count := _count_of(self._lines)) != self._stored[0]:
-            upgrades = {line.checksum: line.entry for line in self._lines if line.is_upgraded}
+            upgrades = {entry["checksum"]: entry for entry in self._lines if "id" not in entry}
             if upgrades.keys() - self._upgrades().keys():
                 write_atomically(self._upgrades_file, json.dumps(upgrades))
             write_atomically(self._count_file, count)
 
-    def append(self, fields: Entry, tab: Tab = None, undoes: Entry | None = None) -> None:
-        """It is on disk at return."""
-        entry = fields | {"time": datetime.now(UTC).isoformat(timespec="microseconds"), "tab": tab}
-        entry |= {"id": uuid.uuid4().hex[:16]} | ({"undoes": undoes["id"]} if undoes else {})
-        line = json.dumps(entry | {"checksum": _checksum(entry)}).encode() + b"\n"
+    def append(self, fields: Entry, tab: Tab = None) -> None:
+        """It is on disk at return. An undo has the field `undoes`, with the id of that entry."""
+        time = datetime.now(UTC).isoformat(timespec="microseconds")
+        entry = _signed(fields | {"time": time, "tab": tab, "id": uuid.uuid4().hex[:16]})
+        line = json.dumps(entry).encode() + b"\n"
         with self.writing(), self.path.open("a+b") as file:
             end = file.truncate(file.tell() - self._torn_bytes)
             file.seek(max(0, end - 1))

@@ -27,8 +27,7 @@ def _image_facts(info: SlideInfo) -> dict[str, Any]:
 
 
 def _mask_facts(path: Path) -> dict[str, Any]:
-    from gpuroi.labels.mask_files import open_mask
-    from gpuroi.labels.masks import mask_labels
+    from gpuroi.labels.masks import mask_labels, open_mask
 
     info = open_mask(path).info
     counts = mask_labels(path, info, LabelRules(tumor=("1",), trust_predicted=True)).counts

@@ -1,7 +1,7 @@
 """Labels from one annotation file."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -13,10 +13,20 @@ import shapely
 from gpuroi.box import Box
 from gpuroi.errors import UsageError, worded
 from gpuroi.geometry.raster import Edges
-from gpuroi.labels.classes import UNKNOWN, UNSAID_CLASS, Role, class_of, keys_of, number_of, role_of, truth_of
+from gpuroi.labels.classes import (
+    UNKNOWN,
+    UNSAID_CLASS,
+    Role,
+    class_of,
+    keys_of,
+    number_of,
+    role_of,
+    truth_of,
+)
 from gpuroi.labels.formats import Annotations, Geometry, Outline
+from gpuroi.labels.formats.outline import union_areas
 from gpuroi.labels.predictions import with_predictions_known
-from gpuroi.labels.squares import holds_answers, mark_of
+from gpuroi.labels.squares import UNSURE, Mark, mark_at, mark_of, project_of
 from gpuroi.ops.arrays import HostArray
 from gpuroi.settings.classes import class_key
 from gpuroi.settings.labels import LabelRules
@@ -86,6 +96,7 @@ class DrawnLabels:
     """What the file is like: nothing, tumor (all of it outlined), strokes, fields, corrections or answers."""
     offered: frozenset[Box]
     """The squares that gpuroi asked about."""
+    is_correction = True
 
     @cached_property
     def class_areas_px(self) -> Counter[str]:
@@ -93,6 +104,12 @@ class DrawnLabels:
         for name, area in zip(self.shapes.names, shapely.area(self.shapes.geometries).tolist(), strict=True):
             areas[name] += round(area) or 1
         return areas
+
+    def marks(self, _info: SlideInfo) -> Iterator[Mark]:
+        """Where they overlap, the later one wins."""
+        names = np.where(self.shapes.values == UNKNOWN, UNSURE, self.shapes.names)
+        for mark in map(mark_at, self.shapes.geometries, names):
+            yield mark._replace(is_correction=mark.box not in self.offered)
 
 
 def _on_slide(found: Annotations, info: SlideInfo) -> list[Outline]:
@@ -169,18 +186,17 @@ def drawn_labels(found: Annotations, info: SlideInfo, rules: LabelRules, first_i
     # An outline without a class is a frame if it holds labels. Any other may be tumor that was not named.
     index = shapely.STRtree(geometries)
     doubts += [area for area in unclassified if not index.query(area, "contains").size]
-    by_class: dict[tuple[str, Role], list[Geometry]] = {}
-    for outline, role in labelled:
-        by_class.setdefault((outline.label, role), []).append(outline.geometry)
-    squares = (mark_of(outline) for outline in outlines if outline.square is not None)
+    squares = [mark_of(outline) for outline in outlines if outline.square is not None]
+    # A file of answers says nothing of the tissue outside its outlines.
+    has_answers = any(o.square is not None for o in found.outlines) or project_of(found.path.parent)
     return DrawnLabels(
         path=found.path,
         shapes=Shapes.of(geometries, values, names, first_id),
         fields=fields,
         doubts=doubts,
-        areas_px={key: shapely.disjoint_subset_union_all(areas).area for key, areas in by_class.items()},
+        areas_px=union_areas(((outline.label, role), outline.geometry) for outline, role in labelled),
         keys={key for outline in outlines for key in keys_of(outline)},
         skipped=+skipped,
-        drawn="answers" if holds_answers(found) else _how_drawn(labelled, bool(fields), has_predicted),
+        drawn="answers" if has_answers else _how_drawn(labelled, bool(fields), has_predicted),
         offered=frozenset(mark.box for mark in squares if not mark.is_correction),
     )

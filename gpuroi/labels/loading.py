@@ -1,4 +1,4 @@
-"""Reading the labels of a set of slides, and refusing a set that would teach the wrong thing."""
+"""Reading a set of slides' labels, and refusing those that are misplaced or would teach the wrong thing."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -6,29 +6,37 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import shapely
 
 from gpuroi.errors import InputError, Message, UsageError, worded
-from gpuroi.labels.classes import UNKNOWN, Role, is_built_in, rest_class, stroma_area, truth_of
+from gpuroi.geometry.tracing import outline_of
+from gpuroi.labels.classes import UNKNOWN, Role, is_built_in, rest_class, role_of, stroma_area, truth_of
 from gpuroi.labels.drawn import DrawnLabels, Shapes, drawn_labels
 from gpuroi.labels.finding import find_label_files
-from gpuroi.labels.formats import read_annotations
-from gpuroi.labels.later import adjusts, marks_of
-from gpuroi.labels.mask_files import named_value, value_name
-from gpuroi.labels.masks import MaskLabels, mask_labels
-from gpuroi.labels.placement import Ground, check_mask_place, place_outlines
+from gpuroi.labels.formats import Annotations, Geometry, read_annotations
+from gpuroi.labels.masks import MaskLabels, mask_labels, named_value, value_name
 from gpuroi.labels.slide_labels import SlideLabels
+from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.settings.classes import TUMOR_CLASS, class_key
 from gpuroi.settings.labels import LabelRules
 from gpuroi.slides.companions import is_annotation_file
 from gpuroi.slides.finding import SlideRef
-from gpuroi.slides.opening import SlideInfo
+from gpuroi.slides.opening import Slide, SlideInfo
+from gpuroi.tissue.mask import find_tissue
 
+_MOST_OUTLINES, _SAMPLES_PER_SIDE = 200, 12
+_GOOD_FIT, _LEAST_GAIN = 0.8, 0.25
+"""Shares of the outlines' area that lie on tissue."""
 _File = DrawnLabels | MaskLabels
 _NAMES_LISTED = 20
 _MOST_READERS = 4
 """Each may hold a whole mask, or a parsed file."""
 _RULES = {
+    "mask": ("mask", ""),
     "nothing": ("negative", "a tumor-free slide"),
     "tumor": ("negative", "only tumor was drawn"),
     "strokes": ("ignore", "other classes or lines were drawn"),
@@ -36,6 +44,91 @@ _RULES = {
     "corrections": ("ignore", "it has only corrections"),
     "answers": ("ignore", "it has only answered squares"),
 }
+
+
+class Ground(NamedTuple):
+    """Where labels can lie on a slide that was scanned in part. Programs disagree on its origin."""
+
+    scanned: Geometry
+    corner: tuple[int, int]
+    """The bounds offset: the top left of the scanned part, at which some programs crop the slide."""
+    tissue: Geometry | None
+    """None if that corner is the image's own."""
+
+
+def ground_of(slide: Slide, mpp: float | None) -> Ground | None:
+    """None for a slide that was scanned all over."""
+    found, info = slide.scanned(), slide.info
+    if found is not None and found[0].any() and not found[0].all():
+        cells, (height, width) = found
+        edges = np.arange(cells.shape[1] + 1) * width, np.arange(cells.shape[0] + 1) * height
+        scanned = outline_of(cells, *edges)
+    elif any(info.bounds_offset):
+        scanned = shapely.box(*info.bounds_offset, info.width, info.height)
+    else:
+        return None
+    # OpenSlide also gives one to a TIFF with tiles left out, which another reader serves, but not to DICOM.
+    x, y = info.bounds_offset if info.reader in ("openslide", "dicom") else map(round, scanned.bounds[:2])
+    return Ground(scanned, (x, y), find_tissue(slide, mpp).outline() if x or y else None)
+
+
+def _samples(shape: Geometry) -> HostArray:
+    steps = (np.arange(_SAMPLES_PER_SIDE) + 0.5) / _SAMPLES_PER_SIDE
+    low, high = np.reshape(shape.bounds, (2, 2))
+    xy = low + (high - low) * np.dstack(np.meshgrid(steps, steps)).reshape(-1, 2)
+    return np.vstack([xy[shapely.contains_xy(shape, xy)], shapely.get_coordinates(shape.point_on_surface())])
+
+
+def _check_origin(found: Annotations, shapes: Sequence[Geometry], info: SlideInfo, ground: Ground) -> None:
+    samples = [_samples(shape) for shape in shapes[:: len(shapes) // _MOST_OUTLINES + 1]]
+    shapely.prepare(ground.tissue)
+
+    def fit(origin: tuple[int, int]) -> float:
+        shift = np.subtract(origin, found.origin)
+        return float(np.mean([shapely.contains_xy(ground.tissue, xy + shift).mean() for xy in samples]))
+
+    option, other = ("image", (0, 0)) if any(found.origin) else ("scan", ground.corner)
+    if fit(other) >= max(_GOOD_FIT, fit(found.origin) + _LEAST_GAIN):
+        raise UsageError(
+            f"{found.path}: its outlines fit the tissue of {info.path.name} only "
+            f"{'with' if any(other) else 'without'} the bounds offset {ground.corner}, where some programs "
+            + worded("crop the slide; give {label_origin=%s} if they were drawn so", option)
+        )
+
+
+def _place_outlines(found: Annotations, info: SlideInfo, ground: Ground, rules: LabelRules) -> None:
+    """Move the outlines as --label-origin says, and refuse them if they are misplaced."""
+    if rules.label_origin != "auto":
+        x, y = ground.corner if rules.label_origin == "scan" else (0, 0)
+        found.move_by(x - found.origin[0], y - found.origin[1])
+    roles = [(outline.geometry, role_of(outline, found.format, rules)) for outline in found.outlines]
+    # Other classes may well be drawn on glass, so they are judged only in want of tumor, and all together.
+    tumor, other = ([shape for shape, role in roles if role is kind] for kind in (Role.TUMOR, Role.OTHER))
+    if not (shapes := tumor or other):
+        return
+    if rules.label_origin == "auto" and ground.tissue is not None:
+        _check_origin(found, shapes, info, ground)
+    shapely.prepare(ground.scanned)
+    stray = ~shapely.intersects(ground.scanned, shapes)
+    if stray.any() if tumor else stray.all():
+        x, y = shapely.get_coordinates(shapes[stray.argmax()].centroid)[0] - info.bounds_offset
+        raise UsageError(
+            f"{found.path}: the outline at ({x:.0f}, {y:.0f}) lies on unscanned glass of {info.path.name}",
+            "check that it was drawn on this slide, and {label_origin=}, or delete it",
+        )
+
+
+def _check_mask_place(mask: MaskLabels, info: SlideInfo, ground: Ground) -> None:
+    """A mask of the scanned part alone can pass for a reduced one of the whole slide."""
+    rows, columns = np.nonzero(mask.shares[1])
+    low = np.column_stack([columns, rows]) * mask.cell_px * np.array(mask.pixel_size)
+    cells = shapely.box(*low.T, *(low + mask.cell_px * np.array(mask.pixel_size)).T)
+    shapely.prepare(ground.scanned)
+    if 2 * shapely.intersects(ground.scanned, cells).sum() < len(cells):
+        raise UsageError(
+            f"{mask.path}: most of its tumor lies on unscanned glass of {info.path.name}; "
+            f"check that it was drawn on this slide, whole and not cropped at {ground.corner}"
+        )
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -53,13 +146,13 @@ def _read_files(
             if is_annotation_file(path):
                 found = read_annotations(path, info.bounds_offset)
                 if ground:
-                    place_outlines(found, info, ground, rules)
+                    _place_outlines(found, info, ground, rules)
                 files.append(drawn := drawn_labels(found, info, rules, next_id))
                 next_id += drawn.shapes.ids.size
             else:
                 files.append(mask := mask_labels(path, info, rules))
                 if ground:
-                    check_mask_place(mask, info, ground)
+                    _check_mask_place(mask, info, ground)
         except InputError as error:  # without these labels, the set is not the one that was asked for
             raise UsageError(str(error)) from error
     return files
@@ -81,8 +174,6 @@ def _check_usable(files: Sequence[_File]) -> None:
 
 
 def _how_drawn(base: _File, corrections_only: bool) -> str:
-    if isinstance(base, MaskLabels):
-        return "mask"
     return "corrections" if corrections_only and base.drawn in ("tumor", "strokes", "answers") else base.drawn
 
 
@@ -96,9 +187,7 @@ def _combined(
 ) -> SlideLabels:
     """`is_later` if the first --labels has no file for the slide."""
     option, first, how = rules.unlabeled, rules.first_class, _how_drawn(files[0], is_later)
-    if how == "mask":
-        rule, reason = "mask", ""
-    elif isinstance(files[0], DrawnLabels) and files[0].drawn == "answers":
+    if files[0].drawn in ("mask", "answers"):
         rule, reason = _RULES[how]
     elif slide.unlabeled:
         rule, reason = slide.unlabeled, "as the slide list says"
@@ -122,8 +211,8 @@ def _combined(
             areas[label if file is files[0] else f"{label} in {file.path.parent.name}", role] = area
     skipped = sum((file.skipped for file in drawn), Counter[str]())
     later = files if is_later and rule != "negative" and how != "fields" else files[1:]
-    later = list(takewhile(adjusts, reversed(later)))[::-1]
-    marks = [mark for file in later for mark in marks_of(file, info)]
+    later = list(takewhile(lambda file: file.is_correction, reversed(later)))[::-1]
+    marks = [mark for file in later for mark in file.marks(info)]
     class_areas = sum((file.class_areas_px for file in files), Counter[str]())
     about = areas, skipped, first, rest, class_areas, frozenset(first_drawn), marks, len(later)
     return SlideLabels(slide.name, info.width, info.height, rule, reason, (*ground, *layers), *about)
@@ -131,64 +220,55 @@ def _combined(
 
 def _check_mask_values(masks: Sequence[MaskLabels]) -> None:
     """Without --tumor, each mask may hold one value besides 0. Only 1 and 255 may stand for each other."""
-    guessed = [(mask, mask.counts.keys() - {0, *mask.rule.ignore}) for mask in masks if mask.rule.is_guessed]
-    in_set = {value for _, values in guessed for value in values}
-    if len(in_set) > 1 and (in_set != {1, 255} or any(len(values) > 1 for _, values in guessed)):
-        mask, _ = max(guessed, key=lambda pair: len(pair[1]))
-        found = sorted({value for mask, _ in guessed for value in mask.counts})
-        raise UsageError(
-            f"{mask.path}: the masks hold the values {_listed(map(value_name, found))}",
-            "say which is tumor with {tumor=VALUE}, and which to leave out with {ignore=VALUE}, or name "
-            "them with {classes=NAME=VALUE}",
-        )
-
-
-def _check_chosen(files: Sequence[_File], rules: LabelRules) -> None:
-    drawn = {name for file in files for name in file.class_areas_px}
-    for name, values in rules.chosen.items():
-        if name not in drawn and name != TUMOR_CLASS:
-            found = _listed(sorted(label for file in files for label, _ in file.areas_px))
-            has_masks = any(isinstance(file, MaskLabels) for file in files)
+    guessed = [mask for mask in masks if mask.rule.is_guessed]
+    in_set = {value for mask in guessed for value in mask.nonzero_values}
+    if len(in_set) > 1:
+        most = max(guessed, key=lambda mask: len(mask.nonzero_values))
+        if in_set != {1, 255} or len(most.nonzero_values) > 1:
+            found = sorted({value for mask in guessed for value in mask.counts})
             raise UsageError(
-                worded("{classes=%s}", name)
-                + f": no label has that class beside the tumor; the classes found are: {found}"
-                + f"; give a mask's value as {name}=VALUE" * (has_masks and not values)
+                f"{most.path}: the masks hold the values {_listed(map(value_name, found))}",
+                "say which is tumor with {tumor=VALUE}, and which to leave out with {ignore=VALUE}, or name "
+                "them with {classes=NAME=VALUE}",
             )
 
 
 def _check_names(files: Sequence[_File], rules: LabelRules, need_tumor: bool) -> None:
+    """Refuse a set without tumor, and an option that names what no label has."""
     classes = [key for file in files for key in file.areas_px]
-    found = _listed(sorted(label for label, _ in classes))
-    keys = {key for file in files if isinstance(file, DrawnLabels) for key in file.keys}
+    found = f"; the classes found are: {_listed(sorted(label for label, _ in classes))}"
+    masks = [file for file in files if isinstance(file, MaskLabels)]
+    _check_mask_values(masks)
     has_tumor = any(role is Role.TUMOR for _, role in classes)
     has_others = any(role is Role.OTHER and label != "0" for label, role in classes)
     if not has_tumor and rules.first_class == TUMOR_CLASS and (need_tumor or has_others):
         raise UsageError(
-            f"the labels hold no tumor; the classes found are: {found}",
+            "the labels hold no tumor" + found,
             "name the tumor one with {tumor=}, or choose others with {classes=}",
         )
+    keys = {key for file in files if isinstance(file, DrawnLabels) for key in file.keys}
     for option, names in (("{tumor=%s}", rules.tumor), ("{ignore=%s}", rules.ignore)):
         for name in names:
             if (
-                class_key(name) not in keys
+                classes
+                and class_key(name) not in keys
                 and named_value(name) is None
                 and not is_built_in(name)
-                and classes
             ):
-                raise UsageError(
-                    worded(option, name) + f": no outline has that class; the classes found are: {found}"
-                )
-    values = {value for file in files if isinstance(file, MaskLabels) for value in file.counts}
-    for mask in files:
-        if (
-            isinstance(mask, MaskLabels)
-            and mask.rule.tumor
-            and values - {0, *mask.rule.ignore}
-            and not values & set(mask.rule.tumor)
-        ):
+                raise UsageError(worded(option + ": no outline has that class%s", name, found))
+    wanted, exact = set(map(named_value, rules.tumor)) - {None}, [mask for mask in masks if not mask.is_jpeg]
+    if (
+        wanted
+        and any(mask.nonzero_values for mask in exact)
+        and all(wanted.isdisjoint(m.counts) for m in exact)
+    ):
+        raise UsageError(worded("%s: no mask has a value that {tumor=} names%s", exact[0].path, found))
+    drawn = {name for file in files for name in file.class_areas_px}
+    for name, values in rules.chosen.items():
+        if need_tumor and name not in drawn and name != TUMOR_CLASS:
+            hint = f"; give a mask's value as {name}=VALUE" if masks and not values else ""
             raise UsageError(
-                f"{mask.path}: no mask has a value that "
-                + worded("{tumor=} names; the classes found are: %s", found)
+                worded("{classes=%s}: no label has that class beside the tumor%s", name, found + hint)
             )
 
 
@@ -214,20 +294,14 @@ def load_labels(
     Without `need_tumor`, a set in which every slide is labelled tumor-free is accepted.
     `grounds` has each slide's `ground_of`, against which the labels' place is checked.
     """
-    found = find_label_files(slides, rules.labels)
+    paths, later = find_label_files(slides, rules.labels)
     grounds = grounds or [None] * len(slides)
     with ThreadPoolExecutor(min(thread_count(), _MOST_READERS)) as threads:
-        read = list(
-            threads.map(partial(_read_files, rules), (files.paths for files in found), infos, grounds)
-        )
+        read = list(threads.map(partial(_read_files, rules), paths, infos, grounds))
     every_file = [file for files in read for file in files]
     for files in read:
         _check_usable(files)
-    _check_mask_values([file for file in every_file if isinstance(file, MaskLabels)])
     _check_names(every_file, rules, need_tumor)
-    if need_tumor:
-        _check_chosen(every_file, rules)
-    later = [source.corrections_only for source in found]
     if rules.unlabeled is None:
         _check_one_kind(slides, list(map(_how_drawn, (files[0] for files in read), later)))
     has_stroma = any(stroma_area(file.class_areas_px) for file in every_file)

@@ -1,86 +1,212 @@
-"""Labels from a mask image, which may be as large as the slide."""
+"""Labels from a mask image, which may be as large as the slide, and is read by the slides' own readers."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import shapely
+from PIL import Image
+from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile
 
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
-from gpuroi.labels.classes import OTHER, TUMOR, UNKNOWN, UNSAID, UNSAID_CLASS, Role, number_of
+from gpuroi.geometry.tracing import outline_of
+from gpuroi.labels.classes import (
+    TUMOR,
+    UNKNOWN,
+    UNSAID,
+    UNSAID_CLASS,
+    Role,
+    number_of,
+    truth_of,
+)
 from gpuroi.labels.formats import NO_CLASS
-from gpuroi.labels.mask_files import named_value, open_mask, value_name
-from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.resample import nearest_indices
-from gpuroi.settings.classes import ONLY_TUMOR, TUMOR_CLASS
+from gpuroi.labels.squares import UNSURE, Mark, mark_at
+from gpuroi.ops.arrays import Device, HostArray
+from gpuroi.ops.resample import nearest_indices, resampled_extent
+from gpuroi.settings.classes import TUMOR_CLASS
 from gpuroi.settings.labels import LabelRules
-from gpuroi.slides.opening import Slide, SlideInfo
+from gpuroi.slides.opening import Slide, SlideInfo, open_with_timeout
+from gpuroi.slides.parts import is_tiff
 from gpuroi.slides.readers.base import level_of
+from gpuroi.slides.readers.plain import PlainImage
+from gpuroi.slides.readers.tiff import TiffSlide
+from gpuroi.slides.readers.tiff_layout import check_whole
 from gpuroi.slides.view import strips
 
+PREDICTED_DESCRIPTION = "gpuroi predicted Tumor"
+
+_COLOR = 1 << 24
+"""Added to 0xRRGGBB, so that a color differs from every grey value."""
+
+_MOST_GREY_IN_JPEG = 0.1
 _MOST_VALUES = 256
 _SUMMARY_CELLS = 256
 _SMALLEST_CELL_PX = 16
 _LEAST_REDUCTION = 1.1
-_ROLES = {TUMOR: Role.TUMOR, OTHER: Role.OTHER, UNKNOWN: Role.IGNORE}
+_ROLES = {TUMOR_CLASS: Role.TUMOR, UNSURE: Role.IGNORE}
+_LARGEST_CORRECTED_SHARE = 0.25
+_MARK_STEP_PX, _MARK_BLOCK_STEPS = 2, 256
+
+
+def value_name(value: int) -> str:
+    return f"#{value - _COLOR:06x}" if value >= _COLOR else str(value)
+
+
+def named_value(name: str) -> int | None:
+    """The mask value that an option names, as a number or as #rrggbb. None for a class name."""
+    name = name.strip()
+    try:
+        if name.startswith("#") and len(name) == 7:
+            return int(_values(np.array([[list(bytes.fromhex(name[1:]))]], np.uint8))[0, 0])
+        return int(name)
+    except ValueError:
+        return None
+
+
+def _values(samples: HostArray) -> HostArray:
+    """From (H, W, channels). A transparent pixel is 0."""
+    channels = samples.shape[2]
+    values = samples[..., 0]
+    if channels >= 3:
+        grey = (values == samples[..., 1]) & (values == samples[..., 2])
+        if not grey.all():
+            red, green, blue = (samples[..., channel].astype(np.uint32) for channel in range(3))
+            values = np.where(grey, red, _COLOR | red << 16 | green << 8 | blue)
+    return values * (samples[..., -1] > 0) if channels in (2, 4) else values
+
+
+def _background_is_not_first(image: Image.Image) -> bool:
+    """Programs that shrink a PNG number its colors in any order, so such indices are no classes."""
+    strip = image.resize((2, 1))
+    strip.putdata([0, 1])
+    first, second = np.asarray(strip.convert("RGBA"))[0]
+    return len(image.getpalette() or ()) == 6 and bool(first[3] and not (second[3] and second[:3].any()))
+
+
+def _cut_at_mid_grey(grey: HostArray) -> HostArray:
+    return (grey >= 128) * np.uint8(255)
+
+
+def _check_black_and_white(path: Path, grey: HostArray) -> None:
+    if 0 < grey.max() < 128 or np.mean((grey > 48) & (grey < 208)) > _MOST_GREY_IN_JPEG:
+        raise UsageError(f"{path}: a JPEG mask must be black and white, and this is not; save it as PNG")
+
+
+class PlainMask(PlainImage):
+    _dtype: type[np.integer[Any]] = np.uint8
+    _painted_on_clear = False
+    predicted = white_is_zero = False
+
+    def _check_mode(self, path: Path, mode: str) -> None:
+        self._dtype = np.uint8 if mode in ("1", "L", "LA") or self.is_jpeg else np.uint32
+
+    def _blank(self, shape: tuple[int, int], device: Device = "cpu") -> HostArray:
+        return np.zeros(shape, self._dtype)
+
+    def _convert(self, image: Image.Image) -> HostArray:
+        palette = np.reshape(image.getpalette() or (), (-1, 3))
+        if self.is_jpeg or image.mode == "1" or (image.mode == "P" and np.ptp(palette, axis=1).max() == 0):
+            image = image.convert("LA" if "transparency" in image.info else "L")
+        elif image.mode == "P" and _background_is_not_first(image):
+            image = image.convert("RGBA")
+        samples = np.atleast_3d(np.asarray(image))
+        if samples.shape[2] in (2, 4):
+            self._painted_on_clear |= bool(samples[..., -1].any() and not samples[..., -1].all())
+        return _values(samples)
+
+    def _decode(self, level: int, chunk: Box, into: HostArray | None) -> HostArray:
+        values = self._by_pillow(chunk)
+        if self._painted_on_clear and not values.any():
+            raise UsageError(f"{self.info.path}: it is black on transparent; save it as white on black")
+        if not self.is_jpeg:
+            return values
+        _check_black_and_white(self.info.path, values)
+        return _cut_at_mid_grey(values)
+
+
+class TiffMask(TiffSlide):
+    def _check_samples(self, path: Path, page: Any, channels: int) -> None:
+        if channels > 1 or page.samplesperpixel > 4 or (page.samplesperpixel > 1 and page.dtype != np.uint8):
+            raise UsageError(f"{path}: a mask has one value or one 8-bit color for each pixel; save it so")
+        self.predicted = page.description == PREDICTED_DESCRIPTION
+        self.is_jpeg = page.compression == COMPRESSION.JPEG
+        # tifffile stores True as 1 under this tag, and other programs store white as 0.
+        self.white_is_zero = page.bitspersample == 1 and page.photometric == PHOTOMETRIC.MINISWHITE
+        self.white_is_zero &= not page.software.startswith("tifffile")
+        self._dtype = np.uint8 if page.samplesperpixel == 1 and page.dtype in (bool, np.uint8) else np.int64
+
+    def _blank(self, shape: tuple[int, int], device: Device = "cpu") -> HostArray:
+        return np.zeros(shape, self._dtype)
+
+    def _marked(self, rgb: HostArray, where: HostArray) -> HostArray:
+        return np.asarray(where & (rgb != 0))
+
+    def _convert(self, samples: HostArray, page: Any) -> HostArray:
+        if self.is_jpeg:
+            return _cut_at_mid_grey(samples.max(axis=2))
+        if samples.dtype.kind == "f" and (samples != np.round(samples)).any():
+            raise UsageError(
+                f"{self.info.path}: a mask holds whole numbers, not fractions; threshold it first"
+            )
+        return _values(samples).astype(self._dtype, copy=False)
+
+
+def _open(path: Path) -> PlainMask | TiffMask:
+    if not is_tiff(path):
+        return PlainMask(path)
+    with TiffFile(path) as tiff:
+        check_whole(path, tiff)
+        return TiffMask(path, tiff)
+
+
+def open_mask(path: Path) -> PlainMask | TiffMask:
+    """A slide whose `read` gives (H, W) integers, with 0 for tiles that the file leaves out."""
+    return open_with_timeout(path, _open)
 
 
 @dataclass(frozen=True)
 class ValueRule:
-    tumor: tuple[int, ...]
-    ignore: tuple[int, ...]
+    """The class of each of a mask's values."""
+
     named: dict[int, str]
-    """The values of the further classes."""
+    """UNSURE for a value that is left out."""
+    rest: str
     first_class: str
 
     @classmethod
     def of(cls, rules: LabelRules, is_jpeg: bool) -> "ValueRule":
-        tumor, ignore = (
-            tuple(value for name in names if (value := named_value(name)) is not None)
-            for names in (rules.tumor, rules.ignore)
-        )
-        named = {
-            255 if is_jpeg and value else value: name
-            for name, sources in rules.chosen.items()
-            for value in map(named_value, sources)
-            if value is not None and name != TUMOR_CLASS
-        }
-        if is_jpeg:
-            tumor, ignore = (0,) if 0 in tumor else (255,) if tumor and named else (), ()
-        return cls(tumor, ignore, {value: named[value] for value in named.keys() - tumor}, rules.first_class)
+        """Once any further class is named, a value without a name is of none."""
+        named = {}
+        for name, sources in (*rules.chosen.items(), (TUMOR_CLASS, rules.tumor), (UNSURE, rules.ignore)):
+            for value in map(named_value, sources):
+                if value is not None and not (is_jpeg and name == UNSURE):
+                    named[255 if is_jpeg and value else value] = name
+        if not (classes := set(named.values()) - {UNSURE}):
+            return cls({0: UNSAID_CLASS} | named, TUMOR_CLASS, rules.first_class)
+        return cls(named, UNSAID_CLASS if classes == {TUMOR_CLASS} else NO_CLASS, rules.first_class)
 
     @property
     def is_guessed(self) -> bool:
         """Where no value is named, every one but 0 is tumor."""
-        return not (self.tumor or self.named)
+        return self.rest == TUMOR_CLASS
 
-    def numbers(self, values: HostArray, classes: Sequence[str]) -> HostArray:
-        """Once any further class is named, a value without a name is of none."""
-        truth = self.tumor_truth(values)
-        numbers = np.full(values.shape, len(classes) if self.named else UNSAID, np.uint8)
+    def labels(self, values: HostArray, classes: Sequence[str] = ()) -> HostArray:
+        """As `SlideLabels.read` gives them."""
+
+        def painted_as(name: str) -> int:
+            if name == UNSURE:
+                return UNKNOWN
+            return number_of(name, classes) if classes else truth_of(name, self.first_class)
+
+        labels = np.full(values.shape, painted_as(self.rest), np.uint8)
         for value, name in self.named.items():
-            numbers[values == value] = number_of(name, classes)
-        numbers[truth == TUMOR] = number_of(TUMOR_CLASS, classes)
-        numbers[truth == UNKNOWN] = UNKNOWN
-        return numbers
-
-    def truth(self, values: HostArray) -> HostArray:
-        if self.first_class == TUMOR_CLASS:
-            return self.tumor_truth(values)
-        numbers = self.numbers(values, [self.first_class])
-        return np.where(numbers < UNSAID, numbers == 0, np.uint8(UNKNOWN))
-
-    def tumor_truth(self, values: HostArray) -> HostArray:
-        tumor = values != 0 if self.is_guessed else np.zeros(values.shape, bool)
-        for value in self.tumor:
-            tumor |= values == value
-        truth = tumor.view(np.uint8)
-        for value in self.ignore:
-            truth[values == value] = UNKNOWN
-        return truth
+            np.copyto(labels, np.uint8(painted_as(name)), where=values == value)
+        return labels
 
 
 @lru_cache(maxsize=2)
@@ -106,24 +232,35 @@ class MaskLabels:
     cell_px: int
     shares: HostArray
     """(2, rows, columns) uint8: the labelled and the tumor share of each cell in 255ths, rounded up."""
+    areas_px: dict[tuple[str, Role], float]
+    class_areas_px: Counter[str]
+    is_jpeg: bool
+    drawn = "mask"
 
     @property
-    def areas_px(self) -> dict[tuple[str, Role], float]:
-        values = sorted(self.counts)
-        return {
-            (value_name(value), _ROLES[truth]): self.counts[value] * self.pixel_size[0] * self.pixel_size[1]
-            for value, truth in zip(values, self.rule.tumor_truth(np.array(values)).tolist(), strict=True)
-        }
+    def is_correction(self) -> bool:
+        """A mask that labels much of its slide is none, and trains as the first labels do."""
+        return bool(self.shares[0].mean() < 255 * _LARGEST_CORRECTED_SHARE)
 
     @property
-    def class_areas_px(self) -> Counter[str]:
-        names = [*ONLY_TUMOR, *self.rule.named.values()]
-        areas: Counter[str] = Counter()
-        numbers = self.rule.numbers(np.array(list(self.counts)), names).tolist()
-        for number, count in zip(numbers, self.counts.values(), strict=True):
-            name = [*names, NO_CLASS][number] if number < UNSAID else UNSAID_CLASS
-            areas[name] += round(count * self.pixel_size[0] * self.pixel_size[1])
-        return areas
+    def nonzero_values(self) -> set[int]:
+        """Those that it holds, and that are not left out."""
+        return {value for value in self.counts if value and self.rule.named.get(value) != UNSURE}
+
+    def marks(self, info: SlideInfo) -> Iterator[Mark]:
+        """Its labelled areas, as corrections."""
+        step, size = _MARK_STEP_PX * self.pixel_size[0], _MARK_BLOCK_STEPS
+        classes = sorted({self.rule.rest, *self.rule.named.values()} - {UNSURE, UNSAID_CLASS})
+        extent, pieces = resampled_extent(info.width, info.height, step), defaultdict(list)
+        for row, column in np.argwhere(self.coverage(extent.in_cells(size), size * step)[0] > 0).tolist():
+            block = Box(column, row, column + 1, row + 1).scaled(size).clipped(extent)
+            numbers = self.read(block, step, classes)
+            edges = np.arange(block.x0, block.x1 + 1) * step, np.arange(block.y0, block.y1 + 1) * step
+            for number in set(np.unique(numbers).tolist()) - {UNKNOWN}:
+                pieces[number].append(outline_of(numbers == number, *edges))
+        for number, own in pieces.items():
+            for part in shapely.get_parts(shapely.union_all(own)):
+                yield mark_at(part, UNSAID_CLASS if number == UNSAID else classes[number], is_correction=True)
 
     def read(self, box: Box, scale: float, classes: Sequence[str] = ()) -> HostArray:
         mask = _opened(self.path, self.modified_ns)
@@ -136,10 +273,7 @@ class MaskLabels:
             values = mask.flat_value(0, held)
             if values is None:
                 values = mask.read(0, held).take(rows - held.y0, axis=0).take(columns - held.x0, axis=1)
-            values = np.atleast_2d(values)
-            truth[strip.relative_to(box).slices] = (
-                self.rule.numbers(values, classes) if classes else self.rule.truth(values)
-            )
+            truth[strip.relative_to(box).slices] = self.rule.labels(np.atleast_2d(values), classes)
         return truth
 
     def coverage(self, cells: Box, cell_size: float) -> HostArray:
@@ -191,13 +325,15 @@ def mask_labels(path: Path, slide: SlideInfo, rules: LabelRules) -> MaskLabels:
     """Reads the whole mask once, for its values and for where they lie. Reduced levels may mix values."""
     with open_mask(path) as mask:
         if mask.predicted and not rules.trust_predicted:
-            raise UsageError(f"{path}: gpuroi predicted this mask; --trust-predicted takes it as labels")
+            raise UsageError(
+                f"{path}: gpuroi predicted this mask", "{trust_predicted=True} takes it as labels"
+            )
         pixel_size, extent = _pixel_size(mask.info, slide), mask.info.extent
         rule = ValueRule.of(rules, mask.is_jpeg)
         if mask.white_is_zero and rule.is_guessed:
             raise UsageError(
-                f"{path}: it stores white as 0; give --tumor 0 if the tumor is white, "
-                "or --tumor 1 if it is black"
+                f"{path}: it stores white as 0",
+                "give {tumor=0} if the tumor is white, or {tumor=1} if it is black",
             )
         cell_px = max(_SMALLEST_CELL_PX, -(-max(extent.shape) // _SUMMARY_CELLS))
         sums = np.zeros((2, *extent.in_cells(cell_px).shape), np.int64)
@@ -206,18 +342,24 @@ def mask_labels(path: Path, slide: SlideInfo, rules: LabelRules) -> MaskLabels:
             cells = strip.in_cells(cell_px).slices
             if (flat := mask.flat_value(0, strip)) is not None:
                 counts[int(flat)] += strip.width * strip.height
-                truth = rule.truth(np.atleast_2d(flat))
+                truth = rule.labels(np.atleast_2d(flat))
                 sums[:, *cells] += np.array([truth != UNKNOWN, truth == TUMOR]) * _cell_areas(strip, cell_px)
                 continue
             values = mask.read(0, strip)
             counts += _count_values(values)
             if len(counts) > _MOST_VALUES:
                 raise UsageError(
-                    f"{path}: it has over {_MOST_VALUES} values, so it is no mask; check --labels"
+                    f"{path}: it has over {_MOST_VALUES} values, so it is no mask", "check {labels=}"
                 )
-            truth = rule.truth(values)
+            truth = rule.labels(values)
             sums[:, *cells] += [
                 _cell_sums(plane, strip, cell_px) for plane in (truth != UNKNOWN, truth == TUMOR)
             ]
     shares = np.ceil(sums * 255 / _cell_areas(extent, cell_px)).astype(np.uint8)
-    return MaskLabels(path, path.stat().st_mtime_ns, extent, pixel_size, rule, dict(counts), cell_px, shares)
+    areas, class_areas = {}, Counter[str]()
+    for value in sorted(counts):
+        name, area = rule.named.get(value, rule.rest), counts[value] * pixel_size[0] * pixel_size[1]
+        areas[value_name(value), _ROLES.get(name, Role.OTHER)] = area
+        class_areas[UNSAID_CLASS if name == UNSURE else name] += round(area)
+    found = dict(counts), cell_px, shares, areas, class_areas, mask.is_jpeg
+    return MaskLabels(path, path.stat().st_mtime_ns, extent, pixel_size, rule, *found)

@@ -1,13 +1,15 @@
 """project.json: the slides, the classes, and why each square was offered."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.files.atomic import write_atomically
+from gpuroi.slides.parts import name_key
 
 FORMAT_VERSION = 2
 """Version 1 lacks `given_classes`, and a slide's `source` and `joined`. Their defaults serve."""
@@ -45,23 +47,32 @@ class ProjectState:
     models: list[str] = field(default_factory=list)
     """The hashes of the last models that were written, so that no other is replaced."""
 
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        """By `name_key`, of the slides that have squares."""
+        return {
+            name_key(name): own["fingerprint"] for name, own in self.slides.items() if "fingerprint" in own
+        }
+
+    @cached_property
+    def offered(self) -> set[tuple[str, Box]]:
+        return {offer[:2] for offer in self.offers}
+
     @classmethod
     def read(cls, path: Path) -> "ProjectState":
         try:
             stored = json.loads(path.read_bytes())
-            if stored.pop("gpuroi_project") > FORMAT_VERSION:
-                raise UsageError(f"{path}: a newer gpuroi made this project; upgrade gpuroi")
-            offers = [Offer(slide, Box(*box), kind) for slide, box, kind in stored.pop("offers")]
-            return cls(**stored, offers=offers)
+            if stored.pop("gpuroi_project") <= FORMAT_VERSION:
+                offers = [Offer(slide, Box(*box), kind) for slide, box, kind in stored.pop("offers")]
+                return cls(**stored, offers=offers)
         except FileNotFoundError:
             return cls()
-        except UsageError:
-            raise
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise UsageError(
-                f"{path}: it is damaged, or is not gpuroi's; choose another -o, or move this file away: "
-                "the answers stay, and the score starts afresh"
+                f"{path}: it is damaged, or is not gpuroi's",
+                "choose another {output=}, or move it away: the answers stay, and the score starts afresh",
             ) from error
+        raise UsageError(f"{path}: a newer gpuroi made this project; upgrade gpuroi")
 
     def rename(self, old: str, new: str) -> None:
         self.slides = {new if name == old else name: own for name, own in self.slides.items()}
@@ -69,4 +80,5 @@ class ProjectState:
         self.offers = [offer._replace(slide=new) if offer.slide == old else offer for offer in self.offers]
 
     def write(self, path: Path) -> None:
-        write_atomically(path, json.dumps({"gpuroi_project": FORMAT_VERSION} | vars(self)))
+        stored = {each.name: getattr(self, each.name) for each in fields(self)}
+        write_atomically(path, json.dumps({"gpuroi_project": FORMAT_VERSION} | stored))

@@ -11,6 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,6 +53,7 @@ _Version = set[tuple[Path, int, int, int]]
 class _Change(NamedTuple):
     mark: Mark
     """Without a label, a square waits for an answer, and a correction is gone."""
+    before: Mark
     entry: Entry
     stored: dict[str, Any]
 
@@ -61,21 +63,6 @@ class _Change(NamedTuple):
 
 
 _History = dict[_Place, list[_Change]]
-
-
-class _Project(NamedTuple):
-    state: ProjectState
-    version: object
-    offered: set[tuple[str, Box]]
-    fingerprints: dict[str, str]
-    """By `name_key`."""
-
-    @classmethod
-    def of(cls, state: ProjectState, version: object) -> "_Project":
-        known = {
-            name_key(name): own["fingerprint"] for name, own in state.slides.items() if "fingerprint" in own
-        }
-        return cls(state, version, {offer[:2] for offer in state.offers}, known)
 
 
 def _stored(mark: Mark) -> dict[str, Any]:
@@ -172,11 +159,10 @@ def check_same_slide(ref: SlideRef, fingerprint: str, expected: Mapping[str, str
 
 def has_record(folder: Path) -> bool:
     """Whether this is a project's folder of labels, or the corrections of a folder of results."""
-    if folder.name == CORRECTIONS_FOLDER:
-        return folder.with_name(CORRECTIONS_FILE).exists() or (
-            folder.is_dir() and any(folder.parent.glob("*/result.json"))
-        )
-    return project_of(folder) is not None
+    if folder.name != CORRECTIONS_FOLDER:
+        return project_of(folder) is not None
+    is_of_results = folder.is_dir() and any(folder.parent.glob("*/result.json"))
+    return is_of_results or folder.with_name(CORRECTIONS_FILE).exists()
 
 
 class RecordedMarks:
@@ -185,9 +171,8 @@ class RecordedMarks:
     def __init__(self, folder: Path) -> None:
         """`folder` holds the label files, and the record lies beside it."""
         self.folder, self._is_project = folder, folder.name == LABELS_FOLDER
-        self.record = Record(
-            folder.with_name(ANSWERS_FILE if self._is_project else CORRECTIONS_FILE), self._upgrade
-        )
+        name = ANSWERS_FILE if self._is_project else CORRECTIONS_FILE
+        self.record = Record(folder.with_name(name), self._upgrade)
         self.slide_keys: Collection[str] = ()
         """The `name_key` of all slides. Then a_labels.geojson is not taken for that of a."""
         self.is_read_only = False
@@ -198,22 +183,19 @@ class RecordedMarks:
         self._names: dict[str, tuple[str, ...]] = defaultdict(tuple)
         self._known: dict[KnownSlide, tuple[_History, object, list[Mark]]] = {}
         self._served: dict[str, tuple[Path, list[str]]] = {}
-        self._project = _Project.of(ProjectState(), None)
-
-    def _state(self) -> _Project:
-        path = self.folder.with_name(PROJECT_FILE)
-        if self._is_project and (version := _version([path])) != self._project.version:
-            self._project = _Project.of(ProjectState.read(path), version)
-        return self._project
+        self._state, self._state_version = ProjectState(), _Version()
 
     @property
     def state(self) -> ProjectState:
-        """The project's, as it is on disk."""
-        return self._state().state
+        """The project's, as it is on disk. It is the same object until that changes, and only for reading."""
+        path = self.folder.with_name(PROJECT_FILE)
+        if self._is_project and (version := _version([path])) != self._state_version:
+            self._state, self._state_version = ProjectState.read(path), version
+        return self._state
 
     def _upgrade(self, line: Any) -> Entry:
         """gpuroi 0.3 wrote [slide, box, label] for each answer in the browser, and no label for an undo."""
-        (name, box, label), project = line, self._state()
+        (name, box, label), project = line, self.state
         if not isinstance(label, str | None) or {type(edge) for edge in box} != {int}:
             raise ValueError
         mark = mark_at(Box(*box), label, None, (name, Box(*box)) not in project.offered)
@@ -236,8 +218,10 @@ class RecordedMarks:
                     self._names[fingerprint] = (*{*self._names[fingerprint], key},)
                     history = dict(self._histories[fingerprint])  # Other threads may be reading the old one.
                     for stored in part["marks"]:
-                        change = _Change(mark := _mark(stored), entry, stored)
-                        history[mark.place] = [*history.get(mark.place, ()), change]
+                        mark = _mark(stored)
+                        earlier = history.get(mark.place, [])
+                        before = earlier[-1].mark if earlier else mark._replace(label=None)
+                        history[mark.place] = [*earlier, _Change(mark, before, entry, stored)]
                     self._histories[fingerprint] = history
             self._replayed = entries
 
@@ -250,7 +234,7 @@ class RecordedMarks:
         """By `name_key`, of the slides that have marks, as the project or the results know them today."""
         recorded = self.fingerprints()
         if self._is_project:
-            known = self._state().fingerprints
+            known = self.state.fingerprints
         else:
             paths = {name_key(path.parent.name): path for path in self.folder.parent.glob("*/result.json")}
             known = {key: own for key, path in paths.items() if (own := _fingerprint_in(path))}
@@ -284,7 +268,7 @@ class RecordedMarks:
 
     def _edits(self, slide: KnownSlide, views: Sequence[View]) -> list[Entry]:
         """What the files say that is new to the record. A missing mark, or a missing class, says nothing."""
-        histories, offered = self._histories[slide.fingerprint], self._state().offered
+        histories, offered = self._histories[slide.fingerprint], self.state.offered
         everything, news, outdated = [shown for view in views for shown in view.shown], [], 0
         for shown in everything:
             mark, history = shown.mark, histories.get(shown.mark.place, [])
@@ -400,20 +384,14 @@ class RecordedMarks:
         return marks
 
     def change(
-        self,
-        kind: str,
-        what: str,
-        marks: Mapping[KnownSlide, Iterable[Mark]],
-        tab: Tab,
-        undoes: Entry | None = None,
-        **more: Any,
+        self, kind: str, what: str, marks: Mapping[KnownSlide, Iterable[Mark]], tab: Tab, **more: Any
     ) -> None:
         """Record one act, which is `what` in words. The caller holds the lock, and has read the `marks`."""
         parts = [
             _part(slide.name, slide.fingerprint, {mark.place: _stored(mark) for mark in own}.values())
             for slide, own in marks.items()
         ]
-        self.record.append({"kind": kind, "what": what, "slides": parts} | more, tab, undoes)
+        self.record.append({"kind": kind, "what": what, "slides": parts} | more, tab)
         for slide in marks:
             self.marks(slide, warns=False)
 
@@ -426,9 +404,8 @@ class RecordedMarks:
             earlier = self.marks(slide)
             offered = {mark.place for mark in earlier if not mark.is_correction}
             new = [mark._replace(is_correction=mark.place not in offered) for mark in new]
-            self.change(
-                CORRECTION, f"the correction {label}", {slide: [*_giving_way(earlier, new), *new]}, tab
-            )
+            changed = [*_giving_way(earlier, new), *new]
+            self.change(CORRECTION, f"the correction {label}", {slide: changed}, tab)
         return new
 
     def erase(self, slide: KnownSlide, x: float, y: float, tab: Tab = None) -> bool:
@@ -437,9 +414,8 @@ class RecordedMarks:
             corrections = (mark for mark in self.marks(slide) if mark.is_correction)
             if hit := [mark for mark in corrections if shapely.intersects_xy(mark.geometry, x, y)]:
                 mark = min(hit, key=lambda mark: mark.geometry.area)
-                self.change(
-                    CORRECTION, f"the erasing of {mark.label}", {slide: [mark._replace(label=None)]}, tab
-                )
+                erased = mark._replace(label=None)
+                self.change(CORRECTION, f"the erasing of {mark.label}", {slide: [erased]}, tab)
         return bool(hit)
 
     def undo(self, act: Entry, slides: Iterable[KnownSlide]) -> Undone:
@@ -455,19 +431,13 @@ class RecordedMarks:
                 box = Box(*part["marks"][-1]["box"])
                 undone = Undone(act["kind"], f"Undid {what} on {slide.name}.", slide.name, None, box)
             self.marks(slide)
-            restored[slide] = [self._before(act, slide, _mark(stored)) for stored in part["marks"]]
             standing = self.record.standing()
-            parts = (each for entry in standing[standing.index(act) + 1 :] for each in entry["slides"])
-            later = [
-                _mark(m) for each in parts if each["fingerprint"] == slide.fingerprint for m in each["marks"]
-            ]
+            since = {entry["checksum"] for entry in standing[standing.index(act) + 1 :]}
+            changes = list(chain(*self._histories[slide.fingerprint].values()))
+            restored[slide] = [change.before for change in changes if change.entry == act]
+            later = [change.mark for change in changes if change.entry["checksum"] in since]
             is_covered = any(_giving_way(_labelled(restored[slide]), _labelled(later)))
             if is_covered or {mark.place for mark in later} & {mark.place for mark in restored[slide]}:
                 raise ChangedError(what, undone)
-        self.change("undo", what, restored, act["tab"], undoes=act)
+        self.change("undo", what, restored, act["tab"], undoes=act["id"])
         return undone
-
-    def _before(self, act: Entry, slide: KnownSlide, mark: Mark) -> Mark:
-        history = self._histories[slide.fingerprint][mark.place]
-        at = next(at for at, change in enumerate(history) if change.entry == act)
-        return history[at - 1].mark if at else mark._replace(label=None)

@@ -54,23 +54,12 @@ def project_of(labels: Path) -> Path | None:
     )
 
 
-def holds_answers(found: Annotations) -> bool:
-    """Such a file says nothing of the tissue outside its outlines."""
-    return any(outline.square is not None for outline in found.outlines) or bool(
-        project_of(found.path.parent)
-    )
-
-
 def square_at(x: float, y: float, mpp: float | None, extent: Box) -> Box:
     """What a click at this level-0 point corrects."""
     if not (extent.x0 <= x < extent.x1 and extent.y0 <= y < extent.y1):
         raise UsageError(f"({x:g}, {y:g}) lies outside the slide")
     half = max(1, round((_CORRECTION_UM / mpp if mpp else _CORRECTION_PX) / 2))
     return Box(int(x), int(y), int(x), int(y)).grown(half).clipped(extent)
-
-
-def _box_of(geometry: Geometry) -> Box:
-    return Box(*map(round, geometry.bounds))
 
 
 def answer_of(outline: Outline, rules: LabelRules = _ANY_CLASS, file_format: str = "qupath") -> str | None:
@@ -94,7 +83,7 @@ def mark_at(
     """On QuPath's grid of 0.01 px, so that it comes back from there with the same place."""
     area = shapely.box(*shape) if isinstance(shape, Box) else shapely.set_precision(shape, 0.01)
     area = shape if area.is_empty else shapely.set_precision(area, 0)
-    return Mark(_box_of(area), area, label, answered_at, is_correction)
+    return Mark(Box(*map(round, area.bounds)), area, label, answered_at, is_correction)
 
 
 def one_for_each_place(marks: Iterable[Mark]) -> list[Mark]:

@@ -7,6 +7,8 @@ since QuPath's versions differ in which they export. Whatever else the file hold
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +20,7 @@ from gpuroi.box import Box
 from gpuroi.errors import InputError
 from gpuroi.files.atomic import atomic_path, flush
 from gpuroi.labels.formats import Annotations, qupath_properties, read_annotations
-from gpuroi.labels.formats.qupath import SQUARE_MARK, read_qupath
+from gpuroi.labels.formats.qupath import SQUARE_MARK, named_values
 from gpuroi.labels.squares import CORRECTION, Mark, mark_at, marks_in
 
 _PLAIN_SUFFIXES = (".geojson", ".json")
@@ -56,14 +58,6 @@ def check_stamps(path: Path, contents: bytes, slide: str, fingerprint: str) -> N
         )
 
 
-def _values(properties: dict[str, Any], kind: str) -> dict[str, Any]:
-    """Its measurements or metadata. Before QuPath 0.4, measurements were a list."""
-    stated = properties.get(kind) or {}
-    if isinstance(stated, list):
-        return {str(each.get("name")): each.get("value") for each in stated if isinstance(each, dict)}
-    return stated if isinstance(stated, dict) else {}
-
-
 class View:
     def __init__(self, path: Path, slide: KnownSlide) -> None:
         """Raises InputError for a damaged file, or another slide's. It need not exist."""
@@ -72,17 +66,12 @@ class View:
         found = Annotations(path, "qupath") if self._stored is None else read_annotations(path, slide.offset)
         check_stamps(path, self._stored or b"", slide.name, slide.fingerprint)
         self.is_editable = found.format == "qupath" and path.suffix.lower() in _PLAIN_SUFFIXES
-        try:
-            document = json.loads(self._stored) if self._stored and self.is_editable else []
-        except ValueError:
-            raise SavedMeanwhileError from None
+        document = found.document or []
         if not (isinstance(document, dict) and "features" in document):
-            features = document if isinstance(document, list) else list(filter(None, [document]))
+            features = document if isinstance(document, list) else [document]
             document = {"type": "FeatureCollection", "features": features}
         self._document = document
-        self.shown = list(
-            self._shown_in(document["features"]) if self.is_editable else map(Shown, marks_in([found]))
-        )
+        self.shown = list(self._shown_in(found) if self.is_editable else map(Shown, marks_in([found])))
         if any(shown.mark.label and shown.mark.box.clipped(slide.extent).is_empty for shown in self.shown):
             raise InputError(
                 f"{path}: some outlines for {slide.name} lie outside it; check that they are its own"
@@ -96,18 +85,16 @@ class View:
         except OSError as error:
             raise InputError(f"{self.path}: cannot read it: {error.strerror}") from error
 
-    def _shown_in(self, features: list[_Feature]) -> Iterator[Shown]:
-        for feature in features:
-            properties, found = feature.get("properties") or {}, Annotations(self.path, "qupath")
-            read_qupath(feature | {"properties": properties | {"childObjects": []}}, found)
-            found.move_by(*self._slide.offset)
-            if parts := marks_in([found]):
+    def _shown_in(self, found: Annotations) -> Iterator[Shown]:
+        for _, outlines in groupby(found.outlines, lambda outline: id(outline.feature)):
+            own = list(outlines)
+            if parts := marks_in([replace(found, outlines=own)]):
                 area = shapely.union_all([part.geometry for part in parts]) if parts[1:] else None
-                stamps = _values(properties, "metadata") | _values(properties, "measurements")
+                properties = (own[0].feature or {}).get("properties") or {}
+                stamps = named_values(properties, "metadata") | named_values(properties, "measurements")
                 revision = re.match(r"\d+", str(stamps.get(self._stamp)))
                 mark = parts[0] if area is None else mark_at(area, *parts[0][2:])
-                yield Shown(mark, int(revision[0]) if revision else None, feature)
-            yield from self._shown_in(properties.get("childObjects") or [])
+                yield Shown(mark, int(revision[0]) if revision else None, own[0].feature)
 
     def show(self, mark: Mark, revision: int, over: Shown | None = None, keeps_look: bool = False) -> None:
         """Add the mark, or put it in the place of `over`, whose class and shape stay if it `keeps_look`."""
@@ -115,8 +102,8 @@ class View:
         if not over:
             self._document["features"].append(feature)
         properties = feature["properties"] = feature.get("properties") or {}
-        notes = _values(properties, "metadata") | {self._stamp: str(revision)}
-        measurements = _values(properties, "measurements") | {self._stamp: revision}
+        notes = named_values(properties, "metadata") | {self._stamp: str(revision)}
+        measurements = named_values(properties, "measurements") | {self._stamp: revision}
         if not keeps_look:
             area = shapely.affinity.translate(mark.geometry, -self._slide.offset[0], -self._slide.offset[1])
             feature["geometry"] = shapely.geometry.mapping(area)

@@ -12,17 +12,14 @@ from gpuroi.labels.recorded import RecordedMarks
 from gpuroi.labels.squares import CORRECTIONS_FOLDER, Mark
 from gpuroi.labels.views import KnownSlide
 from gpuroi.results.result import FAILED, Result, read_results
-from gpuroi.results.verdicts import Verdict, record_verdict, undo_verdict, verdict_record
+from gpuroi.results.verdicts import undo_verdict, verdict_record
 from gpuroi.slides.parts import name_key
-
-__all__ = ["CORRECTIONS_FOLDER", "Reviews", "adopt_reviews"]
 
 
 def _known(result: Result) -> KnownSlide:
     x, y = result.bounds_offset or (0, 0)
-    return KnownSlide(
-        result.slide, result.manifest.keys["slide"], (x, y), Box(0, 0, result.width or 0, result.height or 0)
-    )
+    extent = Box(0, 0, result.width or 0, result.height or 0)
+    return KnownSlide(result.slide, result.contents, (x, y), extent)
 
 
 class Reviews:
@@ -41,11 +38,6 @@ class Reviews:
         if name_key(result.slide) not in self._corrections.slide_keys:
             self._slides()
         return _known(result)
-
-    def judge(
-        self, slide: str, region: str | None, verdict: str | None, basis: str | None = None, tab: Tab = None
-    ) -> Verdict:
-        return record_verdict(self._folder, slide, region, verdict, basis, tab)
 
     def marks(self, result: Result) -> list[Mark]:
         return [] if result.status == FAILED else self._corrections.marks(self._slide(result))

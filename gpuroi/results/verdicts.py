@@ -8,7 +8,7 @@ a fold is still a fold under another threshold, or another name.
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,10 +31,6 @@ _LEAST_OVERLAP_BY_NAME, _LEAST_OVERLAP = 0.5, 0.8
 """Of a core's bounds with those that were judged, for it to be the same core: with its name, or another."""
 
 _Given = dict[str | None, list[Entry]]
-
-
-class ChangedResultError(UsageError):
-    """The result is no longer the one that the reviewer saw."""
 
 
 class Verdict(NamedTuple):
@@ -61,6 +57,11 @@ def basis_of(result: Result, row: RegionRow | None = None, names: Iterable[str] 
     judged = {name: measured[name] for name in names if measured.get(name) is not None}
     text = json.dumps([result.manifest.keys.get("slide"), judged], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _items(results: Iterable[Result]) -> Iterator[tuple[Result, RegionRow | None]]:
+    """All that there is to judge: each slide, and its cores or regions."""
+    return ((result, row) for result in results for row in (None, *(result.regions or ())))
 
 
 def _fingerprint(result: Result) -> str | None:
@@ -99,7 +100,7 @@ def _about(result: Result, row: RegionRow | None) -> Entry:
 
 
 class Verdicts:
-    """Those of an output folder, as they were when it was read. Raises DamagedRecordError."""
+    """Those of an output folder, as they were when it was read. Raises UsageError if they are damaged."""
 
     def __init__(self, folder: Path, record: Record | None = None) -> None:
         self._folder = folder
@@ -165,18 +166,17 @@ class Verdicts:
 
     def lapsed_rejections(self, results: Iterable[Result]) -> int:
         judged = (result for result in results if any(self._given(result)))
-        return sum(
-            self.own(result, row) == LAPSED for result in judged for row in (None, *(result.regions or ()))
-        )
+        return sum(self.own(result, row) == LAPSED for result, row in _items(judged))
 
 
 def verdict_record(folder: Path) -> Record:
     @cache
     def judged(name: str | None) -> dict[tuple[str | None, str], Entry]:
-        """All that there is to judge on this slide, or on any, by region and place."""
+        """The items of this slide, or of any, by region and place."""
         results = read_results(folder) if name is None else filter(None, [read_result(folder / name)])
-        items = ((result, row) for result in results for row in (None, *(result.regions or ())))
-        return {(row["name"] if row else None, _place_of(r, row)): _about(r, row) for r, row in items}
+        return {
+            (row["name"] if row else None, _place_of(r, row)): _about(r, row) for r, row in _items(results)
+        }
 
     def upgrade(line: Any) -> Entry:
         """gpuroi 0.3 knew the tissue only by a digest, `place`. The results tell what that stands for."""
@@ -195,7 +195,7 @@ def record_verdict(
     verdict: str | None,
     basis: str | None = None,
     tab: Tab = None,
-) -> Verdict:
+) -> None:
     """Accept or reject a slide or one of its regions, or with None take that back. It is on disk at return.
 
     `basis` is `basis_of` what the reviewer was shown. `write_overview` brings the tables up to date.
@@ -209,28 +209,27 @@ def record_verdict(
     if region is not None and row is None:
         raise UsageError(f"{slide}: it has no core or region named {region}")
     if basis not in (None, today := basis_of(result, row)):
-        raise ChangedResultError(f"{slide}: it was measured again meanwhile; look at the new result first")
+        raise UsageError(f"{slide}: it was measured again meanwhile; look at the new result first")
     entry = {"slide": slide, "region": region, "verdict": verdict, "basis": today}
     entry |= {"place": _place_of(result, row)} | _about(result, row)
     with (record := verdict_record(folder)).writing():
         last = next(reversed(record.standing()), {})
         if tab is None or not (entry | {"tab": tab}).items() <= last.items():  # Not twice in a row.
             record.append(entry, tab)
-    return Verdict(verdict)
 
 
 def undo_verdict(folder: Path, record: Record, act: Entry) -> Undone:
     """Bring back the verdict from before `act`, or raise ChangedError. The caller holds the lock."""
     verdicts, what = Verdicts(folder, record), f"the verdict {act['verdict'] or 'none'}"
-    for result in read_results(folder):
-        for row in (None, *(result.regions or ())):
-            if act in (here := verdicts.entries_on(result, row)):
-                region = row["name"] if row else None
-                text = f"Undid {what} on {' '.join(filter(None, [result.slide, region]))}."
-                undone = Undone("verdict", text, result.slide, region)
-                if here[-1] != act:
-                    raise ChangedError(what, undone)
-                # The line says what holds from now on, for programs that go by the last one.
-                record.append(act | {"verdict": here[-2]["verdict"] if here[1:] else None}, act["tab"], act)
-                return undone
+    for result, row in _items(read_results(folder)):
+        if act in (here := verdicts.entries_on(result, row)):
+            region = row["name"] if row else None
+            text = f"Undid {what} on {' '.join(filter(None, [result.slide, region]))}."
+            undone = Undone("verdict", text, result.slide, region)
+            if here[-1] != act:
+                raise ChangedError(what, undone)
+            # The line says what holds from now on, for programs that go by the last one.
+            earlier = here[-2]["verdict"] if here[1:] else None
+            record.append(act | {"verdict": earlier, "undoes": act["id"]}, act["tab"])
+            return undone
     raise ChangedError(what, Undone("verdict", f"Undid {what}."))

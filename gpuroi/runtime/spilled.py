@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+from gpuroi.files.atomic import PARTIAL_PREFIX
 from gpuroi.files.scratch import ScratchFolder
 
 _shared = weakref.WeakValueDictionary[str, ScratchFolder]()
@@ -24,7 +25,7 @@ class SpilledResult:
             root = tempfile.gettempdir()
             self._parent = _shared[root] = _shared.get(root) or ScratchFolder()
             parent = str(self._parent.path)
-        self.path = Path(tempfile.mkdtemp(dir=parent))
+        self.path = Path(tempfile.mkdtemp(prefix=PARTIAL_PREFIX, dir=parent))
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
         for name, contents in files.items():
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)

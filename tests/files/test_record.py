@@ -2,7 +2,8 @@ import codecs
 
 import pytest
 
-from gpuroi.files.record import DamagedRecordError, Record
+from gpuroi.errors import UsageError
+from gpuroi.files.record import Record
 
 
 def no_upgrade(line):
@@ -28,9 +29,9 @@ def test_every_cut_and_every_changed_byte_is_noticed(path):
     first, second, third = whole.splitlines(keepends=True)
     for damaged in (*cut, *changed, first + third, second + first + third, whole + b"Rejected"):
         path.write_bytes(damaged)
-        with pytest.raises(DamagedRecordError, match=r"acts\.jsonl: .*put back a good copy"):
+        with pytest.raises(UsageError, match=r"acts\.jsonl: .*put back a good copy"):
             numbers_in(path)
-    with pytest.raises(DamagedRecordError):
+    with pytest.raises(UsageError):
         Record(path, no_upgrade).append({"number": 3})
     assert path.read_bytes() == damaged
 
@@ -49,7 +50,7 @@ def test_a_kill_at_any_byte_of_an_append_is_no_damage(path):
 def test_the_way_out_that_the_message_gives_works(path):
     first, second, third = path.read_bytes().splitlines(keepends=True)
     path.write_bytes(first + second[:9] + bytes(8) + second[17:] + third)
-    with pytest.raises(DamagedRecordError, match=r"line 2 cannot be read.* delete that line and .*count$"):
+    with pytest.raises(UsageError, match=r"line 2 cannot be read.* delete that line and .*count$"):
         numbers_in(path)
     path.write_bytes(first + third)
     (path.parent / ".acts/count").unlink()
@@ -70,6 +71,6 @@ def test_each_tab_undoes_its_own_acts_from_the_last(path):
     for number in (2, 0):
         act = record.last_act(0)
         assert act["number"] == number
-        record.append({}, 0, undoes=act)
+        record.append({"undoes": act["id"]}, 0)
     assert record.last_act(0) is record.last_act(None) is None
     assert [entry["number"] for entry in record.standing()] == [1]

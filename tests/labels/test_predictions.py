@@ -83,6 +83,8 @@ class Round:
             pieces = [
                 stamped_if_valid(TracedBatch.of([piece]), stamp_of(label), 4 * scale) for piece in pieces
             ]
+        elif not old:
+            pieces = [TracedBatch.of([shapely.transform(piece, lambda xy: xy.round(2))]) for piece in pieces]
         properties = qupath_properties(label, name, predicted=True)
         write_geojson(self.path, [(piece, {} if old else properties) for piece in pieces])
         features = json.loads(self.path.read_text())["features"]

@@ -15,7 +15,6 @@ from gpuroi.results.verdicts import (
     ACCEPTED,
     REJECTED,
     VERDICTS_FILE,
-    ChangedResultError,
     Verdicts,
     basis_of,
     record_verdict,
@@ -30,7 +29,7 @@ def test_a_rejection_outlasts_new_numbers_and_an_acceptance_does_not(tmp_path):
     assert Verdicts(tmp_path).of(store(tmp_path, "a", tumor=1.0, seconds=9, patient="P1")).text == REJECTED
     second = store(tmp_path, "a", tumor=2.0)
     assert Verdicts(tmp_path).of(second).holding == REJECTED
-    with pytest.raises(ChangedResultError):
+    with pytest.raises(UsageError, match="measured again meanwhile"):
         record_verdict(tmp_path, "a", None, ACCEPTED, basis_of(first))
     record_verdict(tmp_path, "a", None, ACCEPTED, basis_of(second))
     assert [Verdicts(tmp_path).of(result).text for result in (first, second)] == [REJECTED, ACCEPTED]

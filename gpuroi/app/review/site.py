@@ -22,7 +22,7 @@ from gpuroi.labels.squares import square_at
 from gpuroi.results.folder import ResultFolder
 from gpuroi.results.result import FAILED, Result
 from gpuroi.results.reviews import Reviews
-from gpuroi.results.verdicts import ACCEPTED, REJECTED, Verdicts, basis_of
+from gpuroi.results.verdicts import ACCEPTED, REJECTED, Verdicts, basis_of, record_verdict
 from gpuroi.settings.classes import MOST_CLASSES
 from gpuroi.settings.run import REST_CLASS
 from gpuroi.slides.finding import find_slides
@@ -138,7 +138,7 @@ class Review:
         return details
 
     def judge(self, tab: Tab, slide: int, region: str | None, verdict: str | None, basis: str) -> Any:
-        self._reviews.judge(self._result(slide).slide, region, verdict, basis, tab)
+        record_verdict(self._folder, self._result(slide).slide, region, verdict, basis, tab)
         self._on_verdict()
         return self.state()
 

@@ -18,9 +18,9 @@ from gpuroi.errors import InputError
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.survey import Survey, Surveys, for_each_slide
 from gpuroi.labels import UNKNOWN, SlideLabels, load_labels
-from gpuroi.labels.answered import current_labels, find_answers
 from gpuroi.labels.drawn import Shapes
-from gpuroi.labels.placement import Ground, ground_of
+from gpuroi.labels.finding import current_labels, find_answers
+from gpuroi.labels.loading import Ground, ground_of
 from gpuroi.ops.arrays import Device
 from gpuroi.runtime.pool import WorkerPool
 from gpuroi.settings.labels import LabelRules

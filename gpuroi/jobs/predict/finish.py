@@ -14,7 +14,6 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import shapely
 
-from gpuroi.files.atomic import without_flushing
 from gpuroi.files.keeping import file_record
 from gpuroi.files.spool import Spool
 from gpuroi.files.tables import write_csv
@@ -197,7 +196,7 @@ def _measured(
 
 def finish_slide(task: FinishTask, _device: Device, *tiles: SpilledResult) -> Finished:
     (survey, regions, canvas, _, device, *_), result = task.plan, task.result
-    with in_scratch(), without_flushing(), ExitStack() as stack:
+    with in_scratch(), ExitStack() as stack:
 
         def scratch() -> IO[bytes]:
             return stack.enter_context(tempfile.TemporaryFile(dir=SpilledResult.scratch))

@@ -39,7 +39,7 @@ from gpuroi.jobs.suggest.opening import remembered_encoding, requested_encoding
 from gpuroi.jobs.suggest.project import SAMPLE_FOLDER, Project
 from gpuroi.jobs.suggest.sample import PATCHES, Cohort, Sample
 from gpuroi.jobs.survey import Surveys
-from gpuroi.labels.answered import Answered, current_labels, find_answers
+from gpuroi.labels.finding import Answered, current_labels, find_answers
 from gpuroi.labels.formats import Annotations, Outline, read_annotations
 from gpuroi.labels.predictions import with_predictions_known
 from gpuroi.labels.squares import UNSURE, Mark, marks_in, project_of

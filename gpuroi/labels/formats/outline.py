@@ -1,9 +1,10 @@
 """What every annotation format is read into."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import shapely
@@ -16,6 +17,7 @@ _ELLIPSE_POINTS = 256
 
 Geometry = Any
 Kind = Literal["area", "line", "core"]
+_Key = TypeVar("_Key")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Outline:
     """Other names by which an option may choose it: its layer, its parent groups."""
     square: str | None = None
     """On a square to answer, or a correction from the browser: when it was answered there, if it was."""
+    feature: dict[str, Any] | None = field(default=None, compare=False, repr=False)
+    """The object in a GeoJSON file's `document` that it was read from."""
 
 
 @dataclass
@@ -42,6 +46,7 @@ class Annotations:
     format: str
     origin: tuple[int, int] = (0, 0)
     """The level-0 pixel that the format calls (0, 0)."""
+    document: Any = field(default=None, repr=False)
     outlines: list[Outline] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     """How many objects are not outlines, by what they are."""
@@ -62,16 +67,17 @@ class Annotations:
 
     def classes(self) -> dict[str, dict[str, float]]:
         """For each class, its count of outlines and the area of their union."""
-        by_label: dict[str, list[Geometry]] = {}
-        for outline in self.outlines:
-            by_label.setdefault(outline.label, []).append(outline.geometry)
-        return {
-            label: {
-                "regions": len(shapes),
-                "area_px": round(shapely.disjoint_subset_union_all(shapes).area, 2),
-            }
-            for label, shapes in by_label.items()
-        }
+        areas = union_areas((outline.label, outline.geometry) for outline in self.outlines)
+        counts = Counter(outline.label for outline in self.outlines)
+        return {label: {"regions": counts[label], "area_px": round(areas[label], 2)} for label in areas}
+
+
+def union_areas(shapes: Iterable[tuple[_Key, Geometry]]) -> dict[_Key, float]:
+    """The area that each key's shapes cover together."""
+    by_key: dict[_Key, list[Geometry]] = {}
+    for key, shape in shapes:
+        by_key.setdefault(key, []).append(shape)
+    return {key: shapely.disjoint_subset_union_all(own).area for key, own in by_key.items()}
 
 
 def class_name(*candidates: Any) -> str:

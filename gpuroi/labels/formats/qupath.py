@@ -34,12 +34,20 @@ def _predicted_mark(label: str) -> str:
     return f"gpuroi predicted {label}"
 
 
+def named_values(properties: dict[str, Any], kind: str) -> dict[str, Any]:
+    """An object's measurements or metadata. Before QuPath 0.4, measurements were a list."""
+    stated = properties.get(kind) or {}
+    if isinstance(stated, list):
+        return {str(each.get("name")): each.get("value") for each in stated if isinstance(each, dict)}
+    return stated if isinstance(stated, dict) else {}
+
+
 def _marks(properties: dict[str, Any]) -> dict[str, str]:
-    measured, metadata = properties.get("measurements") or {}, properties.get("metadata")
-    names = measured if isinstance(measured, dict) else [entry.get("name") for entry in measured]
-    stated = dict.fromkeys(names, "") | (metadata if isinstance(metadata, dict) else {})
+    stated = dict.fromkeys(named_values(properties, "measurements"), "") | named_values(
+        properties, "metadata"
+    )
     own = _predicted_mark(""), SQUARE_MARK
-    return {key: str(value) for key, value in stated.items() if str(key).startswith(own)}
+    return {key: str(value) for key, value in stated.items() if key.startswith(own)}
 
 
 def _label(properties: dict[str, Any], by_name: bool) -> str:
@@ -90,9 +98,10 @@ def read_qupath(document: Any, found: Annotations) -> None:
         label = _label(properties, by_name=square is None)
         name = " ".join(str(properties.get("name") or "").split()) or None
         mark = marks.get(_predicted_mark(label), next(iter(marks.values()), None))
+        is_predicted = _predicted_mark(label) in marks
         for shape, kind in _shapes(geometry, found):
             kind = "core" if object_type in _CORES and kind == "area" else kind
-            found.add(Outline(shape, label, name, kind, _predicted_mark(label) in marks, mark, square=square))
+            found.add(Outline(shape, label, name, kind, is_predicted, mark, square=square, feature=document))
     read_qupath(properties.get("childObjects") or [], found)
 
 
@@ -126,12 +135,6 @@ def _as_imported(geometry: Geometry, bounds_offset: tuple[int, int]) -> Geometry
     return shapely.set_precision(valid, 10**-_DECIMALS)
 
 
-def _signed_label(properties: Mapping[str, Any]) -> str | None:
-    """The label of a predicted class, whose outlines get stamps and a packed copy."""
-    label = properties.get("classification", {}).get("name")
-    return label if label != "Tissue" and _predicted_mark(label) in properties.get("metadata", {}) else None
-
-
 def _feature(geometry: str, properties: Mapping[str, Any]) -> str:
     stated = json.dumps(properties, separators=(",", ":"), allow_nan=False)
     return f'{{"type":"Feature","geometry":{geometry},"properties":{stated}}}'
@@ -140,10 +143,11 @@ def _feature(geometry: str, properties: Mapping[str, Any]) -> str:
 def _traced_features(
     batch: TracedBatch, properties: Mapping[str, Any], bounds_offset: tuple[int, int]
 ) -> list[bytes]:
-    """They are valid on QuPath's grid already, and all are written by one template."""
+    """All from one template. They are valid on QuPath's grid already. Predicted ones get their signature."""
     columns: list[list[Any]] = []
     blank = dict(properties)
-    if label := _signed_label(properties):
+    label = properties.get("classification", {}).get("name")
+    if label != "Tissue" and _predicted_mark(label) in properties.get("metadata", {}):
         columns.append(packed(batch))
         batch = batch if batch.is_stamped else stamped_if_valid(batch, stamp_of(label))
         blank["metadata"] = blank["metadata"] | {_predicted_mark(label): _TEXT}
@@ -155,18 +159,6 @@ def _traced_features(
     for place, field in ((_RINGS, "%b"), (_TEXT, '"%b"'), (_NUMBER, "%.15g")):
         template = template.replace(json.dumps(place), field)
     return list(map(template.encode().__mod__, zip(batch.coordinates(bounds_offset), *columns, strict=True)))
-
-
-def _features(
-    geometry: Geometry, properties: Mapping[str, Any], bounds_offset: tuple[int, int]
-) -> list[bytes]:
-    if isinstance(geometry, TracedBatch):
-        return _traced_features(geometry, properties, bounds_offset)
-    if (shape := _as_imported(geometry, bounds_offset)).is_empty:
-        return []
-    if _signed_label(properties) and shape.geom_type == "Polygon":
-        return _traced_features(TracedBatch.of([_as_imported(geometry, (0, 0))]), properties, bounds_offset)
-    return [_feature(shapely.to_geojson(shape), properties).encode()]
 
 
 def write_geojson(
@@ -182,7 +174,12 @@ def write_geojson(
         file.write(b'{"type":"FeatureCollection","features":[')
         separator = b"\n"
         for geometry, properties in features:
-            if lines := _features(geometry, properties, bounds_offset):
+            lines = []
+            if isinstance(geometry, TracedBatch):
+                lines = _traced_features(geometry, properties, bounds_offset)
+            elif not (shape := _as_imported(geometry, bounds_offset)).is_empty:
+                lines = [_feature(shapely.to_geojson(shape), properties).encode()]
+            if lines:
                 file.writelines([separator, b",\n".join(lines)])
                 separator = b",\n"
         file.write(b"\n]}\n")

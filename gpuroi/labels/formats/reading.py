@@ -1,77 +1,185 @@
-"""Opening an annotation file within the limits, and telling its format from its contents."""
+"""Reading an annotation file within the limits, in the format that its contents show."""
 
 import gzip
 import json
 import zlib
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
+import numpy as np
+import shapely
 from defusedxml import DefusedXmlException, ElementTree
 from shapely.errors import GEOSException
 
 from gpuroi.errors import InputError
-from gpuroi.labels.formats.dsa import read_dsa
-from gpuroi.labels.formats.outline import Annotations
+from gpuroi.labels.formats import outline
+from gpuroi.labels.formats.outline import Annotations, Geometry, Kind, Outline, class_name
 from gpuroi.labels.formats.qupath import GEOJSON_TYPES, read_qupath
-from gpuroi.labels.formats.xml_files import read_asap, read_layers
 from gpuroi.settings import limits
 
+PREDICTED_NAME = "gpuroi predicted"
+"""How the name of an exported outline starts; its group and a number follow. ASAP keeps names."""
+
+_ASAP_AREAS = {"polygon", "spline", "rectangle"}
+_ASAP_NOT_AREAS = {"dot": "points", "pointset": "points", "measurement": "rulers"}
+_RECTANGLES, _ELLIPSES = ("1", "rectangle"), ("2", "ellipse")
+_NOT_AREAS = {"3": "arrows", "4": "rulers", "5": "points", "ruler": "rulers", "pin": "points"}
+_DSA_NOT_AREAS = {"point", "arrow", "rectanglegrid", "heatmap", "griddata", "image", "pixelmap"}
+_CORNERS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
 _FORMATS = "QuPath GeoJSON, the XML of ASAP, Aperio or HALO, or DSA JSON"
 _XML_SUFFIXES = (".xml", ".xml.gz", ".annotations")
 _NESTING = frozenset((dict, list, Element))
 _HALO_TILE_PX = 256
 
 
-def _too_large(path: Path) -> InputError:
-    return InputError(
-        f"{path}: annotations may have {limits.ANNOTATION_BYTES // 10**6} MB at most; "
-        "export them without detections"
-    )
+def _coordinates(points: Iterable[Element]) -> list[list[float]]:
+    """The x and y of each. The decimal mark follows the computer's language."""
+    return [[float(point.attrib[axis].replace(",", ".")) for axis in "XY"] for point in points]
 
 
-def _too_deep(path: Path) -> InputError:
-    return InputError(
-        f"{path}: it is nested more than {limits.ANNOTATION_NESTING} levels deep; export it again"
+def _read_asap(root: Element, found: Annotations) -> None:
+    parents = {group.get("Name"): group.get("PartOfGroup") for group in root.iter("Group")}
+    for annotation in root.iter("Annotation"):
+        kind = annotation.attrib["Type"].strip().lower()
+        if kind not in _ASAP_AREAS:
+            found.skipped[_ASAP_NOT_AREAS.get(kind, f"objects of type {kind}")] += 1
+            continue
+        ordered = sorted(annotation.iter("Coordinate"), key=lambda point: int(point.get("Order", 0)))
+        area = outline.polygon(_coordinates(ordered))
+        groups = [annotation.get("PartOfGroup") or "None"]
+        while (parent := parents.get(groups[-1])) and parent not in ("None", *groups):
+            groups.append(parent)
+        label, name = class_name(groups[0]), annotation.get("Name")
+        predicted = (name or "").startswith(f"{PREDICTED_NAME} {label} ")
+        mark = "" if (name or "").startswith(PREDICTED_NAME) else None
+        found.add(Outline(area, label, name, "area", predicted, mark, tuple(groups[1:])))
+
+
+def _type(region: Element) -> str:
+    return region.get("Type", "0").strip().lower()
+
+
+def _is_set(region: Element, attribute: str) -> bool:
+    return region.get(attribute, "").strip().lower() in ("1", "true")
+
+
+def _region_shape(region: Element) -> tuple[Geometry, Kind]:
+    points = outline.vertices(
+        _coordinates(vertex for vertex in region.iter() if vertex.tag in ("Vertex", "V"))
     )
+    if len(points) == 2 and _type(region) in _ELLIPSES:
+        points = outline.ellipse_points(*abs(points[1] - points[0]) / 2) + points.mean(axis=0)
+    elif len(points) == 2 and _type(region) in _RECTANGLES:
+        points = shapely.get_coordinates(shapely.box(*points.ravel()))
+    elif _is_set(region, "HasEndcaps") and (points[:1] != points[-1:]).any():
+        return outline.line(points), "line"
+    return outline.polygon(points), "area"
+
+
+def _attribute_names(element: Element) -> list[str | None]:
+    """ImageScope gives every layer an attribute named Description, which says nothing by itself."""
+    return [
+        attribute.get("Value") if attribute.get("Name") == "Description" else attribute.get("Name")
+        for attribute in element.findall("Attributes/Attribute")
+    ]
+
+
+def _read_layers(root: Element, found: Annotations) -> None:
+    """Read ImageScope's or HALO's layers of regions, of which the negative ones are holes."""
+    for place, layer in enumerate(root.iter("Annotation"), 1):
+        number = layer.get("Id", str(place))
+        drawn, cuts = [], []
+        for region in layer.iter("Region"):
+            if _type(region) in _NOT_AREAS:
+                found.skipped[_NOT_AREAS[_type(region)]] += 1
+            elif _is_set(region, "NegativeROA"):
+                cuts.append(_region_shape(region)[0])
+            else:
+                drawn.append((region, *_region_shape(region)))
+        index, unused = shapely.STRtree(cuts), set(range(len(cuts)))
+        for region, shape, kind in drawn:
+            # A region drawn within a cut is an island in it.
+            within = [i for i in index.query(shape, "intersects") if not cuts[i].covers(shape)]
+            shape = shape.difference(shapely.union_all(index.geometries[within])) if within else shape
+            unused.difference_update(within)
+            names = layer.get("Name"), region.get("Text"), *_attribute_names(layer), f"layer {number}"
+            aliases = (names[-1] or "",)
+            found.add(Outline(shape, class_name(*names), region.get("Text") or None, kind, aliases=aliases))
+        found.skipped["negative regions that cut nothing in their layer"] += len(unused)
+
+
+def _dsa_shape(element: dict[str, Any]) -> tuple[Geometry, Kind] | None:
+    kind = element["type"].strip().lower()
+    if kind in _DSA_NOT_AREAS:
+        return None
+    if kind == "polyline":
+        points = element["points"]
+        if element.get("closed") is False and points[:1] != points[-1:]:
+            return outline.line(points), "line"
+        return outline.polygon(points, element.get("holes") or ()), "area"
+    if kind not in ("rectangle", "ellipse", "circle"):  # To skip it might turn tumor into non-tumor.
+        raise ValueError(f"{element['type']!r} is not a type of DSA's")
+    if kind == "circle":
+        half = [float(element["radius"])] * 2
+    else:
+        half = [float(element["width"]) / 2, float(element["height"]) / 2]
+    angle = float(element.get("rotation") or 0)
+    turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    points = _CORNERS * half if kind == "rectangle" else outline.ellipse_points(*half)
+    return outline.polygon(points @ turn + np.array(element["center"][:2], np.float64)), "area"
+
+
+def _read_dsa(document: Any, found: Annotations) -> None:
+    """The JSON of the Digital Slide Archive and HistomicsUI."""
+    for entry in document if isinstance(document, list) else [document]:
+        annotation = entry.get("annotation", entry)
+        for element in annotation["elements"]:
+            shape = _dsa_shape(element)
+            if shape is None:
+                found.skipped[f"{element['type']}s"] += 1
+                continue
+            caption = (element.get("label") or {}).get("value")
+            label = class_name(element.get("group"), caption, annotation.get("name"))
+            found.add(Outline(shape[0], label, None if caption is None else str(caption), shape[1]))
 
 
 def _contents(path: Path) -> bytes:
-    if path.stat().st_size > limits.ANNOTATION_BYTES:
-        raise _too_large(path)
-    if path.suffix.lower() != ".gz":
-        return path.read_bytes()
-    with gzip.open(path) as file:
-        if file.seek(limits.ANNOTATION_BYTES + 1) > limits.ANNOTATION_BYTES:  # unpacks, but keeps nothing
-            raise _too_large(path)
+    is_packed, most = path.suffix.lower() == ".gz", limits.ANNOTATION_BYTES
+    with gzip.open(path) if is_packed else path.open("rb") as file:
+        # Seeking unpacks, but keeps nothing.
+        if path.stat().st_size > most or (is_packed and file.seek(most + 1) > most):
+            raise InputError(
+                f"{path}: annotations may have {most // 10**6} MB at most; export them without detections"
+            )
         file.seek(0)
         return file.read()
 
 
-def _check_nesting(path: Path, document: Any) -> None:
+def _check_nesting(document: Any) -> None:
     level = [document]
     for _ in range(limits.ANNOTATION_NESTING):
         children = (node.values() if isinstance(node, dict) else node for node in level)
         level = [child for child in chain.from_iterable(children) if type(child) in _NESTING]
-        if not level:
-            return
-    raise _too_deep(path)
+    if level:
+        raise RecursionError
 
 
 def _read_xml(path: Path, contents: bytes, bounds_offset: tuple[int, int]) -> Annotations:
     root = ElementTree.fromstring(contents)
-    _check_nesting(path, root)
+    _check_nesting(root)
     has_layers = all(layer.find("Regions") is not None for layer in root.iter("Annotation"))
     if root.tag == "ASAP_Annotations" or root.find(".//Coordinates") is not None:
-        read_asap(root, found := Annotations(path, "asap"))
+        _read_asap(root, found := Annotations(path, "asap"))
     elif root.tag == "Annotations" and has_layers:
         if root.find(".//V") is None:
             found = Annotations(path, "aperio")
         else:  # HALO starts a slide with a bounds offset at the tile that holds it
             x, y = (edge - edge % _HALO_TILE_PX for edge in bounds_offset)
             found = Annotations(path, "halo", (x, y))
-        read_layers(root, found)
+        _read_layers(root, found)
     else:
         raise InputError(
             f"{path}: this XML (<{root.tag[:40]}>) is neither ASAP's, Aperio's nor HALO's; export {_FORMATS}"
@@ -81,14 +189,14 @@ def _read_xml(path: Path, contents: bytes, bounds_offset: tuple[int, int]) -> An
 
 def _read_json(path: Path, contents: bytes, bounds_offset: tuple[int, int]) -> Annotations:
     document = json.loads(contents)
-    _check_nesting(path, [document])
+    _check_nesting([document])
     first = document[0] if isinstance(document, list) and document else document
     if first in ([], {}):
         return Annotations(path, "qupath")
     if isinstance(first, dict) and first.get("type") in GEOJSON_TYPES:
-        read_qupath(document, found := Annotations(path, "qupath", bounds_offset))
+        read_qupath(document, found := Annotations(path, "qupath", bounds_offset, document))
     elif isinstance(first, dict) and first.keys() & {"annotation", "elements"}:
-        read_dsa(document, found := Annotations(path, "dsa"))
+        _read_dsa(document, found := Annotations(path, "dsa"))
     else:
         raise InputError(f"{path}: this JSON is neither GeoJSON nor DSA's; export {_FORMATS}")
     return found
@@ -107,7 +215,9 @@ def read_annotations(path: Path | str, bounds_offset: tuple[int, int] = (0, 0)) 
             )
         found = (_read_xml if is_xml else _read_json)(path, contents, bounds_offset)
     except RecursionError:
-        raise _too_deep(path) from None
+        raise InputError(
+            f"{path}: it is nested more than {limits.ANNOTATION_NESTING} levels deep; export it again"
+        ) from None
     except DefusedXmlException:
         raise InputError(
             f"{path}: it declares XML entities, which are never expanded; export it again"

@@ -11,7 +11,7 @@ import shapely
 
 from gpuroi.files.atomic import atomic_path
 from gpuroi.labels.formats import Geometry
-from gpuroi.labels.formats.xml_files import PREDICTED_NAME
+from gpuroi.labels.formats.reading import PREDICTED_NAME
 from gpuroi.ops.arrays import HostArray
 from gpuroi.settings.classes import TISSUE_CLASS, TUMOR_CLASS
 

@@ -10,7 +10,7 @@ from imagecodecs import deflate_encode
 from gpuroi.box import Box
 from gpuroi.files.atomic import atomic_path
 from gpuroi.geometry.raster import BatchedEdges
-from gpuroi.labels.mask_files import PREDICTED_DESCRIPTION
+from gpuroi.labels.masks import PREDICTED_DESCRIPTION
 from gpuroi.ops.resample import resampled_extent
 from gpuroi.slides.opening import SlideInfo
 

@@ -24,7 +24,7 @@ from gpuroi.labels.formats import read_annotations
 from gpuroi.labels.squares import marks_in, square_at
 from gpuroi.results.result import Manifest, read_result
 from gpuroi.results.reviews import Reviews
-from gpuroi.results.verdicts import Verdicts
+from gpuroi.results.verdicts import Verdicts, record_verdict
 from tests.answering import NAMES, box_of
 from tests.results.made_up import core, store
 
@@ -165,12 +165,11 @@ class Study:
 
     def judge(self, tab, slide):
         region, verdict = self.rng.choice(CORES), self.rng.choice(["accepted", "rejected", None])
-        page = self.pages["results"]
         self.set(
             ("results", slide, region),
             verdict,
             tab,
-            lambda: page.judge(self.names[slide], region, verdict, None, tab),
+            lambda: record_verdict(self.folders["results"], self.names[slide], region, verdict, None, tab),
         )
 
     def undo(self, tab, slide):

@@ -4,7 +4,7 @@ import tifffile
 
 from gpuroi.box import Box
 from gpuroi.errors import BrokenSlideError
-from gpuroi.labels.mask_files import open_mask
+from gpuroi.labels.masks import open_mask
 from gpuroi.slides.opening import open_slide
 from tests.drawn import section, write_pyramid
 from tests.slides.surveyed import difference, is_alike, pyramid, seen
