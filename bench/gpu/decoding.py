@@ -16,7 +16,7 @@ from bench.gpu.whole_slides import large_slide
 from gpuroi.box import Box
 from gpuroi.ops.arrays import to_host
 from gpuroi.slides.opening import open_slide
-from gpuroi.slides.readers.jpeg_on_gpu import decode_on_gpu, gpu_decodes
+from gpuroi.slides.readers.jpeg import decode_on_gpu, gpu_decodes
 
 SIDE_PX, EMULATED_SIDE_PX = 8192, 512
 REPEATS = 3

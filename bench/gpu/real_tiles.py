@@ -11,7 +11,7 @@ import numpy as np
 from bench.common import data_folder, print_table
 from gpuroi.box import Box
 from gpuroi.ops.device import choose_device
-from gpuroi.slides.readers.jpeg_on_gpu import decode_on_gpu
+from gpuroi.slides.readers.jpeg import decode_on_gpu
 from tests.slides.jpeg_cases import jpeg_levels
 
 EQUAL, DAMAGED = "equal", "refused by both"

@@ -14,7 +14,7 @@ from bench.gpu import timings
 from bench.gpu.inputs import SMALL_SLIDE_PX
 from bench.gpu.missing import FOR_COMMANDS, lacking
 from bench.gpu.whole_slides import large_slide
-from gpuroi.encoders.quantization import quantize_resnet
+from gpuroi.encoders.backbone import quantize_resnet
 from gpuroi.jobs.demo import compiling
 from gpuroi.jobs.doctor.self_check import drawn_resnet_weights
 from gpuroi.ops.cuda import launch

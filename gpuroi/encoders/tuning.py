@@ -43,10 +43,8 @@ def trunk_features(rgb: Any, weights: Mapping[str, Any], learning: bool = False)
     def layer(values: Any, conv: str, norm: str, stride: int = 1, first: int = 0) -> Any:
         taps = weights[f"{conv}.weight"]
         sums = functional.conv2d(_replicated(values, taps.shape[-1] // 2, first), taps, None, stride)
-        parts = {
-            part: weights[f"{norm}.{part}"] for part in ("running_mean", "running_var", "weight", "bias")
-        }
-        return functional.batch_norm(sums, **parts, training=learning and norm.startswith(_TUNED))
+        parts = (weights[f"{norm}.{part}"] for part in ("running_mean", "running_var", "weight", "bias"))
+        return functional.batch_norm(sums, *parts, training=learning and norm.startswith(_TUNED))
 
     mean, spread = 255 * torch.tensor(IMAGENET, device=rgb.device)
     colors = ((rgb - mean) / spread).permute(0, 3, 1, 2)
@@ -88,11 +86,8 @@ def tune(
         for name, values in pretrained.items()
         if name.startswith(("conv1.", "bn1.", "layer1.", *_TUNED)) and values.ndim
     }
-    learned = [
-        values.requires_grad_()
-        for name, values in weights.items()
-        if name.startswith(_TUNED) and "running" not in name
-    ]
+    tuned = {name: values for name, values in weights.items() if name.startswith(_TUNED)}
+    learned = [values.requires_grad_() for name, values in tuned.items() if "running" not in name]
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         layers = torch.nn.Conv2d(CHANNELS, 3 * _UNITS, 1), torch.nn.Conv2d(_UNITS, classes, 1)
@@ -110,7 +105,4 @@ def tune(
         optimizer.step()
     if not all(values.isfinite().all() for values in weights.values()):
         raise UsageError("fine-tuning ended in numbers that are not finite", "try another {seed=}")
-    return {
-        **pretrained,
-        **{name: weights[name].detach().cpu().numpy() for name in weights if name.startswith(_TUNED)},
-    }
+    return {**pretrained, **{name: values.detach().cpu().numpy() for name, values in tuned.items()}}

@@ -6,9 +6,9 @@ from typing import Any
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.settings.labels import LabelRules
-from gpuroi.slides.companions import is_annotation_file
 from gpuroi.slides.finding import SlideRef
 from gpuroi.slides.opening import SlideInfo, open_slide
+from gpuroi.slides.parts import is_annotation_file
 from gpuroi.slides.readers.color import GreyscaleError
 
 

@@ -14,7 +14,7 @@ from gpuroi.results.folder import ResultFolder, clear_abandoned, listed_files
 from gpuroi.results.overview import check_writable, write_overview, write_views
 from gpuroi.results.report.page import PREDICTIONS_FOLDER, REPORT_FILE, SCORES_FILE
 from gpuroi.results.result import FAILED, Result, read_results
-from gpuroi.slides.side_pictures import side_pictures
+from gpuroi.slides.parts import side_pictures
 
 _log = logging.getLogger("gpuroi")
 

@@ -20,18 +20,19 @@ from gpuroi.labels.recorded import RecordedMarks, check_same_slide, has_record
 from gpuroi.labels.squares import PROJECT_FILE, UNSURE, marks_in, project_of
 from gpuroi.labels.views import KnownSlide, check_stamps
 from gpuroi.settings.labels import LabelRules
-from gpuroi.slides.companions import (
+from gpuroi.slides.finding import SlideRef
+from gpuroi.slides.opening import open_slide, open_with_timeout
+from gpuroi.slides.parts import (
     ANNOTATION_SUFFIXES,
     MASK_ENDINGS,
     MASK_SUFFIXES,
     files_by_slide,
+    fingerprint,
     is_annotation_file,
     match_by_name,
+    name_key,
     only_file,
 )
-from gpuroi.slides.finding import SlideRef
-from gpuroi.slides.opening import open_slide, open_with_timeout
-from gpuroi.slides.parts import fingerprint, name_key
 
 _LABEL_SUFFIXES = (*ANNOTATION_SUFFIXES, *MASK_SUFFIXES)
 _Files = dict[str, list[Path]]

@@ -23,9 +23,9 @@ from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.settings.classes import TUMOR_CLASS, class_key
 from gpuroi.settings.labels import LabelRules
-from gpuroi.slides.companions import is_annotation_file
 from gpuroi.slides.finding import SlideRef
 from gpuroi.slides.opening import Slide, SlideInfo
+from gpuroi.slides.parts import is_annotation_file
 from gpuroi.tissue.mask import find_tissue
 
 _MOST_OUTLINES, _SAMPLES_PER_SIDE = 200, 12

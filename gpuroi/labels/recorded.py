@@ -36,9 +36,8 @@ from gpuroi.labels.squares import (
 )
 from gpuroi.labels.views import KnownSlide, SavedMeanwhileError, Shown, View
 from gpuroi.settings.classes import class_identity
-from gpuroi.slides.companions import ANNOTATION_SUFFIXES, names_served
 from gpuroi.slides.finding import SlideRef
-from gpuroi.slides.parts import name_key
+from gpuroi.slides.parts import ANNOTATION_SUFFIXES, name_key, names_served
 
 ANSWERS_FILE, CORRECTIONS_FILE = "answers.jsonl", "corrections.jsonl"
 

@@ -18,13 +18,12 @@ from gpuroi.labels.predictions import is_predicted
 from gpuroi.measuring.regions import SlideRegions
 from gpuroi.ops.arrays import HostArray
 from gpuroi.settings.run import RegionOptions
-from gpuroi.slides.companions import ANNOTATION_SUFFIXES
 from gpuroi.slides.finding import SlideRef, match_by_name
 from gpuroi.slides.opening import Slide
+from gpuroi.slides.parts import ANNOTATION_SUFFIXES
 from gpuroi.tissue.regions import MISSING, OFF_GRID, Region
-from gpuroi.tissue.tma.cases import assign_cases
+from gpuroi.tissue.tma.cases import MAP_SUFFIXES, assign_cases, read_tma_map
 from gpuroi.tissue.tma.cores import core_name, find_slide_cores, parse_core_name
-from gpuroi.tissue.tma.map_file import MAP_SUFFIXES, read_tma_map
 
 _OFF_GRID_NAME = re.compile(r"off-grid-\d+")
 

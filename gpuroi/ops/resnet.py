@@ -68,9 +68,8 @@ def resnet(rgb: Array, arrays: Mapping[str, Array]) -> Array:
     for block in BLOCKS:
         inner = convolve(values, filters(f"{block.name}.conv1"), block.stride, block.first)
         if block.stride > 1:
-            values = convolve(
-                values, filters(f"{block.name}.shortcut"), block.stride, block.first, lowest=-128
-            )
+            shortcut = filters(f"{block.name}.shortcut")
+            values = convolve(values, shortcut, block.stride, block.first, lowest=-128)
         convolve(inner, filters(f"{block.name}.conv2"), add_to=values)
         del inner  # These are the largest arrays of a tile.
         if block.cell:

@@ -9,9 +9,8 @@ from typing import Any
 
 from gpuroi.errors import changed
 from gpuroi.results.result import FAILED, Result
-from gpuroi.slides.companions import ANNOTATION_SUFFIXES
-from gpuroi.slides.parts import SLIDE_SUFFIXES
-from gpuroi.tissue.tma.map_file import MAP_SUFFIXES
+from gpuroi.slides.parts import ANNOTATION_SUFFIXES, SLIDE_SUFFIXES
+from gpuroi.tissue.tma.cases import MAP_SUFFIXES
 
 _PATH_SETTINGS = ("regions", "tma_map")
 _FILE_SUFFIXES = (*SLIDE_SUFFIXES, *ANNOTATION_SUFFIXES, *MAP_SUFFIXES)

@@ -14,26 +14,9 @@ from typing import Any, NamedTuple
 
 from gpuroi.errors import UsageError, worded
 from gpuroi.files.tables import check_id, read_records, read_text
-from gpuroi.slides.companions import (
-    ANNOTATION_SUFFIXES,
-    MASK_ENDINGS,
-    MASK_SUFFIXES,
-    match_by_name,
-    names_served,
-)
-from gpuroi.slides.parts import (
-    PLAIN_SUFFIXES,
-    SLIDE_SUFFIXES,
-    fingerprint,
-    is_dicom_file,
-    is_slide_folder,
-    is_tiff,
-    name_key,
-    packed_slide,
-    without_slide_suffix,
-)
+from gpuroi.slides import parts
+from gpuroi.slides.parts import SLIDE_SUFFIXES, fingerprint, match_by_name, name_key, without_slide_suffix
 from gpuroi.slides.readers.base import SlideInfo
-from gpuroi.slides.side_pictures import side_pictures
 
 __all__ = ["Skipped", "SlideRef", "find_slides", "fingerprint", "match_by_name", "pixel_size", "read_groups"]
 
@@ -77,11 +60,10 @@ class SlideRef:
     @classmethod
     def of(cls, path: Path | str) -> "SlideRef":
         path = Path(os.path.abspath(path))  # noqa: PTH100, a link keeps its own name
-        if is_dicom_file(path):
+        if parts.is_dicom_file(path):
             path = path.parent
-        is_dicom = os.path.isdir(path) and not is_slide_folder(path)  # noqa: PTH112
-        name = path.name if is_dicom else without_slide_suffix(path.name)
-        return cls(path, name)
+        is_dicom = os.path.isdir(path) and not parts.is_slide_folder(path)  # noqa: PTH112
+        return cls(path, path.name if is_dicom else without_slide_suffix(path.name))
 
 
 class Skipped(NamedTuple):
@@ -90,7 +72,7 @@ class Skipped(NamedTuple):
 
 
 def _is_mrxs_data(folder: Path) -> bool:
-    return os.path.exists(folder / "Slidedat.ini")  # noqa: PTH110, which does not raise for a locked folder
+    return parts.holds(folder, "Slidedat.ini")
 
 
 def _mrxs_of(folder: Path) -> Path:
@@ -101,9 +83,10 @@ def _mrxs_of(folder: Path) -> Path:
 
 def _is_slide_in_disguise(file: Path) -> bool:
     """An archive of a slide that is not also there unpacked, or a TIFF that has lost its suffix."""
-    if inner := packed_slide(file):
+    if inner := parts.packed_slide(file):
         return not inner.exists()
-    return not file.suffix[1:].isalpha() and file.is_file() and os.access(file, os.R_OK) and is_tiff(file)
+    is_readable = not file.suffix[1:].isalpha() and file.is_file() and os.access(file, os.R_OK)
+    return is_readable and parts.is_tiff(file)
 
 
 def _why_not_searched(folder: Path, excluded: Collection[Path]) -> str | None:
@@ -111,11 +94,9 @@ def _why_not_searched(folder: Path, excluded: Collection[Path]) -> str | None:
         return "a folder of labels or results"
     if _is_mrxs_data(folder) and _mrxs_of(folder).exists():
         return "the data folder of an MRXS slide"
-    if os.path.exists(folder / "result.json"):  # noqa: PTH110
+    if parts.holds(folder, "result.json"):
         return "results of gpuroi"
-    if os.path.exists(folder / "project.qpproj") and not any(  # noqa: PTH110
-        file.suffix.lower() in SLIDE_SUFFIXES for file in folder.iterdir()
-    ):
+    if parts.holds(folder, "project.qpproj") and not _by_name(folder.iterdir()):
         return "a QuPath project"
     return None
 
@@ -125,16 +106,11 @@ def _why_not_a_slide(file: Path, images: dict[str, list[Path]]) -> str | None:
     suffix, stem = file.suffix.lower(), name_key(without_slide_suffix(file.name))
     if suffix not in SLIDE_SUFFIXES:
         return None if _is_slide_in_disguise(file) else "not a slide or image file"
-    if stem.endswith(MASK_ENDINGS) and suffix in MASK_SUFFIXES:
+    if stem.endswith(parts.MASK_ENDINGS) and suffix in parts.MASK_SUFFIXES:
         return "a mask"
-    for other in images.get(without_slide_suffix(stem), []):
-        plain = other.suffix.lower() in PLAIN_SUFFIXES
-        if (
-            other != file
-            and other.parent == file.parent
-            and suffix in PLAIN_SUFFIXES
-            and (suffix == ".png" or not plain)
-        ):
+    for other in images.get(without_slide_suffix(stem), []) if suffix in parts.PLAIN_SUFFIXES else ():
+        is_beside = other != file and other.parent == file.parent
+        if is_beside and (suffix == ".png" or other.suffix.lower() not in parts.PLAIN_SUFFIXES):
             return f"a mask or preview of {other.name}" if other.suffix.lower() != suffix else None
     return None
 
@@ -143,8 +119,8 @@ def _search(folder: Path, excluded: Collection[Path], seen: set[Path]) -> Iterat
     if folder.resolve() in seen:
         return
     seen.add(folder.resolve())
-    if is_slide_folder(folder) or _is_mrxs_data(folder):
-        yield SlideRef.of(folder if is_slide_folder(folder) else _mrxs_of(folder))
+    if parts.is_slide_folder(folder) or _is_mrxs_data(folder):
+        yield SlideRef.of(folder if parts.is_slide_folder(folder) else _mrxs_of(folder))
         return
     try:
         entries = sorted(folder.iterdir())
@@ -160,7 +136,7 @@ def _search(folder: Path, excluded: Collection[Path], seen: set[Path]) -> Iterat
             reason = "a QuPath project" if in_qupath_project and entry.name == "data" else None
             reason = reason or _why_not_searched(entry, excluded)
             yield from [Skipped(entry, reason)] if reason else _search(entry, excluded, seen)
-        elif is_dicom_file(entry):
+        elif parts.is_dicom_file(entry):
             has_dicom = True
         else:
             reason = _why_not_a_slide(entry, images)
@@ -193,7 +169,7 @@ def name_unused_columns(table: Path, columns: Iterable[str], used: Collection[st
 
 def _listed_text(where: str, row: dict[str, str], column: str) -> str | None:
     """None for a blank, however it is spelled."""
-    if not column or row[column].lower() in _NO_VALUE:
+    if not column or row.get(column, "").lower() in _NO_VALUE:
         return None
     check_id(where, row[column])
     return row[column]
@@ -224,11 +200,9 @@ def _read_list(listing: Path, excluded: Collection[Path]) -> Iterator[SlideRef |
     records = read_records(listing, ["path"])
     columns = tuple(records[0][1]) if records else ()
     mpp = min((name for name in columns if re.fullmatch(r"mpp(_x|_[uμ]m.*)?", name)), default="")
-    unlabeled, group, patient, marker = (
-        first_column(columns, headings)
-        for headings in (["unlabeled", "unlabelled"], ["group"], PATIENT_COLUMNS, ["marker"])
-    )
-    name_unused_columns(listing, columns, ("path", mpp, unlabeled, group, patient, marker))
+    unlabeled = first_column(columns, ["unlabeled", "unlabelled"])
+    patient = first_column(columns, PATIENT_COLUMNS)
+    name_unused_columns(listing, columns, ("path", mpp, unlabeled, "group", patient, "marker"))
     for line, row in _read_plain_list(listing) if records is None else records:
         where = f"{listing}, line {line}"
         if not row["path"] or "\0" in row["path"]:
@@ -242,9 +216,9 @@ def _read_list(listing: Path, excluded: Collection[Path]) -> Iterator[SlideRef |
         stated: dict[str, Any] = {
             "mpp": _listed_mpp(where, row[mpp]) if mpp else None,
             "unlabeled": rule,
-            "group": _listed_text(where, row, group) or _listed_text(where, row, patient),
+            "group": _listed_text(where, row, "group") or _listed_text(where, row, patient),
             "patient": _listed_text(where, row, patient),
-            "marker": _listed_text(where, row, marker),
+            "marker": _listed_text(where, row, "marker"),
         }
         for found in _search(path, excluded, set()) if os.path.isdir(path) else [SlideRef.of(path)]:  # noqa: PTH112
             yield replace(found, columns=columns, **stated) if isinstance(found, SlideRef) else found
@@ -260,7 +234,7 @@ def _by_name(files: Iterable[Path]) -> dict[str, list[Path]]:
 
 def _belongs_to_another(path: Path, images: dict[str, list[Path]]) -> str | None:
     """A shell pattern such as slides/* also names the slides' outlines and masks."""
-    for name in names_served(path, (*ANNOTATION_SUFFIXES, *SLIDE_SUFFIXES)):
+    for name in parts.names_served(path, (*parts.ANNOTATION_SUFFIXES, *SLIDE_SUFFIXES)):
         if any(other != path and other.parent == path.parent for other in images.get(name, [])):
             return _why_not_a_slide(path, images)
     return None
@@ -294,7 +268,7 @@ def find_slides(
     skipped = []
     everything = list(_expand(paths, {Path(path).resolve() for path in exclude}))
     is_one_file = len(paths) == 1 and paths[0].suffix.lower() in SLIDE_SUFFIXES
-    beside = side_pictures([] if is_one_file else [found.path for found in everything])
+    beside = parts.side_pictures([] if is_one_file else [found.path for found in everything])
     for found in everything:
         if isinstance(found, Skipped):
             skipped.append(found)
@@ -319,13 +293,14 @@ def pixel_size(
     ref: SlideRef, info: SlideInfo, option_mpp: float | None, aloud: bool = False
 ) -> tuple[float | None, str | None]:
     """A slide's µm per pixel and where that came from: the list, else the file, else the option."""
-    for mpp, source in ((ref.mpp, "list"), (info.mpp, "file"), (option_mpp, "option")):
-        if mpp is not None:
-            if aloud and source == "file" and option_mpp and not math.isclose(mpp, option_mpp, rel_tol=0.05):
-                note = "%s: using the file's %g µm/px, not {mpp=}; a list's mpp column overrides it"
-                _log.info(worded(note, ref.name, mpp))
-            return mpp, source
-    return None, None
+    if ref.mpp is not None:
+        return ref.mpp, "list"
+    if info.mpp is None:
+        return option_mpp, None if option_mpp is None else "option"
+    if aloud and option_mpp and not math.isclose(info.mpp, option_mpp, rel_tol=0.05):
+        note = "%s: using the file's %g µm/px, not {mpp=}; a list's mpp column overrides it"
+        _log.info(worded(note, ref.name, info.mpp))
+    return info.mpp, "file"
 
 
 def read_groups(table: Path | str | None, slides: Sequence[SlideRef]) -> list[str]:

@@ -102,13 +102,8 @@ def _open(path: Path, reader: str) -> Slide:
         if not tiff.pages or not tiff.is_ndpi:  # whose offsets are not those of a TIFF file
             check_whole(path, tiff)
         # These have padded levels, overlapping tiles or several placed images, which OpenSlide lays out.
-        if (
-            reader == "openslide"
-            or tiff.is_philips
-            or tiff.is_scn
-            or tiff.is_bif
-            or tiff.pages.first.software.startswith("MedScan")
-        ):
+        is_vendors = tiff.is_philips or tiff.is_scn or tiff.is_bif
+        if reader == "openslide" or is_vendors or tiff.pages.first.software.startswith("MedScan"):
             return _open_with_openslide(path)
         if tiff.is_ndpi and tiff.pages.first.compression != COMPRESSION.JPEGXR_NDPI:
             return open_ndpi(path, tiff) or _open_with_openslide(path)

@@ -1,11 +1,18 @@
-"""The files that make up a slide, and the name that it goes by."""
+"""The files that make up a slide, the name that it goes by, and the files that are named after it.
+
+Those are its labels, and the pictures that scanners save beside it, which often show the patient's name.
+"""
 
 import hashlib
 import os
 import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from typing import Protocol
 
+from gpuroi.errors import UsageError
 from gpuroi.slides.readers.timeouts import damage_reported
 
 VENDOR_SUFFIXES = {".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi"}
@@ -23,9 +30,20 @@ SLIDE_SUFFIXES = VENDOR_SUFFIXES | TIFF_SUFFIXES | PLAIN_SUFFIXES | UNREAD_SUFFI
 _ARCHIVE = re.compile(r"(\.tar)?\.(zip|gz|tgz|tar|7z|bz2|xz|zst|rar)$", re.IGNORECASE)
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ZARR_HEADERS = (".zattrs", ".zarray", "zarr.json")
-_DICOM_MAGIC_AT = 128
+DICOM_MAGIC_AT = 128
 _SAMPLES = 256
 _SAMPLE_BYTES = 65_536
+MASK_ENDINGS = ("_mask", "-mask", ".mask", "_labels", "-labels")
+MASK_SUFFIXES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp")
+ANNOTATION_SUFFIXES = (".geojson", ".json", ".xml", ".annotations", ".geojson.gz", ".json.gz", ".xml.gz")
+_PICTURE_SUFFIXES = {*PLAIN_SUFFIXES, ".tif", ".tiff"}
+_WITH_THE_LABEL = ("label", "barcode", "macro")
+_KIND = r"(?P<kind>label|barcode|macro|thumbnail|thumb|overview|preview|map)"
+_PICTURE = rf"(slide[ _-]?)?{_KIND}([ _-]?(image|img))?"
+_PICTURE_NAMES = (
+    re.compile(rf"((?P<slide>.*?)[ _.(\[-]+)?{_PICTURE}[ _-]?\d{{0,2}}[)\]]?"),
+    re.compile(rf"{_PICTURE}[ _.-]+(?P<slide>.+)"),
+)
 
 
 def without_slide_suffix(name: str) -> str:
@@ -45,12 +63,13 @@ def is_tiff(path: Path) -> bool:
         return file.read(4) in _TIFF_MAGIC
 
 
+def holds(folder: Path, name: str) -> bool:
+    return os.path.exists(folder / name)  # noqa: PTH110, which does not raise for a locked folder
+
+
 def is_slide_folder(path: Path) -> bool:
     """Whether all that is in the folder is one slide, as in OME-Zarr."""
-    return path.suffix.lower() in (".zarr", ".n5") or any(
-        os.path.exists(path / name)  # noqa: PTH110, which does not raise for a locked folder
-        for name in (".zgroup", "zarr.json")
-    )
+    return path.suffix.lower() in (".zarr", ".n5") or holds(path, ".zgroup") or holds(path, "zarr.json")
 
 
 def packed_slide(path: Path) -> Path | None:
@@ -68,7 +87,7 @@ def is_dicom_file(path: Path) -> bool:
         return False
     try:
         with path.open("rb") as file:
-            return file.read(_DICOM_MAGIC_AT + 4)[_DICOM_MAGIC_AT:] == b"DICM"
+            return file.read(DICOM_MAGIC_AT + 4)[DICOM_MAGIC_AT:] == b"DICM"
     except OSError:
         return False
 
@@ -89,10 +108,8 @@ def parts_of(path: Path) -> list[Path]:
 def sampled_parts(path: Path) -> list[Path]:
     """The slide's files if `fingerprint` reads only samples of them, and otherwise none."""
     parts = parts_of(path)
-    is_sampled = len(parts) >= _SAMPLES or any(
-        part.stat().st_size > _SAMPLES * _SAMPLE_BYTES for part in parts
-    )
-    return parts if is_sampled else []
+    are_large = (part.stat().st_size > _SAMPLES * _SAMPLE_BYTES for part in parts)
+    return parts if len(parts) >= _SAMPLES or any(are_large) else []
 
 
 def fingerprint(path: Path) -> str:
@@ -115,3 +132,109 @@ def fingerprint(path: Path) -> str:
                     file.seek((size - _SAMPLE_BYTES) * sample // (_SAMPLES - 1))
                     digest.update(file.read(_SAMPLE_BYTES))
     return digest.hexdigest()[:32]
+
+
+class Named(Protocol):
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def name(self) -> str: ...
+
+
+def is_annotation_file(path: Path) -> bool:
+    return path.name.lower().endswith((*ANNOTATION_SUFFIXES, ".gz"))
+
+
+def names_served(file: Path, suffixes: Collection[str]) -> list[str]:
+    """The slide names that a file could belong to, the most literal first."""
+    name = name_key(file.name)
+    suffix = max((suffix for suffix in suffixes if name.endswith(suffix)), key=len, default=None)
+    if suffix is None or name.startswith("."):
+        return []
+    stem = name.removesuffix(suffix).removesuffix(".ome")
+    stems = [stem, *(stem.removesuffix(ending) for ending in MASK_ENDINGS)]
+    return [form for stem in stems for form in (stem, without_slide_suffix(stem))]
+
+
+def files_by_slide(
+    slides: Sequence[Named], folder: Path, suffixes: Collection[str], subfolders: bool
+) -> dict[str, list[Path]]:
+    """For each slide's name, the files in `folder` that are named after it. No slide is among them."""
+    names = {name_key(slide.name): slide.name for slide in slides}
+    own = {slide.path.resolve() for slide in slides}
+    found = defaultdict(list)
+    try:
+        for file in sorted(folder.rglob("*") if subfolders else folder.iterdir()):
+            name = next((names[key] for key in names_served(file, suffixes) if key in names), None)
+            hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
+            if name is not None and not hidden and not file.is_dir() and file.resolve() not in own:
+                found[name].append(file.absolute())
+    except OSError as error:
+        raise UsageError(f"{folder}: cannot list it: {error.strerror}") from error
+    return found
+
+
+def only_file(name: str, files: Sequence[Path]) -> Path:
+    if len(files) > 1:
+        raise UsageError(f"{files[0]} and {files[1]} both belong to {name}; move one of them away")
+    return files[0]
+
+
+def match_by_name(slides: Sequence[Named], where: Path | str, suffixes: Collection[str]) -> dict[str, Path]:
+    """For each slide's name, its file in the folder `where`. Slides without one are left out.
+
+    Slide `a.svs` gets `a.geojson`, `a.svs.geojson` or `a_mask.png`, in any letter case, if `suffixes` has
+    that ending. Where `where` is one file, it serves the only slide, or else the slide it is named after.
+    """
+    where = Path(where)
+    if not where.exists():
+        raise UsageError(f"{where}: there is no such file or folder")
+    if where.is_dir():
+        found = files_by_slide(slides, where, suffixes, subfolders=True)
+        return {name: only_file(name, files) for name, files in found.items()}
+    served = names_served(where, [*suffixes, where.suffix.lower()])
+    matches = [slide for key in served for slide in slides if name_key(slide.name) == key]
+    if not matches and len(slides) != 1:
+        raise UsageError(
+            f"{where}: it is named after none of the {len(slides)} slides; name it like its slide, "
+            "or give a folder with a file for each"
+        )
+    return {(matches or slides)[0].name: where.absolute()}
+
+
+def _slides_in(folder: Path, given: set[str]) -> dict[str, list[str]]:
+    listed = os.listdir(folder) if os.access(folder, os.R_OK) else ()  # noqa: PTH208
+    slides = defaultdict(list)
+    for name in sorted(given.union(listed)):
+        if Path(name).suffix.lower() in {*SLIDE_SUFFIXES, ".dcm"} or os.path.isdir(folder / name):  # noqa: PTH112
+            slides[name_key(without_slide_suffix(name))].append(name)
+    return slides
+
+
+def side_pictures(files: Iterable[Path]) -> dict[Path, str]:
+    """Those of `files` that show a slide's label or the like, each with the reason to give for skipping it.
+
+    All of `files` count as lying in their folders, even if they are no longer on disk.
+    """
+    files = list(files)
+    found, folders, given = {}, {}, defaultdict(set)
+    for file in files:
+        given[file.parent].add(file.name)
+    for file in files:
+        stem = name_key(without_slide_suffix(file.name))
+        matches = [match for name in _PICTURE_NAMES if (match := name.fullmatch(stem))]
+        if not matches or file.suffix.lower() not in _PICTURE_SUFFIXES:
+            continue
+        if file.parent not in folders:
+            beside = _slides_in(file.parent, given[file.parent])
+            suffixes = {Path(name).suffix.lower() for names in beside.values() for name in names}
+            folders[file.parent] = beside, bool(suffixes & {*SLIDE_SUFFIXES, ".dcm"} - PLAIN_SUFFIXES)
+        beside, has_scans = folders[file.parent]
+        for match in matches:
+            kind, slide = match["kind"], without_slide_suffix(match["slide"] or "")
+            is_unnamed = not slide and len(beside) > 1
+            is_stray = kind in _WITH_THE_LABEL and has_scans and file.suffix.lower() in PLAIN_SUFFIXES
+            if slide in beside or is_unnamed or (is_stray and match.re is _PICTURE_NAMES[0]):
+                found[file] = f"the {kind} picture of {beside[slide][0] if slide in beside else 'a slide'}"
+    return found

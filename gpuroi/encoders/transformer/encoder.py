@@ -27,14 +27,11 @@ _loading = threading.Lock()
 _log = logging.getLogger("gpuroi")
 
 
-def _files(
-    name: str, revision: str | None, folder: Path | None, download: bool = True
-) -> EncoderFiles | None:
+def _files(name: str, revision: str | None, folder: Path | None, download: bool) -> EncoderFiles | None:
     require(f"the encoder {name}", "transformers")
     if not folder and "/" not in name:
-        raise EncoderError(
-            f"the model's encoder, {name}, came from a folder", "give that with {encoder_folder=}"
-        )
+        cause = f"the model's encoder, {name}, came from a folder"
+        raise EncoderError(cause, "give that with {encoder_folder=}")
     files = in_folder(name, folder) if folder else from_hub(name, revision, download)
     if files and files.is_timm:
         require(f"the encoder {name}", "timm")
@@ -54,22 +51,18 @@ def pinned(settings: SlicSettings, folder: Path | None) -> tuple[SlicSettings, P
     assert settings.encoder
     name, named_folder = name_and_folder(settings.encoder)
     if folder and named_folder:
-        raise EncoderError(
-            worded("{encoder=%s} is a folder already", settings.encoder), "leave out {encoder_folder=}"
-        )
+        cause = worded("{encoder=%s} is a folder already", settings.encoder)
+        raise EncoderError(cause, "leave out {encoder_folder=}")
     folder = Path(folder).absolute() if folder else named_folder
     if not named_folder and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
         raise unknown(name)
-    files = _files(name, None, folder)
+    files = _files(name, None, folder, download=True)
     assert files
     with _loading:
         width = _reader(files).network.width
     if not files.card:
-        _log.info(
-            worded(
-                "%s is not known by name, so it sees the model's pixel size; {working_mpp=} sets that.", name
-            )
-        )
+        note = "%s is not known by name, so it sees the model's pixel size; {working_mpp=} sets that."
+        _log.info(worded(note, name))
     revision = None if folder else files.weights.parent.name
     pins = {"encoder_revision": revision, "encoder_checksum": files.checksum, "encoder_width": width}
     return replace(settings, encoder=name, **pins), folder

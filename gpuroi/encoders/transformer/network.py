@@ -165,10 +165,8 @@ class TokenReader:
     def _module_on(self, device: Any) -> Any:
         with self._lock:
             if device not in self._modules:
-                moved = {
-                    id(each): torch.nn.Parameter(each.to(device), False)
-                    for each in self.network.module.parameters()
-                }
+                parameters = self.network.module.parameters()
+                moved = {id(each): torch.nn.Parameter(each.to(device), False) for each in parameters}
                 self._modules[device] = copy.deepcopy(self.network.module, moved).to(device)
                 # Other lanes will read it without waiting for this one.
                 torch.cuda.current_stream().synchronize()

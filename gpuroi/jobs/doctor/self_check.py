@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.encoders.quantization import quantize_resnet
+from gpuroi.encoders.backbone import quantize_resnet
 from gpuroi.jobs.demo.synthetic import MPP, stained_image
 from gpuroi.models.base import LabelledWindow, Model, Trainer
 from gpuroi.models.recipes import choose_settings, trainer_for

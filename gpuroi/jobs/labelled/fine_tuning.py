@@ -11,8 +11,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.encoders.backbone import pretrained_weights
-from gpuroi.encoders.quantization import quantize_resnet
+from gpuroi.encoders.backbone import pretrained_weights, quantize_resnet
 from gpuroi.errors import UsageError
 from gpuroi.files.spool import open_spool
 from gpuroi.jobs.labelled.labelled_slides import WindowedSlide

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from gpuroi.encoders.base import Arrays
-from gpuroi.encoders.superpixels import quantized
+from gpuroi.encoders.builtin import quantized
 from gpuroi.models.answers.rows import SquareRows
 from gpuroi.models.fitting.familiarity import fit_familiarity
 from gpuroi.models.fitting.network import Network

@@ -11,8 +11,7 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.encoders.base import CellEncoder, Place, SuperpixelEncoder
-from gpuroi.encoders.cells import Resnet, Texture
-from gpuroi.encoders.superpixels import Descriptor, WordRings
+from gpuroi.encoders.builtin import Descriptor, Resnet, Texture, WordRings
 from gpuroi.encoders.transformer.encoder import Transformer
 from gpuroi.ops.arrays import Array, array_module, to_host
 from gpuroi.ops.copies import contiguous, copy_into, joined

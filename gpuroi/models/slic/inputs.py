@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from gpuroi.encoders.base import Arrays
-from gpuroi.encoders.superpixels import COLOR_STEPS, quantized
+from gpuroi.encoders.builtin import COLOR_STEPS, quantized
 from gpuroi.models.fitting.estimators import fit_kmeans
 from gpuroi.models.fitting.familiarity import fit_familiarity
 from gpuroi.models.fitting.holdout import logistic, require_both_classes

@@ -23,8 +23,7 @@ from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.ops.resample import resample
 from gpuroi.ops.transfer import staging
 from gpuroi.settings import limits
-from gpuroi.slides.readers.jpeg import JpegTiles, decode_halved
-from gpuroi.slides.readers.jpeg_on_gpu import decode_on_gpu, gpu_decodes
+from gpuroi.slides.readers.jpeg import JpegTiles, decode_halved, decode_on_gpu, gpu_decodes
 from gpuroi.slides.readers.timeouts import damage_reported, read_each
 
 WHITE = 255
@@ -161,13 +160,10 @@ class Slide(ABC):
     """Whether its levels have been compared with each other."""
 
     def __init__(
-        self,
-        info: SlideInfo,
-        chunk_shapes: list[tuple[int, int]],
-        jpeg_tiles: Sequence[JpegTiles | None] = (),
+        self, info: SlideInfo, chunk_shapes: list[tuple[int, int]], tiles: Sequence[JpegTiles | None] = ()
     ) -> None:
         """Takes each level's `chunk_shape`, and its `jpeg_tiles` if the format has any."""
-        self.info, self._jpeg_tiles = info, jpeg_tiles
+        self.info, self._jpeg_tiles = info, tiles
         self._grids = list(map(TileGrid, (level.extent for level in info.levels), chunk_shapes))
         self._cache: OrderedDict[tuple[int, Box], HostArray] = OrderedDict()
         self._cached_bytes = 0
@@ -205,15 +201,13 @@ class Slide(ABC):
     def leave_out(self, levels: frozenset[int]) -> None:
         if not levels <= self.info.unused_levels:
             self.info = replace(self.info, unused_levels=levels | self.info.unused_levels)
-            self._forget()  # holes may have been filled from them
+            self.close()  # holes may have been filled from them
 
-    def _forget(self) -> None:
+    def close(self) -> None:
+        """Free the decoded chunks. The file stays open while any thread holds the slide."""
         with self._cache_lock:
             self._cache.clear()
             self._cached_bytes = 0
-
-    def close(self) -> None:
-        self._forget()
 
     def __enter__(self) -> Self:
         return self
@@ -311,15 +305,14 @@ class Slide(ABC):
 
         def place(index: int) -> None:
             chunk = self._grids[level].tile(numbers.item(index))
-            decoded = (
-                self._halved(level, chunk, tiles[index]) if shrink > 1 else self._cache.get((level, chunk))
-            )
+            tile = tiles[index]
+            decoded = self._halved(level, chunk, tile) if shrink > 1 else self._cache.get((level, chunk))
             if decoded is None:
-                decoded = self._decoded(level, chunk, tiles[index])
+                decoded = self._decoded(level, chunk, tile)
                 if chunk.y1 >= box.y1:  # The strip below starts in this row.
                     self._keep((level, chunk), decoded.copy())
             # NumPy copies nothing where the decoder has used the tile.
-            tiles[index, : decoded.shape[0], : decoded.shape[1]] = decoded
+            tile[: decoded.shape[0], : decoded.shape[1]] = decoded
 
         read_each(self.info.path, place, np.flatnonzero(wanted).tolist(), thread_count())
         return to_device(tiles, device)

@@ -10,7 +10,8 @@ prints an error each time and reads without cuFile.
 
 import threading
 from dataclasses import replace
-from importlib import import_module, metadata
+from importlib import import_module
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -36,9 +37,7 @@ _reading_on_gpu = threading.Lock()
 
 def _check_installed(path: Path) -> None:
     """With a later libcufile than the extras pin, cuCIM crashes in any process that has imported cuDF."""
-    found = (
-        each for name in ("nvidia-cufile", "nvidia-cufile-cu12") for each in metadata.distributions(name=name)
-    )
+    found = [*distributions(name="nvidia-cufile"), *distributions(name="nvidia-cufile-cu12")]
     versions = [tuple(map(int, each.version.split(".")[:2])) for each in found]
     if not find_spec("cucim") or max(versions, default=_FIRST_UNSAFE_CUFILE) >= _FIRST_UNSAFE_CUFILE:
         raise InputError(worded("%s: {reader=cucim} needs the packages of gpuroi's extra cu12 or cu13", path))

@@ -84,9 +84,8 @@ class CziSlide(SparseSlide):
 
     def _touching(self, level: int, area: Box) -> HostArray:
         blocks = self._blocks[int(self.info.levels[level].downsample)]
-        return np.asarray(
-            blocks[(blocks[:, :2] < area[2:]).all(axis=1) & (blocks[:, 2:4] > area[:2]).all(axis=1)]
-        )
+        touches = (blocks[:, :2] < area[2:]).all(axis=1) & (blocks[:, 2:4] > area[:2]).all(axis=1)
+        return np.asarray(blocks[touches])
 
     def _stored(self, level: int, box: Box) -> tuple[HostArray, HostArray]:
         downsample = int(self.info.levels[level].downsample)
@@ -105,8 +104,5 @@ class CziSlide(SparseSlide):
         return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), hole
 
     def _is_in_finer_level(self, level: int, chunk: Box, hole: HostArray) -> bool:
-        points = (
-            Box(chunk.x0 + x, chunk.y0 + y, chunk.x0 + x + 1, chunk.y0 + y + 1)
-            for x, y in points_in(hole, _PROBE_PITCH_PX)
-        )
+        points = (Box(x, y, x + 1, y + 1) for x, y in points_in(chunk, hole, _PROBE_PITCH_PX))
         return any(len(self._touching(0, self.info.box_in(0, point, level))) for point in points)

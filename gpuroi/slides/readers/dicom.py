@@ -17,9 +17,9 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
+from gpuroi.slides.readers import dicom_series
 from gpuroi.slides.readers.base import SlideInfo, open_descriptor
-from gpuroi.slides.readers.dicom_header import Bytes, Tag, element_at, mapped
-from gpuroi.slides.readers.dicom_series import DicomLevel, DicomPart, are_as_in_openslide, spaced_levels
+from gpuroi.slides.readers.dicom_series import DicomLevel, DicomPart, Tag, element_at, mapped, reading_part
 from gpuroi.slides.readers.holes import GriddedSlide
 from gpuroi.slides.readers.jpeg import JpegTiles, decode_jpeg, frame_shape, tile_prefix, whole_tile
 from gpuroi.slides.readers.metadata import MAIN_PLANE, believable_mpp, middle_plane_name
@@ -44,18 +44,20 @@ class _Frames(NamedTuple):
     """Whether it is a single fragment."""
 
 
-def _pixel_data(data: Bytes, part: DicomPart) -> tuple[int, int]:
+def _pixel_data(data: dicom_series.Bytes, part: DicomPart) -> tuple[int, int]:
     """Where the element starts, and its first item, which is the basic offset table."""
     if not (found := _PIXEL_DATA.search(data, part.header.end)):
         raise ValueError("it has no frames, so it may be truncated")
     return found.span()
 
 
-def first_frame(part: DicomPart) -> bytes:
-    """Its beginning."""
-    with mapped(part.file) as data:
+def is_ycbcr_tagged_rgb(part: DicomPart) -> bool:
+    """By the JPEG header of its first frame."""
+    if not part.is_jpeg:
+        return False
+    with reading_part(part.file), mapped(part.file) as data:
         start = element_at(data, element_at(data, _pixel_data(data, part)[1]).end).start
-        return data[start : start + _JPEG_HEADER_BYTES]
+        return not part.has_rgb_frames(data[start : start + _JPEG_HEADER_BYTES]) and part.is_tagged_rgb
 
 
 def _fragments(descriptor: int, at: int, stop: int) -> Iterator[tuple[int, int, bool]]:
@@ -73,12 +75,6 @@ def _fragments(descriptor: int, at: int, stop: int) -> Iterator[tuple[int, int, 
         if at > stop:
             raise ValueError("it is truncated, or its list of frames is damaged")
         yield at - size, size, head.endswith(_JPEG_START)
-
-
-def _joined_fragments(descriptor: int, offset: int, size: int) -> bytes:
-    """The bytes of one of `_Frames`."""
-    fragments = _fragments(descriptor, offset - _ITEM_HEAD.size, offset + size)
-    return b"".join(os.pread(descriptor, length, start) for start, length, _ in fragments)
 
 
 def _walked(descriptor: int, at: int, count: int) -> _Frames:
@@ -202,39 +198,39 @@ def _place_frames(folder: Path, level: DicomLevel) -> tuple[HostArray, str | Non
 class _Tiles:
     """The frames of one level that are read, by row and column."""
 
-    def __init__(self, folder: Path, level: DicomLevel, numbers: HostArray) -> None:
+    def __init__(self, level: DicomLevel, numbers: HostArray) -> None:
         self.grid, self.is_stored = level.grid, numbers >= 0
         self._descriptors, found = [], []
         for part in level.parts:
-            with part.reporting_damage(folder):
+            with reading_part(part.file):
                 self._descriptors.append(descriptor := open_descriptor(part.file, self))
                 found.append(_find_frames(part, descriptor))
         frames = _Frames(*(np.concatenate(column)[numbers] for column in zip(*found, strict=True)))
         self._offsets, self.sizes = frames.offsets, frames.sizes * self.is_stored
         self._parts = np.searchsorted(np.cumsum([part.frame_count for part in level.parts]), numbers, "right")
 
-        number = int(self.sizes.argmax())
+        number, shape = int(self.sizes.argmax()), self.grid.tile_shape
         part = level.parts[self._parts.item(number)]
-        with part.reporting_damage(folder):
+        with reading_part(part.file):
             fullest = self._bytes(number)
-            if frame_shape(fullest) != self.grid.tile_shape:
+            if frame_shape(fullest) != shape:
                 raise ValueError("its frames have another size than its header says")
-        self._prefix = tile_prefix(None, part.has_rgb_frames(folder, fullest))
+        prefix = tile_prefix(None, part.has_rgb_frames(fullest))
 
         # Only what lies in one piece, and in one file, can be handed over.
         main = int(np.bincount(self._parts.ravel(), self.sizes.ravel()).argmax())
         sizes = self.sizes * (frames.are_whole & (self._parts == main))
-        self.jpeg_tiles = JpegTiles(
-            self._descriptors[main], self._offsets, sizes, self.grid.tile_shape, self._prefix
-        )
+        self.jpeg_tiles = JpegTiles(self._descriptors[main], self._offsets, sizes, shape, prefix)
 
     def _bytes(self, number: int) -> bytes:
-        descriptor = self._descriptors[self._parts.item(number)]
-        return _joined_fragments(descriptor, self._offsets.item(number), self.sizes.item(number))
+        """A frame's fragments, joined."""
+        descriptor, offset = self._descriptors[self._parts.item(number)], self._offsets.item(number)
+        fragments = _fragments(descriptor, offset - _ITEM_HEAD.size, offset + self.sizes.item(number))
+        return b"".join(os.pread(descriptor, length, start) for start, length, _ in fragments)
 
     def joined(self, chunk: Box) -> bytes:
         """Any frame as a JPEG file."""
-        return whole_tile(self._prefix, self._bytes(self.grid.numbers(chunk).item()))
+        return whole_tile(self.jpeg_tiles.prefix, self._bytes(self.grid.numbers(chunk).item()))
 
 
 class DicomSlide(GriddedSlide):
@@ -266,17 +262,16 @@ def open_dicom(folder: Path, series: list[DicomLevel]) -> DicomSlide | None:
     """None for a series that is left to OpenSlide."""
     if not all(part.is_jpeg for level in series for part in level.parts):
         return None
-    levels = spaced_levels(series)
+    levels = dicom_series.spaced_levels(series)
     mpp = believable_mpp(folder, *series[0].mpp or (None, None))
-    info = SlideInfo(
-        folder, *series[0].size, mpp, levels, "dicom", openslide_levels=are_as_in_openslide(levels)
-    )
+    is_standard = dicom_series.are_as_in_openslide(levels)
+    info = SlideInfo(folder, *series[0].size, mpp, levels, "dicom", openslide_levels=is_standard)
     tiles, planes = [], []
     for level in series:
-        with level.parts[0].reporting_damage(folder):
+        with reading_part(level.parts[0].file):
             placed = _place_frames(folder, level)
         if placed is None:
             return None
-        tiles.append(_Tiles(folder, level, placed[0]))
+        tiles.append(_Tiles(level, placed[0]))
         planes.append(placed[1])
     return DicomSlide(replace(info, plane=planes[0] or MAIN_PLANE), tiles)

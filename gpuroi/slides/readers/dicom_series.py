@@ -1,23 +1,145 @@
-"""Which files of a DICOM folder are the slide's levels, and what their headers say of them."""
+"""Which files of a DICOM folder are the slide's levels, and what their headers say of them.
 
+Every worker opens the slide, so pydicom's import and its parsing of each frame would be paid many times.
+"""
+
+import mmap
+import struct
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from enum import IntEnum
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
 from gpuroi.box import Box
 from gpuroi.errors import NotASlideError
-from gpuroi.slides.parts import dicom_files
+from gpuroi.slides.parts import DICOM_MAGIC_AT, dicom_files
 from gpuroi.slides.readers.base import Level, TileGrid, stated_level
-from gpuroi.slides.readers.dicom_header import Header, Tag, file_meta, mapped
 from gpuroi.slides.readers.jpeg import is_coded_as_rgb
 from gpuroi.slides.readers.timeouts import broken, damage_reported, unsupported
 
+Bytes = bytes | mmap.mmap
+
+_UNDEFINED_LENGTH = 0xFFFF_FFFF
+_ITEM_GROUP = 0xFFFE
+_DELIMITERS = (0xFFFE_E00D, 0xFFFE_E0DD)
+_LONG_TYPES = frozenset(b"OB OD OF OL OV OW SQ SV UC UN UR UT UV".split())
+_AFTER_FILE_META = 0x0003_0000
 _WHOLE_SLIDE_IMAGE = "1.2.840.10008.5.1.4.1.1.77.1.6"
 _BASELINE_JPEG = "1.2.840.10008.1.2.4.50"
 _JPEG_COLORS = ("RGB", "YBR_FULL", "YBR_FULL_422")
+
+
+class Tag(IntEnum):
+    """Named as in the standard."""
+
+    MediaStorageSOPClassUID = 0x0002_0002
+    TransferSyntaxUID = 0x0002_0010
+    ImageType = 0x0008_0008
+    SOPInstanceUID = 0x0008_0018
+    SeriesInstanceUID = 0x0020_000E
+    SOPInstanceUIDOfConcatenationSource = 0x0020_0242
+    InConcatenationTotalNumber = 0x0020_9163
+    ConcatenationFrameOffsetNumber = 0x0020_9228
+    DimensionOrganizationType = 0x0020_9311
+    SamplesPerPixel = 0x0028_0002
+    PhotometricInterpretation = 0x0028_0004
+    NumberOfFrames = 0x0028_0008
+    Rows = 0x0028_0010
+    Columns = 0x0028_0011
+    PixelSpacing = 0x0028_0030
+    BitsStored = 0x0028_0101
+    PixelMeasuresSequence = 0x0028_9110
+    ZOffsetInSlideCoordinateSystem = 0x0040_074A
+    TotalPixelMatrixColumns = 0x0048_0006
+    TotalPixelMatrixRows = 0x0048_0007
+    OpticalPathSequence = 0x0048_0105
+    OpticalPathIdentifier = 0x0048_0106
+    ColumnPositionInTotalImagePixelMatrix = 0x0048_021E
+    RowPositionInTotalImagePixelMatrix = 0x0048_021F
+    NumberOfOpticalPaths = 0x0048_0302
+    TotalPixelMatrixFocalPlanes = 0x0048_0303
+    SharedFunctionalGroupsSequence = 0x5200_9229
+    PerFrameFunctionalGroupsSequence = 0x5200_9230
+    ExtendedOffsetTable = 0x7FE0_0001
+    PixelData = 0x7FE0_0010
+
+    @property
+    def stored(self) -> bytes:
+        return struct.pack("<HH", *divmod(self, 1 << 16))
+
+
+class Element(NamedTuple):
+    start: int
+    stop: int
+    """Of its value."""
+    end: int
+    """Where the next element starts."""
+
+
+def _tag_at(data: Bytes, at: int) -> int:
+    group, number = struct.unpack_from("<HH", data, at)
+    return int(group << 16 | number)
+
+
+def element_at(data: Bytes, at: int) -> Element:
+    """A little-endian element, or an item of a sequence."""
+    kind = data[at + 4 : at + 6]
+    if _tag_at(data, at) >> 16 == _ITEM_GROUP or not (kind.isalpha() and kind.isupper()):
+        start, length_at = at + 8, at + 4
+    elif kind in _LONG_TYPES:
+        start, length_at = at + 12, at + 8
+    else:
+        start, length_at = at + 8, at + 6
+    length = int.from_bytes(data[length_at:start], "little")
+    if length != _UNDEFINED_LENGTH:
+        if start + length > len(data):
+            raise ValueError("it is truncated")
+        return Element(start, start + length, start + length)
+    stop = start
+    while _tag_at(data, stop) not in _DELIMITERS:
+        stop = element_at(data, stop).end
+    return Element(start, stop, stop + 8)
+
+
+class Header:
+    """The elements of `data` from `at` on, up to the tag `before`. An absent one reads as empty."""
+
+    def __init__(self, data: Bytes, at: int = 0, before: int = 1 << 32) -> None:
+        self._values: dict[int, bytes] = {}
+        while at < len(data) and (tag := _tag_at(data, at)) < before:
+            start, stop, at = element_at(data, at)
+            self._values[tag] = data[start:stop]
+        self.end = at
+
+    def text(self, tag: Tag) -> str:
+        return self._values.get(tag, b"").strip(b" \0").decode("latin-1")
+
+    def number(self, tag: Tag) -> int:
+        """Of a binary, unsigned attribute."""
+        return int.from_bytes(self._values.get(tag, b""), "little")
+
+    def items(self, tag: Tag) -> list["Header"]:
+        data, at, items = self._values.get(tag, b""), 0, []
+        while at < len(data):
+            start, stop, at = element_at(data, at)
+            items.append(Header(data[start:stop]))
+        return items
+
+    def first(self, tag: Tag) -> "Header":
+        """A sequence's first item."""
+        return next(iter(self.items(tag)), Header(b""))
+
+
+@contextmanager
+def mapped(file: Path) -> Iterator[mmap.mmap]:
+    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        try:
+            yield data
+        except struct.error:
+            raise ValueError("it is truncated") from None
 
 
 class DicomPart(NamedTuple):
@@ -37,14 +159,13 @@ class DicomPart(NamedTuple):
     def is_tagged_rgb(self) -> bool:
         return self.header.text(Tag.PhotometricInterpretation) == "RGB"
 
-    def reporting_damage(self, folder: Path) -> AbstractContextManager[None]:
-        return _reporting_damage(folder, self.file)
-
-    def has_rgb_frames(self, folder: Path, jpeg: bytes) -> bool:
+    def has_rgb_frames(self, jpeg: bytes) -> bool:
         """Whether they are RGB and not YCbCr: by the header of one, where that tells, and else by the tag."""
         coded_as_rgb = is_coded_as_rgb(jpeg)
         if coded_as_rgb and not self.is_tagged_rgb:
-            raise unsupported(folder, f"{self.file.name} has RGB frames that are tagged YCbCr, which")
+            raise unsupported(
+                self.file.parent, f"{self.file.name} has RGB frames that are tagged YCbCr, which"
+            )
         return self.is_tagged_rgb and coded_as_rgb is not False
 
 
@@ -60,14 +181,17 @@ class DicomLevel(NamedTuple):
         return self.grid.extent.width, self.grid.extent.height
 
 
-def _reporting_damage(folder: Path, file: Path) -> AbstractContextManager[None]:
-    return damage_reported(folder, f"its part {file.name} cannot be read")
+def reading_part(file: Path) -> AbstractContextManager[None]:
+    """Reports damage to one of a slide's files."""
+    return damage_reported(file.parent, f"its part {file.name} cannot be read")
 
 
 def _part(file: Path) -> DicomPart | None:
     """None for a file of another kind, such as a report."""
     with mapped(file) as data:
-        meta = file_meta(data)
+        if data[DICOM_MAGIC_AT : DICOM_MAGIC_AT + 4] != b"DICM":
+            raise ValueError("it does not start as a DICOM file does")
+        meta = Header(data, DICOM_MAGIC_AT + 4, _AFTER_FILE_META)
         if meta.text(Tag.MediaStorageSOPClassUID) != _WHOLE_SLIDE_IMAGE:
             return None
         header = Header(data, meta.end, Tag.PerFrameFunctionalGroupsSequence)
@@ -119,7 +243,7 @@ def dicom_levels(folder: Path) -> list[DicomLevel]:
     """The folder's one pyramid, the finest level first."""
     series, by_size = set(), defaultdict(list)
     for file in dicom_files(folder):
-        with _reporting_damage(folder, file):
+        with reading_part(file):
             if part := _part(file):
                 series.add(part.header.text(Tag.SeriesInstanceUID))
                 if "VOLUME" in part.header.text(Tag.ImageType):
@@ -131,7 +255,7 @@ def dicom_levels(folder: Path) -> list[DicomLevel]:
     levels = []
     for size in sorted(by_size, reverse=True):
         parts = _in_order(folder, by_size[size])
-        with parts[0].reporting_damage(folder):
+        with reading_part(parts[0].file):
             levels.append(DicomLevel(parts, _grid(parts[0].header), _mpp(parts[0].header)))
     if not levels or "RESAMPLED" in levels[0].parts[0].header.text(Tag.ImageType):
         raise broken(folder, "the file with its finest level is missing")

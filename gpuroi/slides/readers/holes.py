@@ -28,15 +28,15 @@ def _inner(hole: HostArray, margin: int) -> HostArray:
     return cv2.erode(hole.astype(np.uint8), square, borderValue=(0,)).view(bool)
 
 
-def points_in(hole: HostArray, pitch: int) -> Iterator[tuple[int, int]]:
-    """An (x, y) well inside the hole for each cell of side `pitch` that has one."""
+def points_in(chunk: Box, hole: HostArray, pitch: int) -> Iterator[tuple[int, int]]:
+    """An (x, y) well inside the chunk's hole for each cell of side `pitch` that has one."""
     inner = _inner(hole, 2)
     for cell in Box.of_shape(hole.shape).tiles(pitch):
         part, y, x = inner[cell.slices], cell.height // 2, cell.width // 2
         if not part[y, x]:
             y, x = divmod(int(part.argmax()), cell.width)
         if part[y, x]:
-            yield cell.x0 + x, cell.y0 + y
+            yield chunk.x0 + cell.x0 + x, chunk.y0 + cell.y0 + y
 
 
 class SparseSlide(Slide):
@@ -98,11 +98,8 @@ class SparseSlide(Slide):
             seen = inner & ~absent
             area = min(there.sum(), _TILE_AREA_PX * self.info.ratio(level, coarser) ** 2)
             if seen.any() and np.count_nonzero(self._marked(pixels, seen)) > _MOST_SPECKS * area:
-                raise broken(
-                    self.info.path,
-                    f"a tile at x={chunk.x0}, y={chunk.y0} of level {level} is missing, "
-                    f"and level {coarser} shows that it was not blank",
-                )
+                lost = f"a tile at x={chunk.x0}, y={chunk.y0} of level {level} is missing"
+                raise broken(self.info.path, f"{lost}, and level {coarser} shows that it was not blank")
             if seen.sum() == inner.sum():
                 return
 

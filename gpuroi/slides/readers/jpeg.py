@@ -1,16 +1,28 @@
-"""Strict JPEG decoding, and a level's JPEG tiles as they lie in a file.
+"""A level's JPEG tiles as they lie in a file, and decoding them strictly, on the CPU or on a GPU.
 
-libjpeg only warns about damaged data, and most libraries then return garbage.
+libjpeg only warns about damaged data, and most libraries then return garbage. A GPU gets only the compressed
+bytes.
 """
 
 import os
 import re
+from contextlib import suppress
+from functools import partial
+from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
+import cv2
+import numpy as np
 import simplejpeg
 
 from gpuroi.box import Box
-from gpuroi.ops.arrays import HostArray
+from gpuroi.ops.arrays import Array, HostArray, module_for, to_device
+from gpuroi.ops.cpu.threads import thread_count
+from gpuroi.ops.cuda.jpeg import LEAST_SIDE_PX, LONGEST_SIDE_PX, MOST_TILE_BYTES, MOST_TILE_PX, CodedTiles
+from gpuroi.ops.cuda.trials import passes
+from gpuroi.ops.transfer import downloaded
+from gpuroi.slides.readers.timeouts import read_each
 
 SCAN = 0xDA
 _FRAMES = (0xC0, 0xC1, 0xC2)
@@ -21,6 +33,15 @@ _JP2_START = b"\0\0\0\x0cjP  "
 _JPEGXR_EXTENT = re.compile(rb"\xc0\xbc.{6}(.{4})\xc1\xbc.{6}(.{4})", re.DOTALL)
 _SECTOR_OF_ZEROS = bytes(512)
 _NEVER_IN_JPEG2000_DATA = re.compile(rb"\xff[\x94-\xd8\xda-\xff]")
+_decode_exactly = partial(simplejpeg.decode_jpeg, fastdct=False, fastupsample=False, strict=True)
+_MOST_GAP_BYTES = 1024
+"""Tiles that lie this close in the file are read as one run."""
+_MOST_BYTES_PER_PX = 8
+"""Twice what noise takes at the highest quality. A larger size comes from a damaged table."""
+_MOST_HEADER_BYTES = 1 << 16
+_MOST_FILE_BYTES = 1 << 60
+_TRIAL_SHAPE = 72, 88
+_DISTRUST = "The JPEG decoder gave wrong pixels on %s, so the CPU decodes."
 
 
 def header_spans(data: bytes) -> dict[int, slice]:
@@ -68,10 +89,7 @@ def whole_tile(prefix: bytes, data: bytes) -> bytes:
 
 
 def decode_jpeg(data: bytes, into: HostArray | None = None) -> HostArray:
-    pixels: HostArray = simplejpeg.decode_jpeg(
-        data, fastdct=False, fastupsample=False, buffer=into, strict=True
-    )
-    return pixels
+    return np.asarray(_decode_exactly(data, buffer=into))
 
 
 def decode_halved(data: bytes, into: HostArray) -> HostArray:
@@ -79,10 +97,7 @@ def decode_halved(data: bytes, into: HostArray) -> HostArray:
     height, width, _ = into.shape
     if simplejpeg.decode_jpeg_header(data)[:2] != (2 * height, 2 * width):
         raise ValueError("it has another size")
-    pixels: HostArray = simplejpeg.decode_jpeg(
-        data, fastdct=False, fastupsample=False, min_height=height, min_width=width, buffer=into, strict=True
-    )
-    return pixels
+    return np.asarray(_decode_exactly(data, min_height=height, min_width=width, buffer=into))
 
 
 def check_jpeg(data: bytes) -> None:
@@ -149,9 +164,8 @@ class JpegTiles(NamedTuple):
         return bool(self.sizes.item(self._number(chunk)))
 
     def _read(self, number: int, before: int = 0) -> bytes:
-        return read_bytes(
-            self.descriptor, self.offsets.item(number) - before, self.sizes.item(number) + before
-        )
+        offset, size = self.offsets.item(number), self.sizes.item(number)
+        return read_bytes(self.descriptor, offset - before, size + before)
 
     def interval(self, number: int) -> bytes:
         """The codes between two markers. Entered a few bytes late, they might decode to other colors."""
@@ -168,3 +182,79 @@ class JpegTiles(NamedTuple):
 
     def decoded(self, chunk: Box, into: HostArray | None = None) -> HostArray:
         return decode_jpeg(self.whole(chunk), into)[: chunk.height, : chunk.width]
+
+
+def _drawn_tiles() -> list[bytes]:
+    """Each kind of subsampling, with and without restart markers."""
+    rng = np.random.default_rng(0)
+    pixels = cv2.GaussianBlur(rng.integers(0, 256, (*_TRIAL_SHAPE, 3), np.uint8), (0, 0), 0.6)
+    tiles = []
+    for name, interval in product(("444", "422", "420"), (0, 7)):
+        subsampling = getattr(cv2, f"IMWRITE_JPEG_SAMPLING_FACTOR_{name}")
+        options = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, subsampling, cv2.IMWRITE_JPEG_RST_INTERVAL, interval]
+        tiles.append(cv2.imencode(".jpg", pixels, options)[1].tobytes())
+    return tiles
+
+
+def _trial(shrink: int, _like: Array, on_gpu: bool) -> Array:
+    """The last tile lacks a part, so it is refused and stays white."""
+    tiles = _drawn_tiles()
+    if on_gpu:
+        tiles.append(tiles[0][:-200] + tiles[0][-100:])
+        return CodedTiles.decode(tile_prefix(None, False), tiles, _TRIAL_SHAPE, shrink)[0]
+    pixels = np.full((len(tiles) + 1, *(side // shrink for side in _TRIAL_SHAPE), 3), 255, np.uint8)
+    for tile, into in zip(tiles, pixels, strict=False):
+        (decode_jpeg if shrink == 1 else decode_halved)(tile, into)
+    return to_device(pixels, "cuda")
+
+
+_TRIALS = {shrink: partial(_trial, shrink) for shrink in (1, 2)}
+
+
+def gpu_decodes(tiles: JpegTiles, shrink: int) -> bool:
+    """Whether the kernels take tiles of this size, and have passed their trial on this GPU."""
+    short, long = sorted(tiles.shape)
+    fits = short >= LEAST_SIDE_PX and long <= LONGEST_SIDE_PX and short * long <= MOST_TILE_PX
+    return fits and passes(_TRIALS[shrink], module_for("cuda").empty(0), _DISTRUST)
+
+
+def _runs(offsets: HostArray, sizes: HostArray) -> tuple[HostArray, HostArray]:
+    """The runs of the file that hold the tiles, and where each tile starts once they are laid end to end.
+
+    A run is (its offset in the file, its start, its stop).
+    """
+    order = np.argsort(offsets, kind="stable")
+    firsts, ends = offsets[order], np.maximum.accumulate((offsets + sizes)[order])
+    opens = firsts > np.append(-np.inf, ends[:-1] + _MOST_GAP_BYTES)
+    lengths = ends[np.roll(opens, -1)] - firsts[opens]
+    runs = np.column_stack([firsts[opens], lengths.cumsum() - lengths, lengths.cumsum()])
+    starts = np.empty_like(offsets)
+    starts[order] = firsts + (runs[:, 1] - runs[:, 0])[opens.cumsum() - 1]
+    return runs, starts
+
+
+def decode_on_gpu(
+    path: Path, tiles: JpegTiles, cells: Box, wanted: HostArray, shrink: int
+) -> tuple[Array, HostArray]:
+    """The tiles of these `cells`, white where not `wanted`, and for each whether it is left to the CPU."""
+    offsets, sizes = tiles.offsets[cells.slices].ravel(), tiles.sizes[cells.slices].ravel()
+    most_bytes = min(MOST_TILE_BYTES, _MOST_HEADER_BYTES + _MOST_BYTES_PER_PX * np.prod(tiles.shape))
+    lead, starts = len(END) * tiles.are_intervals, np.zeros_like(offsets)
+    is_sent = wanted & (sizes > 0) & (sizes <= most_bytes) & (offsets >= lead) & (offsets < _MOST_FILE_BYTES)
+    runs, starts[is_sent] = _runs(offsets[is_sent] - lead, sizes[is_sent] + lead)
+    coded = CodedTiles(tiles.prefix, len(sizes), int(runs[:, 2].max(initial=0)), tiles.are_intervals)
+
+    def read(run: list[int]) -> None:
+        offset, start, stop = run
+        with suppress(OSError):  # The CPU tries again, and reports it.
+            start += os.preadv(tiles.descriptor, [coded.contents[start:stop].data], offset)
+        if start < stop:
+            is_sent[(starts < stop) & (starts + lead + sizes > start)] = False
+
+    read_each(path, read, runs.tolist(), thread_count())
+    if tiles.are_intervals:  # All but the level's first follow a marker, as `JpegTiles.interval` demands.
+        before = coded.contents[starts[is_sent, None] + np.arange(lead)].view("S2").ravel()
+        is_first = offsets[is_sent] == tiles.offsets[0, 0]
+        is_sent[is_sent.copy()] = np.isin(before, RESTARTS) | is_first
+    rgb, refused = coded.decoded(starts + lead, sizes * is_sent, tiles.shape, shrink)
+    return rgb, wanted & (downloaded(refused)[0] | ~is_sent)

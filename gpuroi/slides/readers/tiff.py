@@ -1,7 +1,11 @@
-"""SVS, OME-TIFF and plain or pyramidal TIFF: tifffile parses the file, and tiles are decoded one by one."""
+"""SVS, OME-TIFF and plain or pyramidal TIFF: tifffile parses the file, and tiles are decoded one by one.
+
+A damaged table of tiles is told from one that leaves glass out by the bytes that nothing points to.
+"""
 
 import logging
-import os
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +19,11 @@ from gpuroi.slides.readers.base import TileGrid, check_untiled_size, open_descri
 from gpuroi.slides.readers.holes import GriddedSlide
 from gpuroi.slides.readers.jpeg import JpegTiles
 from gpuroi.slides.readers.tiff_layout import find_pyramid
-from gpuroi.slides.readers.tiff_tables import check_table, has_longer_strips
 from gpuroi.slides.readers.timeouts import broken, unsupported
 
+_HEADER_BYTES = 8
+_PADDING_BYTES = 16
+_SIGNATURE_BYTES = {COMPRESSION.NONE: 0, COMPRESSION.PACKBITS: 0, COMPRESSION.LZW: 1}
 _ORIENTATION_TAG = 274
 _JPEG2000 = (33003, 33004, 33005, 34712)
 _RAW_BAND_PX = 262_144
@@ -25,6 +31,83 @@ _FLAT_TILES_KEPT = 64
 
 # Damage is reported once, as an error of ours, and not also through logging's last resort.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+
+def _all_pages(pages: Any) -> Iterator[Any]:
+    for page in pages or ():
+        yield (page := page.aspage())
+        yield from _all_pages(None if page.is_subifd else page.pages)
+
+
+def _claimed(tiff: Any) -> HostArray:
+    """The (start, stop) of everything that the file's directories point to."""
+    form, spans = tiff.tiff, [np.array([[0, _HEADER_BYTES]])]
+    for page in _all_pages(tiff.pages):
+        own = [(page.offset, form.tagnosize + len(page.tags) * form.tagsize + form.offsetsize)]
+        values = [(tag.valueoffset, tag.valuebytecount) for tag in page.tags]
+        tiles = np.column_stack([page.dataoffsets, page.databytecounts])
+        spans.append(np.concatenate([own, values, tiles]).astype(np.int64).cumsum(axis=1))
+    claimed = np.concatenate(spans)
+    return np.asarray(claimed[claimed[:, 1] > claimed[:, 0]])
+
+
+def _has_stray_tile(page: Any, claimed: HostArray, starts: HostArray, stops: HostArray) -> bool:
+    """Whether unclaimed bytes beside one of the page's tiles begin as its tiles do."""
+    file = page.parent.filehandle
+
+    def beginning(offset: int) -> bytes:
+        file.seek(offset)
+        return bytes(file.read(2 * _PADDING_BYTES).lstrip(b"\0")[: _SIGNATURE_BYTES.get(page.compression, 2)])
+
+    claimed = claimed[np.argsort(claimed[:, 0], kind="stable")]
+    gaps = np.column_stack([np.maximum.accumulate(claimed[:, 1]), np.append(claimed[1:, 0], file.size)])
+    least = _PADDING_BYTES if _SIGNATURE_BYTES.get(page.compression, 2) else (stops - starts).min() // 2
+    gaps = gaps[gaps[:, 1] - gaps[:, 0] > least]
+    beside = gaps[np.isin(gaps[:, 0], stops) | np.isin(gaps[:, 1], starts), 0]
+    return beginning(int(starts[0])) in map(beginning, beside.tolist())
+
+
+def _has_longer_strips(page: Any, first: bytes) -> bool:
+    """Whether there are more pixels than the header says. tifffile drops those, which shears the image."""
+    if any(page.tags.valueof("StripByteCounts", ())[len(page.databytecounts) :]):
+        return True
+    if page.compression in TIFF.IMAGE_COMPRESSIONS or page.bitspersample % 8 or page.fillorder != 1:
+        return False
+    expected = math.prod(page.chunks) * page.bitspersample // 8
+    return bool(len(TIFF.DECOMPRESSORS[page.compression](first)) >= expected + max(page.rowsperstrip, 16))
+
+
+def _is_table_damaged(page: Any, offsets: HostArray, sizes: HostArray, is_finest: bool) -> bool:
+    """A coarser level may lose tiles, since they are made again from the finest."""
+    stored = sizes > 0
+    order = np.argsort(offsets[stored], kind="stable")
+    starts, stops = offsets[stored][order], (offsets + sizes)[stored][order]
+    is_bare = page.compression == COMPRESSION.NONE
+    is_damaged = starts[0] < _HEADER_BYTES or sizes.min() < 0
+    if is_bare or (starts[1:] < stops[:-1]).any() or (is_finest and not stored.all()):
+        claimed = _claimed(page.parent)
+        is_damaged |= _has_stray_tile(page, claimed, starts, stops)
+        if is_bare:  # any bytes pass for pixels, so a tile must not share them with something else
+            begun, ended = (np.sort(edges) for edges in claimed.T)
+            is_damaged |= (np.searchsorted(begun, starts) > np.searchsorted(ended, starts, "right")).any()
+            inside = np.searchsorted(begun, stops) > np.searchsorted(begun, starts, "right")
+            # Some programs count a short last strip as a whole one.
+            is_damaged |= inside[: -1 if len(starts) > 1 and not page.is_tiled else None].any()
+    return bool(is_damaged)
+
+
+def _table(path: Path, page: Any, grid: tuple[int, ...], is_finest: bool) -> tuple[HostArray, HostArray]:
+    """The offsets and sizes of a page's tiles."""
+    offsets, sizes = np.array(page.dataoffsets, np.int64), np.array(page.databytecounts, np.int64)
+    if not offsets.size == sizes.size == np.prod(grid):
+        raise broken(path, "its table of tiles is incomplete, so it may be truncated")
+    if is_finest and not sizes.any():
+        raise broken(path, "none of its tiles was written")
+    if (missing := int((offsets + sizes).max()) - page.parent.filehandle.size) > 0:
+        raise broken(path, f"it is truncated: at least {missing:,} bytes are missing")
+    if sizes.any() and _is_table_damaged(page, offsets, sizes, is_finest):
+        raise broken(path, "its table of tiles is damaged: it does not point to all the pixels in the file")
+    return offsets.reshape(grid), sizes.reshape(grid)
 
 
 class TiffLevel:
@@ -42,10 +125,10 @@ class TiffLevel:
         if any(other.hash != page.hash for other in pages):
             raise broken(path, "the headers of its channels contradict each other")
         grid = (own_planes, -(-height // self.shape[0]), -(-width // self.shape[1]))
-        tables = [self._table(path, each, grid, is_finest) for each in pages]
+        tables = [_table(path, each, grid, is_finest) for each in pages]
         self.offsets, self.sizes = (np.concatenate(parts) for parts in zip(*tables, strict=True))
         is_cut = not page.is_tiled and grid[1] > 1 and self.sizes[0, 0, 0]
-        if is_cut and has_longer_strips(page, self.stored(Box(0, 0, 1, 1))):
+        if is_cut and _has_longer_strips(page, self.stored(Box(0, 0, 1, 1))):
             raise broken(path, "it has more pixels than its header says")
         self._row_bytes = 0
         # Bare rows can be read in any bands, however they are cut.
@@ -61,28 +144,10 @@ class TiffLevel:
         self._is_grey_jpeg = is_jpeg and page.samplesperpixel == own_planes
         as_rgb = self.is_rgb_jpeg and page.photometric == PHOTOMETRIC.RGB
         as_rgb = as_rgb and jpeg.is_coded_as_rgb(self.stored(self.fullest())) is not False
-        self._jpeg_prefix = jpeg.tile_prefix(page.jpegtables, as_rgb)
-        self.jpeg_tiles = None
-        if self.is_rgb_jpeg and page.is_tiled:
-            self.jpeg_tiles = JpegTiles(
-                descriptor, self.offsets[0], self.sizes[0], self.shape, self._jpeg_prefix
-            )
+        self._prefix = jpeg.tile_prefix(page.jpegtables, as_rgb)
+        tiles = JpegTiles(descriptor, self.offsets[0], self.sizes[0], self.shape, self._prefix)
+        self.jpeg_tiles = tiles if self.is_rgb_jpeg and page.is_tiled else None
         self._decode = page.decode
-
-    def _table(
-        self, path: Path, page: Any, grid: tuple[int, ...], is_finest: bool
-    ) -> tuple[HostArray, HostArray]:
-        offsets, sizes = np.array(page.dataoffsets, np.int64), np.array(page.databytecounts, np.int64)
-        if not offsets.size == sizes.size == np.prod(grid):
-            raise broken(path, "its table of tiles is incomplete, so it may be truncated")
-        if is_finest and not sizes.any():
-            raise broken(path, "none of its tiles was written")
-        missing = int((offsets + sizes).max()) - os.fstat(self._descriptor).st_size
-        if missing > 0:
-            raise broken(path, f"it is truncated: at least {missing:,} bytes are missing")
-        if sizes.any():
-            check_table(path, page, offsets, sizes, is_finest)
-        return offsets.reshape(grid), sizes.reshape(grid)
 
     def fullest(self) -> Box:
         """The tile with the most bytes."""
@@ -109,7 +174,7 @@ class TiffLevel:
         if not data:
             return None
         if self.is_rgb_jpeg:
-            return jpeg.decode_jpeg(jpeg.whole_tile(self._jpeg_prefix, data))[: chunk.height, : chunk.width]
+            return jpeg.decode_jpeg(jpeg.whole_tile(self._prefix, data))[: chunk.height, : chunk.width]
         if page.compression in _JPEG2000:
             jpeg.check_jpeg2000(data)
         elif page.compression in (COMPRESSION.JPEGXR, COMPRESSION.JPEGXR_NDPI):
@@ -209,10 +274,9 @@ class TiffSlide(GriddedSlide):
         return self.tiles[0].fullest()
 
     def flat_value(self, level: int, box: Box) -> HostArray | None:
-        others = (
-            self._has_any(n, self.info.box_in(n, box, level)) for n in self.info.used_levels if n != level
-        )
-        if any(others) and not self.tiles[level].has_all(box):
+        others = (index for index in self.info.used_levels if index != level)
+        is_elsewhere = any(self._has_any(index, self.info.box_in(index, box, level)) for index in others)
+        if is_elsewhere and not self.tiles[level].has_all(box):
             return None  # each hole has to be looked at
         try:
             tiles = self.tiles[level].distinct_tiles(box) or []

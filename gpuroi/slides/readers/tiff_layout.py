@@ -3,7 +3,7 @@
 import math
 import struct
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +16,6 @@ from gpuroi.slides.readers.timeouts import broken
 
 _MICRONS_PER_RESOLUTION_UNIT = {2: MICRONS_PER_INCH, 3: 1e4, 4: 1e3, 5: 1.0}
 _FLUORESCENCE_KEYS = {"Fluor", "EmissionWavelength", "ExcitationWavelength"}
-
-
-class TiffPyramid(NamedTuple):
-    info: SlideInfo
-    pages: list[list[Any]]
-    """For each level its page, or its red, green and blue pages."""
-    named_rgb: bool
 
 
 def check_whole(path: Path, tiff: Any) -> None:
@@ -101,9 +94,8 @@ def _channel_order(path: Path, pixels: Any) -> list[int] | None:
 
 def _planes(path: Path, series: Any) -> tuple[list[int], str | None]:
     """The indices of the pages to read in `series`, and their description if there is a choice."""
-    stacked = {
-        axis: n for axis, n in zip(series.axes, series.shape, strict=True) if axis not in "YXS" and n > 1
-    }
+    sizes = zip(series.axes, series.shape, strict=True)
+    stacked = {axis: count for axis, count in sizes if axis not in "YXS" and count > 1}
     count, depth = math.prod(stacked.values()), stacked.get("Z", 1)
     if "C" in stacked and (stacked["C"] != 3 or series.keyframe.samplesperpixel > 1):
         raise not_brightfield(path, f"a fluorescence or multichannel image ({stacked['C']} channels)")
@@ -151,29 +143,21 @@ def _is_level(series: Any, main: Any, picture: Picture, full: Picture) -> bool:
         return False
     if picture.is_reduction_of(full):
         return bool(page.is_tiled or ((page.is_reduced or tiff.is_ndpi) and not picture.is_side_picture))
-    is_marked = (
-        page.is_reduced
-        or page.is_subifd
-        or tiff.is_svs
-        or _level(page, main.keyframe).downsample.is_integer()
-    )
+    is_marked = page.is_reduced or page.is_subifd or tiff.is_svs
+    is_marked = is_marked or _level(page, main.keyframe).downsample.is_integer()
     same_scale = picture.mpp and picture.mpp == full.mpp and not page.is_reduced
     return bool(page.is_tiled and is_marked and not same_scale and not picture.is_side_picture)
 
 
-def _check_sizes(path: Path, page: Any) -> None:
-    has_size = all(isinstance(side, int) and side for side in (page.imagewidth, page.imagelength))
-    if not has_size or bool(page.tilewidth) != bool(page.tilelength):
-        raise broken(path, "the header of one of its images is damaged")
-
-
-def find_pyramid(path: Path, tiff: Any) -> TiffPyramid:
+def find_pyramid(path: Path, tiff: Any) -> tuple[SlideInfo, list[list[Any]], bool]:
+    """The slide; each level's page, or its red, green and blue pages; and whether those are named so."""
     if not tiff.series:
         raise broken(path, "the TIFF file holds no image, so it may be truncated")
-    for page in (level.keyframe for series in tiff.series for level in series.levels):
-        _check_sizes(path, page)
-    for page in tiff.pages:
-        _check_sizes(path, page.keyframe)
+    listed = [level for series in tiff.series for level in series.levels]
+    for page in (each.keyframe for each in (*listed, *tiff.pages)):
+        has_size = all(isinstance(side, int) and side for side in (page.imagewidth, page.imagelength))
+        if not has_size or bool(page.tilewidth) != bool(page.tilelength):
+            raise broken(path, "the header of one of its images is damaged")
     ome, pictures = _ome_pixels(tiff), []
     for series, pixels in zip(tiff.series, ome, strict=True):
         page, name = series.keyframe, "" if tiff.is_shaped else series.name or ""
@@ -202,12 +186,11 @@ def find_pyramid(path: Path, tiff: Any) -> TiffPyramid:
 
     firsts = [own[0] for own in pages]
     levels = _levels(path, firsts)
-    standard = tiff.is_svs or all(
-        page.is_tiled and page.is_reduced and not page.is_subifd for page in firsts[1:]
-    )
+    are_plain = (page.is_tiled and page.is_reduced and not page.is_subifd for page in firsts[1:])
+    standard = tiff.is_svs or all(are_plain)
     standard &= all(max(map(abs, _surplus(level, levels[0]))) < 2 for level in levels)
     mpp = stated_mpp(path, tiff, pixels, firsts, levels)
     info = SlideInfo(
         path, *levels[0][:2], mpp, tuple(levels), "tifffile", plane=plane or note, openslide_levels=standard
     )
-    return TiffPyramid(info, pages, order is not None)
+    return info, pages, order is not None

@@ -18,8 +18,8 @@ from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.parts import VENDOR_SUFFIXES
 from gpuroi.slides.readers.base import Level, SlideInfo
 from gpuroi.slides.readers.color import on_white
-from gpuroi.slides.readers.dicom import first_frame
-from gpuroi.slides.readers.dicom_series import DicomLevel, DicomPart, are_as_in_openslide, spaced_levels
+from gpuroi.slides.readers.dicom import is_ycbcr_tagged_rgb
+from gpuroi.slides.readers.dicom_series import DicomLevel, are_as_in_openslide, spaced_levels
 from gpuroi.slides.readers.holes import SparseSlide, points_in
 from gpuroi.slides.readers.metadata import MAIN_PLANE, believable_mpp
 from gpuroi.slides.readers.timeouts import broken, damage_reported, read_one, unsupported
@@ -94,8 +94,7 @@ class VendorSlide(SparseSlide):
         sizes = zip(handle.level_dimensions, self._own_downsamples, strict=True)
         levels = tuple(Level(*size, downsample) for size, downsample in sizes)
         self._tile_px = int(stated.get("openslide.level[0].tile-height", _USUAL_TILE_PX))
-        stackable = stated.get("openslide.vendor") in _VENDORS_WITH_Z_STACKS
-        plane = MAIN_PLANE if stackable else None
+        plane = MAIN_PLANE if stated["openslide.vendor"] in _VENDORS_WITH_Z_STACKS else None
         info = SlideInfo(path, *handle.dimensions, mpp, levels, "openslide", (x, y), plane)
         super().__init__(info, [(_CHUNK_PX, _CHUNK_PX)] * len(levels))
 
@@ -128,9 +127,9 @@ class VendorSlide(SparseSlide):
         """OpenSlide lists no tiles, so each of the next level's is asked for one pixel, and level 0 too."""
         finer = max(index for index in self.info.used_levels if index < level)
         pitch = max(32, int(min(self._tile_px, _CHUNK_PX) / self.info.ratio(level, finer)))
-        for x, y in points_in(hole, pitch):
+        for x, y in points_in(chunk, hole, pitch):
             for index in {finer, 0}:
-                at = self.info.box_in(index, Box(chunk.x0 + x, chunk.y0 + y, 0, 0), level)
+                at = self.info.box_in(index, Box(x, y, 0, 0), level)
                 if VendorSlide._rgba(self, index, Box(at.x0, at.y0, at.x0 + 1, at.y0 + 1))[0, 0, 3]:
                     return True
         return False
@@ -149,14 +148,9 @@ class VendorDicomSlide(VendorSlide):
             raise broken(folder, f"its part {finest.name} cannot be read")
         by_size = {level.size: level for level in series}
         own = [by_size[level[:2]] for level in self.info.levels]
-        self._is_ycbcr = [self._is_ycbcr_tagged_rgb(level.parts[0]) for level in own]
+        self._is_ycbcr = [is_ycbcr_tagged_rgb(level.parts[0]) for level in own]
         levels = spaced_levels(own)
         self.info = replace(self.info, levels=levels, openslide_levels=are_as_in_openslide(levels))
-
-    def _is_ycbcr_tagged_rgb(self, part: DicomPart) -> bool:
-        folder = self.info.path
-        with part.reporting_damage(folder):
-            return part.is_jpeg and not part.has_rgb_frames(folder, first_frame(part)) and part.is_tagged_rgb
 
     def _lead(self, level: int, edge: int) -> int:
         """How many pixels earlier a region starts on a whole level-0 pixel, by OpenSlide's reckoning."""

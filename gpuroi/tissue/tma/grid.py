@@ -43,8 +43,9 @@ class Grid:
         guesses = self.centers[list(self.cells)] + steps @ self.basis
         return np.asarray(np.average(guesses, axis=0, weights=_weights(np.hypot(*steps.T))))
 
-    def locate(self, points: HostArray, cells: HostArray) -> tuple[HostArray, float, int]:
-        """For points with cells of their own: the shift to this grid, the gap, and the nearest core."""
+    def locate(self, patch: dict[int, Cell]) -> tuple[HostArray, float, int]:
+        """For cores with cells of their own: the shift to this grid, the gap, and the nearest core."""
+        points, cells = self.centers[list(patch)], np.array(list(patch.values()))
         members = list(self.cells)
         steps = (points[:, None] - self.centers[members]) @ np.linalg.inv(self.basis)
         distances = np.hypot(steps[..., 0], steps[..., 1])
@@ -62,7 +63,7 @@ def fit_grid(centers: HostArray, radius: float) -> Grid:
 
     large = [patch for patch in patches if len(patch) >= _LEAST_BLOCK_CORES]
     while large:
-        _join_patch(grid, large.pop(int(np.argmin([_locate(grid, patch)[1] for patch in large]))))
+        _join_patch(grid, large.pop(int(np.argmin([grid.locate(patch)[1] for patch in large]))))
     _join_lone_cores(grid, [core for core in range(len(centers)) if core not in grid.cells])
     _drop_outliers(grid)
 
@@ -125,12 +126,8 @@ def _shifted(patch: dict[int, Cell], shift: HostArray) -> dict[int, Cell]:
     return {core: (column + right, row + down) for core, (column, row) in patch.items()}
 
 
-def _locate(grid: Grid, patch: dict[int, Cell]) -> tuple[HostArray, float, int]:
-    return grid.locate(grid.centers[list(patch)], np.array(list(patch.values())))
-
-
 def _join_patch(grid: Grid, patch: dict[int, Cell]) -> None:
-    shift, gap, nearest = _locate(grid, patch)
+    shift, gap, nearest = grid.locate(patch)
     block = grid.blocks[nearest]
     beside = np.array([cell for core, cell in grid.cells.items() if grid.blocks[core] == block])
     own = np.array(list(patch.values()))
@@ -160,7 +157,7 @@ def _join_lone_cores(grid: Grid, cores: list[int]) -> None:
     while True:
         taken, fits = set(grid.cells.values()), []
         for core in cores:
-            place, gap, nearest = _locate(grid, {core: (0, 0)})
+            place, gap, nearest = grid.locate({core: (0, 0)})
             error = float(np.hypot(*(place - np.rint(place))))
             cell = (round(place[0]), round(place[1]))
             if error < FIT_TOLERANCE and gap < _FURTHEST_LONE_CORE and cell not in taken:

@@ -9,7 +9,7 @@ from gpuroi.jobs.demo.synthetic import stained_image, write_pyramid
 from gpuroi.jobs.doctor.self_check import synthetic_model
 from gpuroi.jobs.predict import tile
 from gpuroi.models.model_file import model_bytes
-from gpuroi.slides.readers.jpeg_on_gpu import decode_on_gpu
+from gpuroi.slides.readers.jpeg import decode_on_gpu
 from tests.jobs.predicting import files_of
 from tests.labelled import with_a_quick_default
 

@@ -9,8 +9,7 @@ from safetensors.numpy import save_file
 
 import gpuroi
 from gpuroi.box import Box
-from gpuroi.encoders.backbone import load_backbone
-from gpuroi.encoders.quantization import quantize_resnet
+from gpuroi.encoders.backbone import load_backbone, quantize_resnet
 from gpuroi.errors import UsageError
 from gpuroi.jobs.demo.synthetic import MPP, stained_image
 from gpuroi.jobs.doctor.self_check import drawn_resnet_weights

@@ -13,7 +13,7 @@ from gpuroi.errors import BrokenSlideError
 from gpuroi.ops.cuda import jpeg, trials
 from gpuroi.slides.opening import open_slide
 from gpuroi.slides.readers import base
-from gpuroi.slides.readers.jpeg_on_gpu import decode_on_gpu, gpu_decodes
+from gpuroi.slides.readers.jpeg import decode_on_gpu, gpu_decodes
 from tests.drawn import section, write_pyramid
 from tests.slides.jpeg_cases import jpeg_levels
 from tests.slides.surveyed import pyramid

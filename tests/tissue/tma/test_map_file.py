@@ -1,7 +1,7 @@
 import pytest
 
 from gpuroi.errors import UsageError
-from gpuroi.tissue.tma.map_file import read_tma_map
+from gpuroi.tissue.tma.cases import read_tma_map
 
 CASES = [["", "P1", "Müller"], ["007", "=1+1", "P4"]]
 

@@ -1,11 +1,12 @@
-"""The encoders that give values for each superpixel: its own descriptor, and the words around it."""
+"""The encoders without PyTorch: ResNet-18 and texture for cells, descriptor and words for superpixels."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from gpuroi.encoders.base import Arrays, ArrayShapes, SuperpixelEncoder
-from gpuroi.ops.arrays import Array, array_module
+from gpuroi.encoders.base import Arrays, ArrayShapes, CellEncoder, Place, SuperpixelEncoder
+from gpuroi.ops import resnet, texture
+from gpuroi.ops.arrays import Array, HostArray, array_module
 from gpuroi.ops.dense import dense
 from gpuroi.ops.descriptor import FEATURES, Superpixels
 from gpuroi.ops.rings import Rings, WordMap, ring_sums
@@ -16,6 +17,37 @@ COLOR_STEPS = 6
 """The words of rgb-rings are a cube of mean colors with this many steps on each side."""
 
 _CORRELOGRAM_BINS = 5
+
+
+class Resnet(CellEncoder):
+    stride_px, width, halo_cells = resnet.CELL_PX, resnet.CHANNELS, resnet.HALO_CELLS
+
+    def array_shapes(self) -> ArrayShapes:
+        return resnet.array_shapes()
+
+    def check(self, arrays: Arrays) -> None:
+        """Processors differ in what a shift beyond 32 bits gives."""
+        for name in self.array_shapes():
+            if name.endswith("shifts") and not 0 <= arrays[name].min() <= arrays[name].max() < 32:
+                raise ValueError(f"{name} is out of range")
+
+    def encode(self, rgb: Array, arrays: Arrays, quarter_turns: int, place: Place | None = None) -> Array:
+        return resnet.turned_resnet(rgb, arrays, quarter_turns)
+
+
+class Texture(CellEncoder):
+    stride_px, halo_cells, emphasis = texture.CELL_PX, texture.HALO_CELLS, 0.5
+
+    def __init__(self, choice: str) -> None:
+        self.only_patterns, self.coarse = choice == "patterns", choice == "coarse"
+        self.width = texture.bin_count(self.coarse)
+
+    @property
+    def used(self) -> HostArray:
+        return texture.PATTERN_BINS if self.only_patterns else super().used
+
+    def encode(self, rgb: Array, arrays: Arrays, quarter_turns: int, place: Place | None = None) -> Array:
+        return texture.texture(rgb, self.coarse)  # Its patterns have no direction.
 
 
 def quantized(descriptor: Array, arrays: Arrays, scale: str = "descriptor_scale") -> Array:

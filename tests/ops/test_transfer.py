@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpuroi.ops import pinned
+from gpuroi.ops import transfer
 from gpuroi.ops.transfer import staging
 
 MB = 1 << 20
@@ -14,9 +14,9 @@ def allocated(emulated_cupy, monkeypatch):
     monkeypatch.setattr(
         emulated_cupy.cuda, "PinnedMemory", lambda size, _: sizes.append(size / MB) or bytearray(size)
     )
-    pinned._pool.cache_clear()
+    transfer._pool.cache_clear()
     yield sizes
-    pinned._pool.cache_clear()
+    transfer._pool.cache_clear()
 
 
 def test_a_block_is_reused_only_once_its_last_view_has_gone(allocated):
@@ -31,12 +31,12 @@ def test_a_block_gives_way_to_a_slightly_larger_one_and_serves_no_far_smaller_ar
     for size in (17 * MB, 19 * MB, 5 * MB, 11 * MB):
         staging((size,), "cuda")
     assert allocated == [18, 20, 5]
-    assert len(pinned._pool(emulated_cupy)._idle) == 2
+    assert len(transfer._pool(emulated_cupy)._idle) == 2
 
 
 def test_idle_blocks_go_when_pinned_memory_runs_out(allocated, emulated_cupy, monkeypatch):
     def unless_any_is_idle(size, _):
-        if pinned._pool(emulated_cupy)._idle:
+        if transfer._pool(emulated_cupy)._idle:
             raise emulated_cupy.cuda.runtime.CUDARuntimeError(2)
         return bytearray(size)
 
