@@ -107,14 +107,13 @@ class Answered(NamedTuple):
 def _is_of_squares(path: Path) -> bool:
     if project_of(path.parent):
         return is_annotation_file(path)
-    is_plain = path.suffix.lower() in (".geojson", ".json") and path.is_file()
-    return (
-        is_plain and path.stat().st_size < _LARGEST_FILE_BYTES and SQUARE_MARK.encode() in path.read_bytes()
-    )
+    if path.suffix.lower() not in (".geojson", ".json") or not path.is_file():
+        return False
+    return path.stat().st_size < _LARGEST_FILE_BYTES and SQUARE_MARK.encode() in path.read_bytes()
 
 
 @contextmanager
-def _as_usage_error() -> Iterator[None]:
+def as_usage_error() -> Iterator[None]:
     """Without one of its label files, the set is not the one that was asked for."""
     try:
         yield
@@ -154,7 +153,7 @@ def _update_views(folder: Path, slides: Mapping[SlideRef, str], is_scratch: bool
             state.write(folder.with_name(PROJECT_FILE))
     for ref in marked:
         # A slide that does not open is named later.
-        with suppress(InputError), open_slide(ref.path) as slide, _as_usage_error():
+        with suppress(InputError), open_slide(ref.path) as slide, as_usage_error():
             labels.marks(KnownSlide(ref.name, slides[ref], slide.info.bounds_offset, slide.info.extent))
     return not renamed and not labels.is_read_only
 
@@ -209,7 +208,7 @@ def find_answers(slides: Sequence[SlideRef], sources: Sequence[Path]) -> Answere
         return None
 
     def says_something(path: Path) -> bool:
-        with _as_usage_error():
+        with as_usage_error():
             return not is_of_squares(path) or any(
                 mark.label not in (None, UNSURE) for mark in marks_in([read_annotations(path)])
             )
@@ -222,7 +221,6 @@ def find_answers(slides: Sequence[SlideRef], sources: Sequence[Path]) -> Answere
         raise UsageError(
             f"{sources[0]}: no square on these slides has an answer", "give some a class, or use {label()}"
         )
-    starts_so = not beside and all(map(is_of_squares, _paths_in(layers[0])))
-    return Answered(
-        labelled, files if starts_so and all(map(is_annotation_file, every_file)) else None, project
-    )
+    starts_with_answers = not beside and all(map(is_of_squares, _paths_in(layers[0])))
+    is_all_drawn = all(map(is_annotation_file, every_file))
+    return Answered(labelled, files if starts_with_answers and is_all_drawn else None, project)

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from gpuroi.errors import InputError, Message, UsageError, worded
+from gpuroi.errors import Message, UsageError, worded
 from gpuroi.geometry.tracing import outline_of
 from gpuroi.labels.classes import UNKNOWN, Role, is_built_in, rest_class, role_of, stroma_area, truth_of
 from gpuroi.labels.drawn import DrawnLabels, Shapes, drawn_labels
-from gpuroi.labels.finding import find_label_files
+from gpuroi.labels.finding import as_usage_error, find_label_files
 from gpuroi.labels.formats import Annotations, Geometry, read_annotations
 from gpuroi.labels.masks import MaskLabels, mask_labels, named_value, value_name
 from gpuroi.labels.slide_labels import SlideLabels
@@ -142,19 +142,16 @@ def _read_files(
     files: list[_File] = []
     next_id = 1
     for path in paths:
-        try:
-            if is_annotation_file(path):
-                found = read_annotations(path, info.bounds_offset)
-                if ground:
-                    _place_outlines(found, info, ground, rules)
-                files.append(drawn := drawn_labels(found, info, rules, next_id))
-                next_id += drawn.shapes.ids.size
-            else:
-                files.append(mask := mask_labels(path, info, rules))
-                if ground:
-                    _check_mask_place(mask, info, ground)
-        except InputError as error:  # without these labels, the set is not the one that was asked for
-            raise UsageError(str(error)) from error
+        if is_annotation_file(path):
+            found = read_annotations(path, info.bounds_offset)
+            if ground:
+                _place_outlines(found, info, ground, rules)
+            files.append(drawn := drawn_labels(found, info, rules, next_id))
+            next_id += drawn.shapes.ids.size
+        else:
+            files.append(mask := mask_labels(path, info, rules))
+            if ground:
+                _check_mask_place(mask, info, ground)
     return files
 
 
@@ -187,14 +184,12 @@ def _combined(
 ) -> SlideLabels:
     """`is_later` if the first --labels has no file for the slide."""
     option, first, how = rules.unlabeled, rules.first_class, _how_drawn(files[0], is_later)
-    if files[0].drawn in ("mask", "answers"):
-        rule, reason = _RULES[how]
-    elif slide.unlabeled:
-        rule, reason = slide.unlabeled, "as the slide list says"
-    elif option and how != "nothing" and not is_later:
-        rule, reason = option, worded("{unlabeled=}")
-    else:
-        rule, reason = _RULES[how]
+    rule, reason = _RULES[how]
+    if files[0].drawn not in ("mask", "answers"):
+        if slide.unlabeled:
+            rule, reason = slide.unlabeled, "as the slide list says"
+        elif option and how != "nothing" and not is_later:
+            rule, reason = option, worded("{unlabeled=}")
     drawn = [file for file in files if isinstance(file, DrawnLabels)]
     # Fields and doubts lie under every label, so that those in a later file undo nothing.
     fields = [area for file in drawn for area in file.fields] if how != "mask" else []
@@ -249,19 +244,12 @@ def _check_names(files: Sequence[_File], rules: LabelRules, need_tumor: bool) ->
     keys = {key for file in files if isinstance(file, DrawnLabels) for key in file.keys}
     for option, names in (("{tumor=%s}", rules.tumor), ("{ignore=%s}", rules.ignore)):
         for name in names:
-            if (
-                classes
-                and class_key(name) not in keys
-                and named_value(name) is None
-                and not is_built_in(name)
-            ):
+            is_known = class_key(name) in keys or named_value(name) is not None or is_built_in(name)
+            if classes and not is_known:
                 raise UsageError(worded(option + ": no outline has that class%s", name, found))
     wanted, exact = set(map(named_value, rules.tumor)) - {None}, [mask for mask in masks if not mask.is_jpeg]
-    if (
-        wanted
-        and any(mask.nonzero_values for mask in exact)
-        and all(wanted.isdisjoint(m.counts) for m in exact)
-    ):
+    held = {value for mask in exact for value in mask.counts}
+    if wanted and wanted.isdisjoint(held) and any(mask.nonzero_values for mask in exact):
         raise UsageError(worded("%s: no mask has a value that {tumor=} names%s", exact[0].path, found))
     drawn = {name for file in files for name in file.class_areas_px}
     for name, values in rules.chosen.items():
@@ -296,7 +284,7 @@ def load_labels(
     """
     paths, later = find_label_files(slides, rules.labels)
     grounds = grounds or [None] * len(slides)
-    with ThreadPoolExecutor(min(thread_count(), _MOST_READERS)) as threads:
+    with as_usage_error(), ThreadPoolExecutor(min(thread_count(), _MOST_READERS)) as threads:
         read = list(threads.map(partial(_read_files, rules), paths, infos, grounds))
     every_file = [file for files in read for file in files]
     for files in read:

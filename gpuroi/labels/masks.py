@@ -15,15 +15,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.geometry.tracing import outline_of
-from gpuroi.labels.classes import (
-    TUMOR,
-    UNKNOWN,
-    UNSAID,
-    UNSAID_CLASS,
-    Role,
-    number_of,
-    truth_of,
-)
+from gpuroi.labels.classes import TUMOR, UNKNOWN, UNSAID, UNSAID_CLASS, Role, number_of, truth_of
 from gpuroi.labels.formats import NO_CLASS
 from gpuroi.labels.squares import UNSURE, Mark, mark_at
 from gpuroi.ops.arrays import Device, HostArray
@@ -42,7 +34,6 @@ PREDICTED_DESCRIPTION = "gpuroi predicted Tumor"
 
 _COLOR = 1 << 24
 """Added to 0xRRGGBB, so that a color differs from every grey value."""
-
 _MOST_GREY_IN_JPEG = 0.1
 _MOST_VALUES = 256
 _SUMMARY_CELLS = 256
@@ -186,6 +177,8 @@ class ValueRule:
             for value in map(named_value, sources):
                 if value is not None and not (is_jpeg and name == UNSURE):
                     named[255 if is_jpeg and value else value] = name
+        if is_jpeg and named.get(0) == named.get(255) == TUMOR_CLASS:
+            del named[255]  # Only one of its two values can be the tumor.
         if not (classes := set(named.values()) - {UNSURE}):
             return cls({0: UNSAID_CLASS} | named, TUMOR_CLASS, rules.first_class)
         return cls(named, UNSAID_CLASS if classes == {TUMOR_CLASS} else NO_CLASS, rules.first_class)
@@ -203,9 +196,10 @@ class ValueRule:
                 return UNKNOWN
             return number_of(name, classes) if classes else truth_of(name, self.first_class)
 
-        labels = np.full(values.shape, painted_as(self.rest), np.uint8)
-        for value, name in self.named.items():
-            np.copyto(labels, np.uint8(painted_as(name)), where=values == value)
+        rest = painted_as(self.rest)
+        labels = np.full(values.shape, rest, np.uint8)
+        for value, name in self.named.items():  # Quicker than assigning through a boolean index.
+            labels ^= (values == value).view(np.uint8) * np.uint8(painted_as(name) ^ rest)
         return labels
 
 

@@ -77,12 +77,12 @@ def _mark(stored: dict[str, Any]) -> Mark:
 
 
 def _part(name: str, fingerprint: str, marks: Iterable[dict[str, Any]]) -> dict[str, Any]:
-    """What an entry says of one slide."""
+    """The part of an entry that is about one slide."""
     return {"slide": name, "fingerprint": fingerprint, "marks": list(marks)}
 
 
 def _version(paths: Iterable[Path]) -> _Version:
-    """What changes whenever one of the files does."""
+    """The files' inodes, sizes and dates, by which a change is noticed without reading them."""
     version = set()
     for path in paths:
         with suppress(FileNotFoundError):
@@ -100,13 +100,13 @@ def _is_gone(mark: Mark) -> bool:
 
 
 def _look_alike(one: Mark, other: Mark) -> bool:
-    """Of two marks at one place."""
+    """Whether two marks at one place have the same class and shape."""
     labels = {None if mark.label is None else class_identity(mark.label) for mark in (one, other)}
     return len(labels) == 1 and abs(one.geometry.area - other.geometry.area) <= 0.02 * one.geometry.length
 
 
 def _is_edited(shown: Shown, history: Sequence[_Change]) -> bool:
-    """Whether it differs both from the record, and from what gpuroi wrote into the file."""
+    """Whether a mark in a file differs both from the record, and from what gpuroi wrote into the file."""
     written = history[: shown.revision or 0][-1:]
     return not any(_look_alike(shown.mark, change.mark) for change in (*written, *history[-1:]))
 
@@ -225,12 +225,12 @@ class RecordedMarks:
             self._replayed = entries
 
     def fingerprints(self) -> dict[str, str]:
-        """By `name_key`, of every name under which a slide was given marks."""
+        """The slide's fingerprint for every `name_key` under which one was given marks."""
         self._replay()
         return dict(self._fingerprints)
 
     def expected_fingerprints(self) -> dict[str, str]:
-        """By `name_key`, of the slides that have marks, as the project or the results know them today."""
+        """The fingerprints of the slides with marks, by the `name_key` that each has today."""
         recorded = self.fingerprints()
         if self._is_project:
             known = self.state.fingerprints
@@ -243,7 +243,7 @@ class RecordedMarks:
         return {key: own for key, own in recorded.items() if own not in taken} | known
 
     def files(self) -> dict[str, list[Path]]:
-        """By the `name_key` of each slide that a file could belong to. QuPath writes a.svs.geojson."""
+        """The files, by the `name_key` of each slide that they may serve. QuPath writes a.svs.geojson."""
         self._replay()
         found: dict[str, list[Path]] = {}
         for name in sorted(os.listdir(self.folder)) if self.folder.is_dir() else ():  # noqa: PTH208, for speed
@@ -266,7 +266,7 @@ class RecordedMarks:
             self._replay()
 
     def _edits(self, slide: KnownSlide, views: Sequence[View]) -> list[Entry]:
-        """What the files say that is new to the record. A missing mark, or a missing class, says nothing."""
+        """The marks in the files that are new to the record. A missing mark or class changes nothing."""
         histories, offered = self._histories[slide.fingerprint], self.state.offered
         everything, news, outdated = [shown for view in views for shown in view.shown], [], 0
         for shown in everything:

@@ -320,9 +320,6 @@ class Project:
         with self.labels.record.writing():
             return self._give(self._square(square_id), None, tab)
 
-    def lost_answers(self) -> list[Square]:
-        return []
-
     def correct(self, slide: str, x: float, y: float, label: str, tab: Tab = None) -> Square:
         """Say what lies at a point of level 0."""
         known, survey = self._known(slide), self.surveys[self.slides[slide]]

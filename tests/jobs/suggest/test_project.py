@@ -224,6 +224,13 @@ def test_train_sees_the_record_whatever_became_of_the_files(
     assert renamed["answers"] == expected.training["answers"]
 
 
+def test_one_label_file_of_a_project_shows_the_record_too(slides, answered):
+    view = answered / "labels/a.geojson"
+    expected = gpuroi.train(slides / "a.tif", labels=view).training["answers"]
+    edit_features(view, lambda features: features.clear())
+    assert gpuroi.train(slides / "a.tif", labels=view).training["answers"] == expected
+
+
 @pytest.mark.parametrize("is_copy", [False, True])
 def test_swapped_slides_are_refused_by_every_command(slides, answered, tmp_path, is_copy):
     own, labels = shutil.copytree(slides, tmp_path / "slides"), answered / "labels"

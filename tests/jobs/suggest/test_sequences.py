@@ -217,8 +217,14 @@ class Study:
         (self.slides / f"{old}.tif").rename(self.slides / f"{self.names[slide]}.tif")
         shutil.rmtree(self.folders["results"] / old)
         self.store(slide)
-        project = open_project(self.slides, self.folders["project"], None, {}).project
-        assert project.surveys[project.slides[self.names[slide]]]
+
+        def take_up():
+            project = open_project(self.slides, self.folders["project"], None, {}).project
+            assert project.surveys[project.slides[self.names[slide]]]
+            self.found()
+
+        if not self.play(take_up):
+            take_up()
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GPUROI_SEQUENCES", "2"))))
