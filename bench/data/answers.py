@@ -10,7 +10,7 @@ from PIL import Image
 from bench.data.labelled_sets import SETS
 from bench.data.ocelot import UNKNOWN
 from gpuroi.box import Box
-from gpuroi.files.spool import open_spool
+from gpuroi.files.scratch import open_spool
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.survey import survey_slide
 from gpuroi.measuring.classes import called_classes

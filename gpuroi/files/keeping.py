@@ -89,9 +89,8 @@ class Replacement:
 
     def commit(self, lock: FolderLock) -> None:
         new = sorted(filter(Path.is_file, self.staged.rglob("*")))
-        is_own = {
-            name: self.is_own(name) for name in (file.relative_to(self.staged).as_posix() for file in new)
-        }
+        names = [file.relative_to(self.staged).as_posix() for file in new]
+        is_own = {name: self.is_own(name) for name in names}
         for name, own in is_own.items():
             flush(self.staged / name)
             # The old file and the new one, since the run may end before or after the one replaces the other.

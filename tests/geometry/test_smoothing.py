@@ -12,7 +12,7 @@ from scipy import ndimage
 from skimage.measure import find_contours
 
 from gpuroi.box import Box
-from gpuroi.files.spool import Spool
+from gpuroi.files.scratch import Spool
 from gpuroi.geometry import smoothing, tracing
 from gpuroi.geometry.smoothing import TOLERANCE_PX
 from gpuroi.jobs.canvas import SlideCanvas

@@ -13,7 +13,7 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.encoders.backbone import pretrained_weights, quantize_resnet
 from gpuroi.errors import UsageError
-from gpuroi.files.spool import open_spool
+from gpuroi.files.scratch import open_spool
 from gpuroi.jobs.labelled.labelled_slides import WindowedSlide
 from gpuroi.jobs.labelled.observing import TrainingRequest, fit_model, observe_slides
 from gpuroi.labels import UNKNOWN

@@ -19,7 +19,7 @@ from gpuroi.box import Box
 from gpuroi.encoders.requirements import require
 from gpuroi.errors import InputError, OutputError, UsageError, WorkerCrashError, worded
 from gpuroi.files.cache import Cache
-from gpuroi.files.spool import Spool
+from gpuroi.files.scratch import Spool
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.labelled.labelled_slides import (
     LabelledSlide,

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuroi.errors import UsageError
-from gpuroi.files.spool import open_spool
+from gpuroi.files.scratch import open_spool
 from gpuroi.jobs.labelled.labelled_slides import WindowedSlide, in_windows
 from gpuroi.jobs.labelled.observing import Observed, TrainingRequest, observe_slides
 from gpuroi.jobs.survey import Surveys

@@ -15,7 +15,7 @@ import numpy as np
 import shapely
 
 from gpuroi.files.keeping import file_record
-from gpuroi.files.spool import Spool
+from gpuroi.files.scratch import Spool
 from gpuroi.files.tables import write_csv
 from gpuroi.geometry.traced_polygon import TracedBatch
 from gpuroi.geometry.tracing import Pieces, spooled

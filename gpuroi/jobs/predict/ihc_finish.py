@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.files.spool import Spool
+from gpuroi.files.scratch import Spool
 from gpuroi.jobs.predict.ihc_tile import Dab
 from gpuroi.jobs.predict.plan import SlidePlan
 from gpuroi.measuring.ihc.scores import Grades

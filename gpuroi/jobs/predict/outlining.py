@@ -7,7 +7,7 @@ from io import BytesIO
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.files.spool import Spool
+from gpuroi.files.scratch import Spool
 from gpuroi.geometry.smoothing import Gates, MapGrid, smoothed
 from gpuroi.geometry.traced_polygon import TracedBatch
 from gpuroi.geometry.tracing import Pieces, along_pixels, joined, pixel_edges, trace

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.errors import UsageError, worded
-from gpuroi.files.spool import Spool, open_spool
+from gpuroi.files.scratch import Spool, open_spool
 from gpuroi.geometry.raster import Edges
 from gpuroi.jobs.labelled.fine_tuning import tuned_model
 from gpuroi.jobs.labelled.labelled_slides import (

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuroi.errors import InputError, UsageError
-from gpuroi.files.spool import Spool, open_spool
+from gpuroi.files.scratch import Spool, open_spool
 from gpuroi.geometry.raster import BatchedEdges, vertical_spans
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.labelled.labelled_slides import (

@@ -13,8 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 from gpuroi.errors import InputError, UsageError, worded
 from gpuroi.files.keeping import replacing_file
-from gpuroi.files.scratch import ScratchFolder
-from gpuroi.files.spool import open_spool
+from gpuroi.files.scratch import ScratchFolder, open_spool
 from gpuroi.jobs.labelled.fine_tuning import fine_tuned
 from gpuroi.jobs.labelled.labelled_slides import (
     AnyPath,

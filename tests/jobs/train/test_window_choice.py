@@ -4,7 +4,7 @@ import pytest
 import shapely
 
 from gpuroi.box import Box
-from gpuroi.files.spool import open_spool
+from gpuroi.files.scratch import open_spool
 from gpuroi.jobs.labelled.labelled_slides import WINDOW_PX, Window, choose_windows, window_limit
 from gpuroi.labels import OTHER, TUMOR, SlideLabels
 from gpuroi.labels.drawn import Shapes
