@@ -81,7 +81,7 @@ def mark_at(
     shape: Box | Geometry, label: str | None, answered_at: float | None = None, is_correction: bool = False
 ) -> Mark:
     """On QuPath's grid of 0.01 px, so that it comes back from there with the same place."""
-    area = shapely.box(*shape) if isinstance(shape, Box) else shapely.set_precision(shape, 0.01)
+    area: Geometry = shapely.box(*shape) if isinstance(shape, Box) else shapely.set_precision(shape, 0.01)
     area = shape if area.is_empty else shapely.set_precision(area, 0)
     return Mark(Box(*map(round, area.bounds)), area, label, answered_at, is_correction)
 
