@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, Unpack
 
 import gpuroi
-from gpuroi.api.keyword_types import (
+from gpuroi.api.keywords import (
     AnyPath,
     DeviceKeywords,
     EvaluateKeywords,
@@ -23,8 +23,8 @@ from gpuroi.api.keyword_types import (
     ReviewKeywords,
     SuggestKeywords,
     TrainKeywords,
+    paths,
 )
-from gpuroi.api.keywords import paths
 from gpuroi.errors import UsageError, in_python
 from gpuroi.models.fitting.held_out_text import held_out_text
 from gpuroi.runtime.workers import preparing_workers

@@ -1,18 +1,184 @@
-"""Making a function public: every keyword in its signature and its help, and messages worded for Python."""
+"""The keywords that each command takes, and how they come into its signature and its help.
+
+Editors and type checkers read the classes. A test compares their names and choices with the settings.
+"""
 
 import inspect
+import os
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import Field
 from difflib import get_close_matches
 from functools import wraps
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import Any, Literal, TypeAlias, TypedDict, dataclass_transform, get_args, get_type_hints
 
-from gpuroi.api.keyword_types import SETTINGS, AnyPath
 from gpuroi.errors import UnknownKeywordError, called_from_python, in_python
 from gpuroi.settings import mroid, slic
 from gpuroi.settings.fields import option_fields, plain_path, several
+from gpuroi.settings.ihc import IhcOptions
+from gpuroi.settings.labels import LabelRules
+from gpuroi.settings.run import (
+    ExportOptions,
+    OutputOptions,
+    RegionOptions,
+    RunOptions,
+    SampleOptions,
+    ServerOptions,
+    SuggestOptions,
+    TrainingOptions,
+)
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+_Export: TypeAlias = Literal["asap", "mask", "clam", "trident", "cells"]
+_Turn: TypeAlias = Literal["as-is", "rotate-90", "rotate-180", "rotate-270"]
+_Orientation: TypeAlias = Literal[_Turn, "flip-horizontal", "flip-vertical", "transpose", "transverse"]
+
+
+@dataclass_transform(kw_only_default=True)
+class _Keywords(TypedDict):
+    """For Jedi, as in Spyder, which ignores `Unpack` but follows `**options` into a call of such a class.
+
+    So a command passes its options through their class. Only a class's last base may derive from this.
+    """
+
+
+class DeviceKeywords(_Keywords, total=False):
+    device: Literal["auto", "cpu", "cuda"] | None
+    workers: int | None
+
+
+class _Slides(DeviceKeywords, total=False):
+    mpp: float | None
+    reader: Literal["auto", "cucim", "tifffile", "openslide"] | None
+    scheduler: str | None
+    seed: int | None
+
+
+class _Tiles(TypedDict, total=False):
+    tile_size: int | None
+    dry_run: bool | None
+
+
+class _Labels(TypedDict, total=False):
+    tumor: str | int | Iterable[str | int] | None
+    ignore: str | int | Iterable[str | int] | None
+    unlabeled: Literal["negative", "ignore"] | None
+    label_origin: Literal["auto", "image", "scan"] | None
+    trust_predicted: bool | None
+    classes: str | Iterable[str] | Mapping[str, str | int] | None
+
+
+class _Features(TypedDict, total=False):
+    working_mpp: float | None
+    backbone: Literal["auto", "resnet18", "none"] | None
+    backbone_file: AnyPath | None
+    dab: Literal["auto", "fade", "keep"] | None
+    encoder: AnyPath | None
+    encoder_folder: AnyPath | None
+
+
+class _Outlines(TypedDict, total=False):
+    threshold: float | None
+    min_area: float | None
+
+
+class _Server(TypedDict, total=False):
+    port: int | None
+    browser: bool | None
+
+
+class ReviewKeywords(_Server, _Keywords):
+    pass
+
+
+class LabelKeywords(_Features, _Server, _Slides, total=False):
+    classes: str | Iterable[str] | None
+
+
+class SuggestKeywords(_Features, _Slides, total=False):
+    count: int | None
+    classes: str | Iterable[str] | None
+    dry_run: bool | None
+
+
+class TrainKeywords(_Labels, _Features, _Tiles, _Slides, total=False):
+    method: Literal["risp", "mroid"] | None
+    preset: Literal["default", "paper"] | None
+    samples: int | None
+    windows_per_slide: int | None
+    keep_coarser_mpp: bool | None
+    cell_px: int | None
+    compactness: float | None
+    iterations: int | None
+    outlines: Literal["tissue", "superpixels"] | None
+    context: Literal["sf", "bos", "sbos", "risp", "correlogram", "rgb-rings"] | None
+    radius_px: int | None
+    words: int | None
+    rings: int | None
+    levels: int | None
+    ring_growth: int | None
+    texture: Literal["none", "patterns", "coarse", "full"] | None
+    fine_tune: bool | None
+    tuning_steps: int | None
+    windows_px: int | Iterable[int] | None
+    hidden_units: int | None
+    cost: float | None
+    restainings: int | None
+    blocks_px: int | Iterable[int] | None
+    smoothness: float | None
+    color_space: Literal["opponent", "rgb"] | None
+    sweeps: int | None
+    patch_px: int | None
+    patch_overlap: float | None
+    pooling: Literal["inside", "overlap"] | None
+    context_px: int | None
+    positive: Literal["majority", "any"] | None
+    classifier: Literal["svm", "forest"] | None
+    stain_weight: float | None
+
+
+class MeasureKeywords(_Tiles, _Slides, total=False):
+    allow_unfamiliar: bool | None
+    ihc: Literal["nuclear", "area"] | None
+    cell_size: float | None
+    dab_cuts: float | Iterable[float] | None
+    marker: str | None
+    regions: AnyPath | None
+    tma: bool | None
+    tma_map: AnyPath | None
+    tma_orientation: _Orientation | None
+    export: _Export | Iterable[_Export] | None
+    patch_size: int | None
+    patch_magnification: float | None
+    patch_min_tumor: float | None
+
+
+class PredictKeywords(_Outlines, MeasureKeywords):
+    pass
+
+
+class RefitKeywords(_Tiles, DeviceKeywords, total=False):
+    scheduler: str | None
+
+
+class EvaluateKeywords(_Labels, _Outlines, _Tiles, _Slides, total=False):
+    allow_unfamiliar: bool | None
+
+
+SETTINGS: dict[Any, tuple[type[Any], ...]] = {
+    DeviceKeywords: (RunOptions,),
+    ReviewKeywords: (ServerOptions,),
+    LabelKeywords: (SampleOptions, ServerOptions, RunOptions),
+    SuggestKeywords: (SuggestOptions, SampleOptions, RunOptions),
+    TrainKeywords: (LabelRules, TrainingOptions, RunOptions, slic.SlicSettings, mroid.MroidSettings),
+    MeasureKeywords: (IhcOptions, RegionOptions, ExportOptions, OutputOptions, RunOptions),
+    PredictKeywords: (OutputOptions, IhcOptions, RegionOptions, ExportOptions, RunOptions),
+    RefitKeywords: (RunOptions,),
+    EvaluateKeywords: (LabelRules, OutputOptions, RunOptions),
+}
+"""Where the keywords are declared, with their defaults and descriptions, in the order that help shows."""
+
 
 _DOC_WIDTH = 96
 _METHODS: dict[type[Any], str] = {slic.SlicSettings: "risp", mroid.MroidSettings: "mroid"}
@@ -23,18 +189,12 @@ def paths(name: str, given: AnyPath | Iterable[AnyPath] | None) -> list[Path]:
     return [] if given is None else [plain_path(name, path) for path in several(given)]
 
 
-def _keyword_types(function: Callable[..., Any]) -> Any:
-    """The TypedDict of the function's `**options`."""
-    return get_args(function.__annotations__["options"])[0]
-
-
 def settings_of(function: Callable[..., Any]) -> Iterator[tuple[Field[Any], str | None]]:
     """The settings that a function takes, each with the method that it belongs to. Both may declare one."""
-    if "options" in function.__annotations__:
-        names = function.__annotations__ | _keyword_types(function).__annotations__
-        for settings in SETTINGS[_keyword_types(function)]:
+    for keywords in get_args(function.__annotations__.get("options")):
+        for settings in SETTINGS[keywords]:
             for declared in option_fields(settings):
-                if declared.name in names:
+                if declared.name in function.__annotations__ or declared.name in keywords.__annotations__:
                     yield declared, _METHODS.get(settings)
 
 
@@ -72,7 +232,7 @@ def made_public(function: Callable[..., Any]) -> Callable[..., Any]:
         if (name := declared.name) not in own:
             default = None if method else declared.default
             keyword = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
-            parameters[name] = keyword.replace(annotation=_keyword_types(function).__annotations__[name])
+            parameters[name] = keyword.replace(annotation=get_args(hints["options"])[0].__annotations__[name])
             descriptions.setdefault(name, []).append(_description(declared, method))
 
     @wraps(function)

@@ -19,6 +19,7 @@ from PIL import Image
 from gpuroi.box import Box
 from gpuroi.errors import InputError, UsageError
 from gpuroi.measuring.ihc.scores import GRADE_NAMES
+from gpuroi.measuring.measurements import RegionRow
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.cells import has_cells, read_cells
 from gpuroi.results.folder import ResultFolder
@@ -47,20 +48,15 @@ _CASING_PT = 0.8
 _log = logging.getLogger("gpuroi")
 
 
-def _centers(result: Result) -> dict[str, HostArray]:
-    """Of the regions that have tissue."""
-    rows = (row for row in result.regions or () if row["status"] not in (MISSING, NO_TISSUE))
-    return {row["name"]: np.subtract((row["x"], row["y"]), result.bounds_offset or (0, 0)) for row in rows}
+def _regions(result: Result) -> dict[str, RegionRow]:
+    """Those that have tissue, by name."""
+    return {row["name"]: row for row in result.regions or () if row["status"] not in (MISSING, NO_TISSUE)}
 
 
-def _region_box(result: Result, name: str, tissue: list[Any]) -> Sequence[float]:
-    """Around the tissue that is nearest to it, since the user's own outlines are not stored."""
-    if name not in _centers(result):
+def _region_box(result: Result, name: str) -> Sequence[float]:
+    if name not in _regions(result):
         raise UsageError(f"{result.slide}: it has no region {name!r} with tissue; regions() lists them")
-    names, centers = list(_centers(result)), shapely.points(list(_centers(result).values()))
-    is_own = shapely.STRtree(centers).nearest(shapely.centroid(tissue)) == names.index(name)
-    is_own[shapely.distance(tissue, centers[names.index(name)]).argmin()] = True
-    x0, y0, x1, y1 = shapely.total_bounds(np.array(tissue)[is_own])
+    x0, y0, x1, y1 = _regions(result)[name]["bounds"] - np.tile(result.bounds_offset or (0, 0), 2)
     margin = _REGION_MARGIN * max(x1 - x0, y1 - y0)
     return x0 - margin, y0 - margin, x1 + margin, y1 + margin
 
@@ -123,7 +119,8 @@ def _draw_cells(ax: Axes, folder: Path, result: Result, shown: Box) -> None:
 
 
 def _draw_names(ax: Axes, result: Result, view: Box) -> None:
-    for name, (x, y) in _centers(result).items():
+    for name, row in _regions(result).items():
+        x, y = np.subtract((row["x"], row["y"]), result.bounds_offset or (0, 0))
         if view.x0 <= x < view.x1 and view.y0 <= y < view.y1:
             ground = {"facecolor": np.divide(REGION_COLOR, 255), "linewidth": 0, "pad": 1}
             ax.text(
@@ -150,7 +147,7 @@ def plot_result(
     if region is not None and box is not None:
         raise UsageError("region= and box= both choose what is shown; give only one")
     tissue = [row["geometry"] for row in outline_rows(folder, result, "tissue")]
-    shown = _shown(result, box if region is None else _region_box(result, region, tissue))
+    shown = _shown(result, box if region is None else _region_box(result, region))
     x, y = result.bounds_offset or (0, 0)
     origin = Box(x, y, x, y)
     rgb, covered = _pixels(folder, result, shown)

@@ -11,7 +11,7 @@ import typer
 
 from gpuroi.api.keywords import settings_of
 from gpuroi.errors import UsageError
-from gpuroi.settings.fields import option_name, without_none
+from gpuroi.settings.fields import option_name, several, without_none
 
 Command = Callable[..., Any]
 
@@ -51,9 +51,7 @@ def _from_setting(declared: Field[Any], show_default: bool) -> Parameter:
     if kind is bool and (declared.default or not show_default):
         name = f"{name}/--no-{name[2:]}"
     if show_default and kind is not bool and declared.default not in (None, ()):
-        default = (
-            ",".join(map(str, declared.default)) if isinstance(declared.default, tuple) else declared.default
-        )
+        default = ",".join(map(str, several(declared.default)))
         text = f"{text} Default: {default}."
     option = typer.Option(name, help=text, metavar=metavar, show_default=False)
     return _parameter(declared.name, Annotated[kind | None, option], None)

@@ -5,7 +5,6 @@ import os
 import pickle
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from importlib import import_module
@@ -46,7 +45,7 @@ class _Callable:
     payload: bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial, (_run_packed, gpuroi.__version__, self.payload)
+        return partial, (run_packed, gpuroi.__version__, self.payload)
 
 
 def packed(call: tuple[Any, ...], publish: Callable[[BroadcastArrays], str]) -> bytes:
@@ -68,7 +67,7 @@ def _fetch_arrays(key: str) -> Any:
     return pickle.loads(sync(worker.loop, worker.scheduler.get_metadata, keys=[key]))
 
 
-def _run_packed(version: str, payload: bytes, *inputs: Any) -> Any:
+def run_packed(version: str, payload: bytes, *inputs: Any) -> Any:
     worker = get_worker()
     if version != gpuroi.__version__:  # It has joined since the workers were checked.
         found = f"worker {worker.address} runs gpuroi {gpuroi.__version__}"
@@ -109,22 +108,22 @@ def own_id(dask_worker: Any) -> str:
     return str(dask_worker.id)
 
 
-def _start_device(device: str) -> None:
-    with suppress(DeviceError):  # `introduce_worker` will say so.
-        chosen_device(device)
+def _device_or_why_not(device: str) -> tuple[str, str]:
+    """An error is returned as text, which keeps its traceback out of the worker's log."""
+    try:
+        return chosen_device(device)
+    except DeviceError as error:
+        return "", str(error)
 
 
 def dask_setup(_worker: object) -> None:
     """Dask calls this as a worker of this machine starts. CUDA and Numba start while it registers."""
     collect_rarely()
-    for start in (partial(_start_device, dask.config.get(DEVICE_SETTING)), load_numba):
-        threading.Thread(target=start, daemon=True).start()
+    device = dask.config.get(DEVICE_SETTING)
+    threading.Thread(target=_device_or_why_not, args=[device], daemon=True).start()
+    threading.Thread(target=load_numba, daemon=True).start()
 
 
 def introduce_worker(device: str) -> tuple[str, str, str]:
-    """An error is returned as text, which keeps its traceback out of the worker's log."""
     load_numba()  # All workers at once, and not some for a survey and then the rest for its tiles.
-    try:
-        return gpuroi.__version__, *chosen_device(device)
-    except DeviceError as error:
-        return gpuroi.__version__, "", str(error)
+    return gpuroi.__version__, *_device_or_why_not(device)

@@ -28,11 +28,11 @@ from gpuroi.settings.run import RunOptions
 
 _Result = TypeVar("_Result")
 _POLL_SECONDS = 0.25
-_RECOUNT_SECONDS = 5
+RECOUNT_SECONDS = 5
 _RESTART_SECONDS = 120
 _FETCH_SECONDS = 60
 _SECONDS_WITHOUT_WORKERS = 1800
-_MOST_FAULTS = 3
+MOST_FAULTS = 3
 _log = logging.getLogger("gpuroi")
 
 
@@ -52,7 +52,7 @@ class _OnDask(WorkerPool):
 
     def _running_threads(self) -> int:
         """Counted again now and then, because the workers of a batch system come and go."""
-        if (now := time.monotonic()) - self._counted_at > _RECOUNT_SECONDS:
+        if (now := time.monotonic()) - self._counted_at > RECOUNT_SECONDS:
             self._counted_at = now
             with self._naming_a_lost_cluster():
                 workers = self._client.scheduler_info(n_workers=-1)["workers"]
@@ -182,7 +182,7 @@ class _OnDask(WorkerPool):
                 return
             self._unfit.add(worker_id)
             faults = self._count_fault(gpu, address, set(workers))
-            is_dropped = faults >= _MOST_FAULTS or not workers[address]["nanny"]
+            is_dropped = faults >= MOST_FAULTS or not workers[address]["nanny"]
             has_others = any(at != address and each["status"] == "running" for at, each in workers.items())
             if is_dropped and not has_others:
                 self._lost = f"{gpu} failed {faults} time(s) ({cause}), and no other worker is left"

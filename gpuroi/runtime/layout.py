@@ -28,7 +28,7 @@ _LANES_OF_A_SHARING_WORKER = 2
 """One tile's Python runs while the other waits for the GPU."""
 _TASKS_PER_GPU_WORKER = 8
 """Each further CUDA context delays the start, which a few tasks would not repay."""
-_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _log = logging.getLogger("gpuroi")
 
 
@@ -90,9 +90,9 @@ def _visible_gpus() -> list[_Gpu]:
 def _memory_limit() -> int:
     """Dask reads only the root cgroup's limit, and SLURM sets one further down."""
     limits = [MEMORY_LIMIT]
-    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
         _, controller, group = line.split(":", 2)
-        own = _CGROUPS / controller / group.lstrip("/")
+        own = CGROUPS / controller / group.lstrip("/")
         for folder, name in product((own, *own.parents), ("memory.max", "memory.limit_in_bytes")):
             with suppress(OSError, ValueError):
                 limits.append(int((folder / name).read_text()))

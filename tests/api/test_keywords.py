@@ -14,7 +14,7 @@ import pytest
 import typer.main
 
 import gpuroi
-from gpuroi.api.keyword_types import SETTINGS
+from gpuroi.api.keywords import SETTINGS
 from gpuroi.cli.main import COMMANDS, build_app
 from gpuroi.errors import UsageError
 from gpuroi.settings.fields import option_fields, without_none
@@ -42,7 +42,7 @@ def test_the_keywords_types_are_those_of_the_settings():
                 assert {part for part in parts if isinstance(part, str)} == choices, setting.name
                 stored = parts_of(without_none(setting.type)) - {...}
                 assert choices or {str if kind is Path else kind for kind in stored} <= parts, setting.name
-    assert {setting.name for setting in declared - offered} == {"labels"}, "add it to api/keyword_types.py"
+    assert {setting.name for setting in declared - offered} == {"labels"}, "add it to api/keywords.py"
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -3,7 +3,6 @@ import pytest
 from gpuroi.cli.main import main
 from gpuroi.jobs.doctor import command as doctor
 from gpuroi.jobs.doctor.command import Finding
-from gpuroi.ops.cuda import launch
 from tests.labelled import with_a_quick_default
 
 
@@ -45,12 +44,6 @@ def test_the_self_check_passes(cupy, monkeypatch):
 def test_the_self_check_sees_a_kernel_that_does_nothing(emulated_cupy, monkeypatch):
     with_a_quick_default(monkeypatch)
     monkeypatch.setattr(doctor, "METHODS", ["risp"])
-    compiled = launch._module
-
-    def without_paint(cupy, operation, defines):
-        idle = type("Idle", (), {"get_function": lambda name: lambda *launch: None})
-        return idle if operation == "paint" else compiled(cupy, operation, defines)
-
-    monkeypatch.setattr(launch, "_module", without_paint)
+    monkeypatch.setattr("gpuroi.ops.paint.launch", lambda *_: None)
     finding = doctor.attempt("kernels")
     assert finding.state == "fails" and "RISP" in finding.detail

@@ -32,7 +32,7 @@ def records(folder):
 
 @pytest.mark.parametrize(("faults", "left"), [(1, 2), (99, 1)], ids=["once", "for good"])
 def test_a_fault_on_one_of_two_workers_fails_no_slide(tmp_path, caplog, monkeypatch, faults, left):
-    monkeypatch.setattr(dask_workers, "_MOST_FAULTS", 2)
+    monkeypatch.setattr(dask_workers, "MOST_FAULTS", 2)
     slides = [slide_at(tmp_path / f"{seed}.tif", seed, rgb=blotched(800, 1100, seed)) for seed in range(2)]
     for slide in slides:
         gpuroi.predict(slide, darkness_model(), tmp_path / "cpu", device="cpu")
@@ -52,7 +52,7 @@ def test_a_fault_on_one_of_two_workers_fails_no_slide(tmp_path, caplog, monkeypa
 
 
 def test_the_last_gpu_ends_the_run_and_blames_no_slide(tmp_path, monkeypatch):
-    monkeypatch.setattr(dask_workers, "_MOST_FAULTS", 2)
+    monkeypatch.setattr(dask_workers, "MOST_FAULTS", 2)
     slide = slide_at(tmp_path / "a.tif")
     with (
         cluster_with(tmp_path, 99) as scheduler,

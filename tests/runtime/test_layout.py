@@ -8,6 +8,11 @@ from gpuroi.runtime import layout
 from gpuroi.settings.run import RunOptions
 
 
+@pytest.fixture(autouse=True)
+def outside_any_cgroup(monkeypatch, tmp_path):
+    monkeypatch.setattr(layout, "OWN_CGROUPS", tmp_path / "none")
+
+
 @pytest.mark.parametrize(
     ("cores", "gigabytes", "tasks", "workers"),
     [(16, 64, 99, 16), (16, 8, 99, 4), (16, 1, 99, 1), (16, 64, 3, 3)],
@@ -27,7 +32,7 @@ def test_a_jobs_own_cgroup_limits_the_workers(monkeypatch, tmp_path, line, file)
     (root / "slurm/job" / name).write_text("6000000000\n")
     (root / "slurm/job/step" / name).write_text("max\n")
     (tmp_path / "own").write_text(f"{line}/slurm/job/step\n")
-    for name, value in (("_CGROUPS", tmp_path), ("_OWN_CGROUPS", tmp_path / "own"), ("CPU_COUNT", 16)):
+    for name, value in (("CGROUPS", tmp_path), ("OWN_CGROUPS", tmp_path / "own"), ("CPU_COUNT", 16)):
         monkeypatch.setattr(layout, name, value)
     assert layout.local_layout(RunOptions(device="cpu"), 99).workers == 3
 
@@ -53,7 +58,7 @@ def machine(monkeypatch):
         monkeypatch.setattr(layout, "find_spec", lambda name: name if has_dask_cuda else None)
 
     monkeypatch.setattr(layout, "CPU_COUNT", 16)
-    monkeypatch.setattr(layout, "_memory_limit", lambda: 128 * 10**9)
+    monkeypatch.setattr(layout, "MEMORY_LIMIT", 128 * 10**9)
     return having
 
 
@@ -109,7 +114,7 @@ def test_without_dask_cuda_the_workers_share_the_first_gpu(machine):
 
 @pytest.mark.parametrize(("limit", "free", "expected"), [(8, 8, True), (6, 64, False), (64, 6, False)])
 def test_room_for_doubled_tiles_is_memory_that_is_allowed_and_free(monkeypatch, limit, free, expected):
-    monkeypatch.setattr(layout, "_memory_limit", lambda: limit * 10**9)
+    monkeypatch.setattr(layout, "MEMORY_LIMIT", limit * 10**9)
     monkeypatch.setattr(layout.psutil, "virtual_memory", lambda: SimpleNamespace(available=free * 10**9))
     assert layout.is_roomy(2) is expected
 

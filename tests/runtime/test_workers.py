@@ -150,7 +150,7 @@ def test_a_models_arrays_reach_a_worker_once_and_a_paused_worker_restarts(monkey
     with open_workers(RunOptions(device="cpu", workers=1), []) as workers:
         [(_, value)] = set(workers.map(first_array, [arrays] * 5))
         assert value == 7
-        monkeypatch.setattr(dask_workers, "_RECOUNT_SECONDS", 0.3)
+        monkeypatch.setattr(dask_workers, "RECOUNT_SECONDS", 0.3)
         workers._client.run(lambda dask_worker: setattr(dask_worker, "status", distributed.Status.paused))
         assert workers.run(first_array, arrays)[1] == 7
     assert "Dask has paused worker" in caplog.text

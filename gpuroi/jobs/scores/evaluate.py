@@ -22,7 +22,6 @@ from gpuroi.jobs.predict.command import check_slide, loaded, predict_slides
 from gpuroi.jobs.predict.one_slide import describe_failure
 from gpuroi.jobs.predict.request import Request
 from gpuroi.jobs.scores.files import TRAINING, ImageScore, about_model, check_folder, write_scores
-from gpuroi.jobs.scores.measures import Tally
 from gpuroi.jobs.scores.windows import SlideScore, at_working_size, called_inside, score_window
 from gpuroi.jobs.survey import SURVEY_FILES, Survey, for_each_slide, survey_slide
 from gpuroi.measuring.classes import called_classes
@@ -53,7 +52,7 @@ def _written_edges(folder: Path, result: Result, scale: float, spool: Spool) -> 
 
 def _score_slide(
     slide: LabelledSlide, result: Result, folder: Path, run: RunOptions, device: Device
-) -> tuple[Tally, bytes]:
+) -> ImageScore:
     """Read back the files that a user gets, so that whatever they lack counts as missed."""
     written, settings = folder / PREDICTIONS_FOLDER / slide.ref.name, result.settings
     scale, step = (result.scale or 1) / result.map_step_px, result.map_step_px
@@ -75,17 +74,15 @@ def _score_slide(
                 planes = [probability, *(plane.read(interior) for plane in stored[1:])]
                 called = called_classes(probability >= probability_level(settings["threshold"]), planes)
             score.add(score_window(canvas, slide.labels, interior, classes, probability, called, score.step))
-    return score.tally, score.panel()
+    return ImageScore(slide.ref.name, slide.group, OK, score.tally, panel=score.panel())
 
 
 def _score_slides(
-    predicted: Sequence[tuple[LabelledSlide, Result]],
-    request: Request,
-    folder: Path,
-    workers: WorkerPool,
+    slides: Sequence[LabelledSlide], request: Request, folder: Path, workers: WorkerPool
 ) -> Iterator[ImageScore]:
+    results = predict_slides(request, [slide.ref for slide in slides], folder / PREDICTIONS_FOLDER, workers)
     finished = []
-    for slide, result in predicted:
+    for slide, result in zip(slides, results, strict=True):
         if result.status == FAILED:
             yield ImageScore(slide.ref.name, slide.group, FAILED, error=result.error)
         else:
@@ -98,8 +95,7 @@ def _score_slides(
             _log.error("%s", outcome)
             yield ImageScore(slide.ref.name, slide.group, FAILED, error=str(outcome))
         else:
-            status = TRAINING if slide.fingerprint in learned else OK
-            yield ImageScore(slide.ref.name, slide.group, status, outcome[0], panel=outcome[1])
+            yield outcome._replace(status=TRAINING) if slide.fingerprint in learned else outcome
 
 
 def _dry_run(request: Request, slides: Sequence[LabelledSlide], failures: int, workers: WorkerPool) -> None:
@@ -139,23 +135,18 @@ def evaluate(
     refs = find_images(images, groups, [*rules.labels, folder, folder / "panels"], run.dry_run)
     with open_workers(run, [ref.path for ref in refs], model.settings) as workers:
         slides, unopened = open_labelled(refs, rules, run, workers, training=False)
-        for error in unopened.values():
-            _log.error("%s", error)
+        scored = []
+        for ref in refs:
+            if error := unopened.get(ref.name):
+                _log.error("%s", error)
+                scored.append(ImageScore(ref.name, ref.group or ref.name, FAILED, error=str(error)))
         log_labels(slides)
         if run.dry_run:
             _dry_run(request, slides, len(unopened), workers)
             return None
-        results = predict_slides(
-            request, [slide.ref for slide in slides], folder / PREDICTIONS_FOLDER, workers
-        )
-        scored = list(_score_slides(list(zip(slides, results, strict=True)), request, folder, workers))
+        scored += _score_slides(slides, request, folder, workers)
     if slides:
         write_overview(folder / PREDICTIONS_FOLDER)
-    scored += [
-        ImageScore(ref.name, ref.group or ref.name, FAILED, error=str(unopened[ref.name]))
-        for ref in refs
-        if ref.name in unopened
-    ]
     about = about_model(model, model.classes) | {"hash": model.hash, "threshold": request.threshold}
     inputs = [*rules.labels, *{ref.path.parent for ref in refs}]
     return write_scores(folder, {"kind": "evaluate", "model": about}, scored, run.seed, inputs)

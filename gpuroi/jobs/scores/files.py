@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
@@ -126,6 +127,7 @@ def write_scores(
     if all(image.status == FAILED for image in images) and (folder / SCORES_FILE).exists():
         raise InputError(f"{folder}: no image could be scored, so the earlier scores stay")
     mpp, classes = about["model"]["mpp"], about["model"].get("classes", ())
+    cleaned = partial(without_folders, inputs=[folder, *inputs])
 
     def pooled_over(tallies: Sequence[Tally]) -> dict[str, Any]:
         found = {"images": len(tallies), **measures.scores(sum(tallies, Tally()), mpp, classes)}
@@ -134,9 +136,7 @@ def write_scores(
     rows, tallies, groups, by_group = [], [], [], defaultdict(list)
     for image in sorted(images, key=lambda image: image.name):
         row: dict[str, Any] = {"name": image.name, "group": image.group, "status": image.status}
-        row["error"] = image.error and changed(
-            image.error, lambda text: without_folders(text, [folder, *inputs])
-        )
+        row["error"] = image.error and changed(image.error, cleaned)
         row |= {"fold": image.fold, "panel": _panel_name(image.name) if image.panel else None}
         rows.append(row | measures.scores(image.tally, mpp, classes) if image.tally else row)
         if image.tally and image.status == OK:
@@ -218,9 +218,8 @@ def _tables(document: ScoresFile) -> dict[str, bytes]:
         for name, value in totals.items()
         if not isinstance(value, dict)
     )
-    tables = dict(
-        zip(_TABLES, (images, groups, csv_bytes(["score", "value", "low", "high"], rows)), strict=True)
-    )
+    pooled = csv_bytes(["score", "value", "low", "high"], rows)
+    tables = dict(zip(_TABLES, (images, groups, pooled), strict=True))
     return tables | _class_tables(document, totals) if "classes" in totals else tables
 
 

@@ -137,7 +137,7 @@ def test_a_worker_that_has_another_gpuroi_or_none_is_an_error_and_no_hang(schedu
         monkeypatch.setattr(gpuroi, "__version__", "99")
         with pytest.raises(ClusterLostError, match="install 99 there"):
             workers.run(max, None)
-        monkeypatch.setattr("gpuroi.runtime.dask_tasks._run_packed", only_here)
+        monkeypatch.setattr("gpuroi.runtime.dask_tasks.run_packed", only_here)
         with pytest.raises(ModuleNotFoundError, match="elsewhere"):
             workers.run(max, None)
 
