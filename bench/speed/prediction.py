@@ -22,8 +22,8 @@ from bench.speed import patch_classifier
 from bench.speed.measured_run import measured_run, without_avx512
 from gpuroi.box import Box
 from gpuroi.jobs.canvas import SlideCanvas
+from gpuroi.jobs.predict.plan import tile_interiors
 from gpuroi.jobs.predict.tile import TileTask, predict_tile
-from gpuroi.jobs.predict.tiling import tile_interiors
 from gpuroi.jobs.survey import survey_slide
 from gpuroi.models.base import probability_level
 from gpuroi.ops.cpu.dot_products import REGISTER_BYTES

@@ -23,7 +23,7 @@ import gpuroi
 from bench.common import best_seconds, data_folder, print_table
 from bench.data.mosaic import FIELD_MPP, FIELD_PX, mosaic
 from gpuroi.jobs.predict import finish
-from gpuroi.jobs.predict.one_slide import SlideRun
+from gpuroi.jobs.predict.client import SlideRun
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.results.overview import write_overview
 from gpuroi.results.report.close_ups import Marks

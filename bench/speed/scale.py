@@ -18,7 +18,7 @@ from bench.data.mosaic import FIELD_MPP, mosaic
 from bench.speed.measured_run import measured_run
 from gpuroi.box import Box
 from gpuroi.jobs.canvas import SlideCanvas
-from gpuroi.jobs.predict.tiling import tile_interiors
+from gpuroi.jobs.predict.plan import tile_interiors
 from gpuroi.jobs.survey import survey_slide
 from gpuroi.ops.cpu.threads import set_thread_count
 from gpuroi.runtime.workers import open_workers

@@ -12,12 +12,11 @@ from pandas import Categorical, DataFrame, concat
 
 from gpuroi.box import Box
 from gpuroi.errors import in_python
-from gpuroi.results.case_tables import case_table
 from gpuroi.results.cells import cell_batches, cell_labels, read_cells
 from gpuroi.results.outlines import MEASURES, outline_rows, reading
 from gpuroi.results.privacy import for_passing_on
 from gpuroi.results.result import CELLS_FILE, Result, read_results
-from gpuroi.results.tables import core_table, region_table, slide_table
+from gpuroi.results.tables import case_table, core_table, region_table, slide_table
 from gpuroi.results.verdicts import Verdicts
 
 if TYPE_CHECKING:

@@ -41,7 +41,7 @@ class SlideCanvas:
         return lambda rows, columns: mask.reaching(NEAR, rows - box.y0, columns - box.x0)
 
     @contextmanager
-    def _opened(self) -> Iterator[Slide]:
+    def opened(self) -> Iterator[Slide]:
         with kept_open(self.info.path, self.reader) as slide:
             slide.leave_out(self.info.unused_levels)
             yield slide
@@ -56,7 +56,7 @@ class SlideCanvas:
         return beside
 
     def _decode(self, box: Box, device: Device) -> Array:
-        with self._opened() as slide:
+        with self.opened() as slide:
             return self._view(slide).read(box, self._near_tissue(box), device)
 
     def read(
@@ -87,13 +87,13 @@ class SlideCanvas:
 
 def shared_strips(canvases: Sequence[SlideCanvas], box: Box, device: Device) -> list[Box]:
     """A box of the first canvas, in parts that are small enough to `read_together` in all of them."""
-    with canvases[0]._opened() as slide:
+    with canvases[0].opened() as slide:
         finest = min(canvases, key=lambda canvas: canvas.scale)._view(slide)
         return canvases[0]._view(slide).strips(box, device, finest)
 
 
 def read_together(reads: Sequence[tuple[SlideCanvas, Box]], device: Device) -> list[Array]:
     """One place of a slide at several pixel sizes, decoded once. Each is exact only after `whiten`."""
-    with reads[0][0]._opened() as slide:
+    with reads[0][0].opened() as slide:
         views = [(canvas._view(slide), box, canvas._near_tissue(box)) for canvas, box in reads]
         return read_strips(views, device)

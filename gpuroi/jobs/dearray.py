@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpuroi.errors import InputError, UsageError
 from gpuroi.files.keeping import replacing_in
-from gpuroi.measuring.region_files import is_listed
+from gpuroi.measuring.regions import is_listed
 from gpuroi.results.outlines import write_cores
 from gpuroi.results.report.overlay import draw_regions, enlarged, write_picture
 from gpuroi.slides.finding import SlideRef, pixel_size

@@ -11,7 +11,6 @@ from gpuroi.errors import OutputError, UsageError, worded
 from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import FileRecord, is_as_recorded, is_as_written, replacing_in
 from gpuroi.files.tables import csv_bytes, write_csv
-from gpuroi.results.case_tables import CASES_FILE, case_table
 from gpuroi.results.folder import ResultFolder, clear_abandoned
 from gpuroi.results.privacy import for_passing_on
 from gpuroi.results.report.predictions import write_predictions_page
@@ -25,7 +24,7 @@ from gpuroi.results.result import (
     is_unedited,
     read_results,
 )
-from gpuroi.results.tables import core_table, own_region_table, slide_table
+from gpuroi.results.tables import CASES_FILE, case_table, core_table, own_region_table, slide_table
 from gpuroi.results.verdicts import Verdicts
 
 _REVIEWED = "reviewed"

@@ -1,10 +1,10 @@
 """The probability map: a tiled, pyramidal, 8-bit OME-TIFF whose blocks are compressed where they are made."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from html import escape
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -20,22 +20,13 @@ from gpuroi.ops.cpu.deflate import deflate_block
 from gpuroi.ops.cpu.map_blocks import LEVEL_STEP as LEVEL_STEP
 from gpuroi.ops.cpu.map_blocks import REDUCED_PX, look_up_points, reduce_block
 from gpuroi.results.result import CLASS_MAP_FILE, PROBABILITY_FILE
-from gpuroi.settings.classes import ONLY_TUMOR
+from gpuroi.settings.classes import ONLY_TUMOR, TUMOR_CLASS
 from gpuroi.settings.run import TILE_STEP_PX as BLOCK_PX
 
 _LARGEST_TOP_LEVEL_PX = 1024
 _CLASSIC_TIFF_BYTES = 1 << 31
 _BLANK_BYTES = 640
 _MEAN_WINDOW_PX = 2048
-_OME_XML = (
-    '<?xml version="1.0" encoding="UTF-8"?>'
-    '<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" Creator="gpuroi">'
-    '<Image ID="Image:0" Name="{title}">'
-    '<Pixels ID="Pixels:0" DimensionOrder="XYCZT" Type="uint8" SizeX="{width}" SizeY="{height}" '
-    'SizeC="{count}" SizeZ="1" SizeT="1"{pixel_size}>'
-    '{channels}<TiffData IFD="0" PlaneCount="{count}"/>'
-    "</Pixels></Image></OME>"
-)
 
 
 class MapBlock(NamedTuple):
@@ -44,6 +35,10 @@ class MapBlock(NamedTuple):
     compressed: bytes
     reduced: bytes = b""
     """Its share of the next level, uncompressed."""
+
+
+def _block_box(column: int, row: int) -> Box:
+    return Box(column, row, column + 1, row + 1).scaled(BLOCK_PX)
 
 
 def deflated(block: HostArray) -> bytes:
@@ -64,15 +59,11 @@ def encode_blocks(probability: HostArray, box: Box) -> list[MapBlock]:
     reduced = np.empty((REDUCED_PX, REDUCED_PX), np.uint8)
     for part in box.tiles(BLOCK_PX):
         whole = part.aligned(BLOCK_PX)
-        pixels = probability[part.relative_to(box).slices].copy()
-        if part != whole:
-            pixels = np.pad(
-                pixels, ((part.y0 - whole.y0, whole.y1 - part.y1), (part.x0 - whole.x0, whole.x1 - part.x1))
-            )
+        pixels = np.zeros(whole.shape, probability.dtype)
+        pixels[part.relative_to(whole).slices] = probability[part.relative_to(box).slices]
         if pixels.any():
             reduce_block(pixels, reduced)
-            cell = whole.in_cells(BLOCK_PX)
-            blocks.append(MapBlock(cell.x0, cell.y0, deflated(pixels), reduced.tobytes()))
+            blocks.append(MapBlock(*whole.in_cells(BLOCK_PX)[:2], deflated(pixels), reduced.tobytes()))
     return blocks
 
 
@@ -80,19 +71,35 @@ def decode_blocks(blocks: Iterable[MapBlock], box: Box) -> HostArray:
     """uint8 over `box`, which all of the blocks touch. Where they overlap, the larger value wins."""
     window = np.zeros(box.shape, np.uint8)
     for column, row, compressed, _ in blocks:
-        whole = Box(column, row, column + 1, row + 1).scaled(BLOCK_PX)
+        whole = _block_box(column, row)
         pixels = _inflated(compressed)
         part = window[whole.clipped(box).relative_to(box).slices]
         np.maximum(part, pixels[whole.clipped(box).relative_to(whole).slices], out=part)
     return window
 
 
+def _ome_xml(title: str, extent: Box, mpp: float | None, channels: Collection[str]) -> bytes:
+    pixel_size = f' PhysicalSizeX="{mpp:.12g}" PhysicalSizeY="{mpp:.12g}"' if mpp else ""
+    named = "".join(
+        f'<Channel ID="Channel:0:{index}" Name="{escape(name)}" SamplesPerPixel="1"/>'
+        for index, name in enumerate(channels)
+    )
+    return (
+        '<?xml version="1.0" encoding="UTF-8"?>'
+        '<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" Creator="gpuroi">'
+        f'<Image ID="Image:0" Name="{title}">'
+        f'<Pixels ID="Pixels:0" DimensionOrder="XYCZT" Type="uint8" SizeX="{extent.width}" '
+        f'SizeY="{extent.height}" SizeC="{len(channels)}" SizeZ="1" SizeT="1"{pixel_size}>'
+        f'{named}<TiffData IFD="0" PlaneCount="{len(channels)}"/>'
+        "</Pixels></Image></OME>"
+    ).encode("ascii", "xmlcharrefreplace")
+
+
 class ProbabilityWriter:
     """Keeps blocks in the file `spool`, and writes the same bytes in whatever order they came."""
 
     def __init__(self, extent: Box, spool: IO[bytes]) -> None:
-        self._spool, self._levels_built = spool, 1
-        self._extents = [extent]
+        self._spool, self._extents = spool, [extent]
         while max(self._extents[-1].shape) > _LARGEST_TOP_LEVEL_PX:
             self._extents.append(self._extents[-1].in_cells(LEVEL_STEP))
         # For each level and block: its offset in the spool and its compressed size, 0 if it is all zero.
@@ -100,10 +107,9 @@ class ProbabilityWriter:
 
     def add(self, blocks: list[MapBlock], level: int = 0) -> None:
         for block in blocks:
-            if (place := self._places[level][block.row, block.column])[
-                1
-            ]:  # MROID's chunks can share a block.
-                whole = Box(block.column, block.row, block.column + 1, block.row + 1).scaled(BLOCK_PX)
+            place = self._places[level][block.row, block.column]
+            if place[1]:  # MROID's chunks can share a block.
+                whole = _block_box(block.column, block.row)
                 both = block, block._replace(compressed=self._spooled(*place))
                 [block] = encode_blocks(decode_blocks(both, whole), whole)
             place[:] = self._spool.seek(0, os.SEEK_END), len(block.compressed)
@@ -114,6 +120,8 @@ class ProbabilityWriter:
         return self._spool.read(size)
 
     def _build_level(self, level: int) -> None:
+        if self._places[level].any():  # For another file.
+            return
         finer = self._places[level - 1]
         for row, column in np.unique(np.argwhere(finer[..., 1]) // LEVEL_STEP, axis=0).tolist():
             cell = Box(column, row, column + 1, row + 1)
@@ -131,40 +139,16 @@ class ProbabilityWriter:
             for offset, size in row.tolist():
                 yield self._spooled(offset, size) if size else blank
 
-    def write(self, path: Path, mpp: float | None) -> "ProbabilityMap":
-        """`mpp` is the size of the map's own pixels."""
-        self.write_planes(path, mpp, {"Tumor": self}, "Tumor probability")
-        return ProbabilityMap(path)
-
     def write_planes(
         self, path: Path, mpp: float | None, planes: Mapping[str, "ProbabilityWriter"], title: str
     ) -> None:
-        """A channel for each of `planes`, which have this writer's extent."""
+        """A channel for each of `planes`, which have this writer's extent and pixels of `mpp` µm."""
         writers = list(planes.values())
-        for writer in writers:
-            for level in range(writer._levels_built, len(self._extents)):
-                writer._build_level(level)
-            writer._levels_built = len(self._extents)
-        height, width = self._extents[0].shape
-        pixel_size = f' PhysicalSizeX="{mpp:.12g}" PhysicalSizeY="{mpp:.12g}"' if mpp else ""
-        channels = "".join(
-            f'<Channel ID="Channel:0:{index}" Name="{escape(name)}" SamplesPerPixel="1"/>'
-            for index, name in enumerate(planes)
-        )
-        description = _OME_XML.format(
-            title=title,
-            width=width,
-            height=height,
-            pixel_size=pixel_size,
-            count=len(planes),
-            channels=channels,
-        ).encode("ascii", "xmlcharrefreplace")
+        for writer, level in product(writers, range(1, len(self._extents))):
+            writer._build_level(level)
         sizes = [writer._places[0][..., 1] for writer in writers]
         is_big = np.maximum(sizes, _BLANK_BYTES).sum() > _CLASSIC_TIFF_BYTES
-        with (
-            atomic_path(path) as new,
-            tifffile.TiffWriter(new, bigtiff=bool(is_big), ome=False) as tiff,
-        ):
+        with atomic_path(path) as new, tifffile.TiffWriter(new, bigtiff=bool(is_big), ome=False) as tiff:
             for level, extent in enumerate(self._extents):
                 per_cm = 1e4 / (mpp * LEVEL_STEP**level) if mpp else 1
                 tiff.write(
@@ -177,7 +161,7 @@ class ProbabilityWriter:
                     photometric="minisblack",
                     resolution=(per_cm, per_cm),
                     resolutionunit="centimeter" if mpp else "none",
-                    description=None if level else description,
+                    description=None if level else _ome_xml(title, extent, mpp, planes),
                     subifds=None if level else len(self._extents) - 1,
                     subfiletype=int(level > 0),
                     software="gpuroi",
@@ -218,8 +202,7 @@ class ProbabilityMap:
 
     def varied_blocks(self) -> list[Box]:
         """The blocks whose size in the file shows that they hold more than one value."""
-        cells = np.argwhere(self._sizes > _BLANK_BYTES).tolist()
-        return [Box(column, row, column + 1, row + 1).scaled(BLOCK_PX) for row, column in cells]
+        return [_block_box(column, row) for row, column in np.argwhere(self._sizes > _BLANK_BYTES).tolist()]
 
     def read(self, box: Box) -> HostArray:
         """uint8 over `box`, and zero outside the map."""
@@ -249,7 +232,7 @@ class MapSampler:
         slots = np.zeros(extent.in_cells(BLOCK_PX).shape, np.int32)
         look_up = partial(look_up_points, points.reshape(-1, 2), tuple(extent), slots)
         look_up(np.empty((0, 0, 0), np.uint8), values.reshape(-1))
-        needed = [Box(x, y, x + 1, y + 1).scaled(BLOCK_PX) for y, x in np.argwhere(slots).tolist()]
+        needed = [_block_box(x, y) for y, x in np.argwhere(slots).tolist()]
         self._held = {box: held for box, held in self._held.items() if box.y0 >= needed[0].y0}
         for box in set(needed) - self._held.keys():
             self._held[box] = _inflated(self._stored.blocks(box)[0].compressed)
@@ -267,15 +250,9 @@ def stored_maps(folder: Path, classes: Sequence[str]) -> list[ProbabilityMap]:
     return [ProbabilityMap(folder / map_file(classes), plane) for plane in range(len(classes))]
 
 
-def write_maps(
-    folder: Path, planes: Mapping[str, ProbabilityWriter], mpp: float | None
-) -> list[ProbabilityMap]:
+def write_maps(folder: Path, planes: Mapping[str, ProbabilityWriter], mpp: float | None) -> None:
     """The tumor's map if there is one, and that of the classes if there is any other."""
-    if not planes:
-        return []
-    (name, first), *_ = planes.items()
-    if name in ONLY_TUMOR:
-        first.write(folder / PROBABILITY_FILE, mpp)
-    if tuple(planes) != ONLY_TUMOR:
-        first.write_planes(folder / CLASS_MAP_FILE, mpp, planes, "Class probability")
-    return stored_maps(folder, tuple(planes))
+    if tumor := planes.get(TUMOR_CLASS):
+        tumor.write_planes(folder / PROBABILITY_FILE, mpp, {TUMOR_CLASS: tumor}, "Tumor probability")
+    if planes.keys() - {TUMOR_CLASS}:
+        next(iter(planes.values())).write_planes(folder / CLASS_MAP_FILE, mpp, planes, "Class probability")

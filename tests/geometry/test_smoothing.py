@@ -13,10 +13,10 @@ from skimage.measure import find_contours
 
 from gpuroi.box import Box
 from gpuroi.files.scratch import Spool
-from gpuroi.geometry import smoothing, tracing
-from gpuroi.geometry.smoothing import TOLERANCE_PX
+from gpuroi.geometry import tracing
 from gpuroi.jobs.canvas import SlideCanvas
-from gpuroi.jobs.predict.outlining import Outliner, at_points, traced_classes
+from gpuroi.jobs.predict import outlining
+from gpuroi.jobs.predict.outlining import TOLERANCE_PX, Outliner, at_points, traced_classes
 from gpuroi.labels.formats.signature import TUMOR_STAMP, Ringed, stamped
 from gpuroi.measuring.classes import called_classes
 from gpuroi.tissue.mask import TISSUE, TissueMask
@@ -103,7 +103,7 @@ def test_noise_gives_valid_polygons_that_keep_apart_under_any_tiling(first_seed)
 
 
 def test_every_point_of_the_grid_lies_in_its_own_class(monkeypatch):
-    monkeypatch.setattr(smoothing, "LEAST_AREA_PX", 0)
+    monkeypatch.setattr(outlining, "LEAST_AREA_PX", 0)
     for seed in range(120):
         canvas, planes, level, _ = drawn_case(seed)
         called = called_classes(planes[0] >= level, planes)

@@ -14,7 +14,7 @@ import numpy as np
 
 from gpuroi.cli.main import main
 from gpuroi.jobs.demo.synthetic import GLASS, smooth_noise, write_pyramid
-from gpuroi.jobs.predict.one_slide import SlideRun
+from gpuroi.jobs.predict.client import SlideRun
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, Model, TileResult
 from gpuroi.ops.arrays import array_module, to_host
 from gpuroi.ops.transfer import BroadcastArrays

@@ -97,7 +97,7 @@ def test_further_classes_change_nothing_about_the_tumor(labelled, model, slide, 
 
 
 def test_outlines_planes_and_tables_agree_whatever_the_tile_size(model, slide, tmp_path, monkeypatch):
-    monkeypatch.setattr("gpuroi.geometry.smoothing.LEAST_AREA_PX", 0)
+    monkeypatch.setattr("gpuroi.jobs.predict.outlining.LEAST_AREA_PX", 0)
     [result] = gpuroi.predict(slide, model, out := tmp_path / "out")
     gpuroi.predict(slide, model, tmp_path / "small", tile_size=256)
     assert files_of(out) == files_of(tmp_path / "small")

@@ -14,7 +14,7 @@ def written(path, probability, boxes, mpp=0.5):
     writer = ProbabilityWriter(Box.of_shape(probability.shape), io.BytesIO())
     for box in boxes:
         writer.add(encode_blocks(probability[box.slices], box))
-    writer.write(path, mpp)
+    writer.write_planes(path, mpp, {"Tumor": writer}, "Tumor probability")
     return path
 
 

@@ -17,10 +17,10 @@ from gpuroi.jobs.predict.command import predict
 from gpuroi.jobs.train.command import train
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.ops.arrays import HostArray
-from gpuroi.results.case_tables import CASES_FILE
 from gpuroi.results.report.overlay import OVERLAY_FILE
 from gpuroi.results.report.page import REPORT_FILE
 from gpuroi.results.result import FAILED, read_results
+from gpuroi.results.tables import CASES_FILE
 from gpuroi.settings.ihc import NUCLEAR
 
 _SECTION_SHAPE, _TRAINING_SHAPE = (1280, 1792), (768, 1024)

@@ -13,14 +13,13 @@ from typing import Any
 from gpuroi.errors import ClusterLostError, GpuroiError, InputError, UsageError, worded
 from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import replacing_in
-from gpuroi.jobs.predict.batch import run_batch
+from gpuroi.jobs.predict.client import describe_failure, run_batch
 from gpuroi.jobs.predict.identity import contents_of, find_renames, match_results
-from gpuroi.jobs.predict.one_slide import describe_failure
 from gpuroi.jobs.predict.plan import checked_scale
 from gpuroi.jobs.predict.request import Request
 from gpuroi.jobs.predict.resume import SlideJob
 from gpuroi.jobs.predict.stain_check import try_stain
-from gpuroi.measuring.region_files import RegionFiles, find_region_files, found_cores, load_regions
+from gpuroi.measuring.regions import RegionFiles, find_region_files, found_cores, load_regions
 from gpuroi.models.base import Model
 from gpuroi.models.model_file import load_model, model_bytes, with_encoder_folder
 from gpuroi.ops.arrays import Device
@@ -34,7 +33,8 @@ from gpuroi.settings.run import ExportOptions, OutputOptions, RegionOptions, Run
 from gpuroi.slides.finding import SlideRef, find_slides, pixel_size
 from gpuroi.slides.opening import SlideInfo, open_slide
 
-_Slides = Iterable[str | PathLike[str]] | str | PathLike[str]
+_Slides = Iterable[Path | str] | Path | str
+_Results = list[dict[str, Any]]
 SETTINGS = RunOptions, OutputOptions, ExportOptions, RegionOptions, IhcOptions
 _FINGERPRINT_THREADS = 8
 _FIRST_TASKS_SECONDS = 0.1
@@ -42,12 +42,7 @@ _FIRST_TASKS_SECONDS = 0.1
 _log = logging.getLogger("gpuroi")
 
 
-def predict(
-    slides: _Slides,
-    model: Model | str | PathLike[str],
-    output: str | PathLike[str],
-    **options: Any,
-) -> list[dict[str, Any]]:
+def predict(slides: _Slides, model: Model | Path | str, output: Path | str, **options: Any) -> _Results:
     """Outline the tumor in slides, and write the results, a summary and a report to a folder.
 
     Slides that are finished there already are skipped. A slide that fails raises nothing: see its result."""
@@ -55,13 +50,13 @@ def predict(
     return run_request(request, _found(request, slides, output), output)
 
 
-def request_for(model: Model | str | PathLike[str], options: dict[str, Any]) -> Request:
+def request_for(model: Model | Path | str, options: dict[str, Any]) -> Request:
     encoder_folder = options.pop("encoder_folder", None)
     settings = split_options(options, *SETTINGS)
     return Request(loaded(model, encoder_folder, settings[0]), *settings)
 
 
-def measure(slides: _Slides, output: str | PathLike[str], **options: Any) -> list[dict[str, Any]]:
+def measure(slides: _Slides, output: Path | str, **options: Any) -> _Results:
     """Like `predict` without a model: the tissue, its cores or regions, and their IHC scores.
 
     Exports are of the tissue.
@@ -70,9 +65,8 @@ def measure(slides: _Slides, output: str | PathLike[str], **options: Any) -> lis
     return run_request(request, _found(request, slides, output), output)
 
 
-def _found(request: Request, slides: _Slides, output: str | PathLike[str]) -> list[SlideRef]:
-    paths = [Path(slides)] if isinstance(slides, str | PathLike) else list(map(Path, slides))
-    refs, skipped = find_slides(paths, exclude=[Path(output)])
+def _found(request: Request, slides: _Slides, output: Path | str) -> list[SlideRef]:
+    refs, skipped = find_slides(slides, exclude=[output])
     if request.run.dry_run:
         for path, reason in skipped:
             _log.info("Skipped %s: %s", path, reason)
@@ -93,9 +87,7 @@ def _write_folder_files(folder: Path, model: Model | None) -> None:
     write_overview(folder)
 
 
-def run_request(
-    request: Request, refs: Sequence[SlideRef], output: str | PathLike[str]
-) -> list[dict[str, Any]]:
+def run_request(request: Request, refs: Sequence[SlideRef], output: Path | str) -> _Results:
     folder = Path(output).absolute()
     if request.run.dry_run:
         return [result.as_dict() for result in _dry_run(request, refs, folder)]
@@ -115,7 +107,7 @@ def run_request(
     return [result.as_dict() for result in results]
 
 
-def loaded(model: Model | str | PathLike[str], encoder_folder: Path | None, run: RunOptions) -> Model:
+def loaded(model: Model | PathLike[str] | str, encoder_folder: Path | None, run: RunOptions) -> Model:
     """With all that it needs at hand. A dry run downloads nothing."""
     model = with_encoder_folder(model if isinstance(model, Model) else load_model(model), encoder_folder)
     model.find_encoders(download=not run.dry_run)
@@ -149,20 +141,14 @@ def _jobs(request: Request, refs: Sequence[SlideRef], folder: Path) -> list[Slid
     check_writable(folder)
     _check_apart(refs, folder)
     regions = find_region_files(refs, request.regions)
-    threads = ThreadPoolExecutor(_FINGERPRINT_THREADS)
-    try:
+    with ThreadPoolExecutor(_FINGERPRINT_THREADS) as threads:
         contents = dict(zip(refs, threads.map(contents_of, (ref.path for ref in refs)), strict=True))
         if not request.run.dry_run:
             match_results(folder, contents)
         if not request.model:
             _check_unpredicted(refs, folder)
-
-        def job_for(ref: SlideRef) -> SlideJob:
-            return SlideJob(request, ref, contents[ref], folder, regions.get(ref.name))
-
-        return list(threads.map(job_for, refs))
-    finally:
-        threads.shutdown(cancel_futures=True)
+        jobs = [(request, ref, contents[ref], folder, regions.get(ref.name)) for ref in refs]
+        return list(threads.map(lambda given: SlideJob(*given), jobs))
 
 
 def predict_slides(
@@ -170,25 +156,20 @@ def predict_slides(
 ) -> list[Result]:
     """Each slide's files and result, without the folder's summary and report."""
     jobs = _jobs(request, refs, folder)
-    results = {job: result for job in jobs if (result := job.finished_result())}
+    results = {job.ref.name: result for job in jobs if (result := job.finished_result())}
     if results:
         _log.info("Skipping %d of %d slides, which are finished already.", len(results), len(jobs))
-    if left := [job for job in jobs if job not in results]:
+    if left := [job for job in jobs if job.ref.name not in results]:
         # A batch keeps its workers even for one last slide, which may be the one that crashes its reader.
-        paths = [job.ref.path for job in left]
-        with (
-            nullcontext(workers)
-            if workers
-            else open_workers(
-                request.run, paths, request.model and request.model.settings, isolate=len(jobs) > 1
-            ) as pool
-        ):
+        paths, isolate = [job.ref.path for job in left], len(jobs) > 1
+        settings = request.model and request.model.settings
+        with nullcontext(workers) if workers else open_workers(request.run, paths, settings, isolate) as pool:
             (preparing := Timer(_FIRST_TASKS_SECONDS, prepare_predictions_page)).start()
             try:
                 results |= run_batch(left, pool)
             finally:
                 preparing.cancel()
-    return [results[job] for job in jobs]
+    return [results[job.ref.name] for job in jobs]
 
 
 def check_slide(asked: tuple[Request, SlideRef, RegionFiles | None], _device: Device) -> SlideInfo:
@@ -197,9 +178,8 @@ def check_slide(asked: tuple[Request, SlideRef, RegionFiles | None], _device: De
         checked_scale(request, ref, slide.info)
         try_stain(request, ref)
         if files:
-            load_regions(
-                slide, found_cores(slide, pixel_size(ref, slide.info, request.run.mpp)[0], files), files
-            )
+            mpp, _ = pixel_size(ref, slide.info, request.run.mpp)
+            load_regions(slide, found_cores(slide, mpp, files), files)
         return slide.info
 
 
@@ -214,10 +194,8 @@ def _dry_run(request: Request, refs: Sequence[SlideRef], folder: Path) -> list[R
                 job.check_can_replace(earlier)
                 info = workers.run(check_slide, (request, job.ref, job.regions))
             except (InputError, UsageError) as error:
-                failures.append(
-                    Result(job.ref.name, str(job.ref.path), error=describe_failure(job.ref, error))
-                )
-                _log.error("%s", failures[-1].error)
+                _log.error("%s", cause := describe_failure(job.ref, error))
+                failures.append(Result(job.ref.name, str(job.ref.path), error=cause))
                 continue
             mpp, source = pixel_size(job.ref, info, request.run.mpp, aloud=True)
             size = f"{mpp:g} µm/px (from the {source})" if mpp else "no pixel size"

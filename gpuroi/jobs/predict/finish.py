@@ -1,12 +1,13 @@
 """The finish of a slide, on a worker: from its tiles to its map, outlines, areas, pictures and exports."""
 
+import logging
 import pickle
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import reduce
-from itertools import chain
+from itertools import chain, count
 from operator import add
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -14,29 +15,29 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import shapely
 
+from gpuroi.errors import InputError, OutputError
+from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import file_record
-from gpuroi.files.scratch import Spool
+from gpuroi.files.scratch import Spool, writing_scratch
 from gpuroi.files.tables import write_csv
 from gpuroi.geometry.traced_polygon import TracedBatch
 from gpuroi.geometry.tracing import Pieces, spooled
 from gpuroi.jobs.predict.ihc_finish import IhcScorer
 from gpuroi.jobs.predict.outlining import Outliner
-from gpuroi.jobs.predict.pictures import with_close_ups
 from gpuroi.jobs.predict.plan import SlidePlan
 from gpuroi.jobs.predict.request import Request
-from gpuroi.jobs.predict.tile import TILE_FILE, TileOutput, in_scratch
+from gpuroi.jobs.predict.tile import TILE_FILE, TileOutput, TileTask, predict_tile
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.labels.formats.signature import stamp_of, stamped, stamped_if_valid
-from gpuroi.measuring.doubts import Doubts
+from gpuroi.measuring.doubts import Probes
 from gpuroi.measuring.measurements import MEASUREMENTS, Areas, Part, measured
-from gpuroi.measuring.regions import SlideRegions
 from gpuroi.ops.arrays import Device
-from gpuroi.results.exports import write_exports
 from gpuroi.results.exports.cells import write_cell_outlines
+from gpuroi.results.exports.outlines import write_exports
 from gpuroi.results.outlines import polygon_measures, write_cores
-from gpuroi.results.probability import MapSampler, ProbabilityMap, ProbabilityWriter, write_maps
+from gpuroi.results.probability import MapSampler, ProbabilityWriter, stored_maps, write_maps
 from gpuroi.results.report.class_colors import class_colors
-from gpuroi.results.report.close_ups import Marks
+from gpuroi.results.report.close_ups import Marks, bare_files, lay_out, write_bare_sheets
 from gpuroi.results.report.overlay import write_overlay
 from gpuroi.results.result import (
     CLASSES_FILE,
@@ -49,6 +50,7 @@ from gpuroi.results.result import (
     Result,
 )
 from gpuroi.results.tables import own_region_table
+from gpuroi.runtime.pool import TaskHandle, WorkerPool
 from gpuroi.runtime.spilled import SpilledResult
 from gpuroi.settings.classes import TISSUE_CLASS, TUMOR_CLASS
 
@@ -56,6 +58,8 @@ _DRAWN_STEP = 1.5
 """Pixels of the overlay between the vertices that are drawn."""
 _FINER_IN_REGIONS = 6
 """Cores have pictures of their own."""
+HANDED_BACK_BYTES = 8 << 20
+_log = logging.getLogger("gpuroi")
 
 
 class FinishTask(NamedTuple):
@@ -65,6 +69,8 @@ class FinishTask(NamedTuple):
     """With `unfamiliar`, `out_of_focus`, `device` and `pictures`, if the tiles come from a stored map."""
     kept: Mapping[str, bytes]
     """As in `PlanTask`."""
+    own_tiles: Sequence[TileTask] = ()
+    """Those too small to be worth a task of their own."""
 
 
 class Finished(NamedTuple):
@@ -73,183 +79,220 @@ class Finished(NamedTuple):
 
 
 class _Outlines:
-    """One class's features, of which only a batch is in memory at a time."""
+    """Writes and measures each class's outlines, of which only a batch is in memory at a time."""
 
     def __init__(
-        self,
-        task: FinishTask,
-        place: int,
-        tiles: Sequence[Pieces],
-        outliner: Outliner,
-        stored: ProbabilityMap,
-        spool: Spool,
-        marks: Marks,
+        self, task: FinishTask, tiles: Sequence[list[Pieces]], folder: Path, scratch: IO[bytes]
     ) -> None:
-        self._plan, self._place, self._tiles, self._stored = task.plan, place, tiles, stored
+        """`tiles` has each tile's pieces by class, and `folder` holds the maps."""
+        self._request, self._plan, self._tiles, self._folder = task.request, task.plan, tiles, folder
+        classes, step, level = task.request.classes, task.request.map_step_px, task.request.level
+        self._maps = stored_maps(folder, classes)
+        samplers = list(map(MapSampler, self._maps))
+        self._outliner = Outliner(task.plan.canvas, step, level, samplers, Spool(scratch, []))
+        self._pitch = self._outliner.pitch if step > 1 else None
         self._least_area_px = task.request.outputs.min_area / (task.plan.survey.mpp or 1) ** 2
-        self._name = name = task.request.classes[place]
-        self._color, self._stamp = class_colors(task.request.classes)[name], stamp_of(name)
-        self._outliner, self._marks = outliner, marks
-        self._pitch = outliner.pitch if outliner.step > 1 else None
-        self._drawn_step = _DRAWN_STEP * task.plan.survey.tissue.thumbnail_step
-        self.area_px = 0.0
-        self.in_regions_px: Any = 0.0
-        self.drawn: list[TracedBatch] = []
-        self.polygons = spool
+        self.marks = Marks(folder, task.result.pictures, classes)
+        self._areas_px = dict.fromkeys(classes, 0.0)
+        self._in_regions_px: dict[str, Any] = dict.fromkeys(classes)
+        self.drawn: dict[str, list[TracedBatch]] = {name: [] for name in classes}
+        self._polygons = {name: Spool(scratch, []) for name in classes}
         """In batches, if anything asks for them."""
-        self._keeps_polygons = (
-            bool(task.plan.ihc)
-            or any(measurement.uses_polygons for measurement in MEASUREMENTS)
-            or (name == TUMOR_CLASS and task.request.exports.has_outlines)
-        )
 
     def _large(self, batch: TracedBatch) -> TracedBatch:
         return batch.where(batch.areas >= self._least_area_px)
 
-    def _in_regions(self, batch: TracedBatch, regions: SlideRegions) -> Iterator[tuple[TracedBatch, str]]:
-        for name, piece in regions.cut(list(self._large(batch).polygons())):
-            if len(own := self._large(stamped_if_valid(TracedBatch.of([piece]), self._stamp, self._pitch))):
-                mean = self._stored.mean_inside(piece, self._outliner.pitch)
-                yield replace(own, means=np.array([mean], float)), name
+    def _cut(self, place: int, batch: TracedBatch) -> Iterator[tuple[TracedBatch, str | None]]:
+        """The polygons as they are written, with the name of the region that they lie in."""
+        stamp = stamp_of(self._request.classes[place])
+        if not self._plan.regions:
+            yield self._large(stamped(batch, stamp, self._pitch, may_be_cut=False)), None
+            return
+        for region, piece in self._plan.regions.cut(list(self._large(batch).polygons())):
+            if len(own := self._large(stamped_if_valid(TracedBatch.of([piece]), stamp, self._pitch))):
+                mean = self._maps[place].mean_inside(piece, self._outliner.pitch)
+                yield replace(own, means=np.array([mean], float)), region
 
-    def features(self) -> Iterator[tuple[Any, dict[str, Any]]]:
-        """Each pass measures anew."""
-        survey, regions = self._plan.survey, self._plan.regions
-        self.area_px, self.drawn = 0.0, []
-        self.in_regions_px = np.zeros(len(regions.regions) if regions else 0)
-        keeps = self._keeps_polygons and not self.polygons
-        for batch in self._outliner.batches(self._place, self._tiles):
-            found: list[tuple[TracedBatch, str | None]] = (
-                list(self._in_regions(batch, regions))
-                if regions
-                else [(self._large(stamped(batch, self._stamp, self._pitch, may_be_cut=False)), None)]
-            )
+    def _features(self, name: str) -> Iterator[tuple[Any, dict[str, Any]]]:
+        """Each pass measures the class anew."""
+        request, survey, regions = self._request, self._plan.survey, self._plan.regions
+        place, color = request.classes.index(name), class_colors(request.classes)[name]
+        drawn_step = _DRAWN_STEP * survey.tissue.thumbnail_step / (_FINER_IN_REGIONS if regions else 1)
+        self._areas_px[name], self.drawn[name] = 0.0, []
+        self._in_regions_px[name] = np.zeros(len(regions.regions) if regions else 0)
+        is_measured = self._plan.ihc or any(measurement.uses_polygons for measurement in MEASUREMENTS)
+        is_exported = name == TUMOR_CLASS and request.exports.has_outlines
+        keeps = (is_measured or is_exported) and not self._polygons[name]
+        for batch in self._outliner.batches(place, [tile[place] for tile in self._tiles]):
+            found = list(self._cut(place, batch))
             batch = TracedBatch.together([own for own, _ in found])
             polygons = list(batch.polygons()) if regions or keeps else []
             if regions:
-                self.in_regions_px += regions.areas_inside(polygons)
+                self._in_regions_px[name] += regions.areas_inside(polygons)
             if keeps and polygons:
-                self.polygons.append(polygons)
-            self.drawn.append(batch.thinned(self._drawn_step / (_FINER_IN_REGIONS if regions else 1)))
-            self._marks.add_exact(self._name, batch)
-            for own, name in found:
-                self.area_px = reduce(add, own.areas.tolist(), self.area_px)  # The same in any batches.
+                self._polygons[name].append(polygons)
+            self.drawn[name].append(batch.thinned(drawn_step))
+            self.marks.add_exact(name, batch)
+            for own, region in found:
+                # One by one, so that the sum is the same in any batches.
+                self._areas_px[name] = reduce(add, own.areas.tolist(), self._areas_px[name])
                 measures = polygon_measures(own, survey.mpp, survey.info.bounds_offset)
-                yield own, qupath_properties(self._name, name, measures, predicted=True, color=self._color)
+                yield own, qupath_properties(name, region, measures, predicted=True, color=color)
 
-
-def _write_outlines(task: FinishTask, classes: dict[str, _Outlines], root: Path) -> Any:
-    """Gives the tissue's outline."""
-    (request, (survey, regions, *_), result, _), folder = task, root / task.result.slide
-    mpp, offset = survey.mpp, survey.info.bounds_offset
-    if tumor := classes.get(TUMOR_CLASS):
-        write_geojson(folder / TUMOR_FILE, tumor.features(), offset)
+    def write(self, tissue: Any) -> None:
+        """Write the outlines, those of the `tissue` too, their exports and the overlay."""
+        request, survey, regions, folder = self._request, self._plan.survey, self._plan.regions, self._folder
+        offset, parts = survey.info.bounds_offset, shapely.get_parts(tissue)
+        if TUMOR_CLASS in request.classes:
+            write_geojson(folder / TUMOR_FILE, self._features(TUMOR_CLASS), offset)
+        if further := [name for name in request.classes if name != TUMOR_CLASS]:
+            write_geojson(folder / CLASSES_FILE, chain(*map(self._features, request.classes)), offset)
+        measures = polygon_measures(batch := TracedBatch.of(parts), survey.mpp, offset)
+        properties = qupath_properties(TISSUE_CLASS, None, measures, predicted=True)
+        write_geojson(folder / TISSUE_FILE, [(batch, properties)], offset)
         if request.exports.has_outlines:
-            write_exports(root, result.slide, survey.info, mpp, tumor.polygons, request.exports)
-    if classes.keys() - {TUMOR_CLASS}:
-        write_geojson(folder / CLASSES_FILE, chain(*(own.features() for own in classes.values())), offset)
-    tissue = regions.clip(survey.tissue.outline()) if regions else survey.tissue.outline()
-    parts = TracedBatch.of(shapely.get_parts(tissue))
-    properties = qupath_properties(TISSUE_CLASS, None, polygon_measures(parts, mpp, offset), predicted=True)
-    write_geojson(folder / TISSUE_FILE, [(parts, properties)], offset)
-    if not request.model and request.exports.has_outlines:
-        batches = [] if tissue.is_empty else [shapely.get_parts(tissue)]
-        write_exports(root, result.slide, survey.info, mpp, batches, request.exports, TISSUE_CLASS)
-    drawn = {name: own.drawn for name, own in classes.items()}
-    write_overlay(
-        folder, survey.tissue, drawn.pop(TUMOR_CLASS, ()), regions.regions if regions else (), drawn
-    )
-    return tissue
+            label = TUMOR_CLASS if request.model else TISSUE_CLASS
+            batches = self._polygons.get(label, [] if tissue.is_empty else [parts])
+            write_exports(folder, survey.info, survey.mpp, batches, request.exports, label)
+        tumor, others = self.drawn.get(TUMOR_CLASS, ()), {name: self.drawn[name] for name in further}
+        write_overlay(folder, survey.tissue, tumor, regions.regions if regions else (), others)
 
-
-def _measured(
-    task: FinishTask, classes: dict[str, _Outlines], tissue: Any, scorer: IhcScorer | None, folder: Path
-) -> Result:
-    """The task's result with every measurement, of the slide and of each of its regions."""
-    survey, regions, result = task.plan.survey, task.plan.regions, task.result
-    assert result.out_of_focus
-    polygons = {name: own.polygons for name, own in classes.items()}
-    grades = scorer.grades(folder, tissue, polygons) if scorer else []
-    slide = Part(
-        region=None,
-        areas=Areas(tissue.area, {name: own.area_px for name, own in classes.items()}, survey.mpp),
-        grades=grades[0] if grades else None,
-        tissue=tissue,
-        polygons=polygons,
-        unfamiliar=result.unfamiliar,
-        out_of_focus=result.out_of_focus,
-        pen_area_px=survey.tissue.pen_area_px,
-        calibration=scorer.calibration if scorer else {},
-        folder=folder,
-    )
-    result = result.with_values(measured(slide))
-    if regions:  # A doubt about the stain must reach the cores, and so their cases.
-        areas = {name: own.in_regions_px for name, own in classes.items()}
-        rows = regions.rows(slide, areas, grades[1:], task.plan.stain.flags)
-        result = replace(result, regions=rows).flagged(*regions.flags)
-    if tumor := classes.get(TUMOR_CLASS):
-        result = replace(
-            result, tumor_area_px=round(tumor.area_px, 4), tumor_regions=sum(map(len, tumor.drawn))
+    def measure(self, result: Result, tissue: Any, scorer: IhcScorer | None) -> Result:
+        """The result with every measurement of what was written: of the slide and of each of its regions."""
+        survey, regions, folder, polygons = (
+            self._plan.survey,
+            self._plan.regions,
+            self._folder,
+            self._polygons,
         )
-    return replace(result, status=OK if tissue.area else NO_TISSUE, tissue_area_px=round(tissue.area, 4))
+        assert result.out_of_focus
+        grades = scorer.grades(folder, tissue, polygons) if scorer else []
+        slide = Part(
+            region=None,
+            areas=Areas(tissue.area, self._areas_px, survey.mpp),
+            grades=grades[0] if grades else None,
+            tissue=tissue,
+            polygons=polygons,
+            unfamiliar=result.unfamiliar,
+            out_of_focus=result.out_of_focus,
+            pen_area_px=survey.tissue.pen_area_px,
+            calibration=scorer.calibration if scorer else {},
+            folder=folder,
+        )
+        result = result.with_values(measured(slide))
+        if regions:  # A doubt about the stain must reach the cores, and so their cases.
+            rows = regions.rows(slide, self._in_regions_px, grades[1:], self._plan.stain.flags)
+            result = replace(result, regions=rows).flagged(*regions.flags)
+        if TUMOR_CLASS in self.drawn:
+            found = sum(map(len, self.drawn[TUMOR_CLASS]))
+            result = replace(result, tumor_area_px=round(self._areas_px[TUMOR_CLASS], 4), tumor_regions=found)
+        return replace(result, status=OK if tissue.area else NO_TISSUE, tissue_area_px=round(tissue.area, 4))
 
 
-def finish_slide(task: FinishTask, _device: Device, *tiles: SpilledResult) -> Finished:
-    (survey, regions, canvas, _, device, *_), result = task.plan, task.result
-    with in_scratch(), ExitStack() as stack:
+def with_close_ups(result: Result, task: FinishTask, probes: Probes, folder: Path) -> Result:
+    """Write the report's bare sheets. Those that are kept from an earlier result spare the slide's pixels."""
+    tissue, regions = task.plan.survey.tissue, task.plan.regions.present if task.plan.regions else []
+    layout = lay_out(result, tissue, probes, regions)
+    if layout == result.pictures and task.kept.keys() >= set(names := bare_files(layout)):
+        for name in names:
+            write_atomically(folder / name, task.kept[name])
+        return result
+    try:
+        with task.plan.canvas.opened() as slide:
+            write_bare_sheets(folder, layout, slide, tissue, regions)
+    except InputError as error:  # Damage to a level that no measure reads costs only the pictures.
+        _log.warning("the report has no close-ups: %s", error)
+        return replace(result, pictures=None)
+    return replace(result, pictures=layout)
 
-        def scratch() -> IO[bytes]:
-            return stack.enter_context(tempfile.TemporaryFile(dir=SpilledResult.scratch))
 
-        corners, blocks, step = scratch(), scratch(), task.request.map_step_px
-        scorer = IhcScorer(task.plan, task.request.ihc, scratch()) if task.plan.ihc else None
-        writers = {
-            name: ProbabilityWriter(canvas.extent.in_cells(step), blocks) for name in task.request.classes
-        }
-        doubts = Doubts(canvas.extent, canvas.scale)
-        pieces, devices, spilled = [], set(), SpilledResult({})
-        folder = spilled.path / result.slide
-        for tile in tiles:
-            output: TileOutput = pickle.loads((tile.path / TILE_FILE).read_bytes())
-            for writer, own in zip(writers.values(), output.blocks, strict=True):
-                writer.add(own)
-            doubts.add(output.interior, output.judged, output.unfamiliar, output.detail, output.probability)
-            pieces.append([spooled(own, corners) for own in output.pieces])
-            devices.add(output.device)
-            if scorer and output.dab is not None:
-                scorer.add(output.dab)
-        present = regions.present if regions else []
-        if not result.out_of_focus:
-            unfamiliar, out_of_focus = doubts.summaries(present, survey.mpp)
-            result = replace(result, unfamiliar=unfamiliar if writers else None, out_of_focus=out_of_focus)
-            result = replace(result, device="+".join(sorted(devices)) or device)
-        result = replace(result, uncertain=doubts.close_calls(present, task.request.level))
-        result = with_close_ups(result, task.plan, doubts.probes, task.kept, folder)
-        marks = Marks(folder, result.pictures, task.request.classes)
-        stored = write_maps(folder, writers, survey.mpp and survey.mpp * canvas.scale * step)
-        samplers = list(map(MapSampler, stored))
-        outliner = Outliner(canvas, step, task.request.level, samplers, Spool(scratch(), []))
-        classes = {
-            name: _Outlines(
-                task,
-                place,
-                [tile[place] for tile in pieces],
-                outliner,
-                stored[place],
-                Spool(scratch(), []),
-                marks,
-            )
-            for place, name in enumerate(writers)
-        }
-        tissue = _write_outlines(task, classes, spilled.path)
-        result = _measured(task._replace(result=result), classes, tissue, scorer, folder)
-        if "cells" in task.request.exports.export:
-            write_cell_outlines(folder, result)
-        if regions:
-            write_csv(folder / REGIONS_FILE, *own_region_table(result))
-            if regions.found_here:
-                write_cores(folder / CORE_OUTLINES_FILE, present, survey.info.bounds_offset)
-        marks.write(result, {name: own.drawn for name, own in classes.items()}, present)
-        survey.write_to_result(folder)
+def _write_files(
+    task: FinishTask, tiles: Sequence[SpilledResult], folder: Path, scratch: IO[bytes]
+) -> Result:
+    """Whatever grows with the slide waits in the file `scratch`."""
+    request, (survey, regions, canvas, _, device, *_), result, *_ = task
+    step, present = request.map_step_px, regions.present if regions else []
+    scorer = IhcScorer(task.plan, task.request.ihc, scratch) if task.plan.ihc else None
+    writers = {name: ProbabilityWriter(canvas.extent.in_cells(step), scratch) for name in request.classes}
+    probes, pieces, devices = Probes(canvas.extent, canvas.scale), [], set()
+    for tile in tiles:
+        output: TileOutput = pickle.loads((tile.path / TILE_FILE).read_bytes())
+        for writer, own in zip(writers.values(), output.blocks, strict=True):
+            writer.add(own)
+        probes.add(output.probes)
+        pieces.append([spooled(own, scratch) for own in output.pieces])
+        devices.add(output.device)
+        if scorer and output.dab is not None:
+            scorer.add(output.dab)
+    if not result.out_of_focus:
+        unfamiliar, out_of_focus = probes.summaries(present, survey.mpp)
+        result = replace(result, unfamiliar=unfamiliar if writers else None, out_of_focus=out_of_focus)
+        result = replace(result, device="+".join(sorted(devices)) or device)
+    result = replace(result, uncertain=probes.close_calls(present, request.level))
+    result = with_close_ups(result, task, probes, folder)
+    write_maps(folder, writers, survey.mpp and survey.mpp * canvas.scale * step)
+    outlines = _Outlines(task._replace(result=result), pieces, folder, scratch)
+    tissue = regions.clip(survey.tissue.outline()) if regions else survey.tissue.outline()
+    outlines.write(tissue)
+    result = outlines.measure(result, tissue, scorer)
+    if "cells" in request.exports.export:
+        write_cell_outlines(folder, result)
+    if regions:
+        write_csv(folder / REGIONS_FILE, *own_region_table(result))
+        if regions.found_here:
+            write_cores(folder / CORE_OUTLINES_FILE, present, survey.info.bounds_offset)
+    outlines.marks.write(result, outlines.drawn, present)
+    survey.write_to_result(folder)
+    return result
+
+
+def finish_slide(task: FinishTask, device: Device, *tiles: SpilledResult) -> Finished:
+    tiles += tuple(predict_tile(own, device) for own in task.own_tiles)
+    place = SpilledResult.scratch
+    with writing_scratch(place), tempfile.TemporaryFile(dir=place) as scratch:
+        spilled = SpilledResult({})
+        result = _write_files(task, tiles, spilled.path / task.result.slide, scratch)
     files = {name: file_record(file) for name, file in spilled.files.items()}
     return Finished(replace(result, manifest=replace(result.manifest, files=files)), spilled)
+
+
+def _finish_and_copy(asked: tuple[FinishTask, Path], device: Device, *tiles: SpilledResult) -> Result:
+    task, root = asked
+    try:
+        result, spilled = finish_slide(task, device, *tiles)
+    except OutputError as error:
+        raise OutputError(str(error)) from None  # With a cause, it would be blamed on the output folder.
+    for name, file in spilled.files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, root / name)
+    return result
+
+
+def _hand_back(start: int, _device: Device, finished: Finished) -> tuple[Result, dict[str, bytes]]:
+    """The result, and HANDED_BACK_BYTES of its files, laid end to end, from `start` on."""
+    parts, room = {}, HANDED_BACK_BYTES
+    for name, record in finished.result.manifest.files.items():
+        if room and start < record["bytes"]:
+            with (finished.files.path / name).open("rb") as file:
+                file.seek(start)
+                parts[name] = file.read(room)
+            room -= len(parts[name])
+        start = max(0, start - record["bytes"])
+    return finished.result, parts
+
+
+def finish_into(root: Path, task: FinishTask, workers: WorkerPool, *tiles: TaskHandle[Any]) -> Result:
+    """On the client: have a worker finish the slide, and bring its files to the folder `root`."""
+    if not task.request.run.scheduler:
+        return workers.run(_finish_and_copy, (task, root), *tiles)
+    # A cluster's workers need not see the output folder, so their files come through here, in parts.
+    finished = workers.start(finish_slide, task, *tiles)
+    for start in count(0, HANDED_BACK_BYTES):
+        result, parts = workers.run(_hand_back, start, finished)
+        for name, part in parts.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            with (root / name).open("ab") as file:
+                file.write(part)
+        if start + HANDED_BACK_BYTES >= sum(record["bytes"] for record in result.manifest.files.values()):
+            break
+    return result

@@ -2,28 +2,107 @@
 
 import hashlib
 import json
+import threading
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from imagecodecs import deflate_crc32
+
 from gpuroi import __version__
 from gpuroi.errors import InputError, OutputError, UsageError
+from gpuroi.files.atomic import write_atomically
 from gpuroi.jobs.predict.identity import Contents
 from gpuroi.jobs.predict.ihc_tile import DAB_FILES
 from gpuroi.jobs.predict.plan import KEPT_PATTERNS
 from gpuroi.jobs.predict.request import Request
-from gpuroi.jobs.predict.rewrites import SlideBytes
 from gpuroi.jobs.predict.stain_check import REFUSAL_FLAGS
-from gpuroi.measuring.region_files import RegionFiles
-from gpuroi.results.folder import ResultFolder
+from gpuroi.measuring.regions import RegionFiles
+from gpuroi.results.exports.outlines import PATCH_EXPORTS
+from gpuroi.results.folder import BYTES_FILE, ResultFolder
 from gpuroi.results.probability import map_file
-from gpuroi.results.result import CELL_OUTLINES_FILE, FAILED, Manifest, Result
+from gpuroi.results.result import CELL_OUTLINES_FILE, FAILED, TISSUE_FILE, Manifest, Result
+from gpuroi.settings import limits
 from gpuroi.slides.finding import SlideRef
+from gpuroi.slides.parts import sampled_parts
 
+_CHUNK_BYTES = 1 << 20
+_GRACE_SECONDS = 2.0
+"""A finished slide waits no longer for its checksum. On so slow a drive, predicting again costs less."""
 RERUN_FLAG = "kept from an earlier run"
+
+
+class SlideBytes:
+    """Tells a large slide that was rewritten in part from one that was only copied or touched.
+
+    A fingerprint reads samples, so a result also notes the dates of its slide's files and a checksum of all
+    their bytes. The note is no part of result.json, which stays the same whatever the date.
+    """
+
+    def __init__(self, slide: Path, result_folder: Path) -> None:
+        self._folder, self._parts, self._dates = result_folder, list[Path](), list[int]()
+        with suppress(OSError):  # Reading the slide will name the cause.
+            self._parts = sampled_parts(slide)
+            self._dates = [part.stat().st_mtime_ns for part in self._parts]
+        self._checksum: int | None = None
+        self._reading: threading.Thread | None = None
+
+    def start_reading(self) -> None:
+        """Take the checksum on a thread of its own, unless it is known."""
+        if self._dates and self._checksum is None:
+            self._reading = threading.Thread(target=self._read, name="gpuroi-checksum", daemon=True)
+            self._reading.start()
+
+    def stop_reading(self, wait_s: float = 0) -> None:
+        if self._reading:
+            self._reading.join(wait_s)
+        self._reading = None
+
+    def _read(self) -> None:
+        checksum = 0
+        with suppress(OSError):
+            for part in self._parts:
+                with part.open("rb", buffering=0) as file:
+                    while chunk := file.read(_CHUNK_BYTES):
+                        if self._reading is not threading.current_thread():
+                            return
+                        checksum = deflate_crc32(chunk, checksum)
+            self._checksum = checksum
+
+    def _noted(self) -> tuple[list[int], int | None]:
+        """Without a note, files that are older than their result count as unchanged."""
+        with suppress(OSError, ValueError, TypeError):
+            dates, checksum = json.loads((self._folder / BYTES_FILE).read_bytes())
+            return dates, checksum
+        with suppress(OSError):
+            if max(self._dates) <= (self._folder / TISSUE_FILE).stat().st_mtime_ns:
+                return self._dates, None
+        return [], None
+
+    def may_differ_from_result(self) -> bool:
+        """For a result with the slide's fingerprint. The files are read only if their dates have changed."""
+        if not self._dates:
+            return False
+        dates, checksum = self._noted()
+        if dates == self._dates:
+            self._checksum = checksum
+            return False
+        if checksum is not None:
+            self.start_reading()
+            self.stop_reading(limits.READ_TIMEOUT_S)
+        return checksum is None or checksum != self._checksum
+
+    @property
+    def is_noted(self) -> bool:
+        return not self._dates or self._noted()[0] == self._dates
+
+    def note(self) -> None:
+        """Call it under the folder's lock, once its result is that of these bytes."""
+        self.stop_reading(_GRACE_SECONDS)
+        if self._dates:
+            write_atomically(self._folder / BYTES_FILE, json.dumps([self._dates, self._checksum]))
 
 
 class Work(Enum):
@@ -51,18 +130,15 @@ class SlideJob:
     ) -> None:
         self.request, self.ref, self.contents, self.regions = request, ref, contents, regions
         self.folder = ResultFolder(root, ref.name)
-        exports, model_hash = request.exports, request.model and request.model.hash
+        exports, kinds = request.exports, sorted(request.exports.export)
+        model_hash = request.model and request.model.hash
+        threshold, min_area = float(request.threshold), float(request.outputs.min_area)
         patches = exports.patch_size, float(exports.patch_magnification), float(exports.patch_min_tumor)
         self.keys: dict[str, Any] = {
             "slide": contents if isinstance(contents, str) else None,
             "probability": _digest(__version__, model_hash, request.decoder, regions and regions.key),
-            "outlines": _digest(
-                float(request.threshold), float(request.outputs.min_area), regions and regions.map_key
-            ),
-            "exports": {
-                name: _digest(patches) if name in ("clam", "trident") else ""
-                for name in sorted(exports.export)
-            },
+            "outlines": _digest(threshold, min_area, regions and regions.map_key),
+            "exports": {kind: _digest(patches) if kind in PATCH_EXPORTS else "" for kind in kinds},
         }
         earlier, self.bytes = self.folder.read(), SlideBytes(ref.path, self.folder.path)
         self._is_rewritten = bool(
@@ -146,23 +222,16 @@ class SlideJob:
                 "rename this slide, choose another {output=}, or delete that result",
             )
 
-    def has_same_outlines(self, earlier: Result) -> bool:
-        return (
-            self._has_same_probabilities(earlier)
-            and earlier.manifest.keys["outlines"] == self.keys["outlines"]
-        )
+    def _has_same(self, key: str, earlier: Result) -> bool:
+        return earlier.manifest.keys.get(key) == self.keys.get(key)
 
     def _has_same_scores(self, earlier: Result) -> bool:
-        return all(earlier.manifest.keys.get(key) == self.keys.get(key) for key in ("dab", "cuts"))
+        return all(self._has_same(key, earlier) for key in ("dab", "cuts"))
 
     def _has_same_decoder(self, earlier: Result) -> bool:
         """cuCIM's pixels differ between the devices. `--device auto` asks for neither."""
-        device = self.request.run.device
-        return (
-            earlier.reader != "cucim"
-            or device == "auto"
-            or ("cuda" in (earlier.device or "")) == (device == "cuda")
-        )
+        device, was_on_gpu = self.request.run.device, "cuda" in (earlier.device or "")
+        return earlier.reader != "cucim" or device == "auto" or was_on_gpu == (device == "cuda")
 
     def _has_same_probabilities(self, earlier: Result) -> bool:
         files_own = earlier.mpp if earlier.mpp_source == "file" else None
@@ -170,7 +239,7 @@ class SlideJob:
             earlier.status != FAILED
             and earlier.contents == self.contents
             and not self._is_rewritten
-            and earlier.manifest.keys["probability"] == self.keys["probability"]
+            and self._has_same("probability", earlier)
             and self._has_same_decoder(earlier)
             and earlier.out_of_focus is not None
             and (self.request.outputs.allow_unfamiliar or not set(earlier.flags) & set(REFUSAL_FLAGS))
@@ -181,7 +250,7 @@ class SlideJob:
 
     def with_kept_files(self, manifest: Manifest, reused: Result | None) -> Manifest:
         """Exports add up for as long as the outlines stay the same."""
-        if not reused or not self.has_same_outlines(reused):
+        if not reused or not self._has_same("outlines", reused):
             return manifest
         files, exports = reused.manifest.files, reused.manifest.keys["exports"]
         if not self._has_same_scores(reused):
@@ -196,17 +265,14 @@ class SlideJob:
         return self.folder.is_as_written(f"{self.ref.name}/{file}", earlier)
 
     def kept_files(self, reused: Result) -> dict[str, bytes]:
-        listed = (name.removeprefix(f"{self.ref.name}/") for name in reused.manifest.files)
-        wanted = (name for name in listed if any(fnmatchcase(name, pattern) for pattern in KEPT_PATTERNS))
-        return {
-            name: (self.folder.path / name).read_bytes() for name in wanted if self._is_stored(name, reused)
-        }
+        files = (file for pattern in KEPT_PATTERNS for file in self.folder.path.glob(pattern))
+        return {file.name: file.read_bytes() for file in files if self._is_stored(file.name, reused)}
 
     def work_left(self, earlier: Result | None) -> Work:
         if not earlier or not self._has_same_probabilities(earlier):
             return Work.ALL
         has_exports = self.keys["exports"].items() <= earlier.manifest.keys["exports"].items()
-        is_same = self.has_same_outlines(earlier) and self._has_same_scores(earlier)
+        is_same = self._has_same("outlines", earlier) and self._has_same_scores(earlier)
         if earlier.regions and earlier.marker != self.patient_and_marker(earlier)["marker"]:
             is_same = False  # Its regions.csv shows the marker.
         if is_same and has_exports and self.folder.has_files_of(earlier):
@@ -214,7 +280,6 @@ class SlideJob:
         classes, mode = self.request.classes, self.request.ihc.ihc
         if classes and not self._is_stored(map_file(classes), earlier):
             return Work.ALL
-        has_same_dab = earlier.manifest.keys.get("dab") == self.keys.get("dab")
-        if mode and not (has_same_dab and self._is_stored(DAB_FILES[mode], earlier)):
+        if mode and not (self._has_same("dab", earlier) and self._is_stored(DAB_FILES[mode], earlier)):
             return Work.DAB if classes else Work.ALL
         return Work.OUTLINES

@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +12,9 @@ from gpuroi.geometry.tracing import Pieces
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.predict.ihc_tile import Dab, DabMeter, IhcPlan, restored
 from gpuroi.jobs.predict.outlining import at_points, traced_classes
+from gpuroi.measuring.doubts import TileProbes
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, Model, probes_in
-from gpuroi.ops.arrays import Device, HostArray
+from gpuroi.ops.arrays import Device
 from gpuroi.ops.masking import fill_below
 from gpuroi.ops.sharpness import OCTAVES, reach_px, sharpness
 from gpuroi.ops.transfer import downloaded
@@ -38,29 +38,14 @@ class TileTask(NamedTuple):
     ihc: IhcPlan | None = None
     stored_dab: Dab | Callable[[], Dab] | None = None
 
-    @property
-    def map_step_px(self) -> int:
-        return self.model.map_step_px if self.model else 1
-
 
 class TileOutput(NamedTuple):
-    interior: Box
     blocks: list[list[MapBlock]]
     pieces: list[Pieces]
     """Like `blocks`, for each class."""
-    judged: HostArray
-    """Over `probes_in(interior)`: is this tissue that the model scored?"""
-    unfamiliar: HostArray
-    detail: HostArray
-    """What `ops.sharpness` gives there."""
-    probability: HostArray | None
-    """The first class's, there."""
+    probes: TileProbes
     device: Device
     dab: Dab | None
-
-
-def in_scratch() -> AbstractContextManager[None]:
-    return writing_scratch(SpilledResult.scratch)
 
 
 def _predicted(task: TileTask, device: Device) -> list[Any]:
@@ -73,7 +58,7 @@ def _predicted(task: TileTask, device: Device) -> list[Any]:
         detail = sharpness(rgb, probes_in(interior).scaled(UNFAMILIAR_STEP_PX).relative_to(read), step)
         if task.model:
             result = task.model.predict_region(rgb, read, interior, extent, on_map=True)
-            if task.map_step_px == 1:
+            if task.model.map_step_px == 1:
                 for plane in result.planes:
                     fill_below(plane, mask.part(interior.relative_to(read)), TISSUE, 0)
             arrays = downloaded(*result.planes, result.unfamiliar, detail)
@@ -93,7 +78,7 @@ def _dab_alone(task: TileTask, device: Device) -> Dab | None:
 
 
 def predict_tile(task: TileTask, device: Device) -> SpilledResult:
-    interior, step = task.interior, task.map_step_px
+    interior, step = task.interior, task.model.map_step_px if task.model else 1
     box = interior.in_cells(step)
     grades, rows, columns = mask = task.canvas.mask.over(interior, task.canvas.scale)
     top, left = (-edge % UNFAMILIAR_STEP_PX for edge in (interior.y0, interior.x0))
@@ -109,8 +94,7 @@ def predict_tile(task: TileTask, device: Device) -> SpilledResult:
     blocks, pieces = [encode_blocks(plane, box) for plane in planes], traced_classes(planes, task.level, box)
     apart = UNFAMILIAR_STEP_PX // step
     probability = planes[0][top // step :: apart, left // step :: apart] if planes else None
-    output = TileOutput(
-        interior, blocks, pieces, judged, judged & unfamiliar, detail, probability, device, dab
-    )
-    with in_scratch():
+    probes = TileProbes(interior, judged, unfamiliar, detail, probability)
+    output = TileOutput(blocks, pieces, probes, device, dab)
+    with writing_scratch(SpilledResult.scratch):
         return SpilledResult({TILE_FILE: pickle.dumps(output, pickle.HIGHEST_PROTOCOL)})

@@ -1,4 +1,4 @@
-"""The loops of geometry/smoothing.py, which explains gates and crossings."""
+"""The loops of jobs/predict/outlining.py, which explains gates and crossings."""
 
 import math
 from typing import Any

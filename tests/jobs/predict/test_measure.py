@@ -9,8 +9,8 @@ import tifffile
 
 from gpuroi.cli.main import main
 from gpuroi.errors import UsageError
+from gpuroi.jobs.predict.client import SlideRun
 from gpuroi.jobs.predict.command import measure, predict
-from gpuroi.jobs.predict.one_slide import SlideRun
 from gpuroi.labels.formats import read_annotations
 from tests.jobs.predict.test_regions import MAP, tma  # noqa: F401
 from tests.jobs.predicting import blotched, darkness_model, files_of, result_in, slide_at, summary_of

@@ -94,8 +94,7 @@ def test_small_batches_of_polygons_and_small_parts_of_files_change_nothing(tma, 
     run(tma, **options)
     whole = files_of((tmp_path / "out").rename(tmp_path / "whole"))
     monkeypatch.setattr("gpuroi.geometry.tracing._BATCH_PIXELS", 1)
-    for module in ("delivery", "one_slide"):
-        monkeypatch.setattr(f"gpuroi.jobs.predict.{module}.HANDED_BACK_BYTES", 9999)
+    monkeypatch.setattr("gpuroi.jobs.predict.finish.HANDED_BACK_BYTES", 9999)
     monkeypatch.setattr("gpuroi.runtime.dask_workers.on_dask", lambda *_: in_this_process("cpu"))
     run(tma, scheduler="far away", **options)
     assert files_of(tmp_path / "out") == whole

@@ -5,7 +5,7 @@ import pytest
 
 from gpuroi.box import Box
 from gpuroi.jobs.canvas import SlideCanvas
-from gpuroi.jobs.predict.tiling import Workload, tile_interiors
+from gpuroi.jobs.predict.plan import Workload, tile_interiors
 from gpuroi.slides.opening import SlideInfo
 from gpuroi.tissue.mask import TissueMask
 from tests.jobs.predicting import darkness_model

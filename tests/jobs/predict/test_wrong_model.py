@@ -8,7 +8,7 @@ from PIL import Image
 import gpuroi
 from gpuroi.cli.main import main
 from gpuroi.errors import InputError
-from gpuroi.jobs.predict import one_slide
+from gpuroi.jobs.predict import client
 from gpuroi.models.implied_stains import implied_stains
 from gpuroi.slides.finding import fingerprint
 from gpuroi.tissue.stain import HE, IHC, OTHER, Stain
@@ -36,7 +36,7 @@ def write(tmp_path, monkeypatch):
 
 
 def test_another_stain_or_a_photograph_fails_before_any_tile(write, tmp_path, monkeypatch):
-    monkeypatch.setattr(one_slide, "predict_tile", None)
+    monkeypatch.setattr(client, "predict_tile", None)
     Image.fromarray(photograph([(60, 110, 50), (120, 160, 215), (50, 45, 40)])).save(tmp_path / "view.jpg")
     Image.new("RGB", (300, 300), (240, 240, 241)).save(tmp_path / "glass.png")
     slides = [write("negative"), write("trichrome"), tmp_path / "view.jpg", tmp_path / "glass.png"]

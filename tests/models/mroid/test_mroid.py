@@ -98,7 +98,7 @@ def test_chunks_leave_no_seam(monkeypatch):
 def test_only_chunks_with_tissue_are_read_and_they_shrink_to_it(small_chunks):
     # Here, so that the GPU tests run without Shapely.
     from gpuroi.jobs.canvas import SlideCanvas
-    from gpuroi.jobs.predict.tiling import tile_interiors
+    from gpuroi.jobs.predict.plan import tile_interiors
     from gpuroi.tissue.mask import TissueMask
 
     mask = np.zeros((700, 900), bool)

@@ -10,7 +10,7 @@ import shapely
 from gpuroi.errors import UsageError
 from gpuroi.labels import load_labels
 from gpuroi.labels.formats import read_annotations
-from gpuroi.results.exports import write_exports
+from gpuroi.results.exports.outlines import write_exports
 from gpuroi.settings.labels import LabelRules
 from gpuroi.settings.run import ExportOptions
 from gpuroi.slides.finding import SlideRef
@@ -38,7 +38,7 @@ def info_of(width=9300, height=1300, downsamples=(1, 4), **more):
 
 def exported(root, name, info, mpp, polygons, options):
     """With each polygon in a batch of its own, so that an island and its hole are in different ones."""
-    write_exports(root, name, info, mpp, [[polygon] for polygon in polygons], options)
+    write_exports(root / name, info, mpp, [[polygon] for polygon in polygons], options, "Tumor")
     return sorted(path for path in root.rglob("*") if path.is_file())
 
 

@@ -6,7 +6,7 @@ import tifffile
 
 from gpuroi.box import Box
 from gpuroi.errors import BrokenSlideError
-from gpuroi.results.exports.patches import write_clam
+from gpuroi.results.exports.outlines import write_exports
 from gpuroi.settings.run import ExportOptions
 from gpuroi.slides.opening import open_slide
 from gpuroi.slides.readers.base import Slide
@@ -161,9 +161,7 @@ def test_a_blank_level_is_noticed_beside_a_biopsy_that_is_narrower_than_an_inter
 def test_clam_is_given_openslides_number_for_a_level(tmp_path):
     info = open_slide(path := write_jpeg_ndpi(tmp_path / "a.ndpi", RGB)).info
     for side, level in ((64, 0), (128, 1), (256, 2)):
-        write_clam(
-            tmp_path, "a", info, side, np.zeros((1, 2), np.int64), ExportOptions("clam", patch_size=64)
-        )
+        write_exports(tmp_path / "a", info, 32 / side, [], ExportOptions("clam", patch_size=64), "Tumor")
         with h5py.File(tmp_path / "clam/patches/a.h5") as file:
             stated = file["coords"].attrs
             assert (stated["patch_level"], stated["patch_size"]) == (level, 64)
