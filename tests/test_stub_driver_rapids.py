@@ -18,9 +18,8 @@ from gpuroi.jobs.demo.synthetic import stained_image, write_pyramid
 from gpuroi.jobs.predict import tile
 from gpuroi.models.fitting import network
 from gpuroi.models.slic import observation
-from gpuroi.models.slic.features import extract, recipe_for
+from gpuroi.models.slic.features import extract, pooled_texture, recipe_for
 from gpuroi.models.slic.inputs import Inputs
-from gpuroi.models.slic.observation import pooled_texture
 from gpuroi.ops.cuda import launch, trials
 from gpuroi.ops.transfer import staging
 from gpuroi.runtime.worker_side import chosen_device, gpu_lane
@@ -314,7 +313,7 @@ def test_a_network_is_fitted_with_no_wait_between_its_steps(stubbed):
     from tests.models.slic.small_models import SMALL_DEFAULT, labelled, observed
 
     counted = stubbed(fit_a_network, observed(SMALL_DEFAULT, [labelled(0, 192)]), SMALL_DEFAULT)
-    steps = 2 * network._MIN_STEPS
+    steps = 2 * network.LEAST_STEPS
     assert counted["cublas_launches"] == 5 * steps
     assert counted["launches"] < 40 * steps
     assert counted["waits"] == 2 * 5  # For the scale of the rows, and for the four arrays of the result.

@@ -18,8 +18,7 @@ import psutil
 from bench.common import data_folder, print_table
 from bench.data.mosaic import FIELD_MPP, mosaic, scratch_folder
 from bench.speed.measured_run import measured_command
-from gpuroi.jobs.suggest.labelling import Rounds
-from gpuroi.jobs.suggest.opening import open_project
+from gpuroi.jobs.suggest.command import open_project
 
 ANSWERS = 400
 
@@ -81,18 +80,18 @@ def _first_run(slides, project):
 
 def _while_answering(slides, folder):
     """The answers are arbitrary, as only their number matters."""
-    rounds = Rounds(opened := open_project(slides, folder, None, {}))
-    list(opened.sample.grow())
-    project, labels = opened.project, cycle(["Tumor", "Other", "Other"])
+    work = open_project(slides, folder, None, {})
+    work.sample.grow()
+    project, labels = work.project, cycle(["Tumor", "Other", "Other"])
 
     def answer():
         project.answer(project.pending()[0].id, next(labels))
 
     clicks = [_timed(answer) for _ in range(ANSWERS)]
-    rounds.refit()
+    work.refit()
     for _ in range(5):
         answer()
-    return _both(*map(statistics.median, zip(*clicks, strict=True))), _both(*_timed(rounds.refit))
+    return _both(*map(statistics.median, zip(*clicks, strict=True))), _both(*_timed(work.refit))
 
 
 def row(name):

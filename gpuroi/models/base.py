@@ -44,14 +44,16 @@ def working_scale(working_mpp: float | None, mpp: float | None, is_pyramid: bool
     if working_mpp is None:
         if mpp or is_pyramid:
             found = f"it has {mpp:g} µm/px" if mpp else "it is a pyramidal slide"
-            raise UsageError(f"{found}, but the model knows no pixel size; train again with --mpp")
+            raise UsageError(f"{found}, but the model knows no pixel size", "train again with {mpp=}")
         return 1.0
     if mpp is None:
-        raise UsageError(f"no pixel size, and the model works at {working_mpp:g} µm/px; give it with --mpp")
+        raise UsageError(
+            f"no pixel size, and the model works at {working_mpp:g} µm/px", "give it with {mpp=}"
+        )
     if not 0 < mpp <= 2 * working_mpp:
         raise UsageError(
-            f"{mpp:g} µm/px is not within twice the model's {working_mpp:g} µm/px; "
-            "check --mpp, or train with a larger --working-mpp"
+            f"{mpp:g} µm/px is not within twice the model's {working_mpp:g} µm/px",
+            "check {mpp=}, or train with a larger {working_mpp=}",
         )
     return working_mpp / mpp
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpuroi.errors import UsageError
+from gpuroi.errors import Message, UsageError, worded
 from gpuroi.models.base import Trainer
 from gpuroi.models.mroid.training import MroidTrainer
 from gpuroi.models.slic.training import SlicTrainer
@@ -16,12 +16,13 @@ def choose_settings(method: str, preset: str, changes: dict[str, Any]) -> Any:
     """Refuses any change that would change nothing."""
     settings = mroid.PRESETS[preset] if method == "mroid" else slic.PRESETS[preset]
     if foreign := changes.keys() - {declared.name for declared in option_fields(settings)}:
-        raise UsageError(f"--method {method} has no setting {', '.join(map(option_name, sorted(foreign)))}")
+        names = Message(", ").join(map(option_name, sorted(foreign)))
+        raise UsageError(worded("{method=%s} has no setting %s", method, names))
     if "working_mpp" in changes:
         changes = {"keep_coarser_mpp": False, **changes}
     settings = replace(settings, **changes)
     for name in sorted(changes.keys() & settings.idle.keys()):
-        raise UsageError(f"{option_name(name)} does nothing with {settings.idle[name]}; leave it out")
+        raise UsageError(option_name(name) + " does nothing with " + settings.idle[name], "leave it out")
     return settings
 
 
@@ -29,9 +30,9 @@ def trainer_for(
     method: str, settings: Any, backbone_file: Path | None = None, encoder_folder: Path | None = None
 ) -> Trainer[Any]:
     if encoder_folder and not getattr(settings, "encoder", None):
-        raise UsageError("--encoder-folder does nothing without --encoder; leave it out")
+        raise UsageError(worded("{encoder_folder=} does nothing without {encoder=}"), "leave it out")
     if method == "risp":
         return SlicTrainer.loaded(settings, backbone_file, encoder_folder)
     if backbone_file:
-        raise UsageError(f"--method {method} has no setting --backbone-file")
+        raise UsageError(worded("{method=%s} has no setting {backbone_file=}", method))
     return MroidTrainer(settings)

@@ -12,7 +12,7 @@ STEPS = 40
 
 @pytest.fixture(autouse=True)
 def _briefly(monkeypatch):
-    monkeypatch.setattr(network, "_MIN_STEPS", STEPS)
+    monkeypatch.setattr(network, "LEAST_STEPS", STEPS)
 
 
 def fitted(xp, outputs=()):

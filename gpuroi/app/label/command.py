@@ -9,7 +9,7 @@ from typing import Any
 
 from gpuroi.app.label.site import LabelPage, closing_of
 from gpuroi.app.server import Server, print_closing, serving
-from gpuroi.jobs.suggest.labelling import open_labelling
+from gpuroi.jobs.suggest.command import open_labelling
 from gpuroi.models.base import Model
 from gpuroi.settings.run import ServerOptions, split_options
 

@@ -252,7 +252,7 @@ class LabelPage:
         )
 
     def closing(self) -> Closing:
-        self._work.refit()
+        self._work.catch_up()
         return closing_of(self._work)
 
 

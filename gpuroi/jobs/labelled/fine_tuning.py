@@ -5,17 +5,16 @@ A trunk remembers its labels, so each held-out half is scored through a trunk of
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.encoders.backbone import pretrained_weights, quantize_resnet
-from gpuroi.errors import UsageError
+from gpuroi.errors import UsageError, worded
 from gpuroi.files.scratch import open_spool
-from gpuroi.jobs.labelled.labelled_slides import WindowedSlide
-from gpuroi.jobs.labelled.observing import TrainingRequest, fit_model, observe_slides
+from gpuroi.jobs.labelled.observing import TrainingSet
 from gpuroi.labels import UNKNOWN
 from gpuroi.models.base import LabelledWindow, Model, Trainer
 from gpuroi.models.fitting.holdout import Apart, Folds, split_folds
@@ -25,14 +24,13 @@ from gpuroi.ops.arrays import HostArray, to_host
 from gpuroi.ops.fade_dab import fade_dab
 from gpuroi.ops.restain import Restaining, restain
 from gpuroi.ops.transfer import BroadcastArrays
-from gpuroi.runtime.pool import WorkerPool
 from gpuroi.runtime.progress import track
 
 CROP_SIDE_PX = 192
 CROPS_PER_STEP = 8
 _PIECE_PX = 256
 _PX_PER_SAMPLE = 16 * 16
-_SHARE_RESTAINED = 0.8
+SHARE_RESTAINED = 0.8
 _HALVES = 2
 _PX_PER_VOTE = 64 * 64
 
@@ -50,7 +48,6 @@ class Piece(NamedTuple):
         return np.bincount(self.truth[self.own.slices].ravel(), minlength=UNKNOWN + 1)[:UNKNOWN]
 
 
-@dataclass(frozen=True)
 class PieceCutter:
     """Reads windows in a trainer's place, and keeps pixels."""
 
@@ -90,7 +87,7 @@ def _crop(piece: Piece, value: int, fading: bool, rng: np.random.Generator) -> t
     truth = np.pad(piece.truth[box.slices], short, constant_values=UNKNOWN)
     if fading:
         rgb = fade_dab(rgb, int(rng.integers(*COUNTERSTAINS)))
-    if rng.random() < _SHARE_RESTAINED:
+    if rng.random() < SHARE_RESTAINED:
         rgb = restain(rgb, Restaining.drawn(rng))
     turns, step = int(rng.integers(4)), rng.choice([-1, 1])
     return np.rot90(rgb, turns)[::step], np.rot90(truth, turns)[::step]
@@ -101,11 +98,9 @@ class PieceIndex:
 
     def __init__(self, windows: Sequence[list[Piece]]) -> None:
         self.windows = windows
-        rows = [
-            (window, place, piece.areas)
-            for window, pieces in enumerate(windows)
-            for place, piece in enumerate(pieces)
-        ]
+        rows = []
+        for window, pieces in enumerate(windows):
+            rows += [(window, place, piece.areas) for place, piece in enumerate(pieces)]
         self.window, self.place, areas = map(np.array, zip(*rows, strict=True))
         self.areas = areas[:, : max(np.flatnonzero(areas.any(axis=0))[-1] + 1, 2)]
 
@@ -132,32 +127,24 @@ def _halves(index: PieceIndex, groups: Sequence[str], seed: int) -> Folds:
     folds = split_folds(groups, window, np.zeros((len(window), 2), int), tumor, _HALVES, seed)
     if folds.of_sample[0] < 0:
         raise UsageError(
-            "--fine-tune needs tumor and non-tumor on at least two slides, or in two distant parts of one, "
-            "to hold out labels that the network has not seen; label more, or leave it out"
+            worded("{fine_tune=True} needs tumor and non-tumor on at least two slides, or in two distant ")
+            + "parts of one, to hold out labels that the network has not seen; label more, or leave it out"
         )
     return folds.among(np.unique(window, return_index=True)[1])
 
 
-def fine_tuned(
-    slides: Sequence[WindowedSlide],
-    request: TrainingRequest,
-    trainer: Trainer[Any],
-    workers: WorkerPool,
-    stack: ExitStack,
-) -> tuple[Trainer[Any], Apart | None]:
-    """The trainer with a trunk tuned on all these slides, and what its `fit` needs to hold some out."""
-    if not request.fine_tunes:
-        return trainer, None
+def fine_tuned(training: TrainingSet, stack: ExitStack) -> TrainingSet:
+    """With a trunk tuned on all its slides, and with what a fit needs to hold some of them out."""
     from gpuroi.encoders.tuning import tune
 
+    trainer, seed, device = training.trainer, training.request.run.seed, training.workers.device
     assert isinstance(trainer, SlicTrainer)
-    pretrained, seed = pretrained_weights(request.training.backbone_file), request.run.seed
+    pretrained = pretrained_weights(training.request.training.backbone_file)
     steps, fading = trainer.settings.tuning_steps, trainer.settings.dab == "fade"
     with open_spool() as pieces:
-        cutter = cast(Trainer[Any], PieceCutter())
-        observed = observe_slides(slides, request, cutter, workers, pieces, warn=False)
+        observed = replace(training, trainer=cast(Trainer[Any], PieceCutter())).observe(pieces, warn=False)
         index = PieceIndex(pieces)
-        halves = _halves(index, [slides[window.slide].group for window in observed], seed)
+        halves = _halves(index, [training.slides[window.slide].group for window in observed], seed)
         # Half the labels get half the steps, so that every trunk meets its labels equally often.
         plans = [(halves.of_sample != half, -(-steps // _HALVES)) for half in range(_HALVES)]
         plans.append((np.ones(len(observed), bool), steps))
@@ -168,27 +155,17 @@ def fine_tuned(
                     yield batch
                     advance(1)
 
-            trunks = [
-                tune(pretrained, batches(among, count), count, index.areas.shape[1], workers.device, seed)
-                for among, count in plans
-            ]
+            classes = index.areas.shape[1]
+            trunks = [tune(pretrained, batches(*plan), plan[1], classes, device, seed) for plan in plans]
     *blind, final = (replace(trainer, backbone=BroadcastArrays(quantize_resnet(trunk))) for trunk in trunks)
     spools = [stack.enter_context(open_spool()) for _ in blind]
     for each, spool in zip(blind, spools, strict=True):
-        observe_slides(slides, request, each, workers, spool, warn=False)
-    return final, Apart(halves, spools)
+        replace(training, trainer=each).observe(spool, warn=False)
+    return replace(training, trainer=final, apart=Apart(halves, spools))
 
 
-def tuned_model(
-    slides: Sequence[WindowedSlide],
-    request: TrainingRequest,
-    trainer: Trainer[Any],
-    mpp: float | None,
-    workers: WorkerPool,
-) -> tuple[Trainer[Any], Model]:
+def tuned_model(training: TrainingSet) -> tuple[Trainer[Any], Model]:
     """All of training, from the pretrained trunk, for one fold of a cross-validation."""
-    with ExitStack() as stack:
-        trainer, apart = fine_tuned(slides, request, trainer, workers, stack)
-        spool = stack.enter_context(open_spool())
-        sources = [slides[each.slide] for each in observe_slides(slides, request, trainer, workers, spool)]
-        return trainer, fit_model(spool, sources, request, trainer, mpp, workers.device, apart)
+    with ExitStack() as stack, open_spool() as spool:
+        tuned = fine_tuned(training, stack)
+        return tuned.trainer, tuned.fit(spool, tuned.observe(spool))

@@ -32,6 +32,7 @@ WINDOW_PX = 1024
 """Training and scoring go by squares of this many working pixels, from the slide's origin."""
 
 AnyPath: TypeAlias = str | os.PathLike[str]
+Images: TypeAlias = AnyPath | Iterable[AnyPath]
 _SAMPLES_PER_WINDOW = 100
 _LEAST_WINDOWS = 4
 _WINDOWS_FOR_OUTLINES = 256
@@ -68,12 +69,12 @@ class WindowedSlide(LabelledSlide):
     """Those with labelled tissue, or with tumor that the tissue mask missed."""
 
 
-def paths_of(images: AnyPath | Iterable[AnyPath]) -> list[Path]:
+def paths_of(images: Images) -> list[Path]:
     return [Path(images)] if isinstance(images, str | os.PathLike) else list(map(Path, images))
 
 
 def find_images(
-    images: AnyPath | Iterable[AnyPath], groups: AnyPath | None, exclude: Iterable[Path], dry_run: bool
+    images: Images, groups: AnyPath | None, exclude: Iterable[Path], dry_run: bool
 ) -> list[SlideRef]:
     """The slides with their patients, by name, so that the order of the arguments changes nothing."""
     refs, skipped = find_slides(paths_of(images), exclude)
@@ -151,16 +152,7 @@ def in_windows(
     tasks = [(each.ref.path, partial(labelled_windows, each.labels, canvases[each.ref])) for each in slides]
     raise_all(found := list(for_each_slide("Finding labelled tissue", tasks, workers)))
     return [
-        WindowedSlide(
-            slide.ref,
-            slide.info,
-            slide.mpp,
-            slide.fingerprint,
-            slide.labels,
-            surveys[slide.ref],
-            canvases[slide.ref],
-            windows,
-        )
+        WindowedSlide(**vars(slide), survey=surveys[slide.ref], canvas=canvases[slide.ref], windows=windows)
         for slide, windows in zip(slides, found, strict=True)
         if not isinstance(windows, InputError)
     ]
@@ -173,9 +165,8 @@ def seed_for(*parts: object) -> int:
 
 def window_limit(options: TrainingOptions, slides: int) -> int:
     """With many slides each gives fewer windows, as reading one for a handful of samples does not pay."""
-    return min(
-        options.windows_per_slide, max(_LEAST_WINDOWS, options.samples // _SAMPLES_PER_WINDOW // slides)
-    )
+    worth_reading = max(_LEAST_WINDOWS, options.samples // _SAMPLES_PER_WINDOW // slides)
+    return min(options.windows_per_slide, worth_reading)
 
 
 def samples_per_window(options: TrainingOptions, windows: int) -> int:
@@ -194,11 +185,10 @@ def _outline_places(labels: SlideLabels, scale: float) -> Iterator[tuple[int, in
                 yield int(x), int(y)
         elif len(labels.layers) > 1:
             # A mask that corrects other labels says little, and only that is worth a window.
-            cells = Box(0, 0, int(labels.width / scale) + 1, int(labels.height / scale) + 1).in_cells(
-                WINDOW_PX
-            )
+            extent = Box(0, 0, int(labels.width / scale) + 1, int(labels.height / scale) + 1)
+            cells = extent.in_cells(WINDOW_PX)
             places = np.argwhere(layer.coverage(cells, WINDOW_PX * scale)[0] > 0) * WINDOW_PX
-            if 4 * len(places) <= cells.width * cells.height:
+            if 4 * len(places) <= cells.area:
                 yield from ((x, y) for y, x in places.tolist())
 
 
@@ -218,7 +208,6 @@ def choose_windows(
     rng = np.random.default_rng(seed_for(seed, labels.name))
     tumor_count = min(len(tumor), max(limit // 2, limit - len(other)))
     for interiors, count in ((tumor, tumor_count), (other, min(len(other), limit - tumor_count))):
-        chosen |= {
-            interiors[index]: len(interiors) / count for index in rng.permutation(len(interiors))[:count]
-        }
+        for index in rng.permutation(len(interiors))[:count]:
+            chosen[interiors[index]] = len(interiors) / count
     return chosen

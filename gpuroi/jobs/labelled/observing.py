@@ -25,10 +25,13 @@ from gpuroi.jobs.labelled.labelled_slides import (
     LabelledSlide,
     WindowedSlide,
     choose_windows,
+    in_windows,
+    log_labels,
     samples_per_window,
     seed_for,
     window_limit,
 )
+from gpuroi.jobs.survey import Surveys
 from gpuroi.labels import UNKNOWN, SlideLabels
 from gpuroi.labels.classes import UNSAID_CLASS
 from gpuroi.models.base import LabelledWindow, Model, Trainer, model_hash, working_scale
@@ -44,11 +47,10 @@ from gpuroi.settings.labels import LabelRules
 from gpuroi.settings.mroid import MroidSettings
 from gpuroi.settings.run import RunOptions, TrainingOptions, split_options
 from gpuroi.settings.slic import SlicSettings
+from gpuroi.tissue.stain import distinct
 
 MOST_BYTES = 2_000_000_000
-_METHOD_SETTINGS = {
-    declared.name for settings in (SlicSettings, MroidSettings) for declared in fields(settings)
-}
+_METHOD_SETTINGS = {declared.name for declared in (*fields(SlicSettings), *fields(MroidSettings))}
 _log = logging.getLogger("gpuroi")
 
 
@@ -62,19 +64,19 @@ def _drawn_classes(labels: Sequence[SlideLabels]) -> list[str]:
 
 
 def classes_of(labels: Sequence[SlideLabels], rules: LabelRules) -> tuple[str, ...]:
-    if len(rules.chosen) > MOST_CLASSES:
-        raise UsageError(f"--classes names {len(rules.chosen)} classes; a model has {MOST_CLASSES} at most")
+    if (count := len(rules.chosen)) > MOST_CLASSES:
+        raise UsageError(worded("{classes=} names %d classes; a model has %d at most", count, MOST_CLASSES))
     further = [] if rules.classes else _drawn_classes(labels)
     # The mistakes of a tumor model are no sample of a class, and nothing tells where that class is not.
     if further and all(own.first_drawn <= {TUMOR_CLASS, UNSAID_CLASS} for own in labels):
-        _log.info("Only corrections have %s: non-tumor, unless --classes asks for it.", ", ".join(further))
+        said = worded(
+            "Only corrections have %s: non-tumor, unless {classes=} asks for it.", ", ".join(further)
+        )
+        _log.info("%s", said)
         return ONLY_TUMOR
     if surplus := further[MOST_CLASSES - 1 :]:
-        _log.warning(
-            "a model has %d classes at most, so these stay non-tumor: %s; --classes chooses others",
-            MOST_CLASSES,
-            ", ".join(surplus),
-        )
+        warning = "a model has %d classes at most, so these stay non-tumor: %s; {classes=} chooses others"
+        _log.warning("%s", worded(warning, MOST_CLASSES, ", ".join(surplus)))
     classes = tuple(rules.chosen) or (TUMOR_CLASS, *sorted(further[: MOST_CLASSES - 1], key=class_identity))
     if classes != ONLY_TUMOR:
         _log.info("Classes: %s.", ", ".join(classes))
@@ -91,15 +93,12 @@ def log_learned(model: Model, prefix: str = "") -> None:
     for name, count in model.training.get("scarce_answers", {}).items():
         _log.warning("%s has only %d answer, which is too few to learn it; give it more", name, count)
     if count := model.training.get("unlearned_corrections"):
-        _log.warning(
-            "%d corrected place(s) are still wrong: the corrections are too many, or differ on like tissue; "
-            "answer squares with `gpuroi label --model` instead",
-            count,
-        )
+        why = "the corrections are too many, or differ on like tissue"
+        instead = worded("answer squares with {label()} and {model=} instead")
+        _log.warning("%d corrected place(s) are still wrong: %s; %s", count, why, instead)
     if model.training.get("divides_all_tissue") and not prefix:
-        _log.info(
-            "No tissue is labelled as anything else, so all is divided among %s.", ", ".join(model.classes)
-        )
+        classes = ", ".join(model.classes)
+        _log.info("No tissue is labelled as anything else, so all is divided among %s.", classes)
 
 
 def trainer_key(trainer: Trainer[Any]) -> str:
@@ -159,13 +158,14 @@ class TrainingRequest:
     changes_settings: frozenset[str]
     """The settings of the method that the user gave."""
     classes: tuple[str, ...] = ONLY_TUMOR
+    mpp: float | None = None
+    """The working pixel size. It and the classes are known once the request is `prepared_for` slides."""
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "TrainingRequest":
-        changes = {
-            name: options[name] for name in options.keys() & _METHOD_SETTINGS if options[name] is not None
-        }
-        if changes.get("encoder") is not None:
+        given = {name: value for name, value in options.items() if value is not None}
+        changes = {name: given[name] for name in given.keys() & _METHOD_SETTINGS}
+        if "encoder" in changes:
             changes["encoder"] = str(changes["encoder"])
             if card := card_for(name_and_folder(changes["encoder"])[0]):
                 changes.setdefault("working_mpp", card.mpp)
@@ -174,9 +174,8 @@ class TrainingRequest:
         settings = choose_settings(training.method, training.preset, changes)
         request = cls(run, rules, training, settings, frozenset(changes))
         if request._tumor_only and rules.chosen.keys() - ONLY_TUMOR:
-            raise UsageError(
-                request._tumor_only + " learns only tumor against the rest", "leave out it or {classes=}"
-            )
+            cause = request._tumor_only + " learns only tumor against the rest"
+            raise UsageError(cause, "leave out it or {classes=}")
         return request
 
     @property
@@ -188,40 +187,33 @@ class TrainingRequest:
             return worded("{preset=paper}")
         return None if self.settings.hidden_units else worded("{hidden_units=0}")
 
-    def with_classes_of(self, slides: Sequence[LabelledSlide]) -> "TrainingRequest":
-        if self._tumor_only:
-            return self
-        return replace(self, classes=classes_of([slide.labels for slide in slides], self.rules))
-
     @cached_property
     def trainer(self) -> Trainer[Any]:
         files = self.training.backbone_file, self.training.encoder_folder
         trainer = trainer_for(self.training.method, self.settings, *files)
         return replace(trainer, classes=self.classes) if isinstance(trainer, SlicTrainer) else trainer
 
-    def trainer_for(self, slides: Sequence[WindowedSlide]) -> Trainer[Any]:
-        ihc = sum(slide.survey.stain.may_be_ihc for slide in slides if slide.survey.stain)
-        return self.trainer.suited_to(ihc / len(slides))
-
     @property
     def fine_tunes(self) -> bool:
         return isinstance(self.settings, SlicSettings) and self.settings.fine_tune
 
-    def prepare(self) -> None:
+    def prepared_for(self, slides: Sequence[LabelledSlide]) -> "TrainingRequest":
         """Get what the trainer needs before the long work starts. A dry run downloads nothing."""
+        request = replace(self, mpp=self._working_mpp(slides))
+        log_labels(slides)
+        if not self._tumor_only:
+            request = replace(request, classes=classes_of([slide.labels for slide in slides], self.rules))
         if self.fine_tunes:
             require(worded("{fine_tune=True}"))
         if self.training.backbone_file or self.training.encoder_folder or not self.run.dry_run:
-            _ = self.trainer
+            _ = request.trainer
+        return request
 
-    def working_mpp(self, slides: Sequence[LabelledSlide]) -> float | None:
+    def _working_mpp(self, slides: Sequence[LabelledSlide]) -> float | None:
         """None where every slide is a plain image without a pixel size."""
         sizes = [slide.mpp for slide in slides if slide.mpp]
-        if (
-            not sizes
-            and "working_mpp" not in self.changes_settings
-            and all(len(slide.info.levels) == 1 for slide in slides)
-        ):
+        are_plain = not sizes and all(len(slide.info.levels) == 1 for slide in slides)
+        if are_plain and "working_mpp" not in self.changes_settings:
             _log.info(worded("No image has a pixel size, so the model works in pixels; {mpp=} gives one."))
             return None
         working = float(max([self.settings.working_mpp, *(sizes if self.settings.keep_coarser_mpp else ())]))
@@ -271,99 +263,100 @@ def observe_window(task: WindowTask, device: Device) -> tuple[str | None, Any]:
         if task.classes[1:]:
             window = window._replace(classes=task.labels.read(interior, canvas.scale, task.classes))
         key = task.trainer_key and window_key(window, task.trainer_key, task.samples, task.replayable)
-        return key, None if key in task.cached else task.trainer.observe(
-            window, task.samples, task.replayable
+        if key in task.cached:
+            return key, None
+        return key, task.trainer.observe(window, task.samples, task.replayable)
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Labelled slides at the working pixel size, with all that it takes to learn from them."""
+
+    request: TrainingRequest
+    slides: Sequence[WindowedSlide]
+    trainer: Trainer[Any]
+    workers: WorkerPool
+    surveys: Surveys
+    cache: TrainingCache | None = None
+    apart: Apart | None = None
+
+    @classmethod
+    def of(
+        cls, request: TrainingRequest, labelled: Sequence[LabelledSlide], workers: WorkerPool, is_cached: bool
+    ) -> "TrainingSet":
+        cache = TrainingCache.of_user() if is_cached else None
+        surveys = Surveys(cache.folder if cache else None, request.run)
+        slides = in_windows(labelled, request.mpp, surveys, workers)
+        ihc = sum(slide.survey.stain.may_be_ihc for slide in slides if slide.survey.stain)
+        return cls(request, slides, request.trainer.suited_to(ihc / len(slides)), workers, surveys, cache)
+
+    def observe(self, spool: Spool, replayable: bool = False, warn: bool = True) -> list[Observed]:
+        """Fill `spool` from the chosen windows."""
+        request, slides, cache = self.request, self.slides, self.cache
+        limit, seed = window_limit(request.training, len(slides)), request.run.seed
+        weights = [choose_windows(own.windows, own.labels, own.canvas.scale, limit, seed) for own in slides]
+        planned = [Observed(index, interior) for index, own in enumerate(weights) for interior in sorted(own)]
+        samples = samples_per_window(request.training, len(planned))
+        key_of_trainer = trainer_key(self.trainer) if cache else None
+
+        def task_for(planned: Observed) -> WindowTask:
+            index, interior = planned
+            canvas = slides[index].canvas
+            labels = slides[index].labels.within(interior, canvas.scale)
+            own_seed = seed_for(seed, labels.name, interior.x0, interior.y0)
+            about = samples, weights[index][interior], own_seed, request.classes, key_of_trainer
+            cached = cache.keys_by_seed[str(own_seed)] if cache else ()
+            return WindowTask(self.trainer, canvas, labels, interior, replayable, *about, cached)
+
+        def through_cache(planned: Observed, key: str | None, observation: Any) -> Any:
+            if cache and key:
+                if observation is None:
+                    if (kept := cache.observation(key)) is not None:
+                        return kept
+                    _, observation = self.workers.run(observe_window, replace(task_for(planned), cached=()))
+                cache.keep(key, observation)
+            return observation
+
+        observed = []
+        observations = self.workers.map(observe_window, map(task_for, planned))
+        with track("Reading labelled tissue", len(planned)) as advance:
+            for window in planned:
+                try:
+                    observation = through_cache(window, *next(observations))
+                except WorkerCrashError as error:
+                    raise InputError(worded("%s: %s", slides[window.slide].ref.path, error)) from error
+                if observation is not None:
+                    spool.append(observation)
+                    observed.append(window)
+                advance(1)
+        if cache:
+            cache.trim(MOST_BYTES)
+        if not observed:
+            raise UsageError("no label lies on tissue; check that the labels belong to these images")
+        unused = set(range(len(slides))) - {window.slide for window in observed}
+        for name in (slides[index].ref.name for index in sorted(unused) if warn):
+            _log.warning("%s: none of its labels lies on tissue, so nothing is learned from it", name)
+        return observed
+
+    def fit(self, observations: Sequence[Any], observed: Sequence[Observed]) -> Model:
+        request, sources = self.request, [self.slides[window.slide] for window in observed]
+        groups, seed = [slide.group for slide in sources], request.run.seed
+        more = {"apart": self.apart} if self.apart else {}
+        try:
+            model = self.trainer.fit(observations, groups, request.mpp, self.workers.device, seed, **more)
+        except UsageError as error:
+            if (first := request.classes[0]) in ONLY_TUMOR:
+                raise
+            raise UsageError(str(error).replace("tumor", first)) from error
+        if model.classes != ONLY_TUMOR:
+            model.training["held_out"]["classes"] = list(model.classes)
+        model.training["held_out"]["by_patient"] = all(slide.ref.group for slide in sources)
+        # Models are passed around, so the summary names no slide and no patient.
+        model.training.update(
+            preset=request.training.preset,
+            seed=seed,
+            groups=len(set(groups)),
+            windows=len(sources),
+            fingerprints=sorted({slide.fingerprint for slide in sources}),
         )
-
-
-def observe_slides(
-    slides: Sequence[WindowedSlide],
-    request: TrainingRequest,
-    trainer: Trainer[Any],
-    workers: WorkerPool,
-    spool: Spool,
-    replayable: bool = False,
-    warn: bool = True,
-    cache: TrainingCache | None = None,
-) -> list[Observed]:
-    """Fill `spool` from the chosen windows."""
-    limit, seed = window_limit(request.training, len(slides)), request.run.seed
-    weights = [
-        choose_windows(slide.windows, slide.labels, slide.canvas.scale, limit, seed) for slide in slides
-    ]
-    samples = samples_per_window(request.training, sum(map(len, weights)))
-    key_of_trainer = trainer_key(trainer) if cache else None
-    planned = [Observed(index, interior) for index, own in enumerate(weights) for interior in sorted(own)]
-
-    def task_for(planned: Observed) -> WindowTask:
-        index, interior = planned
-        canvas = slides[index].canvas
-        labels = slides[index].labels.within(interior, canvas.scale)
-        own_seed = seed_for(seed, labels.name, interior.x0, interior.y0)
-        about = samples, weights[index][interior], own_seed, request.classes, key_of_trainer
-        cached = cache.keys_by_seed[str(own_seed)] if cache else ()
-        return WindowTask(trainer, canvas, labels, interior, replayable, *about, cached)
-
-    def through_cache(planned: Observed, key: str | None, observation: Any) -> Any:
-        if cache and key:
-            if observation is None:
-                if (kept := cache.observation(key)) is not None:
-                    return kept
-                _, observation = workers.run(observe_window, replace(task_for(planned), cached=()))
-            cache.keep(key, observation)
-        return observation
-
-    observed = []
-    observations = workers.map(observe_window, map(task_for, planned))
-    with track("Reading labelled tissue", len(planned)) as advance:
-        for window in planned:
-            try:
-                observation = through_cache(window, *next(observations))
-            except WorkerCrashError as error:
-                raise InputError(worded("%s: %s", slides[window.slide].ref.path, error)) from error
-            if observation is not None:
-                spool.append(observation)
-                observed.append(window)
-            advance(1)
-    if cache:
-        cache.trim(MOST_BYTES)
-    if not observed:
-        raise UsageError("no label lies on tissue; check that the labels belong to these images")
-    for index in sorted(set(range(len(slides))) - {window.slide for window in observed}) if warn else ():
-        _log.warning(
-            "%s: none of its labels lies on tissue, so nothing is learned from it", slides[index].ref.name
-        )
-    return observed
-
-
-def fit_model(
-    observations: Sequence[Any],
-    sources: Sequence[LabelledSlide],
-    request: TrainingRequest,
-    trainer: Trainer[Any],
-    mpp: float | None,
-    fitter: Device,
-    apart: Apart | None = None,
-) -> Model:
-    """`sources` has the slide of each observation."""
-    groups = [slide.group for slide in sources]
-    try:
-        model = trainer.fit(
-            observations, groups, mpp, fitter, request.run.seed, **{"apart": apart} if apart else {}
-        )
-    except UsageError as error:
-        if (first := request.classes[0]) in ONLY_TUMOR:
-            raise
-        raise UsageError(str(error).replace("tumor", first)) from error
-    if model.classes != ONLY_TUMOR:
-        model.training["held_out"]["classes"] = list(model.classes)
-    model.training["held_out"]["by_patient"] = all(slide.ref.group for slide in sources)
-    # Models are passed around, so the summary names no slide and no patient.
-    model.training.update(
-        preset=request.training.preset,
-        seed=request.run.seed,
-        groups=len(set(groups)),
-        windows=len(sources),
-        fingerprints=sorted({slide.fingerprint for slide in sources}),
-    )
-    return model
+        return replace(model, stains=distinct(slide.survey.stain for slide in sources))

@@ -14,14 +14,11 @@ import numpy as np
 from gpuroi.errors import UsageError
 from gpuroi.files.scratch import open_spool
 from gpuroi.jobs.labelled.labelled_slides import WindowedSlide, in_windows
-from gpuroi.jobs.labelled.observing import Observed, TrainingRequest, observe_slides
-from gpuroi.jobs.survey import Surveys
-from gpuroi.models.base import Trainer
+from gpuroi.jobs.labelled.observing import Observed, TrainingRequest, TrainingSet
 from gpuroi.models.slic.features import recipe_for
 from gpuroi.models.slic.observation import SlicObservation
 from gpuroi.models.slic.training import SlicTrainer
 from gpuroi.ops.arrays import HostArray
-from gpuroi.runtime.pool import WorkerPool
 from gpuroi.settings.run import TrainingOptions
 from gpuroi.settings.slic import DEFAULT, SlicSettings
 
@@ -119,16 +116,12 @@ def _is_guessed(slide: WindowedSlide, request: TrainingRequest) -> bool:
     return slide.labels.rule == "negative" and slide.labels.has_tumor and not is_said
 
 
-def _check(
-    slides: Sequence[WindowedSlide],
-    observed: Sequence[Observed],
-    observations: Sequence[SlicObservation],
-    request: TrainingRequest,
-    settings: SlicSettings,
-) -> None:
+def _check(training: TrainingSet, observed: Sequence[Observed], observations: Sequence[Any]) -> None:
+    assert isinstance(training.trainer, SlicTrainer)
+    slides, settings = training.slides, training.trainer.settings
     judged: defaultdict[int | None, list[int]] = defaultdict(list)
     for place, (index, _) in enumerate(observed):
-        if _is_guessed(slides[index], request):
+        if _is_guessed(slides[index], training.request):
             judged[index if len(slides[index].windows) >= _WINDOWS_OF_A_SLIDE else None].append(place)
     for places in judged.values():
         if share := _excess_share([observations[place] for place in _spread_out(places)], settings):
@@ -136,28 +129,23 @@ def _check(
             where = f"{first} and {len(others)} more" if others else first
             raise UsageError(
                 f"{where}: about {share:.0%} of the tissue lies outside the outlines but looks like what is "
-                "inside them, and would be learned as non-tumor; outline all the tumor, or outline some "
-                "non-tumor too and give --unlabeled ignore; if no tumor is missing, give --unlabeled negative"
+                "inside them, and would be learned as non-tumor",
+                "outline all the tumor, or outline some non-tumor too and give {unlabeled=ignore}; "
+                "if no tumor is missing, give {unlabeled=negative}",
             )
 
 
-def check_fully_outlined(
-    slides: Sequence[WindowedSlide],
-    observed: Sequence[Observed],
-    observations: Sequence[Any],
-    request: TrainingRequest,
-    trainer: Trainer[Any],
-    surveys: Surveys,
-    workers: WorkerPool,
-) -> None:
+def check_outlined(training: TrainingSet, observed: Sequence[Observed], observations: Sequence[Any]) -> None:
     """Raise UsageError if much tissue that is only presumed to be non-tumor looks like the outlined tumor."""
+    request, trainer = training.request, training.trainer
     if isinstance(trainer, SlicTrainer) and recipe_for(trainer.settings).on_cells and not request.fine_tunes:
-        _check(slides, observed, observations, request, trainer.settings)
-    elif guessed := _spread_out([slide for slide in slides if _is_guessed(slide, request)]):
+        _check(training, observed, observations)
+    elif guessed := _spread_out([slide for slide in training.slides if _is_guessed(slide, request)]):
         # These methods' own features are too weak for it, or have learned the outlines by heart.
         sizes = [slide.mpp for slide in guessed if slide.mpp]
-        guessed = in_windows(guessed, max(DEFAULT.working_mpp, *sizes) if sizes else None, surveys, workers)
-        plain = replace(request, training=TrainingOptions(windows_per_slide=8), classes=request.classes[:1])
+        mpp = max(DEFAULT.working_mpp, *sizes) if sizes else None
+        slides = in_windows(guessed, mpp, training.surveys, training.workers)
+        request = replace(request, training=TrainingOptions(windows_per_slide=8), classes=request.classes[:1])
+        plain = TrainingSet(request, slides, SlicTrainer(_TEXTURE_ONLY), training.workers, training.surveys)
         with open_spool() as spool:
-            observed = observe_slides(guessed, plain, SlicTrainer(_TEXTURE_ONLY), workers, spool, warn=False)
-            _check(guessed, observed, spool, request, _TEXTURE_ONLY)
+            _check(plain, plain.observe(spool, warn=False), spool)

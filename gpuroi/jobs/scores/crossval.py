@@ -19,16 +19,13 @@ from gpuroi.jobs.labelled.labelled_slides import (
     LabelledSlide,
     WindowedSlide,
     find_images,
-    in_windows,
-    log_labels,
     open_labelled,
 )
 from gpuroi.jobs.labelled.observing import (
     TrainingRequest,
+    TrainingSet,
     WindowTask,
-    fit_model,
     log_learned,
-    observe_slides,
     observe_window,
 )
 from gpuroi.jobs.predict.outlining import at_points, outlines_within
@@ -42,7 +39,6 @@ from gpuroi.jobs.scores.windows import (
     preview_of,
     score_window,
 )
-from gpuroi.jobs.survey import Surveys
 from gpuroi.measuring.classes import called_classes
 from gpuroi.models.base import Model, Trainer, probability_level
 from gpuroi.models.fitting import cuml_process
@@ -175,11 +171,8 @@ def crossval(
         stack.callback(cuml_process.stop)
         workers = stack.enter_context(open_workers(request.run, [ref.path for ref in refs], request.settings))
         labelled, _ = open_labelled(refs, request.rules, request.run, workers, training=True)
-        mpp = request.working_mpp(labelled)
         _check_apart(labelled)
-        log_labels(labelled)
-        request = request.with_classes_of(labelled)
-        request.prepare()
+        request = request.prepared_for(labelled)
         patients = [slide.group for slide in labelled]
         fold_of = deal_folds(patients, [each.labels.has_tumor for each in labelled], folds, request.run.seed)
         folds = max(fold_of.values())
@@ -187,14 +180,10 @@ def crossval(
         if request.run.dry_run:
             return None
         spool = stack.enter_context(open_spool())
-        slides = in_windows(labelled, mpp, Surveys(None, request.run), workers)
-        trainer = request.trainer_for(slides)
+        training = TrainingSet.of(request, labelled, workers, is_cached=False)
+        slides, trainer = training.slides, training.trainer
         # A tuned trunk differs from fold to fold, so nothing that it has seen can be replayed.
-        observed = (
-            []
-            if request.fine_tunes
-            else observe_slides(slides, request, trainer, workers, spool, replayable=True)
-        )
+        observed = [] if request.fine_tunes else training.observe(spool, replayable=True)
         places: list[dict[Box, int]] = [{} for _ in slides]
         for place, window in enumerate(observed):
             places[window.slide][window.interior] = place
@@ -204,15 +193,14 @@ def crossval(
         for fold in range(1, folds + 1):
             held = [fold_of[patient] == fold for patient in patients]
             learned = [place for place, window in enumerate(observed) if not held[window.slide]]
-            sources = [slides[observed[place].slide] for place in learned]
             try:
                 if request.fine_tunes:
                     others = [slide for slide, is_held in zip(slides, held, strict=True) if not is_held]
-                    trainer, model = tuned_model(others, request, trainer, mpp, workers)
+                    trainer, model = tuned_model(replace(training, slides=others))
                 elif not learned:
                     raise UsageError("no label lies on tissue")
                 else:
-                    model = fit_model(spool.subset(learned), sources, request, trainer, mpp, workers.device)
+                    model = training.fit(spool.subset(learned), [observed[place] for place in learned])
             except UsageError as error:
                 raise UsageError(worded("without fold %d, %s", fold, error)) from error
             log_learned(model, f"without fold {fold}, ")

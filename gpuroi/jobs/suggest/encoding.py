@@ -4,19 +4,23 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.files.cache import short_hash
+from gpuroi.errors import UsageError
+from gpuroi.files.atomic import write_atomically
+from gpuroi.files.cache import SUFFIX, load, short_hash, store
 from gpuroi.jobs.canvas import SlideCanvas
+from gpuroi.jobs.labelled.observing import TrainingRequest
 from gpuroi.jobs.survey import Survey
 from gpuroi.models.answers.classifier import Start
 from gpuroi.models.answers.rows import POINTS, SquareRows, points_of, rows_of, slots_at
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, Model, model_hash
+from gpuroi.models.model_file import load_model, model_bytes
 from gpuroi.models.slic import magnification
-from gpuroi.models.slic.features import Features, as_seen, extract, recipe_for
+from gpuroi.models.slic.features import as_seen, extract, recipe_for
 from gpuroi.models.slic.model import SlicModel
 from gpuroi.models.slic.observation import as_saved
 from gpuroi.models.slic.training import SlicTrainer
@@ -26,6 +30,7 @@ from gpuroi.settings.slic import SlicSettings
 
 SAVED = "saved."
 
+_ENCODERS_FILE, _START_FILE = "encoders" + SUFFIX, "start" + SUFFIX
 _SQUARE_UM, _SQUARE_PX = 52.8, 48
 """Larger squares are more often mixed, and so miss the thin stroma between glands."""
 _PATCH_SQUARES = 11
@@ -37,12 +42,9 @@ _LEAST_TISSUE_POINTS = 2
 
 def suits_answers(settings: object) -> TypeGuard[SlicSettings]:
     """Whether a model with these settings can be fitted to the rows of a sample."""
-    return (
-        isinstance(settings, SlicSettings)
-        and settings.hidden_units > 0
-        and settings.context == "sf"
-        and bool(recipe_for(settings).on_cells)
-    )
+    if not isinstance(settings, SlicSettings):
+        return False
+    return settings.hidden_units > 0 and settings.context == "sf" and bool(recipe_for(settings).on_cells)
 
 
 @dataclass(frozen=True)
@@ -57,21 +59,46 @@ class Encoding:
         """With the model's own encoders, which may be fine-tuned."""
         names = [name for each in recipe_for(model.settings).on_cells for name in each.array_shapes()]
         backbone = BroadcastArrays({name: model.arrays[name] for name in names})
-        return cls(
-            SlicTrainer(model.settings, backbone, encoder_folder=model.encoder_folder), model, model.mpp
+        trainer = SlicTrainer(model.settings, backbone, encoder_folder=model.encoder_folder)
+        return cls(trainer, model, model.mpp)
+
+    @classmethod
+    def requested(cls, request: TrainingRequest, start: Model | None) -> "Encoding":
+        if not suits_answers(request.settings):
+            raise UsageError("answers need texture or a network, and these settings have neither")
+        assert isinstance(request.trainer, SlicTrainer)
+        return cls(request.trainer, start, request.trainer.settings.working_mpp)
+
+    @classmethod
+    def stored_in(cls, folder: Path) -> "Encoding | None":
+        if not (stored := load(folder / _ENCODERS_FILE)):
+            return None
+        arrays, about = stored
+        files = Path(about["encoder_folder"]) if about["encoder_folder"] else None
+        start_files = about["start_encoder_folder"] or None
+        start = load_model(folder / _START_FILE, start_files) if about["has_start"] else None
+        trainer = SlicTrainer(
+            SlicSettings(**about["settings"]), BroadcastArrays(arrays), encoder_folder=files
         )
+        return cls(trainer, start, trainer.settings.working_mpp)
+
+    def store_in(self, folder: Path) -> None:
+        if self.start:
+            write_atomically(folder / _START_FILE, model_bytes(self.start))
+        about = {
+            "settings": asdict(self.trainer.settings),
+            "has_start": self.start is not None,
+            "encoder_folder": str(self.trainer.encoder_folder or ""),
+            "start_encoder_folder": str((self.start and self.start.encoder_folder) or ""),
+        }
+        store(folder / _ENCODERS_FILE, self.trainer.backbone, about)
 
     def open_to_ihc(self) -> "Encoding":
         """A model that has seen no IHC has not chosen whether brown is faded."""
-        if (
-            not self.start
-            or self.trainer.settings.dab != "keep"
-            or any(s.may_be_ihc for s in self.start.stains)
-        ):
+        settings = self.trainer.settings
+        if not self.start or settings.dab != "keep" or any(stain.may_be_ihc for stain in self.start.stains):
             return self
-        return replace(
-            self, trainer=replace(self.trainer, settings=replace(self.trainer.settings, dab="auto"))
-        )
+        return replace(self, trainer=replace(self.trainer, settings=replace(settings, dab="auto")))
 
     def suited_to(self, slides: Sequence[Survey]) -> "Encoding":
         """With the choices that depend on the slides: whether brown is faded, and working in pixels."""
@@ -113,6 +140,56 @@ class Encoding:
     def with_folder(self, encoder_folder: Path | None) -> "Encoding":
         return replace(self, trainer=replace(self.trainer, encoder_folder=encoder_folder))
 
+    def encode_squares(
+        self, canvas: SlideCanvas, boxes: HostArray, device: Device, study: np.random.Generator | None = None
+    ) -> dict[str, HostArray]:
+        """The fields of SquareRows for (N, 4) boxes that lie close together.
+
+        To `study` them is to add `shifts`, and the rows that the first few have once they are saved as JPEG.
+        """
+        settings, backbone = self.trainer.settings, self.trainer.backbone
+        (recipe := recipe_for(settings)).load(self.trainer.encoder_folder)
+        interior = Box(*boxes[:, :2].min(axis=0).tolist(), *boxes[:, 2:].max(axis=0).tolist())
+        window, at = self.trainer.window(interior, canvas.extent), np.array(points_of(boxes))
+        interior, rows, columns = interior.relative_to(window), at[0] - window.y0, at[1] - window.x0
+        prior = np.zeros((len(boxes), POINTS, 0), np.uint8)
+        if self.start and not self.shares_features:
+            prior = _prior_from_pixels(self.start, canvas, self.mpp, at, device)
+        with canvas.in_lane(window, device) as (rgb, _):
+            features = extract(seen := as_seen(rgb, settings), interior, settings, backbone, window[:2])
+            if isinstance(self.start, SlicModel) and self.shares_features:
+                planes = np.dstack([to_host(plane) for plane in self.start.planes_of(features)])
+                prior = planes[rows - interior.y0, columns - interior.x0]
+            slots = slots_at(features, rows, columns)
+            arrays = rows_of(features, recipe, slots, prior)._asdict()
+            if study:
+                pixels = as_seen(as_saved(rgb, study), settings)
+                copy = extract(pixels, interior, settings, backbone, window[:2], original=features)
+                saved = rows_of(copy, recipe, slots[:_SAVED_SQUARES], prior[:_SAVED_SQUARES])
+                arrays |= {SAVED + name: array for name, array in saved._asdict().items()}
+                shifts = magnification.shifts(seen, features, slots[:, 0], recipe, backbone)
+                if shifts is not None:
+                    arrays["shifts"] = shifts
+        return arrays
+
+    def encode_patch(
+        self, canvas: SlideCanvas, seed: int, place: int, most_squares: int, is_studied: bool, device: Device
+    ) -> dict[str, HostArray]:
+        """The squares, shuffled and with their level-0 `boxes`, of the patch at `place` in a random order.
+
+        Patches are drawn in proportion to their tissue. Beyond the slide's last one there are no squares.
+        """
+        side, grid = patch_grid(canvas.extent, self.side_px)
+        has_tissue = tissue_points(canvas, self.side_px).any(axis=2)
+        squares = np.random.default_rng(seed).permutation(np.argwhere(has_tissue))
+        patches = squares[:, 0] // side * grid.width + squares[:, 1] // side
+        in_order = patches[np.sort(np.unique(patches, return_index=True)[1])]
+        if place >= len(in_order):
+            return {"boxes": np.empty((0, 4), np.int64)}
+        boxes = grid_boxes(squares[patches == in_order[place]][:most_squares], self.side_px)
+        study = np.random.default_rng([seed, place]) if is_studied else None
+        return self.encode_squares(canvas, boxes, device, study) | {"boxes": on_level_0(boxes, canvas)}
+
 
 def tissue_points(canvas: SlideCanvas, side_px: int) -> HostArray:
     """(rows, columns, POINTS) booleans over the whole squares. One with little tissue counts as glass."""
@@ -140,95 +217,22 @@ def on_level_0(boxes: HostArray, canvas: SlideCanvas) -> HostArray:
     return np.asarray(np.minimum(np.rint(boxes * canvas.scale), canvas.info.extent[2:] * 2), np.int64)
 
 
-class PatchTask(NamedTuple):
-    encoding: Encoding
-    canvas: SlideCanvas
-    seed: int
-    place: int
-    """In the slide's own random order of patches."""
-    most_squares: int
-    is_studied: bool
-
-
 def _prior_from_pixels(
     model: Model, canvas: SlideCanvas, mpp: float | None, at: HostArray, device: Device
 ) -> HostArray:
     """For a model with other encoders or another pixel size. `at` is (2, squares, POINTS) working pixels."""
     own = replace(canvas, scale=canvas.scale * (model.mpp / mpp if model.mpp and mpp else 1 / canvas.scale))
-    rows, columns = np.minimum(
-        (at * canvas.scale / own.scale).astype(int).T, np.subtract(own.extent.shape, 1)
-    ).T
+    points = (at * canvas.scale / own.scale).astype(int).T
+    rows, columns = np.minimum(points, np.subtract(own.extent.shape, 1)).T
     box = Box(int(columns.min()), int(rows.min()), int(columns.max()) + 1, int(rows.max()) + 1)
     box = box.aligned(model.chunk_px or UNFAMILIAR_STEP_PX).clipped(own.extent)
     prior = np.zeros((*rows.shape, len(model.classes)), np.uint8)
     for interior in box.tiles(model.chunk_px or 4096):
-        inside = (
-            (rows >= interior.y0) & (rows < interior.y1) & (columns >= interior.x0) & (columns < interior.x1)
-        )
+        inside = (rows >= interior.y0) & (rows < interior.y1)
+        inside &= (columns >= interior.x0) & (columns < interior.x1)
         planes = np.dstack(own.predict(model, interior, device))
         prior[inside] = planes[rows[inside] - interior.y0, columns[inside] - interior.x0]
     return prior
-
-
-def _prior_from_features(
-    model: SlicModel, features: Features, rows: HostArray, columns: HostArray
-) -> HostArray:
-    planes = np.dstack([to_host(plane) for plane in model.planes_of(features)])
-    return np.asarray(planes[rows - features.interior.y0, columns - features.interior.x0])
-
-
-def encode_squares(
-    encoding: Encoding,
-    canvas: SlideCanvas,
-    boxes: HostArray,
-    device: Device,
-    study: np.random.Generator | None = None,
-) -> dict[str, HostArray]:
-    """The fields of SquareRows for (N, 4) boxes that lie close together.
-
-    To `study` them is to add `shifts`, and the rows that the first few have once they are saved as JPEG.
-    """
-    settings, backbone, start = encoding.trainer.settings, encoding.trainer.backbone, encoding.start
-    (recipe := recipe_for(settings)).load(encoding.trainer.encoder_folder)
-    interior = Box(*boxes[:, :2].min(axis=0).tolist(), *boxes[:, 2:].max(axis=0).tolist())
-    window, at = encoding.trainer.window(interior, canvas.extent), np.array(points_of(boxes))
-    interior, rows, columns = interior.relative_to(window), at[0] - window.y0, at[1] - window.x0
-    prior = np.zeros((len(boxes), POINTS, 0), np.uint8)
-    if start and not encoding.shares_features:
-        prior = _prior_from_pixels(start, canvas, encoding.mpp, at, device)
-    with canvas.in_lane(window, device) as (rgb, _):
-        features = extract(seen := as_seen(rgb, settings), interior, settings, backbone, origin=window[:2])
-        if isinstance(start, SlicModel) and encoding.shares_features:
-            prior = _prior_from_features(start, features, rows, columns)
-        slots = slots_at(features, rows, columns)
-        arrays = rows_of(features, recipe, slots, prior)._asdict()
-        if study:
-            shared = features.labels, 0, window[:2], features.cells
-            copy = extract(as_seen(as_saved(rgb, study), settings), interior, settings, backbone, *shared)
-            saved = rows_of(copy, recipe, slots[:_SAVED_SQUARES], prior[:_SAVED_SQUARES])
-            arrays |= {SAVED + name: array for name, array in saved._asdict().items()}
-            if (shifts := magnification.shifts(seen, features, slots[:, 0], recipe, backbone)) is not None:
-                arrays["shifts"] = shifts
-    return arrays
-
-
-def encode_patch(task: PatchTask, device: Device) -> dict[str, HostArray]:
-    """A patch's squares in a random order, with their level-0 `boxes`.
-
-    Patches are drawn in proportion to their tissue. There are no squares once the slide has no patch left.
-    """
-    canvas, side_px = task.canvas, task.encoding.side_px
-    side, grid = patch_grid(canvas.extent, side_px)
-    places = np.random.default_rng(task.seed).permutation(
-        np.argwhere(tissue_points(canvas, side_px).any(axis=2))
-    )
-    patches = places[:, 0] // side * grid.width + places[:, 1] // side
-    in_order = patches[np.sort(np.unique(patches, return_index=True)[1])]
-    if task.place >= len(in_order):
-        return {"boxes": np.empty((0, 4), np.int64)}
-    boxes = grid_boxes(places[patches == in_order[task.place]][: task.most_squares], side_px)
-    study = np.random.default_rng([task.seed, task.place]) if task.is_studied else None
-    return encode_squares(task.encoding, canvas, boxes, device, study) | {"boxes": on_level_0(boxes, canvas)}
 
 
 def rows_in(arrays: dict[str, HostArray], prefix: str = "") -> SquareRows:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -45,8 +45,6 @@ MOST_ANSWERS = 4000
 """A fit's time grows with the cube of their number."""
 
 Marks = Mapping[SlideRef, Sequence[Mark]]
-RandomSquares = Mapping[tuple[str, Box], float]
-"""By slide and place, the tissue that each stands for."""
 
 
 class Answer(NamedTuple):
@@ -54,13 +52,6 @@ class Answer(NamedTuple):
     box: Box
     label: str
     weight: float
-
-
-class SlideMarks(NamedTuple):
-    marks: Sequence[Mark]
-    side_px: float
-    """Of the project's squares, on level 0."""
-    extent: Box
 
 
 def _is_square(mark: Mark, side_px: float) -> bool:
@@ -84,8 +75,10 @@ def _squares_within(area: Geometry, side_px: float, most: int) -> list[Box]:
     return [Box(*middle, *middle).grown(max(1, round(min(radius.length, side_px / 2))))]
 
 
-def _answers_on(ref: SlideRef, slide: SlideMarks, per_outline: int) -> Iterator[Answer]:
-    marks, side_px = [mark for mark in slide.marks if mark.label is not None], slide.side_px
+def _answers_on(
+    ref: SlideRef, marks: Sequence[Mark], side_px: float, extent: Box, per_outline: int
+) -> Iterator[Answer]:
+    """The squares that marks teach. `side_px` is that of the project's squares, on level 0."""
     areas = shapely.STRtree([mark.geometry for mark in marks])
     for mark in marks:
         assert mark.label is not None
@@ -97,19 +90,11 @@ def _answers_on(ref: SlideRef, slide: SlideMarks, per_outline: int) -> Iterator[
             # As among any outlines, the smaller one wins, and so does one that says to leave tissue out.
             near = (marks[index] for index in areas.query(mark.geometry, "intersects"))
             holes = [o.geometry for o in near if o.geometry.area < mark.geometry.area or o.label == UNSURE]
-            area = mark.geometry.intersection(shapely.box(*slide.extent)).difference(shapely.union_all(holes))
+            area = mark.geometry.intersection(shapely.box(*extent)).difference(shapely.union_all(holes))
             boxes = _squares_within(area, side_px, per_outline) if area.area else []
             weight = max(1.0, _OUTLINE_WEIGHT / max(len(boxes), 1))
-        clipped = (box.clipped(slide.extent) for box in boxes)
+        clipped = (box.clipped(extent) for box in boxes)
         yield from (Answer(ref, box, mark.label, weight) for box in clipped if not box.is_empty)
-
-
-def answers_in(slides: Mapping[SlideRef, SlideMarks]) -> list[Answer]:
-    """In an order that does not depend on the files. Unsure squares are among them."""
-    outlines = sum(not _is_square(mark, each.side_px) for each in slides.values() for mark in each.marks)
-    per_outline = max(1, min(_SQUARES_FOR_OUTLINES // max(outlines, 1), _MOST_PER_OUTLINE))
-    answers = [answer for ref, slide in slides.items() for answer in _answers_on(ref, slide, per_outline)]
-    return sorted(answers, key=lambda answer: (answer.ref.name, answer.box))
 
 
 def _called(classifier: Classifier, placed: Placed, sample: Placed) -> HostArray:
@@ -138,48 +123,25 @@ def estimated(
     unsure, rng = np.isnan(truth), np.random.default_rng(0)
     # Squares that were drawn with unequal chances count as fewer.
     counts = weight * weight.sum() / np.square(weight).sum()
-    shares = np.vstack(
-        [[*counts, 0, 0], rng.gamma([*counts, *[_UNSEEN_ERRORS] * 2], size=(_DRAWS, len(counts) + 2))]
-    )
-    mixed = np.append(0.5, rng.random(_DRAWS))
-    doubted, squares, (false, missed) = (
-        shares[:, :-2][:, unsure],
-        shares[:, :-2][:, ~unsure],
-        shares[:, -2:].T,
-    )
+    drawn = rng.gamma([*counts, _UNSEEN_ERRORS, _UNSEEN_ERRORS], size=(_DRAWS, len(counts) + 2))
+    shares, mixed = np.vstack([[*counts, 0, 0], drawn]), np.append(0.5, rng.random(_DRAWS))
+    doubted, squares = shares[:, :-2][:, unsure], shares[:, :-2][:, ~unsure]
+    false, missed = shares[:, -2:].T
 
     wrong = squares @ abs(called - truth)[~unsure] + false + missed + mixed * doubted.sum(axis=1) / 2
     outlined = shares[:, :-2] @ called + false
-    real = (
-        squares @ truth[~unsure]
-        + missed
-        + doubted @ called[unsure]
-        + mixed * (doubted @ (0.5 - called[unsure]))
-    )
+    real = squares @ truth[~unsure] + missed + doubted @ called[unsure]
+    real += mixed * (doubted @ (0.5 - called[unsure]))
 
     def estimate(values: HostArray) -> Estimate:
         low, high = np.quantile(values[1:], [0.025, 0.975])
-        return Estimate(
-            *(round(float(each), 4) for each in (values[0], min(low, values[0]), max(high, values[0])))
-        )
+        figures = values[0], min(low, values[0]), max(high, values[0])
+        return Estimate(*(round(float(figure), 4) for figure in figures))
 
     ratio = estimate(outlined / real) if np.nansum(truth) >= _LEAST_OF_FIRST else None
     total = shares.sum(axis=1)
     baseline = round(float(1 - real[0] / total[0]), 4)
     return Score(len(truth), int(unsure.sum()), estimate(1 - wrong / total), ratio, first, baseline)
-
-
-def score_of(
-    classifier: Classifier, scored: HostArray, unsure: Placed, weight: HostArray, sample: Placed
-) -> Score | None:
-    """`scored` are the random ones among its answers. `weight` has theirs, and then the `unsure` ones'."""
-    if len(weight) < LEAST_SQUARES:
-        return None
-    called = np.concatenate([called_unseen(classifier, scored, sample), _called(classifier, unsure, sample)])
-    truth = np.append(
-        classifier.taught.labels[scored] == classifier.first, np.full(len(unsure.vectors), np.nan)
-    )
-    return estimated(called, truth, weight, classifier.first)
 
 
 class Fit(NamedTuple):
@@ -190,25 +152,17 @@ class Fit(NamedTuple):
 class Learner:
     """What one set of marks teaches: answers fit a model or adapt one, and corrections then adjust that."""
 
-    def __init__(
-        self,
-        cohort: Cohort,
-        marks: Marks,
-        first: str,
-        random: RandomSquares,
-        seed: int,
-        unscored: Collection[str] = (),
-        corrections: Marks | None = None,
-    ) -> None:
+    def __init__(self, cohort: Cohort, marks: Marks, first: str, seed: int, corrections: Marks) -> None:
         """The clicks among `marks` are corrections too, once their class is known without them."""
-        self.cohort, self.first, self._random, self._seed = cohort, first, random, seed
+        self.cohort, self.marks, self.first, self._seed = cohort, marks, first, seed
         self._sample, self._start = cohort.sample, cohort.sample.encoding.prior
-        self._unscored = len(unscored)
+        self._random = self._sample.project.random_squares(self._sample.refs) if self._sample.project else {}
+        self._unscored = len(self._sample.unscored())
         self.problems: dict[str, str] = {}
         """The slides whose answers cannot be used."""
         self.answers: list[Answer] = []
         marks, clicks = self._without_clicks(marks)
-        self._corrections = list(self._corrected(clicks, corrections or {}))
+        self._corrections = list(self._corrected(clicks, corrections))
         placed = []
         for answer in self._answers(marks):
             try:
@@ -218,9 +172,8 @@ class Learner:
             except InputError as error:
                 self.problems[answer.ref.name] = str(error)
         labels = np.array(self._class_names([answer.label for answer in self.answers]), object)
-        self._all = Taught(
-            cohort.joined(placed), labels, np.array([answer.weight for answer in self.answers])
-        )
+        weights = np.array([answer.weight for answer in self.answers])
+        self._all = Taught(Placed.joined([cohort.placed.take(slice(0)), *placed]), labels, weights)
         self._taught = np.flatnonzero(labels != UNSURE)
         if len(self._taught) > MOST_ANSWERS:
             self._taught = np.sort(np.random.default_rng(seed).permutation(self._taught)[:MOST_ANSWERS])
@@ -246,29 +199,30 @@ class Learner:
             try:
                 for points, label in corrected_points(own, self._sample.canvas(ref)):
                     if (name := self._class_names([label])[0]) != UNSURE:
-                        yield (
-                            ref,
-                            Correction(self._sample.rows_at(ref, np.hstack([points, points + 1])), name),
-                        )
+                        rows = self._sample.rows_at(ref, np.hstack([points, points + 1]))
+                        yield ref, Correction(rows, name)
             except InputError as error:
                 self.problems[ref.name] = str(error)
 
     def _answers(self, marks: Marks) -> list[Answer]:
-        slides, encoding = {}, self._sample.encoding
+        """In an order that does not depend on the files."""
+        sides_px, encoding, surveys = {}, self._sample.encoding, self._sample.surveys
         for ref, own in marks.items():
             try:
-                found = self._sample.surveys[ref]
-                if any(mark.box.clipped(found.info.extent).is_empty for mark in own):
-                    raise InputError(
-                        f"{ref.path}: some of its answers lie outside it; check that they are this slide's"
-                    )
-                slides[ref] = SlideMarks(
-                    own, encoding.side_px * found.scale_for(encoding.mpp), found.info.extent
-                )
+                if any(mark.box.clipped(surveys[ref].info.extent).is_empty for mark in own):
+                    cause = f"{ref.path}: some of its answers lie outside it"
+                    raise InputError(cause, "check that they are this slide's")
+                sides_px[ref] = encoding.side_px * surveys[ref].scale_for(encoding.mpp)
             except InputError as error:
                 self.problems[ref.name] = str(error)
+        outlines = sum(not _is_square(mark, side) for ref, side in sides_px.items() for mark in marks[ref])
+        per_outline = max(1, min(_SQUARES_FOR_OUTLINES // max(outlines, 1), _MOST_PER_OUTLINE))
+        answers: list[Answer] = []
+        for ref, side_px in sides_px.items():
+            answers += _answers_on(ref, marks[ref], side_px, surveys[ref].info.extent, per_outline)
+        answers.sort(key=lambda answer: (answer.ref.name, answer.box))
         # An unsure square matters only to the score.
-        return [a for a in answers_in(slides) if a.label != UNSURE or (a.ref.name, a.box) in self._random]
+        return [a for a in answers if a.label != UNSURE or (a.ref.name, a.box) in self._random]
 
     def _class_names(self, labels: Sequence[str]) -> list[str]:
         """Each class in one spelling."""
@@ -300,8 +254,12 @@ class Learner:
         scored, unsure = np.flatnonzero(weight[self._taught]), np.flatnonzero(self._all.labels == UNSURE)
         unsure = unsure[weight[unsure] > 0]
         weights = np.concatenate([weight[self._taught][scored], weight[unsure]])
-        score = score_of(classifier, scored, self._all.placed.take(unsure), weights, self.cohort.placed)
-        slides = len(self._sample.refs) - len(self._sample.failed)
+        if len(weights) < LEAST_SQUARES:
+            return None
+        called = called_unseen(classifier, scored, self.cohort.placed)
+        called = np.append(called, _called(classifier, self._all.placed.take(unsure), self.cohort.placed))
+        truth = np.append(classifier.taught.labels[scored] == self.first, np.full(len(unsure), np.nan))
+        score, slides = estimated(called, truth, weights, self.first), len(self._sample.usable)
         return score and replace(score, slides=slides - self._unscored, cohort_slides=slides)
 
     def _stains(self, answered: Iterable[SlideRef]) -> tuple[Stain, ...]:
@@ -344,14 +302,7 @@ class Learner:
             "scarce_answers": classifier.scarce,
             "divides_all_tissue": classifier.divides_all_tissue,
         }
-        model = SlicModel(
-            trainer.settings,
-            BroadcastArrays(trainer.backbone | space.arrays | heads),
-            encoding.mpp,
-            round(threshold_at(classifier.cut(self.cohort.placed)), 3),
-            training,
-            (self.first, *classifier.further),
-            self._stains(answered),
-            encoder_folder=trainer.encoder_folder,
-        )
-        return Fit(model, score)
+        arrays = BroadcastArrays(trainer.backbone | space.arrays | heads)
+        threshold = round(threshold_at(classifier.cut(self.cohort.placed)), 3)
+        about = encoding.mpp, threshold, training, (self.first, *classifier.further), self._stains(answered)
+        return Fit(SlicModel(trainer.settings, arrays, *about, encoder_folder=trainer.encoder_folder), score)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import shapely
 
@@ -81,8 +82,7 @@ class Suggestion:
         return f"<Suggestion: {', '.join(about)}>"
 
 
-@dataclass(frozen=True)
-class LateSlides:
+class LateSlides(NamedTuple):
     """Slides that joined the project together, after it had offered squares."""
 
     names: set[str]
@@ -106,7 +106,7 @@ def checked_class(name: str) -> str:
 
 
 def _square_of(slide: str, mark: Mark, kind: Kind) -> Square:
-    identity = short_hash(slide, mark.place)
+    identity, kind = short_hash(slide, mark.place), "correction" if mark.is_correction else kind
     return Square(identity, slide, mark.box, mark.label, kind, mark.answered_at, mark.geometry)
 
 
@@ -149,15 +149,12 @@ class Project:
             if state != self.state or not (self.folder / PROJECT_FILE).exists():
                 state.write(self.folder / PROJECT_FILE)
 
-    def check_unchanged(self, ref: SlideRef) -> None:
-        check_same_slide(ref, self.surveys[ref].fingerprint, self.labels.expected_fingerprints())
-
     def _known(self, name: str) -> KnownSlide:
         """A copy of another slide goes by that one's name."""
         if not (ref := self.slides.get(name)):
             raise UsageError(f"{name}: the project has no such slide")
-        self.check_unchanged(ref)
         fingerprint = self.surveys[ref].fingerprint
+        check_same_slide(ref, fingerprint, self.labels.expected_fingerprints())
         return next(known for known in self._surveyed().values() if known.fingerprint == fingerprint)
 
     def _surveyed(self) -> dict[SlideRef, KnownSlide]:
@@ -168,9 +165,8 @@ class Project:
             try:
                 if survey := self.surveys.get(ref):
                     check_same_slide(ref, survey.fingerprint, expected)
-                    known = KnownSlide(
-                        ref.name, survey.fingerprint, survey.info.bounds_offset, survey.info.extent
-                    )
+                    info = survey.info
+                    known = KnownSlide(ref.name, survey.fingerprint, info.bounds_offset, info.extent)
                     found.setdefault(survey.fingerprint, (ref, known))
             except InputError as error:
                 unreadable[ref.name] = str(error)
@@ -193,9 +189,8 @@ class Project:
         """Label files that are named after no slide."""
         keys, files = {*map(name_key, self.slides), *self.labels.fingerprints()}, self.labels.files()
         named = {path for key in keys for path in files.get(key, ())}
-        return sorted(
-            {path for paths in files.values() for path in paths if ".kept-" not in path.name} - named
-        )
+        every = {path for paths in files.values() for path in paths if ".kept-" not in path.name}
+        return sorted(every - named)
 
     def squares(self) -> list[Square]:
         """In the order in which they were offered, and then the user's own marks."""
@@ -208,9 +203,7 @@ class Project:
                 squares = []
                 for mark in own:
                     rank, kind = offers.get((ref.name, mark.box), (len(offers), "typical"))
-                    squares.append(
-                        (rank, _square_of(ref.name, mark, "correction" if mark.is_correction else kind))
-                    )
+                    squares.append((rank, _square_of(ref.name, mark, kind)))
                 known = self._squares[ref.name] = own, state, squares
             ranked += known[2] if known and own else []
         return [square for _, square in sorted(ranked, key=lambda pair: pair[0])]
@@ -220,12 +213,9 @@ class Project:
 
     def class_places(self) -> dict[str, int]:
         """Each class's key, from 0. Those that were chosen or added come before any that QuPath brought."""
-        found = (
-            square.label for square in self.squares() if square.label not in (None, UNSURE, UNSAID_CLASS)
-        )
         names = list(self.state.classes or DEFAULT_CLASSES)
-        for name in dict.fromkeys(filter(None, found)):
-            if class_identity(name) not in map(class_identity, names):
+        for name in dict.fromkeys(square.label for square in self.squares() if square.label):
+            if name not in (UNSURE, UNSAID_CLASS) and class_identity(name) not in map(class_identity, names):
                 names.append(name)
         return {name: place for place, name in enumerate(names) if name}
 
@@ -274,19 +264,13 @@ class Project:
             classes[place] = new if new and other in (None, old) else ""
             if len(set(classes) - {""}) < 2:
                 raise UsageError(f"{old}: a project needs two classes; add another first")
-            label, slides = classes[place] or other, self._surveyed()
-            marks = {
-                slides[ref]: [
-                    m._replace(label=label)
-                    for m in own
-                    if class_identity(m.label or "") == class_identity(old)
-                ]
-                for ref, own in self.marks().items()
-            }
+            label, slides, changed = classes[place] or other, self._surveyed(), {}
+            for ref, own in self.marks().items():
+                if marks := [m for m in own if class_identity(m.label or "") == class_identity(old)]:
+                    changed[slides[ref]] = [mark._replace(label=label) for mark in marks]
             if self.unreadable:  # Its answers would bring the class back.
                 raise UsageError(next(iter(self.unreadable.values())))
             what = f"the renaming of {old}" if new else f"the removal of {old}"
-            changed = {slide: own for slide, own in marks.items() if own}
             self.labels.change("class", what, changed, tab, renamed=[old, classes[place], place])
 
     def _square(self, square_id: str) -> Square:
@@ -337,11 +321,8 @@ class Project:
             undone = self.labels.undo(act, self._surveyed().values())
             if "renamed" in act and act["renamed"][0] not in state.classes:
                 old, new, place = act["renamed"]
-                _put(
-                    state.classes,
-                    old,
-                    place if state.classes[place : place + 1] == [new] else len(state.classes),
-                )
+                is_free = state.classes[place : place + 1] == [new]
+                _put(state.classes, old, place if is_free else len(state.classes))
         return undone
 
     def offer(self, offers: Sequence[Offer], chances: dict[str, float]) -> list[Square]:

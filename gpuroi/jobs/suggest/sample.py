@@ -1,11 +1,12 @@
 """A bounded sample of every slide's tissue, which is encoded once and then stays on disk."""
 
 import logging
-import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+import shutil
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache, cached_property, partial
 from pathlib import Path
+from threading import Event
 from typing import NamedTuple
 
 import numpy as np
@@ -15,16 +16,10 @@ from gpuroi.errors import InputError, UsageError
 from gpuroi.files.cache import Cache, short_hash
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.labelled.labelled_slides import seed_for
-from gpuroi.jobs.suggest.encoding import (
-    SAVED,
-    Encoding,
-    PatchTask,
-    encode_patch,
-    encode_squares,
-    patch_grid,
-    rows_in,
-)
+from gpuroi.jobs.suggest.encoding import SAVED, Encoding, patch_grid, rows_in
+from gpuroi.jobs.suggest.project import Project
 from gpuroi.jobs.survey import Surveys, for_each_slide
+from gpuroi.labels.recorded import check_same_slide
 from gpuroi.models.answers.classifier import Placed
 from gpuroi.models.answers.rows import SquareRows
 from gpuroi.models.answers.space import Space
@@ -38,11 +33,11 @@ from gpuroi.slides.finding import SlideRef
 MOST_SQUARES = 24_000
 PATCHES = 256
 """For the whole cohort, though every slide gets at least one."""
-_FIRST_STAGE, _LARGEST_STAGE = 24, 192
+FIRST_STAGE, _LARGEST_STAGE = 24, 192
 """In patches."""
 _STUDIED_EVERY = 10
 _SQUARES_FOR_SPACE = 1500
-_COHORT_KEY = "cohort"
+_COHORT_KEY, _KEY_LENGTH = "cohort", 16
 _STORED = "space.mean", "space.axes", "vectors", "prior"
 _log = logging.getLogger("gpuroi")
 
@@ -58,35 +53,38 @@ class Sample:
     """It grows in stages, over the slides in a shuffled order, so that every stage stands for the cohort."""
 
     def __init__(
-        self,
-        root: Path,
-        refs: Sequence[SlideRef],
-        surveys: Surveys,
-        wanted: Encoding,
-        check: Callable[[SlideRef], None] = lambda ref: None,
-        patches: int = PATCHES,
+        self, root: Path, refs: list[SlideRef], surveys: Surveys, wanted: Encoding, project: Project | None
     ) -> None:
-        """`check` raises InputError for a surveyed slide that is not to be used."""
-        self.root, self.surveys, self._wanted, self._check = root, surveys, wanted, check
+        self.root, self.surveys, self.project = root, surveys, project
         self.refs = sorted(refs, key=lambda ref: seed_for(ref.name))
         self._ranks = {ref: rank for rank, ref in enumerate(self.refs)}
         self.encoding = wanted
-        """Final once `is_ready`."""
-        self.is_ready = self.is_complete = False
+        """Final once a slide is surveyed."""
+        self.is_complete = False
         self.patches: dict[SlideRef, list[Patch]] = {}
         """It is replaced, and never changed, so other threads may read it."""
         self.failed: dict[str, str] = {}
         self.workers: WorkerPool | None = None
-        self._surveyed: set[str] = set()
-        self._patches_per_slide = max(1, patches // len(refs))
-
-    @property
-    def folder(self) -> Path:
-        return self.root / self.encoding.key
+        self._surveyed: set[SlideRef] = set()
+        self.patches_per_slide = max(1, PATCHES // len(refs))
 
     @property
     def cache(self) -> Cache:
-        return Cache(self.folder)
+        return Cache(self.root / self.encoding.key)
+
+    @property
+    def usable(self) -> list[SlideRef]:
+        return [ref for ref in self.refs if ref.name not in self.failed]
+
+    def unscored(self) -> list[str]:
+        """The slides that the project's score does not cover."""
+        return self.project.unscored([ref.name for ref in self.usable]) if self.project else []
+
+    def clear_others(self) -> None:
+        """Remove the samples of earlier settings. Only gpuroi's own files lie in folders of such a name."""
+        for folder in self.root.glob("[0-9a-f]" * _KEY_LENGTH):
+            if folder != self.cache.folder:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def canvas(self, ref: SlideRef) -> SlideCanvas:
         return self.surveys.canvas(ref, self.encoding.mpp)
@@ -94,34 +92,32 @@ class Sample:
     def _key(self, ref: SlideRef, part: object) -> str:
         # The fingerprint reads only parts of a large file, so the date counts too.
         survey = self.surveys[ref]
-        return (
-            f"{short_hash(survey.fingerprint, survey.modified, survey.mpp, self.surveys.run.reader)}-{part}"
-        )
+        slide = short_hash(survey.fingerprint, survey.modified, survey.mpp, self.surveys.run.reader)
+        return f"{slide}-{part}"
 
     def _most_patches(self, ref: SlideRef) -> int:
         found = self.surveys[ref]
         extent = resampled_extent(found.info.width, found.info.height, found.scale_for(self.encoding.mpp))
-        return min(self._patches_per_slide, patch_grid(extent, self.encoding.side_px)[1].area)
+        return min(self.patches_per_slide, patch_grid(extent, self.encoding.side_px)[1].area)
 
     def _survey(self, refs: Sequence[SlideRef], workers: Callable[[], WorkerPool]) -> None:
-        self._fail({name: str(error) for name, error in self.surveys.update(refs, workers).items()})
-        if not self.is_ready and (
-            found := [self.surveys[ref] for ref in refs if ref.name not in self.failed]
-        ):
-            self.encoding, self.is_ready = self._wanted.suited_to(found), True
-        for ref in refs:
+        for name, error in self.surveys.update(refs, workers).items():
+            self._fail(name, error)
+        found = {ref: self.surveys[ref] for ref in refs if ref.name not in self.failed}
+        if found and not self._surveyed:
+            self.encoding = self.encoding.suited_to(list(found.values()))
+        self._surveyed.update(found)
+        expected = self.project.labels.expected_fingerprints() if self.project and found else {}
+        for ref, survey in found.items():
             try:
-                if ref.name not in self.failed:
-                    self._check(ref)
-                    self.surveys[ref].scale_for(self.encoding.mpp)
+                check_same_slide(ref, survey.fingerprint, expected)
+                survey.scale_for(self.encoding.mpp)
             except InputError as error:
-                self._fail({ref.name: str(error)})
-            self._surveyed.add(ref.name)
+                self._fail(ref.name, error)
 
-    def _fail(self, messages: dict[str, str]) -> None:
-        for message in messages.values():
-            _log.error("%s", message)
-        self.failed = self.failed | messages
+    def _fail(self, name: str, error: InputError) -> None:
+        _log.error("%s", error)
+        self.failed = self.failed | {name: str(error)}
 
     def _encode(self, wanted: Sequence[tuple[SlideRef, int]], workers: Callable[[], WorkerPool]) -> bool:
         """Whether there was anything to do."""
@@ -135,15 +131,15 @@ class Sample:
             most = max(8, MOST_SQUARES // len(self.refs) // self._most_patches(ref))
             rank, seed = self._ranks[ref], seed_for(self.surveys[ref].fingerprint)
             is_studied = rank + place < 2 or (rank + place) % _STUDIED_EVERY == 0
-            task = PatchTask(self.encoding, self.canvas(ref), seed, place, most, is_studied)
-            tasks.append((ref.path, partial(encode_patch, task)))
+            about = self.canvas(ref), seed, place, most, is_studied
+            tasks.append((ref.path, partial(self.encoding.encode_patch, *about)))
         results = for_each_slide("Sampling tissue", tasks, workers()) if tasks else ()
         for (ref, place), result in zip(missing, results, strict=True):
             if not isinstance(result, InputError):
                 self.cache.put(self._key(ref, place), result)
                 boxes[ref, place] = result["boxes"]
             elif ref.name not in self.failed:
-                self._fail({ref.name: str(result)})
+                self._fail(ref.name, result)
         patches = dict(self.patches)
         for ref, place in wanted:
             if ref.name not in self.failed:
@@ -152,26 +148,23 @@ class Sample:
         return bool(missing)
 
     def _may_have(self, ref: SlideRef, place: int) -> bool:
-        return ref.name not in self.failed and (
-            ref.name not in self._surveyed or place < self._most_patches(ref)
-        )
+        if ref.name in self.failed:
+            return False
+        return ref not in self._surveyed or place < self._most_patches(ref)
 
-    def grow(self, stop: threading.Event | None = None) -> Generator[None, None, None]:
-        """Complete the sample. It yields after each stage that took work, unless that was the last."""
-        plan = [(ref, place) for place in range(self._patches_per_slide) for ref in self.refs]
+    def grow(self, after_stage: Callable[[], None] | None = None, stop: Event | None = None) -> None:
+        """Complete the sample. `after_stage` follows each stage that took work, unless that was the last."""
+        plan = [(ref, place) for place in range(self.patches_per_slide) for ref in self.refs]
+        paths, settings = [ref.path for ref in self.refs], self.encoding.trainer.settings
         with ExitStack() as stack:
 
             @cache
             def workers() -> WorkerPool:
-                self.workers = stack.enter_context(
-                    open_workers(
-                        self.surveys.run, [ref.path for ref in self.refs], self._wanted.trainer.settings
-                    )
-                )
+                self.workers = stack.enter_context(open_workers(self.surveys.run, paths, settings))
                 self.workers.stopping = bool(stop and stop.is_set())
                 return self.workers
 
-            size = _FIRST_STAGE
+            size = FIRST_STAGE
             while plan:
                 if stop and stop.is_set():
                     raise Stopped
@@ -179,66 +172,19 @@ class Sample:
                 self._survey([ref for ref, place in stage if not place], workers)
                 has_grown = self._encode(stage, workers)
                 plan = [(ref, place) for ref, place in plan if self._may_have(ref, place)]
-                if has_grown and plan and self.patches:
-                    yield
-        if len(self.failed) == len(self.refs):
-            raise UsageError(f"no slide can be used; {next(iter(self.failed.values()))}")
+                if after_stage and has_grown and plan and self.patches:
+                    after_stage()
+        if not self.usable:
+            raise UsageError("no slide can be used; " + next(iter(self.failed.values())))
         self.is_complete = True
 
     def rows_at(self, ref: SlideRef, boxes: HostArray) -> SquareRows:
         """Encode (N, 4) boxes of working pixels that the sample does not hold: here, and only once."""
         if entry := self.cache.get(key := self._key(ref, short_hash(boxes.tolist()))):
             return rows_in(entry.arrays)
-        arrays = encode_squares(self.encoding, self.canvas(ref), boxes, "cpu")
+        arrays = self.encoding.encode_squares(self.canvas(ref), boxes, "cpu")
         self.cache.put(key, arrays)
         return rows_in(arrays)
-
-
-def _arrays(cache: Cache, key: str) -> dict[str, HostArray]:
-    if not (entry := cache.get(key)):
-        raise UsageError(f"{cache.path(key)}: it was removed or damaged just now; run the command again")
-    return entry.arrays
-
-
-def _some_of(cache: Cache, keys: Sequence[str]) -> Iterator[tuple[dict[str, HostArray], SquareRows]]:
-    """Patches from all of a sample, each with the few of its rows that a space is fitted to."""
-    keys = keys[:: len(keys) // _SQUARES_FOR_SPACE + 1]
-    for key in keys:
-        rows = rows_in(arrays := _arrays(cache, key))
-        # Taking by indices copies, which frees the rest of the patch.
-        yield arrays, rows.take(np.arange(len(rows.prior))[: -(-_SQUARES_FOR_SPACE // len(keys))])
-
-
-def _fitted_space(cache: Cache, keys: Sequence[str], recipe: SlicRecipe) -> Space:
-    parts, shifts, copies = [], [], []
-    for arrays, some in _some_of(cache, keys):
-        parts.append(some)
-        shifts += [arrays["shifts"]] if "shifts" in arrays else []
-        if SAVED + "prior" in arrays:
-            copies.append(
-                (rows_in(arrays).take(np.arange(len(arrays[SAVED + "prior"]))), rows_in(arrays, SAVED))
-            )
-    return Space.fitted(SquareRows.joined(parts), recipe, np.mean(shifts, axis=0) if shifts else None, copies)
-
-
-def _placed(space: Space, rows: SquareRows) -> Placed:
-    return Placed(space.place(rows), rows.prior)
-
-
-def _space_and_places(sample: Sample, counts: Sequence[tuple[str, int]]) -> tuple[Space, Placed]:
-    """For the first so many squares of each patch. Those of a whole sample are kept for later calls."""
-    recipe, cache = recipe_for(sample.encoding.trainer.settings), sample.cache
-    if entry := cache.get(_COHORT_KEY, counts):
-        mean, axes, vectors, prior = (entry.arrays.pop(name) for name in _STORED)
-        return Space(recipe, mean, axes, entry.arrays), Placed(vectors, prior)
-    space = _fitted_space(cache, [key for key, _ in counts], recipe)
-    placed = Placed.joined(
-        [_placed(space, rows_in(_arrays(cache, key)).take(slice(count))) for key, count in counts]
-    )
-    if sample.is_complete:
-        arrays = space.arrays | dict(zip(_STORED, (space.mean, space.axes, *placed), strict=True))
-        cache.put(_COHORT_KEY, arrays, sources=counts)
-    return space, placed
 
 
 class Cohort:
@@ -252,15 +198,54 @@ class Cohort:
         # A slide keeps its larger sample when others join it later.
         share = min(1.0, MOST_SQUARES / sum(len(boxes) for *_, boxes in files))
         files = [(ref, key, boxes[: max(1, int(share * len(boxes)))]) for ref, key, boxes in files]
-        self.space, self.placed = _space_and_places(sample, [(key, len(boxes)) for _, key, boxes in files])
-        self.squares = [(ref, Box(*box)) for ref, _, boxes in files for box in boxes.tolist()]
-        self.index = {(ref.name, box): place for place, (ref, box) in enumerate(self.squares)}
+        self._counts = [(key, len(boxes)) for _, key, boxes in files]
+        self.space, self.placed = self._space_and_places()
+        self.squares = [(ref.name, Box(*box)) for ref, _, boxes in files for box in boxes.tolist()]
+        self.index = {square: place for place, square in enumerate(self.squares)}
         self._outside: dict[tuple[str, Box], Placed] = {}
+
+    def _arrays(self, key: str) -> dict[str, HostArray]:
+        if entry := self.sample.cache.get(key):
+            return entry.arrays
+        path = self.sample.cache.path(key)
+        raise UsageError(f"{path}: it was removed or damaged just now; run the command again")
+
+    def _some_patches(self) -> Iterator[tuple[dict[str, HostArray], SquareRows]]:
+        """From all of the sample, each with the few of its rows that a space is fitted to."""
+        counts = self._counts[:: len(self._counts) // _SQUARES_FOR_SPACE + 1]
+        for key, _ in counts:
+            rows = rows_in(arrays := self._arrays(key))
+            # Taking by indices copies, which frees the rest of the patch.
+            yield arrays, rows.take(np.arange(len(rows.prior))[: -(-_SQUARES_FOR_SPACE // len(counts))])
+
+    def _fitted_space(self, recipe: SlicRecipe) -> Space:
+        parts, shifts, copies = [], [], []
+        for arrays, some in self._some_patches():
+            parts.append(some)
+            shifts += [arrays["shifts"]] if "shifts" in arrays else []
+            if SAVED + "prior" in arrays:
+                saved = rows_in(arrays, SAVED)
+                copies.append((rows_in(arrays).take(np.arange(len(saved.prior))), saved))
+        mean_shift = np.mean(shifts, axis=0) if shifts else None
+        return Space.fitted(SquareRows.joined(parts), recipe, mean_shift, copies)
+
+    def _space_and_places(self) -> tuple[Space, Placed]:
+        """Those of a whole sample are kept for later calls."""
+        recipe, cache = recipe_for(self.sample.encoding.trainer.settings), self.sample.cache
+        if entry := cache.get(_COHORT_KEY, self._counts):
+            mean, axes, vectors, prior = (entry.arrays.pop(name) for name in _STORED)
+            return Space(recipe, mean, axes, entry.arrays), Placed(vectors, prior)
+        space = self._fitted_space(recipe)
+        patches = (rows_in(self._arrays(key)).take(slice(count)) for key, count in self._counts)
+        placed = Placed.joined([Placed(space.place(rows), rows.prior) for rows in patches])
+        if self.sample.is_complete:
+            arrays = space.arrays | dict(zip(_STORED, (space.mean, space.axes, *placed), strict=True))
+            cache.put(_COHORT_KEY, arrays, sources=self._counts)
+        return space, placed
 
     @cached_property
     def some_rows(self) -> SquareRows:
-        keys = [patch.key for own in self.patches.values() for patch in own if len(patch.boxes)]
-        return SquareRows.joined([rows for _, rows in _some_of(self.sample.cache, keys)])
+        return SquareRows.joined([rows for _, rows in self._some_patches()])
 
     def at(self, ref: SlideRef, box: Box) -> Placed:
         """One square, in the sample or not. Raises InputError if that needs a slide which cannot be read."""
@@ -272,8 +257,5 @@ class Cohort:
             low = np.rint(np.divide(box[:2], canvas.scale)).clip(0, np.subtract(canvas.extent[2:], 1))
             high = np.rint(np.divide(box[2:], canvas.scale)).clip(low + 1, canvas.extent[2:])
             rows = self.sample.rows_at(ref, np.hstack([low, high]).astype(int)[None])
-            self._outside[key] = _placed(self.space, rows)
+            self._outside[key] = Placed(self.space.place(rows), rows.prior)
         return self._outside[key]
-
-    def joined(self, squares: Sequence[Placed]) -> Placed:
-        return Placed.joined([self.placed.take(slice(0)), *squares])

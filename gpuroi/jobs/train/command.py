@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
@@ -17,26 +17,18 @@ from gpuroi.files.scratch import ScratchFolder, open_spool
 from gpuroi.jobs.labelled.fine_tuning import fine_tuned
 from gpuroi.jobs.labelled.labelled_slides import (
     AnyPath,
+    Images,
     LabelledSlide,
     find_images,
-    in_windows,
-    log_labels,
     open_labelled,
     seed_for,
 )
-from gpuroi.jobs.labelled.observing import (
-    TrainingCache,
-    TrainingRequest,
-    fit_model,
-    log_learned,
-    observe_slides,
-)
-from gpuroi.jobs.labelled.unoutlined import check_fully_outlined
+from gpuroi.jobs.labelled.observing import TrainingRequest, TrainingSet, log_learned
+from gpuroi.jobs.labelled.unoutlined import check_outlined
 from gpuroi.jobs.suggest.encoding import Encoding, suits_answers
 from gpuroi.jobs.suggest.learning import Learner, Marks
-from gpuroi.jobs.suggest.opening import remembered_encoding, requested_encoding
 from gpuroi.jobs.suggest.project import SAMPLE_FOLDER, Project
-from gpuroi.jobs.suggest.sample import PATCHES, Cohort, Sample
+from gpuroi.jobs.suggest.sample import Cohort, Sample
 from gpuroi.jobs.survey import Surveys
 from gpuroi.labels.finding import Answered, current_labels, find_answers
 from gpuroi.labels.formats import Annotations, Outline, read_annotations
@@ -53,15 +45,9 @@ from gpuroi.settings.labels import LabelRules
 from gpuroi.settings.run import REST_CLASS
 from gpuroi.slides.finding import SlideRef
 from gpuroi.slides.opening import SlideInfo
-from gpuroi.tissue.stain import distinct
 
 _SLIDES_FOR_CORRECTIONS = 32
 _log = logging.getLogger("gpuroi")
-
-
-def learns_from_answers(request: TrainingRequest, answered: Answered) -> bool:
-    """Otherwise the squares are taken as small outlines."""
-    return answered.files is not None and suits_answers(request.settings) and not request.fine_tunes
 
 
 def _read(path: Path, info: SlideInfo) -> Annotations:
@@ -75,9 +61,8 @@ def _read(path: Path, info: SlideInfo) -> Annotations:
 
 def _marks(paths: Sequence[Path], info: SlideInfo, rules: LabelRules) -> list[Mark]:
     """In the order in which they win: the smaller outline, and then one that leaves tissue out."""
-    marks = (
-        mark for mark in marks_in([_read(path, info) for path in paths], rules) if mark.label is not None
-    )
+    marks = marks_in([_read(path, info) for path in paths], rules)
+    marks = [mark for mark in marks if mark.label is not None]
     return sorted(marks, key=lambda mark: (mark.label == UNSURE, -mark.geometry.area))
 
 
@@ -86,19 +71,24 @@ def _split(first: Marks, later: Marks, wanted: Collection[str] = ()) -> tuple[Ma
     answers, corrections = {ref: {mark.place: mark for mark in own} for ref, own in first.items()}, {}
     for ref, own in later.items():
         corrections[ref] = [mark for mark in own if mark.is_correction and mark.label not in wanted]
-        answers.setdefault(ref, {}).update(
-            {m.place: m for m in own if not m.is_correction or m.label in wanted}
-        )
+        taught = {mark.place: mark for mark in own if not mark.is_correction or mark.label in wanted}
+        answers[ref] = answers.get(ref, {}) | taught
     return {ref: list(own.values()) for ref, own in answers.items()}, corrections
 
 
-def _checked(learner: Learner) -> Model:
+def _grow(sample: Sample, marked: Iterable[SlideRef]) -> None:
+    """A slide without marks only adds to the sample, so the model can do without it."""
+    sample.grow()
+    if broken := [sample.failed[ref.name] for ref in marked if ref.name in sample.failed]:
+        raise InputError(broken[0])
+
+
+def _model_of(learner: Learner) -> Model:
     if learner.problems:
         raise InputError(next(iter(learner.problems.values())))
     if not learner.fit:
-        raise UsageError(
-            str(learner.needs), "answer more squares, or name the classes with {tumor=} or {classes=}"
-        )
+        way_out = "answer more squares, or name the classes with {tumor=} or {classes=}"
+        raise UsageError(str(learner.needs), way_out)
     return learner.fit.model
 
 
@@ -106,103 +96,71 @@ def adjusted(model: Model, marks: Marks, cohort: Sequence[SlideRef], surveys: Su
     """A model that `suits_answers`, after the answers and corrections on some of a cohort's slides."""
     assert isinstance(model, SlicModel)
     answers, corrections = _split({}, marks)
-    refs, patches = (
-        list(dict.fromkeys([*marks, *sorted(cohort, key=lambda ref: seed_for(ref.name))])),
-        PATCHES,
-    )
-    if not any(answers.values()):  # Corrections need only know what the cohort's tissue is usually like.
-        refs, patches = refs[: len(marks) + _SLIDES_FOR_CORRECTIONS], _SLIDES_FOR_CORRECTIONS
+    refs = list(dict.fromkeys([*marks, *sorted(cohort, key=lambda ref: seed_for(ref.name))]))
+    only_corrects = not any(answers.values())
+    if only_corrects:  # Corrections need only know what the cohort's tissue is usually like.
+        refs = refs[: len(marks) + _SLIDES_FOR_CORRECTIONS]
     _log.info("Adjusting the model by %d mark(s) on %d image(s).", sum(map(len, marks.values())), len(marks))
     with ScratchFolder() as scratch:
-        sample = Sample(scratch, refs, surveys, Encoding.of_model(model), patches=patches)
-        list(sample.grow())
-        if broken := [sample.failed[ref.name] for ref in marks if ref.name in sample.failed]:
-            raise InputError(broken[0])
-        return _checked(
-            Learner(Cohort(sample), answers, model.classes[0], {}, surveys.run.seed, (), corrections)
-        )
+        sample = Sample(scratch, refs, surveys, Encoding.of_model(model), None)
+        if only_corrects:
+            sample.patches_per_slide = max(1, _SLIDES_FOR_CORRECTIONS // len(refs))
+        _grow(sample, marks)
+        return _model_of(Learner(Cohort(sample), answers, model.classes[0], surveys.run.seed, corrections))
 
 
-def _encoding(request: TrainingRequest, known: Encoding | None) -> Encoding:
-    if known and not request.changes_settings and not request.training.backbone_file:
-        return (
-            known.with_folder(request.training.encoder_folder) if request.training.encoder_folder else known
-        )
-    return requested_encoding(request, known.start if known else None)
-
-
-def _sample(
-    refs: Sequence[SlideRef], project: Project | None, request: TrainingRequest, scratch: Path
-) -> Sample:
+def _sample(refs: list[SlideRef], project: Project | None, request: TrainingRequest, scratch: Path) -> Sample:
     """The project's own, as far as it serves."""
-    known = remembered_encoding(project) if project else None
-    if (wanted := _encoding(request, known)).start:
+    known = Encoding.stored_in(project.folder / SAMPLE_FOLDER) if project else None
+    if project and project.state.start and not known:
+        _log.warning("The model that the project started from is no longer in it, so this one starts afresh.")
+    if known and not request.changes_settings and not request.training.backbone_file:
+        wanted = known.with_folder(request.training.encoder_folder or known.trainer.encoder_folder)
+    else:
+        wanted = Encoding.requested(request, known.start if known else None)
+    if wanted.start:
         _log.info("The answers adapt the model that the project started from.")
     if not project or not os.access(root := project.folder / SAMPLE_FOLDER, os.W_OK):
-        return Sample(
-            scratch,
-            refs,
-            Surveys(scratch / "slides", project.surveys.run if project else request.run),
-            wanted,
-        )
+        surveys = Surveys(scratch / "slides", project.surveys.run if project else request.run)
+        return Sample(scratch, refs, surveys, wanted, project)
     is_own = known and wanted.key == known.key
-    return Sample(root if is_own else scratch, refs, project.surveys, wanted, project.check_unchanged)
+    return Sample(root if is_own else scratch, refs, project.surveys, wanted, project)
 
 
-def _learner(
-    sample: Sample, answered: Answered, project: Project | None, rules: LabelRules, seed: int
-) -> Learner:
-    assert answered.files is not None
-    # A slide without answers only adds to the sample, so the model can do without it.
-    if broken := [ref.name for ref in answered.slides if ref.name in sample.failed]:
-        raise InputError(f"the answers on {', '.join(broken)} cannot be used; see above")
-    earlier, later = {}, {}
-    for ref in sample.refs:
-        if ref.name not in sample.failed and any(layers := answered.files[ref.name]):
+def _learner(sample: Sample, files: Mapping[str, list[list[Path]]], rules: LabelRules, seed: int) -> Learner:
+    earlier, later, known = {}, {}, set(sample.encoding.prior.classes)
+    for ref in sample.usable:
+        if any(layers := files[ref.name]):
             earlier[ref], *others = (_marks(paths, sample.surveys[ref].info, rules) for paths in layers)
             later[ref] = list(chain(*others))
     taught = {mark.label for mark in chain(*earlier.values())}
-    marks, corrections = _split(
-        earlier, later, rules.chosen.keys() - taught - {*sample.encoding.prior.classes}
-    )
+    marks, corrections = _split(earlier, later, rules.chosen.keys() - taught - known)
     given = {mark.label for mark in chain(*marks.values())}
-    if missing := [
-        name for name in rules.chosen if name not in {*given, *sample.encoding.prior.classes, REST_CLASS}
-    ]:
+    if missing := [name for name in rules.chosen if name not in {*given, *known, REST_CLASS}]:
         raise UsageError(worded("{classes=%s}: no square has that answer", missing[0]))
-    first = project.first_class if project and not rules.chosen and not rules.tumor else rules.first_class
-    random = project.random_squares(sample.refs) if project else {}
-    usable = [ref.name for ref in sample.refs if ref.name not in sample.failed]
-    unscored = project.unscored(usable) if project else ()
-    return Learner(Cohort(sample), marks, first, random, seed, unscored, corrections)
+    project = None if rules.chosen or rules.tumor else sample.project
+    return Learner(Cohort(sample), marks, (project or rules).first_class, seed, corrections)
 
 
-def _warn_of_unused(project: Project, refs: Sequence[SlideRef]) -> None:
-    named = {ref.name for ref in refs}
-    if others := {square.slide for square in project.squares() if square.label} - named:
-        _log.warning("%d slide(s) with answers are not named, so those answers are not used.", len(others))
-    if project.state.start and not remembered_encoding(project):
-        _log.warning("The model that the project started from is no longer in it, so this one starts afresh.")
-
-
-def train_on_answers(
+def _train_on_answers(
     refs: Sequence[SlideRef], answered: Answered, request: TrainingRequest, has_seed: bool
 ) -> Model | None:
     """All of `refs` are sampled, with answers or without: the model is made for them."""
+    assert answered.files is not None
     project = Project(answered.project, request.run) if answered.project else None
     _log.info("%d of the %d image(s) have answers.", len(answered.slides), len(refs))
-    if project:
-        _warn_of_unused(project, refs)
+    with_answers = {square.slide for square in project.squares() if square.label} if project else set()
+    if others := with_answers - {ref.name for ref in refs}:
+        _log.warning("%d slide(s) with answers are not named, so those answers are not used.", len(others))
     if request.run.dry_run:
         _log.info("Dry run: they would train a model for all of the images.")
         return None
+    refs = [replace(ref, group=None, unlabeled=None) for ref in refs]
     with ScratchFolder() as scratch:
-        sample = _sample(
-            [replace(ref, group=None, unlabeled=None) for ref in refs], project, request, scratch
-        )
-        list(sample.grow())
+        sample = _sample(refs, project, request, scratch)
+        _grow(sample, answered.slides)
         seed = project.state.seed if project and not has_seed else request.run.seed
-        return _checked(_learner(sample, answered, project, request.rules, seed))
+        return _model_of(_learner(sample, answered.files, request.rules, seed))
 
 
 def _is_own(path: Path) -> bool:
@@ -228,17 +186,13 @@ def _check_output(path: Path) -> None:
         raise UsageError(worded("%s: it is a folder; give {output=} a file name, such as %s", path, example))
     # A damaged model is set aside in the end. Any other file may be in use under this name, or be an input.
     if path.exists() and not _is_own(path) and not _is_damaged_model(path):
-        raise UsageError(
-            f"{path}: it exists and is no model of gpuroi's, so it is not replaced",
-            "choose another {output=}",
-        )
+        cause = f"{path}: it exists and is no model of gpuroi's, so it is not replaced"
+        raise UsageError(cause, "choose another {output=}")
 
 
 def _before_adjusting(slides: list[LabelledSlide], classes: Sequence[str]) -> list[LabelledSlide]:
     """The slides with their first labels alone, unless those lack a class that the later ones have."""
-    first = [
-        replace(slide, labels=slide.labels.without_later()) for slide in slides if slide.labels.first_drawn
-    ]
+    first = [replace(own, labels=own.labels.without_later()) for own in slides if own.labels.first_drawn]
     drawn = {class_identity(name) for slide in first for name in slide.labels.first_drawn}
     has_rest = len(drawn) > 1 or any(slide.labels.rule != "ignore" for slide in first)
     return first if has_rest and drawn >= set(map(class_identity, classes)) else slides
@@ -251,36 +205,25 @@ def _train_on_outlines(refs: Sequence[SlideRef], request: TrainingRequest) -> Mo
         # The workers end before the fit, which then has their memory.
         with open_workers(request.run, [ref.path for ref in refs], request.settings) as workers:
             labelled, _ = open_labelled(refs, request.rules, request.run, workers, training=True)
-            mpp = request.working_mpp(labelled)
-            log_labels(labelled)
-            request = request.with_classes_of(labelled)
-            request.prepare()
+            request = request.prepared_for(labelled)
             if request.run.dry_run:
                 _log.info("Dry run: %d image(s) would train %s.", len(labelled), request.settings)
                 return None
-            cache = None if request.fine_tunes else TrainingCache.of_user()
-            surveys = Surveys(cache.folder if cache else None, request.run)
             later = {slide.ref: slide.labels.later for slide in labelled if slide.labels.later}
             if later := later if suits_answers(request.settings) else {}:
                 labelled = _before_adjusting(labelled, request.classes)
-            slides = in_windows(labelled, mpp, surveys, workers)
-            trainer, apart = fine_tuned(slides, request, request.trainer_for(slides), workers, stack)
-            observed = observe_slides(slides, request, trainer, workers, spool, cache=cache)
-            check_fully_outlined(slides, observed, spool, request, trainer, surveys, workers)
-        _log.info("Fitting to %d window(s) of %d image(s).", len(observed), len(slides))
-        model = fit_model(
-            spool, [slides[window.slide] for window in observed], request, trainer, mpp, workers.device, apart
-        )
-    model = replace(model, stains=distinct(slides[window.slide].survey.stain for window in observed))
-    return adjusted(model, later, refs, surveys) if later else model
+            training = TrainingSet.of(request, labelled, workers, is_cached=not request.fine_tunes)
+            if request.fine_tunes:
+                training = fine_tuned(training, stack)
+            observed = training.observe(spool)
+            check_outlined(training, observed, spool)
+        _log.info("Fitting to %d window(s) of %d image(s).", len(observed), len(labelled))
+        model = training.fit(spool, observed)
+    return adjusted(model, later, refs, training.surveys) if later else model
 
 
 def train(
-    images: AnyPath | Iterable[AnyPath],
-    output: AnyPath | None = None,
-    *,
-    groups: AnyPath | None = None,
-    **options: Any,
+    images: Images, output: AnyPath | None = None, *, groups: AnyPath | None = None, **options: Any
 ) -> Model | None:
     """Train a model, as `gpuroi train` does. None for a dry run."""
     request = TrainingRequest.of(options)
@@ -289,9 +232,9 @@ def train(
     refs = find_images(images, groups, request.rules.labels, request.run.dry_run)
     with current_labels(refs, request.rules) as rules:
         request, answered = replace(request, rules=rules), find_answers(refs, rules.labels)
-        if answered and learns_from_answers(request, answered):
-            model = train_on_answers(refs, answered, request, options.get("seed") is not None)
-        else:
+        if answered and answered.files and suits_answers(request.settings) and not request.fine_tunes:
+            model = _train_on_answers(refs, answered, request, options.get("seed") is not None)
+        else:  # Any squares are taken as small outlines.
             model = _train_on_outlines(refs, request)
     if model is None:
         return None

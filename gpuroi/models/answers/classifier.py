@@ -95,9 +95,8 @@ class GaussianProcess(NamedTuple):
             probability = logistic(logit)
             # The floor keeps Newton's step short where an answer contradicts a confident logit.
             curvature = np.maximum(probability * (1 - probability), abs(is_member - probability) / 4 + 1e-4)
-            system = cho_factor(
-                between + np.diag(1 / (weight * curvature)), overwrite_a=True, check_finite=False
-            )
+            noisy = between + np.diag(1 / (weight * curvature))
+            system = cho_factor(noisy, overwrite_a=True, check_finite=False)
             factors = cho_solve(system, logit - mean + (is_member - probability) / curvature)
             logit, before = mean + between @ factors, logit
             if abs(logit - before).max() < _TOLERANCE:
@@ -193,9 +192,8 @@ class Classifier:
         return GaussianProcess.fitted(self.squares(taught.placed, name), taught.labels == name, taught.weight)
 
     def _logits(self, name: str, process: GaussianProcess, placed: Placed) -> HostArray:
-        points = Places(
-            placed.vectors.reshape(-1, placed.vectors.shape[2]), self._prior(name, placed).ravel()
-        )
+        vectors = placed.vectors.reshape(-1, placed.vectors.shape[2])
+        points = Places(vectors, self._prior(name, placed).ravel())
         return process.logits(points).reshape(placed.vectors.shape[:2])
 
     def logits(self, placed: Placed) -> HostArray:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import correlate1d
 
-from gpuroi.models.slic.features import SURROUNDINGS_CELLS, Features, SlicRecipe
-from gpuroi.models.slic.observation import pooled_texture
+from gpuroi.models.slic.features import SURROUNDINGS_CELLS, Features, SlicRecipe, pooled_texture
 from gpuroi.ops.arrays import HostArray, to_host
 from gpuroi.ops.pool import gaussian_taps
 

@@ -15,8 +15,7 @@ from gpuroi.models.fitting.familiarity import fit_familiarity
 from gpuroi.models.fitting.network import Network
 from gpuroi.models.slic import magnification
 from gpuroi.models.slic.features import SlicRecipe
-from gpuroi.models.slic.inputs import fold
-from gpuroi.models.slic.observation import TEXTURE_STEPS, used_cell_values
+from gpuroi.models.slic.inputs import descriptor_scaling, fold
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.words import STEPS_PER_DEVIATION
 
@@ -40,13 +39,6 @@ def _main_axes(points: HostArray, count: int) -> tuple[HostArray, HostArray]:
 
 def _raw(rows: SquareRows, arrays: Arrays) -> HostArray:
     return np.concatenate([quantized(rows.descriptor, arrays), rows.texture], axis=2, dtype=np.int16)
-
-
-def _descriptor_scaling(descriptor: HostArray) -> dict[str, HostArray]:
-    spread = descriptor.std(axis=(0, 1), dtype=np.float64)
-    scale = STEPS_PER_DEVIATION / np.where(spread > _FLOOR, spread, 1)
-    mean = descriptor.mean(axis=(0, 1), dtype=np.float64)
-    return {"descriptor_mean": mean.astype(np.float32), "descriptor_scale": scale.astype(np.float32)}
 
 
 def _centered(sample: SquareRows, arrays: Arrays) -> tuple[HostArray, HostArray]:
@@ -77,14 +69,6 @@ def _damping(drifts: HostArray) -> HostArray:
     return np.asarray(directions / np.sqrt(1 + _DRIFT_DAMPING * variances.clip(0)) @ directions.T)
 
 
-def _magnification(sample: SquareRows, recipe: SlicRecipe, shifts: HostArray) -> dict[str, HostArray]:
-    by_window = sample.texture[:, 0].reshape(len(sample.texture), len(recipe.windows), -1)
-    widest = by_window[:, np.argmax(recipe.windows)] / np.float32(TEXTURE_STEPS)
-    return magnification.fit(
-        widest, np.ones(len(widest), bool), shifts, used_cell_values(recipe), recipe.cell_width
-    )
-
-
 class Space:
     """A square's mean lies at a distance of about 1 from the origin."""
 
@@ -106,7 +90,7 @@ class Space:
         copies: Sequence[tuple[SquareRows, SquareRows]],
     ) -> "Space":
         """`shifts` is the mean of `magnification.shifts`. `copies` are squares before and after saving."""
-        arrays = _descriptor_scaling(sample.descriptor)
+        arrays = descriptor_scaling(sample.descriptor)
         centered, mean = _centered(sample, arrays)
         axes = _fitted_axes(centered, recipe)
         if copies:
@@ -117,9 +101,10 @@ class Space:
             axes = axes @ _damping(np.vstack(drifts) @ axes)
         axes /= max(np.sqrt(np.square(centered @ axes).sum(axis=1).mean()), _LEAST_SPREAD)
         arrays |= fit_familiarity(quantized(sample.around, arrays).reshape(-1, recipe.descriptor.width), 0)
-        return cls(
-            recipe, mean, axes, arrays if shifts is None else arrays | _magnification(sample, recipe, shifts)
-        )
+        if shifts is not None:
+            every, originals = np.arange(len(centered)), np.ones(len(centered), bool)
+            arrays |= magnification.fit(sample.texture[:, 0], every, originals, shifts, recipe)
+        return cls(recipe, mean, axes, arrays)
 
     @classmethod
     def of_looks(cls, sample: SquareRows, recipe: SlicRecipe, arrays: Arrays) -> "Space":

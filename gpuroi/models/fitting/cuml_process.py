@@ -36,7 +36,6 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
             return _child().result()
         except ChildProcessError as error:
             _failure = str(error)
-        _log.warning(
-            worded("cuML cannot be used (%s), so scikit-learn fits the model; see {doctor()}"), _failure
-        )
+        warning = worded("cuML cannot be used (%s), so scikit-learn fits the model; see {doctor()}", _failure)
+        _log.warning("%s", warning)
     raise DeviceError(f"cuML cannot be used ({_failure})")

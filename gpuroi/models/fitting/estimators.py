@@ -87,10 +87,8 @@ def where_possible(fit: Callable[[Device], _Result], device: Device) -> _Result:
             return fit(choose_device(device)[0])
         # CUDA's and cuBLAS's errors are RuntimeErrors, and CuPy imports cuBLAS at its first product.
         except (DeviceError, MemoryError, RuntimeError, ImportError) as error:
-            _log.info(
-                "Fitting on the CPU, as this process cannot use a GPU (%s).",
-                first_line(error.__cause__ or error),
-            )
+            cause = first_line(error.__cause__ or error)
+            _log.info("Fitting on the CPU, as this process cannot use a GPU (%s).", cause)
     return fit("cpu")
 
 

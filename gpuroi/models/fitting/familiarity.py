@@ -44,10 +44,8 @@ def fit_familiarity(points: HostArray, seed: int) -> dict[str, HostArray]:
     variances = np.maximum(variances, variances[-_MAIN_AXES:][0])
     scaled = axes * _STEPS_PER_DEVIATION * 2**PRODUCT_SHIFT / np.sqrt(variances + _VARIANCE_FLOOR)
     whitening = np.pad(np.rint(scaled.T), ((0, -len(axes) % UNIT_GROUP), (0, 0))).astype(np.int16, order="C")
-    arrays = {
-        "whitening": whitening,
-        "whitened_mean": dense(points[chosen], whitening).mean(0).astype(np.int32),
-    }
+    mean = dense(points[chosen], whitening).mean(0).astype(np.int32)
+    arrays = {"whitening": whitening, "whitened_mean": mean}
     whitened = _whitened(points, arrays)
     prototypes = np.rint(fit_kmeans(whitened[chosen], PROTOTYPES, "cpu", seed)).astype(np.int8)
     limit = _MARGIN * np.quantile(nearest_words(whitened, prototypes)[1], _SHARE_WITHIN)

@@ -14,11 +14,10 @@ _FEW_UNITS = 8
 def _score(held_out: Mapping[str, Any]) -> str:
     interval = (held_out.get("interval") or {}).get("f1")
     spread = " (95%: {:.3f} to {:.3f})".format(*interval) if interval else ""
+    name = "Training" if held_out["split"].startswith("none") else "Held-out"
     return (
-        "{name} F1 {f1:.3f}{spread}; precision {precision:.3f}, recall {recall:.3f}. "
-        "Calling everything tumor scores {baseline_f1:.3f}."
-    ).format(
-        name="Training" if held_out["split"].startswith("none") else "Held-out", spread=spread, **held_out
+        f"{name} F1 {held_out['f1']:.3f}{spread}; precision {held_out['precision']:.3f}, "
+        f"recall {held_out['recall']:.3f}. Calling everything tumor scores {held_out['baseline_f1']:.3f}."
     )
 
 
@@ -71,7 +70,6 @@ def held_out_text(held_out: Mapping[str, Any]) -> list[str]:
     if first != "Tumor":
         lines = [line.replace("everything tumor", f"everything {first}") for line in lines]
     if further:
-        lines.append(
-            worded("That is for %s against the rest; {crossval()} scores %s too.", first, ", ".join(further))
-        )
+        others = ", ".join(further)
+        lines.append(worded("That is for %s against the rest; {crossval()} scores %s too.", first, others))
     return [*lines, Message(" ").join(_scope(held_out))]

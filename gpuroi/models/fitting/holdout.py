@@ -157,9 +157,8 @@ def held_out_scores(
 ) -> dict[str, Any]:
     """The scores, with intervals from resampling the units that were held out."""
     called, unit = probability >= threshold, np.unique(folds.unit, return_inverse=True)[1]
-    by_unit = np.column_stack(
-        [np.bincount(unit, weight * mask) for mask in (called & tumor, tumor, called, 1)]
-    )
+    masks = called & tumor, tumor, called, 1
+    by_unit = np.column_stack([np.bincount(unit, weight * mask) for mask in masks])
     scores = {name: float(value) for name, value in _measures(by_unit.sum(axis=0)).items()}
     resampled = len(by_unit) > 1
     return scores | {

@@ -13,11 +13,14 @@ from gpuroi.ops.transfer import uploaded
 
 _BATCH = 256
 _EPOCHS = 3
-_MIN_STEPS = 300
+LEAST_STEPS = 300
 _STEPS_TIMES_DECAY = 4000
 """Weight decay forgets the earlier steps, so more would only take longer."""
 _WARM_UP_STEPS = 20
 _RATE = 2e-3
+
+Rows = Callable[[Array], Array]
+"""Gives the standardized float32 inputs at some indices, so that all need never be in memory as floats."""
 
 
 class Network(NamedTuple):
@@ -54,22 +57,16 @@ def _adamw(xp: ModuleType) -> Callable[..., None]:
 
 
 def fit_network(
-    rows: Callable[[Array], Array],
-    target: HostArray,
-    chance: HostArray,
-    units: int,
-    decay: float,
-    seed: int,
+    rows: Rows, target: HostArray, chance: HostArray, units: int, decay: float, seed: int
 ) -> Network:
     """Fit the logit of `target`, from 0 to 1, on samples drawn in proportion to `chance`.
 
     A `target` with several columns gives as many logits.
-    `rows(indices)` gives standardized float32 inputs, so that all of them need never be in memory as floats.
-    The fit runs where those live, with indices from there, and waits for a GPU only at its end.
+    The fit runs where the rows live, with indices from there, and waits for a GPU only at its end.
     """
     rng = np.random.default_rng(seed)
     steps = _EPOCHS * int(np.count_nonzero(chance)) // _BATCH
-    steps = max(min(steps, round(_STEPS_TIMES_DECAY / decay)), _MIN_STEPS)
+    steps = max(min(steps, round(_STEPS_TIMES_DECAY / decay)), LEAST_STEPS)
     batches = rng.choice(len(chance), (steps, _BATCH), p=chance / chance.sum())
     width, xp = (like := rows(batches[0])).shape[1], array_module(like)
     start = (
@@ -78,9 +75,8 @@ def fit_network(
         rng.normal(0, units**-0.5, (units, *target.shape[1:])),
         np.zeros((1, *target.shape[1:])),
     )
-    batches, targets, *parts = uploaded(
-        like, batches, *(np.array(a, np.float32) for a in (target[batches], *start))
-    )
+    floats = (np.array(array, np.float32) for array in (target[batches], *start))
+    batches, targets, *parts = uploaded(like, batches, *floats)
     network, update = Network(*parts), _adamw(xp)
     means, squares = ([xp.zeros_like(part) for part in network] for _ in range(2))
     for step in range(steps):

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
@@ -13,19 +13,21 @@ from gpuroi.box import Box
 from gpuroi.encoders.base import CellEncoder, Place, SuperpixelEncoder
 from gpuroi.encoders.builtin import Descriptor, Resnet, Texture, WordRings
 from gpuroi.encoders.transformer.encoder import Transformer
-from gpuroi.ops.arrays import Array, array_module, to_host
+from gpuroi.ops.arrays import Array, HostArray, array_module, to_host
 from gpuroi.ops.copies import contiguous, copy_into, joined
 from gpuroi.ops.dense import UNIT_GROUP
 from gpuroi.ops.descriptor import Superpixels, describe
 from gpuroi.ops.fade_dab import fade_dab
 from gpuroi.ops.follow_edges import HALO_PX, NODE_PX, follow_edges, shades_of
 from gpuroi.ops.paint import paint
-from gpuroi.ops.pool import CELL_STEPS, gaussian_taps, grid_points, pool_at, window_reach
+from gpuroi.ops.pool import CELL_STEPS, gaussian_taps, grid_points, interpolate, pool, pool_at, window_reach
 from gpuroi.ops.slic import REACH_CELLS, grid_superpixels, halo_cells
 from gpuroi.ops.texture import CELL_PX
-from gpuroi.ops.transfer import BroadcastArrays, table
+from gpuroi.ops.transfer import BroadcastArrays, table, uploaded
 from gpuroi.settings.slic import SlicSettings
 
+TEXTURE_STEPS = 2
+"""Pooled texture is kept as uint8, at this many steps for each of a cell's."""
 SURROUNDINGS_CELLS = 1.5
 """The window over which descriptors are averaged to tell whether a place is familiar."""
 
@@ -53,6 +55,12 @@ class SlicRecipe:
         self.windows = [sigma / CELL_PX for sigma in (1, *settings.windows_px)] if self.on_cells else []
         """The standard deviations, in cells, of the head's windows. The first takes each cell as it is."""
         self.units = -(-max(settings.hidden_units, 1) // UNIT_GROUP) * UNIT_GROUP
+
+    @cached_property
+    def used(self) -> HostArray:
+        """Which of a cell's values the head takes."""
+        starts = np.cumsum([0, *(encoder.width for encoder in self.on_cells)])
+        return np.concatenate([start + each.used for start, each in zip(starts, self.on_cells, strict=False)])
 
     def load(self, encoder_folder: Path | None) -> None:
         for encoder in self.on_cells:
@@ -87,9 +95,8 @@ def layout_for(settings: SlicSettings, interior: Box, extent: Box) -> Layout:
     follows = settings.outlines == "tissue"
     painted = interior.aligned(NODE_PX).grown(HALO_PX) if follows else interior
     context_cells = max(encoder.halo_cells for encoder in recipe.on_superpixels)
-    described = painted.in_cells(cell).grown(
-        max(REACH_CELLS + context_cells, window_reach(SURROUNDINGS_CELLS))
-    )
+    reach_cells = max(REACH_CELLS + context_cells, window_reach(SURROUNDINGS_CELLS))
+    described = painted.in_cells(cell).grown(reach_cells)
     # A descriptor reads its own pixels and the labels that touch them.
     segmented = described.grown(REACH_CELLS + 1 + halo_cells(settings.iterations)).scaled(cell)
 
@@ -98,7 +105,6 @@ def layout_for(settings: SlicSettings, interior: Box, extent: Box) -> Layout:
     halo_px = max((encoder.halo_cells * encoder.stride_px for encoder in recipe.on_cells), default=0)
     textured = pooled.scaled(CELL_PX).grown(halo_px) if recipe.on_cells else interior
 
-    corners = *map(min, segmented[:2], textured[:2]), *map(max, segmented[2:], textured[2:])
     texture_cells = extent.in_cells(CELL_PX)
     return Layout(
         painted.clipped(extent),
@@ -107,7 +113,7 @@ def layout_for(settings: SlicSettings, interior: Box, extent: Box) -> Layout:
         textured.clipped(extent),
         pooled.clipped(texture_cells),
         sampled.clipped(texture_cells),
-        Box(*corners).aligned(math.lcm(cell, CELL_PX)).clipped(extent),
+        segmented.joined(textured).aligned(math.lcm(cell, CELL_PX)).clipped(extent),
     )
 
 
@@ -178,56 +184,63 @@ def as_seen(rgb: Array, settings: SlicSettings) -> Array:
     return fade_dab(rgb) if settings.dab == "fade" else rgb
 
 
-def _cells(
-    rgb: Array,
-    layout: Layout,
-    settings: SlicSettings,
-    arrays: BroadcastArrays,
-    quarter_turns: int,
-    origin: tuple[int, int],
-    original_cells: Array | None,
-) -> Array | None:
-    if not (encoders := recipe_for(settings).on_cells):
-        return None
-    textured = contiguous(rgb[layout.textured.slices])
-    pooled = layout.pooled.relative_to(layout.textured.in_cells(CELL_PX))
-    place = Place(origin[0] + layout.textured.x0, origin[1] + layout.textured.y0, pooled)
-    grids = [
-        original_cells[..., end - encoder.width : end]
-        if encoder.is_costly and original_cells is not None
-        else encoder.encode(textured, arrays.beside(rgb), quarter_turns, place)[pooled.slices]
-        for encoder, end in zip(encoders, accumulate(encoder.width for encoder in encoders), strict=True)
-    ]
-    return joined(grids)
-
-
 def extract(
     rgb: Array,
     interior: Box,
     settings: SlicSettings,
     arrays: BroadcastArrays,
-    labels: Array | None = None,
-    quarter_turns: int = 0,
     origin: tuple[int, int] = (0, 0),
-    original_cells: Array | None = None,
+    original: Features | None = None,
+    quarter_turns: int = 0,
 ) -> Features:
     """`rgb` holds the interior's `Layout.window`, and starts at `origin` on its slide.
 
-    A restained image can reuse its original's `labels`, and the costly ones among its cells.
+    A restained image reuses the labels of its `original`, and the costly ones among its cells.
     """
-    cell = settings.cell_px
+    cell, encoders = settings.cell_px, recipe_for(settings).on_cells
     layout = layout_for(settings, interior, Box.of_shape(rgb.shape))
+
+    def encoded_cells() -> Array:
+        textured = contiguous(rgb[layout.textured.slices])
+        pooled = layout.pooled.relative_to(layout.textured.in_cells(CELL_PX))
+        place = Place(origin[0] + layout.textured.x0, origin[1] + layout.textured.y0, pooled)
+        grids = [
+            original.cells[..., end - encoder.width : end]
+            if encoder.is_costly and original and original.cells is not None
+            else encoder.encode(textured, arrays.beside(rgb), quarter_turns, place)[pooled.slices]
+            for encoder, end in zip(encoders, accumulate(encoder.width for encoder in encoders), strict=True)
+        ]
+        return joined(grids)
+
     # The cells take the most memory, so they come before anything else is held.
-    cells = _cells(rgb, layout, settings, arrays, quarter_turns, origin, original_cells)
+    cells = encoded_cells() if encoders else None
     segmented = contiguous(rgb[layout.segmented.slices])
-    if labels is None:
-        labels = grid_superpixels(segmented, cell, settings.compactness, settings.iterations)
-    superpixels = describe(
-        segmented, labels, cell, layout.described.relative_to(layout.segmented.in_cells(cell))
-    )
+    slic = cell, settings.compactness, settings.iterations
+    labels = original.labels if original else grid_superpixels(segmented, *slic)
+    described = layout.described.relative_to(layout.segmented.in_cells(cell))
+    superpixels = describe(segmented, labels, cell, described)
     painted = layout.painted.relative_to(layout.segmented)
     shades = shades_of(segmented, painted) if settings.outlines == "tissue" else None
     return Features(cell, interior, layout, labels, superpixels, cells, shades)
+
+
+def pooled_texture(features: Features, recipe: SlicRecipe, slots: HostArray) -> HostArray:
+    if features.cells is None:
+        return np.empty((len(slots), 0), np.uint8)
+    xp, [chosen] = array_module(features.cells), uploaded(features.cells, slots)
+    points = features.cell_points()[chosen]
+    grid = features.cells.astype(np.int32)
+    grid *= TEXTURE_STEPS * 16
+    pooled = xp.empty((len(slots), len(recipe.windows), grid.shape[2]), np.uint8)
+    for place, sigma in enumerate(recipe.windows):
+        values = interpolate(pool(grid, table(grid, gaussian_taps, sigma), features.sampled_in_cells), points)
+        values += 8
+        values >>= 4
+        pooled[:, place] = values
+    texture, used = to_host(pooled), recipe.used
+    if len(used) < grid.shape[2]:
+        texture = texture.take(used, 2)
+    return texture.reshape(len(slots), len(recipe.windows) * len(used))
 
 
 def surroundings(quantized: Array, points: Box | None = None, step: int = 1, per_cell: int = 1) -> Array:

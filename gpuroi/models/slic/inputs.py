@@ -1,6 +1,6 @@
 """A classifier's inputs (descriptor, context, texture), and its weights on them as integer arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
 from itertools import product
 
@@ -11,11 +11,11 @@ from gpuroi.encoders.builtin import COLOR_STEPS, quantized
 from gpuroi.models.fitting.estimators import fit_kmeans
 from gpuroi.models.fitting.familiarity import fit_familiarity
 from gpuroi.models.fitting.holdout import logistic, require_both_classes
-from gpuroi.models.fitting.network import Network
+from gpuroi.models.fitting.network import Network, Rows
 from gpuroi.models.fitting.sampling import Samples
 from gpuroi.models.slic import magnification
-from gpuroi.models.slic.features import SlicRecipe, recipe_for, surroundings
-from gpuroi.models.slic.observation import TEXTURE_STEPS, Drift, SlicObservation, used_cell_values
+from gpuroi.models.slic.features import TEXTURE_STEPS, SlicRecipe, recipe_for, surroundings
+from gpuroi.models.slic.observation import Drift, SlicObservation
 from gpuroi.ops.arrays import Array, Device, HostArray, array_module, to_device, to_host
 from gpuroi.ops.dense import LOGIT_RANGE, LOGIT_SHIFT, LOGIT_STEPS, MAX_PRODUCT, PRODUCT_SHIFT, UNIT_GROUP
 from gpuroi.ops.descriptor import FEATURES
@@ -38,13 +38,17 @@ _PER_LOGIT = LOGIT_STEPS * 2**LOGIT_SHIFT
 _AXIS_OF_UNITS = {"descriptor_weights": 0, "texture_weights": 1, "biases": 0, "outputs": 1}
 
 
+def descriptor_scaling(descriptor: HostArray) -> dict[str, HostArray]:
+    """The arrays by which these descriptors, along the last axis, are `quantized`."""
+    axes = tuple(range(descriptor.ndim - 1))
+    mean, spread = descriptor.mean(axes, np.float64), descriptor.std(axes, np.float64)
+    scale = STEPS_PER_DEVIATION / np.where(spread > 1e-6, spread, 1)
+    return {"descriptor_mean": mean.astype(np.float32), "descriptor_scale": scale.astype(np.float32)}
+
+
 def drifting(
-    rows: Callable[[Array], Array],
-    drifts: Sequence[Drift],
-    descriptor_scale: HostArray,
-    scale: HostArray,
-    seed: int,
-) -> Callable[[Array], Array]:
+    rows: Rows, drifts: Sequence[Drift], descriptor_scale: HostArray, scale: HostArray, seed: int
+) -> Rows:
     """`rows` with drift. They have the `scale`, start with the descriptor and end with the texture.
 
     Saved copies alone leave a bias, since each is classified well enough while all lean one way. So every
@@ -81,32 +85,20 @@ class Inputs:
         rng = np.random.default_rng(seed)
         descriptor = self._read_samples(observations)
         require_both_classes(self.samples.tumor_share >= 0.5)
-        spread = descriptor.std(axis=0, dtype=np.float64)
-        self.arrays = {
-            "descriptor_mean": descriptor.mean(axis=0, dtype=np.float64).astype(np.float32),
-            "descriptor_scale": (STEPS_PER_DEVIATION / np.where(spread > 1e-6, spread, 1)).astype(np.float32),
-        }
+        self.arrays = descriptor_scaling(descriptor)
         self.descriptor = quantized(descriptor, self.arrays)
         typical = np.sort(rng.permutation(len(descriptor))[:_STATISTICS_SAMPLES])
         if settings.context == "rgb-rings":
             self._use_color_words()
         elif self.context:
             codebook = fit_kmeans(self.descriptor[typical], settings.words, device, seed)
-            self.arrays |= {
-                "word_scale": self.arrays["descriptor_scale"],
-                "codebook": np.rint(codebook).astype(np.int8),
-            }
+            self.arrays["word_scale"] = self.arrays["descriptor_scale"]
+            self.arrays["codebook"] = np.rint(codebook).astype(np.int8)
         self.arrays |= fit_familiarity(self._read_neighborhoods(observations), seed)
         if self._shifts:
-            self._fit_magnification(np.mean(self._shifts, axis=0), typical)
+            shifts, original = np.mean(self._shifts, axis=0), self.original[typical]
+            self.arrays |= magnification.fit(self.texture, typical, original, shifts, self.recipe)
         self._standardize(typical)
-
-    def _fit_magnification(self, shifts: HostArray, typical: HostArray) -> None:
-        windows, used = self.recipe.windows, used_cell_values(self.recipe)
-        pooled = self.texture.reshape(len(self.texture), len(windows), -1)[typical, np.argmax(windows)]
-        self.arrays |= magnification.fit(
-            pooled / np.float32(TEXTURE_STEPS), self.original[typical], shifts, used, self.recipe.cell_width
-        )
 
     def _read_samples(self, observations: Sequence[SlicObservation]) -> HostArray:
         # The texture is most of training's memory, and a bytearray grows without a second copy.
@@ -121,11 +113,11 @@ class Inputs:
                 constants = np.full(len(slots), window), np.full(len(slots), index == 0)
                 cells = np.column_stack(np.unravel_index(slots, view.superpixels.area.shape)[::-1])
                 descriptors = view.superpixels.descriptor.reshape(-1, len(FEATURES))[slots]
-                parts.append((*view.samples, *constants, cells * self.settings.cell_px, descriptors))
+                position_px = cells * self.settings.cell_px
+                parts.append((*view.samples, *constants, position_px, view.class_shares, descriptors))
                 texture += view.texture.tobytes()
-        *samples, self.window, self.original, self.position_px, descriptor = map(
-            np.concatenate, zip(*parts, strict=True)
-        )
+        columns = map(np.concatenate, zip(*parts, strict=True))
+        *samples, self.window, self.original, self.position_px, self.class_shares, descriptor = columns
         self.texture = np.frombuffer(texture, np.uint8).reshape(len(descriptor), view.texture.shape[1])
         self.samples = Samples(*samples)
         return np.asarray(descriptor)
@@ -167,9 +159,8 @@ class Inputs:
         if self.context:
             # Histograms stay sparse for the SVM, and share one scale, so that a rare word is not magnified.
             self.mean[self.context_columns] = 0
-            self.scale[self.context_columns] = _CONTEXT_SPREAD / (
-                np.sqrt(np.mean(spread[self.context_columns] ** 2)) + 1e-4
-            )
+            usual_spread = np.sqrt(np.mean(spread[self.context_columns] ** 2))
+            self.scale[self.context_columns] = _CONTEXT_SPREAD / (usual_spread + 1e-4)
 
     def _scale_texture(self, scale: HostArray) -> None:
         """A wide window varies little among few labels, and mostly by chance.
@@ -186,13 +177,8 @@ class Inputs:
     def on(self, device: Device) -> "Inputs":
         """These inputs, with their rows made on the device. The samples go up once, as integers."""
         moved = copy(self)
-        for name in (
-            "descriptor",
-            "texture",
-            "mean",
-            "scale",
-            *("counts", "members", "merges") * bool(self.context),
-        ):
+        of_context = ("counts", "members", "merges") if self.context else ()
+        for name in ("descriptor", "texture", "mean", "scale", *of_context):
             setattr(moved, name, to_device(getattr(self, name), device))
         return moved
 
@@ -204,7 +190,7 @@ class Inputs:
             blocks.insert(1, merged.reshape(len(indices), -1))
         return array_module(self.descriptor).concatenate(blocks, axis=1, dtype=np.float32)
 
-    def rows_to_fit(self, seed: int) -> Callable[[Array], Array]:
+    def rows_to_fit(self, seed: int) -> Rows:
         if not self._drifts:
             return self.rows
         return drifting(self.rows, self._drifts, self.arrays["descriptor_scale"], to_host(self.scale), seed)
@@ -228,9 +214,7 @@ def fold(network: Network, inputs: Inputs) -> dict[str, HostArray]:
     if windows := len(recipe.windows):
         by_window = weights[context.stop :].reshape(windows, -1, len(biases)).transpose(0, 2, 1)
         matrices["texture_weights"] = np.zeros((windows, len(biases), recipe.cell_width))
-        matrices["texture_weights"][..., used_cell_values(recipe)] = (
-            by_window * TEXTURE_STEPS * 2**PRODUCT_SHIFT
-        )
+        matrices["texture_weights"][..., recipe.used] = by_window * TEXTURE_STEPS * 2**PRODUCT_SHIFT
     sizes = np.abs(np.hstack([m.swapaxes(0, -2).reshape(len(biases), -1) for m in matrices.values()]))
     loads = [sizes.max(axis=1) / 32_000, 128 * sizes.sum(axis=1) / MAX_PRODUCT, np.abs(biases) / 2**30]
     if recipe.context:
@@ -246,7 +230,7 @@ def fold(network: Network, inputs: Inputs) -> dict[str, HostArray]:
         # Cells are not centered, so the weights' rounding would shift every sum the same way.
         lost = matrices["texture_weights"] - arrays["texture_weights"] / scale[:, None]
         means = inputs.mean[context.stop :].reshape(windows, -1) / (TEXTURE_STEPS * 2**PRODUCT_SHIFT)
-        biases += np.einsum("wub,wb->u", lost[..., used_cell_values(recipe)], means)
+        biases += np.einsum("wub,wb->u", lost[..., recipe.used], means)
     if recipe.context:
         arrays["ring_weights"] = _rounded(table * scale, np.int32)
     return arrays | {
@@ -259,7 +243,7 @@ def fold(network: Network, inputs: Inputs) -> dict[str, HostArray]:
 
 def unfold(arrays: Arrays, recipe: SlicRecipe, head: str) -> Network:
     """The logits of a head without a context, from the quantized descriptor and the pooled texture."""
-    by_window = arrays[head + "texture_weights"][..., used_cell_values(recipe)] / TEXTURE_STEPS
+    by_window = arrays[head + "texture_weights"][..., recipe.used] / TEXTURE_STEPS
     weights = np.hstack([arrays[head + "descriptor_weights"], *by_window]).T / 2**PRODUCT_SHIFT
     outputs, offset = (arrays[head + name].T / _PER_LOGIT for name in ("outputs", "offset"))
     return Network(weights, arrays[head + "biases"], outputs, offset)

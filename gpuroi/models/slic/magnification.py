@@ -11,7 +11,7 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.encoders.base import Arrays, ArrayShapes
 from gpuroi.models.base import UNFAMILIAR_STEP_PX
-from gpuroi.models.slic.features import Features, SlicRecipe
+from gpuroi.models.slic.features import TEXTURE_STEPS, Features, SlicRecipe
 from gpuroi.ops.arrays import Array, HostArray, array_module, to_host
 from gpuroi.ops.dense import MAX_PRODUCT, PRODUCT_SHIFT, UNIT_GROUP, dense
 from gpuroi.ops.outliers import over_limits
@@ -42,12 +42,8 @@ def shifts(
     A costly encoder, whose values come last, is left out: the piece is smaller than one of its crops.
     """
     grid, encoders = features.layout.pooled, [each for each in recipe.on_cells if not each.is_costly]
-    if (
-        features.cells is None
-        or not encoders
-        or not len(slots)
-        or min(grid.shape) <= _SCALES[-1] * 2 * _RIM_CELLS + 2
-    ):
+    has_room = min(grid.shape) > _SCALES[-1] * 2 * _RIM_CELLS + 2
+    if features.cells is None or not encoders or not len(slots) or not has_room:
         return None
     xp, described = array_module(rgb), features.layout.described
     row, column = divmod(int(slots[len(slots) // 2]), described.width)
@@ -65,11 +61,12 @@ def shifts(
 
 
 def fit(
-    pooled: HostArray, original: HostArray, moves: HostArray, used: HostArray, width: int
+    texture: HostArray, among: HostArray, original: HostArray, moves: HostArray, recipe: SlicRecipe
 ) -> dict[str, HostArray]:
-    """From samples' `used` values in the widest window, which are not restained, and the mean `shifts`."""
-    used = used[used < moves.shape[1]]
-    pooled = pooled[:, : len(used)]
+    """From the pooled texture of the samples `among`, which of them are `original`, and the mean `shifts`."""
+    widest = texture.reshape(len(texture), len(recipe.windows), -1)[among, np.argmax(recipe.windows)]
+    used = recipe.used[recipe.used < moves.shape[1]]
+    pooled = (widest / np.float32(TEXTURE_STEPS))[:, : len(used)]
     covariance = np.cov(pooled.T, bias=True, dtype=np.float32) + _VARIANCE_FLOOR * np.eye(len(used))
     found = np.linalg.solve(covariance, moves[:, used].T).T
     load = np.maximum(abs(found).max(axis=1) / 32_000, 128 * abs(found).sum(axis=1) / MAX_PRODUCT)
@@ -77,7 +74,7 @@ def fit(
     scores, apart = pooled @ found.T, (found * moves[:, used]).sum(axis=1)
     within = np.quantile(scores[original] if original.any() else scores, _SHARE_WITHIN, axis=0)
 
-    axes, limits = np.zeros((UNIT_GROUP, width), np.int16), np.zeros(UNIT_GROUP, np.int32)
+    axes, limits = np.zeros((UNIT_GROUP, recipe.cell_width), np.int16), np.zeros(UNIT_GROUP, np.int32)
     axes[: len(found), used] = found
     limits[: len(found)] = np.maximum(scores.mean(axis=0) + apart * _CUTS, within) / 2**PRODUCT_SHIFT
     return {AXES: axes, LIMITS: limits}

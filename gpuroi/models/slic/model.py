@@ -76,37 +76,6 @@ def class_probabilities(
     ]
 
 
-def further_shapes(recipe: SlicRecipe, arrays: BroadcastArrays, classes: int) -> ArrayShapes:
-    """A second class that takes all that is left needs no head."""
-    if not 1 <= classes <= MOST_CLASSES:
-        raise ValueError(f"it has {classes} classes")
-    if classes == 1 or (classes == 2 and HEAD + "offset" not in arrays):
-        return {}
-    outputs = classes if arrays[HEAD + "offset"].size == classes else classes - 1
-    shapes = head_shapes(recipe, arrays[HEAD + "biases"], outputs)
-    return {HEAD + name: shape for name, shape in shapes.items()}
-
-
-def further_probabilities(
-    recipe: SlicRecipe, arrays: BroadcastArrays, features: Features, first: Array, classes: int
-) -> list[Array]:
-    """uint8 planes like `first`. Running sums are rounded, so that they never add up to more than 255."""
-    if classes == 1:
-        return []
-    if HEAD + "offset" not in arrays:
-        return [np.uint8(255) - first]
-    odds = (each.astype(np.int32) * 8 + 1 for each in class_probabilities(recipe, arrays, features, HEAD))
-    sums, left = list(accumulate(odds)), (np.uint8(255) - first).astype(np.uint16)
-    planes, before = [], 0
-    for running in sums[: classes - 1]:
-        share = features.painted(((running * 255 + sums[-1] // 2) // sums[-1]).astype(np.uint8))
-        # Following the edges can overshoot, and take a running sum under the one before.
-        so_far = array_module(first).maximum(((left * share + 127) // 255).astype(np.uint8), before)
-        planes.append(so_far - before)
-        before = so_far
-    return planes
-
-
 class SlicModel(Model):
     method = "risp"
     settings: SlicSettings
@@ -118,7 +87,14 @@ class SlicModel(Model):
             expected |= encoder.array_shapes()
         if magnification.AXES in self.arrays:
             expected |= magnification.array_shapes(recipe)
-        self._check_shapes(expected | further_shapes(recipe, self.arrays, len(self.classes)))
+        if not 1 <= (classes := len(self.classes)) <= MOST_CLASSES:
+            raise ValueError(f"it has {classes} classes")
+        # A second class that takes all that is left needs no head.
+        if classes > 2 or (classes == 2 and HEAD + "offset" in self.arrays):
+            outputs = classes if self.arrays[HEAD + "offset"].size == classes else classes - 1
+            shapes = head_shapes(recipe, self.arrays[HEAD + "biases"], outputs)
+            expected |= {HEAD + name: shape for name, shape in shapes.items()}
+        self._check_shapes(expected)
         for encoder in recipe.encoders:
             encoder.check(self.arrays)
 
@@ -137,44 +113,43 @@ class SlicModel(Model):
     def window(self, interior: Box, extent: Box) -> Box:
         return layout_for(self.settings, interior, extent).window
 
-    def predict_tile(self, rgb: Array, window: Box, interior: Box) -> TileResult:
-        return self._predicted(rgb, window, interior, on_nodes=False)
-
-    def map_tile(self, rgb: Array, window: Box, interior: Box) -> TileResult:
-        return self._predicted(rgb, window, interior, on_nodes=True)
-
-    def _predicted(self, rgb: Array, window: Box, interior: Box, on_nodes: bool) -> TileResult:
+    def predict_tile(self, rgb: Array, window: Box, interior: Box, on_nodes: bool = False) -> TileResult:
         recipe_for(self.settings).load(self.encoder_folder)
-        features = extract(
-            as_seen(rgb, self.settings),
-            interior.relative_to(window),
-            self.settings,
-            self.arrays,
-            origin=window[:2],
-        )
-        features = replace(features, on_nodes=on_nodes)
-        first, *further = self.planes_of(features)
+        inner = interior.relative_to(window)
+        features = extract(as_seen(rgb, self.settings), inner, self.settings, self.arrays, window[:2])
+        first, *further = self.planes_of(replace(features, on_nodes=on_nodes))
         return TileResult(first, self._unfamiliar(features), further)
 
-    def planes_of(self, features: Features) -> list[Array]:
-        """Like `tumor_probability`, for each class."""
-        recipe, first = recipe_for(self.settings), self.tumor_probability(features)
-        return [first, *further_probabilities(recipe, self.arrays, features, first, len(self.classes))]
+    def map_tile(self, rgb: Array, window: Box, interior: Box) -> TileResult:
+        return self.predict_tile(rgb, window, interior, on_nodes=True)
 
     def tumor_probability(self, features: Features) -> Array:
         """uint8 over the interior."""
         return features.painted(class_probabilities(recipe_for(self.settings), self.arrays, features)[0])
 
+    def planes_of(self, features: Features) -> list[Array]:
+        """The same for each class. Running sums are rounded, so that they never add up to more than 255."""
+        first = self.tumor_probability(features)
+        if len(self.classes) == 1:
+            return [first]
+        if HEAD + "offset" not in self.arrays:
+            return [first, np.uint8(255) - first]
+        outputs = class_probabilities(recipe_for(self.settings), self.arrays, features, HEAD)
+        sums = list(accumulate(each.astype(np.int32) * 8 + 1 for each in outputs))
+        planes, left, before = [first], (np.uint8(255) - first).astype(np.uint16), 0
+        for running in sums[: len(self.classes) - 1]:
+            share = features.painted(((running * 255 + sums[-1] // 2) // sums[-1]).astype(np.uint8))
+            # Following the edges can overshoot, and take a running sum under the one before.
+            so_far = array_module(first).maximum(((left * share + 127) // 255).astype(np.uint8), before)
+            planes.append(so_far - before)
+            before = so_far
+        return planes
+
     def _unfamiliar(self, features: Features) -> Array:
-        recipe, arrays, cell = (
-            recipe_for(self.settings),
-            self.arrays.beside(features.labels),
-            features.cell_px,
-        )
-        interior = features.interior.relative_to(features.layout.described.scaled(cell))
-        around = surroundings(
-            recipe.descriptor.encode(features.superpixels, arrays), interior, UNFAMILIAR_STEP_PX, cell
-        )
+        recipe, arrays = recipe_for(self.settings), self.arrays.beside(features.labels)
+        interior = features.interior.relative_to(features.layout.described.scaled(features.cell_px))
+        descriptor = recipe.descriptor.encode(features.superpixels, arrays)
+        around = surroundings(descriptor, interior, UNFAMILIAR_STEP_PX, features.cell_px)
         unfamiliar = is_unfamiliar(around, arrays)
         if magnification.AXES in arrays:
             return magnification.is_off(features, recipe, arrays, already=unfamiliar)

@@ -9,16 +9,15 @@ from PIL import Image
 from gpuroi.models.base import LabelledWindow
 from gpuroi.models.fitting.sampling import Samples, choose_samples
 from gpuroi.models.slic import magnification
-from gpuroi.models.slic.features import Features, SlicRecipe, as_seen, extract, recipe_for
-from gpuroi.ops.arrays import Array, HostArray, array_module, to_host
+from gpuroi.models.slic.features import Features, SlicRecipe, as_seen, extract, pooled_texture, recipe_for
+from gpuroi.ops.arrays import Array, HostArray, to_host
 from gpuroi.ops.copies import contiguous
 from gpuroi.ops.descriptor import Superpixels
 from gpuroi.ops.fade_dab import fade_dab
 from gpuroi.ops.masking import CoarseMask, fill_below
-from gpuroi.ops.pool import gaussian_taps, interpolate, pool
 from gpuroi.ops.resample import resample
 from gpuroi.ops.restain import Restaining, restain
-from gpuroi.ops.transfer import BroadcastArrays, downloaded, table, uploaded
+from gpuroi.ops.transfer import BroadcastArrays, downloaded, uploaded
 from gpuroi.settings.classes import MOST_CLASSES
 from gpuroi.settings.slic import SlicSettings
 
@@ -35,8 +34,6 @@ _GLASS_GRAIN_PX = 192
 _UNKNOWN = 255
 _SAMPLES_PER_VIEW = 125
 _SAMPLES_PER_DRIFT = 16
-TEXTURE_STEPS = 2
-"""Pooled texture is kept as uint8, at this many steps for each of a cell's."""
 
 
 def drawn_copy(window: LabelledWindow, fading: bool, rng: np.random.Generator) -> LabelledWindow:
@@ -82,27 +79,6 @@ class Drift(NamedTuple):
     texture: HostArray
 
 
-class ClassShares(NamedTuple):
-    numbers: HostArray
-    """The classes that occur in a window, as `LabelledWindow.classes` numbers them."""
-    shares: HostArray
-    """uint8 (slots, numbers): the share that each has of a superpixel's labelled pixels."""
-
-    @classmethod
-    def of(cls, window: LabelledWindow, features: Features) -> "ClassShares | None":
-        if window.classes is None:
-            return None
-        known, grid, width = window.truth <= 1, features.label_grid, MOST_CLASSES + 2
-        labels = to_host(features.labels)[features.interior_in_labels.slices][known]
-        # The last column is for non-tumor that may be of any class.
-        columns = np.minimum(window.classes[known], width - 1)
-        counts = np.bincount(labels * width + columns, minlength=grid.area * width)
-        counts = counts.reshape(*grid.shape, width)[features.described_labels].reshape(-1, width)
-        numbers = np.flatnonzero(counts[:, :-1].any(axis=0))
-        shares = 255 * counts[:, numbers] / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-        return cls(numbers, np.rint(shares).astype(np.uint8))
-
-
 class View(NamedTuple):
     """The window as it is, or restained. Each has samples of its own."""
 
@@ -110,6 +86,7 @@ class View(NamedTuple):
     superpixels: Superpixels
     texture: HostArray
     """uint8 (samples, windows * bins)."""
+    class_shares: HostArray
     drift: Drift | None = None
 
 
@@ -119,31 +96,19 @@ class SlicObservation(NamedTuple):
     features: Features | None
     magnified: HostArray | None
     """What `magnification.shifts` gives."""
-    classes: ClassShares | None = None
 
 
-def used_cell_values(recipe: SlicRecipe) -> HostArray:
-    starts = np.cumsum([0, *(encoder.width for encoder in recipe.on_cells)])
-    return np.concatenate([start + each.used for start, each in zip(starts, recipe.on_cells, strict=False)])
-
-
-def pooled_texture(features: Features, recipe: SlicRecipe, slots: HostArray) -> HostArray:
-    if features.cells is None:
-        return np.empty((len(slots), 0), np.uint8)
-    xp, [chosen] = array_module(features.cells), uploaded(features.cells, slots)
-    points = features.cell_points()[chosen]
-    grid = features.cells.astype(np.int32)
-    grid *= TEXTURE_STEPS * 16
-    pooled = xp.empty((len(slots), len(recipe.windows), grid.shape[2]), np.uint8)
-    for place, sigma in enumerate(recipe.windows):
-        values = interpolate(pool(grid, table(grid, gaussian_taps, sigma), features.sampled_in_cells), points)
-        values += 8
-        values >>= 4
-        pooled[:, place] = values
-    texture, used = to_host(pooled), used_cell_values(recipe)
-    if len(used) < grid.shape[2]:
-        texture = texture.take(used, 2)
-    return texture.reshape(len(slots), len(recipe.windows) * len(used))
+def _class_shares(window: LabelledWindow, features: Features) -> HostArray:
+    """uint8: the share of a slot's labelled pixels that has each number of `LabelledWindow.classes`."""
+    if window.classes is None:
+        return np.empty((features.layout.described.area, 0), np.uint8)
+    known, grid, width = window.truth <= 1, features.label_grid, MOST_CLASSES + 2
+    labels = to_host(features.labels)[features.interior_in_labels.slices][known]
+    # The last column is for non-tumor that may be of any class.
+    columns = np.minimum(window.classes[known], width - 1)
+    counts = np.bincount(labels * width + columns, minlength=grid.area * width)
+    counts = counts.reshape(*grid.shape, width)[features.described_labels].reshape(-1, width)
+    return np.asarray(np.rint(255 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)), np.uint8)
 
 
 def _drift(view: View, saved: Features, recipe: SlicRecipe, count: int, rng: np.random.Generator) -> Drift:
@@ -157,17 +122,15 @@ def _drift(view: View, saved: Features, recipe: SlicRecipe, count: int, rng: np.
 def observe(
     window: LabelledWindow, settings: SlicSettings, backbone: BroadcastArrays, count: int, replayable: bool
 ) -> SlicObservation:
-    rng, rgb = np.random.default_rng(window.seed), window.rgb
-    original = extract(
-        seen := as_seen(rgb, settings), window.interior, settings, backbone, origin=window.origin
-    )
-    grid = original.label_grid
+    rng, rgb, recipe = np.random.default_rng(window.seed), window.rgb, recipe_for(settings)
+    original = extract(seen := as_seen(rgb, settings), window.interior, settings, backbone, window.origin)
+    grid, class_shares = original.label_grid, _class_shares(window, original)
 
     # The fewer the images, the larger their share of the samples, and the more they gain from copies.
     copies = min(settings.restainings, max(count // _SAMPLES_PER_VIEW - 1, 2), count - 1)
 
     def tallies_of(shown: LabelledWindow) -> HostArray:
-        tallies = shown.tallies(original.labels, original.interior_in_labels, grid.width * grid.height)
+        tallies = shown.tallies(original.labels, original.interior_in_labels, grid.area)
         return tallies.reshape(*grid.shape, -1)[original.described_labels].reshape(-1, tallies.shape[1])
 
     as_labelled = tallies_of(window)
@@ -178,21 +141,19 @@ def observe(
         share = -(-count // (1 + copies))
         samples = choose_samples(tallies, superpixels.area.ravel(), share, rng)
         samples = samples._replace(weight=samples.weight * window.weight)
-        return View(samples, superpixels, pooled_texture(features, recipe_for(settings), samples.slots))
+        texture = pooled_texture(features, recipe, samples.slots)
+        return View(samples, superpixels, texture, class_shares[samples.slots])
 
     def of_copy(pixels: Array, quarter_turns: int = 0) -> Features:
-        shared = original.labels, quarter_turns, window.origin, original.cells
-        return extract(pixels, window.interior, settings, backbone, *shared)
+        return extract(pixels, window.interior, settings, backbone, window.origin, original, quarter_turns)
 
     views = [view_of(original, window)]
     if copies and settings.hidden_units:
         saved = of_copy(as_seen(as_saved(rgb, rng), settings))
-        drift = _drift(views[0], saved, recipe_for(settings), -(-count // _SAMPLES_PER_DRIFT), rng)
+        drift = _drift(views[0], saved, recipe, -(-count // _SAMPLES_PER_DRIFT), rng)
         views[0] = views[0]._replace(drift=drift)
     for copy in range(1, copies + 1):
         changed = drawn_copy(window, settings.dab == "fade", rng)
         views.append(view_of(of_copy(changed.rgb, copy % 4), changed))
-    magnified = magnification.shifts(seen, original, views[0].samples.slots, recipe_for(settings), backbone)
-    return SlicObservation(
-        views, original.on_host() if replayable else None, magnified, ClassShares.of(window, original)
-    )
+    magnified = magnification.shifts(seen, original, views[0].samples.slots, recipe, backbone)
+    return SlicObservation(views, original.on_host() if replayable else None, magnified)

@@ -5,9 +5,8 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -19,7 +18,7 @@ from gpuroi.errors import worded
 from gpuroi.models.base import LabelledWindow
 from gpuroi.models.fitting import holdout
 from gpuroi.models.fitting.estimators import fit_linear_svm, where_possible
-from gpuroi.models.fitting.holdout import unbiased_threshold
+from gpuroi.models.fitting.holdout import Apart, unbiased_threshold
 from gpuroi.models.fitting.network import Network, fit_network
 from gpuroi.models.slic.features import layout_for, recipe_for
 from gpuroi.models.slic.inputs import Inputs, fold
@@ -59,11 +58,8 @@ class SlicTrainer:
         if settings.encoder:
             settings, encoder_folder = pinned(settings, encoder_folder)
         backbone = load_backbone(settings.backbone, backbone_file)
-        return cls(
-            replace(settings, backbone="resnet18" if backbone else "none"),
-            BroadcastArrays(backbone),
-            encoder_folder=encoder_folder,
-        )
+        settings = replace(settings, backbone="resnet18" if backbone else "none")
+        return cls(settings, BroadcastArrays(backbone), encoder_folder=encoder_folder)
 
     def suited_to(self, ihc_share: float) -> "SlicTrainer":
         if self.settings.dab != "auto":
@@ -89,105 +85,53 @@ class SlicTrainer:
         mpp: float | None,
         device: Device,
         seed: int,
-        apart: holdout.Apart | None = None,
+        apart: Apart | None = None,
     ) -> SlicModel:
         inputs = Inputs(observations, self.settings, device, seed)
-        fit = partial(self._fit, observations, inputs, groups, mpp, seed, apart)
-        return where_possible(fit, device) if self.settings.hidden_units else fit(device)
-
-    def _fit(
-        self,
-        observations: Sequence[SlicObservation],
-        inputs: Inputs,
-        groups: Sequence[str],
-        mpp: float | None,
-        seed: int,
-        apart: holdout.Apart | None,
-        device: Device,
-    ) -> SlicModel:
         # A patient's further windows add variety, though less than further patients would.
         group_count = math.sqrt(len(set(groups)) * len(groups))
-        fitter = _Fitter(
-            inputs, max(_DECAY_FOR_ONE_GROUP / math.sqrt(group_count), _LEAST_DECAY), device, seed
-        )
-        folds = holdout.split_folds(groups, inputs.window, inputs.position_px, fitter.tumor, _FOLDS, seed)
+        decay = max(_DECAY_FOR_ONE_GROUP / math.sqrt(group_count), _LEAST_DECAY)
+        tumor = inputs.samples.tumor_share >= 0.5
+        folds = holdout.split_folds(groups, inputs.window, inputs.position_px, tumor, _FOLDS, seed)
         if apart:
-            folds, fitter.apart = apart.windows.among(inputs.window), apart.observations
-            for half in range(len(fitter.apart)):
-                holdout.require_both_classes(fitter.tumor[folds.of_sample != half])
-        # The held-out figures are about real images, so restained copies are only ever fitted on.
-        scored = np.flatnonzero(inputs.original)
-        tumor, weight = fitter.tumor[scored], inputs.samples.weight[scored]
+            folds = apart.windows.among(inputs.window)
+            for half in range(len(apart.observations)):
+                holdout.require_both_classes(tumor[folds.of_sample != half])
 
-        def held_out(cost: float | None) -> tuple[float, tuple[float, float], HostArray, float | None]:
-            score = fitter.held_out_scores(folds, scored, cost)
-            slope, offset = holdout.calibrate(score, tumor, weight)
-            logit = slope * score + offset
-            return float(weight @ (np.logaddexp(0, logit) - tumor * logit)), (slope, offset), logit, cost
+        def fit_on(device: Device) -> SlicModel:
+            fitter = Fitter(inputs, decay, device, seed, apart)
+            network, threshold, training = fitter.calibrated(folds)
+            further, head = fitter.further_head(self.classes[1:], training)
+            arrays = BroadcastArrays(self.backbone | inputs.arrays | fold(network, inputs) | head)
+            about = mpp, threshold, training, (self.classes[0], *further)
+            return SlicModel(self.settings, arrays, *about, encoder_folder=self.encoder_folder)
 
-        searching = not self.settings.hidden_units and self.settings.cost is None
-        trials = map(held_out, _COSTS if searching else (self.settings.cost,))
-        _, (slope, offset), logit, cost = min(trials, key=lambda trial: trial[0])
-        network = fitter.fit(np.ones(len(fitter.tumor), bool), cost)
-        network = network._replace(outputs=slope * network.outputs, offset=slope * network.offset + offset)
-
-        probability = holdout.logistic(logit)
-        if self.settings.hidden_units:
-            threshold = unbiased_threshold(logit, slope, offset, tumor, weight, len(np.unique(folds.unit)))
-        else:
-            threshold = holdout.best_threshold(probability, tumor, weight)
-        training = {
-            "samples": len(fitter.tumor),
-            "cost": cost,
-            "held_out": holdout.held_out_scores(probability, tumor, weight, threshold, folds.among(scored)),
-        }
-        further = fit_further(observations, inputs, fitter.placed, self.classes, fitter.decay, seed)
-        arrays = BroadcastArrays(self.backbone | inputs.arrays | fold(network, inputs) | further.arrays)
-        return SlicModel(
-            self.settings,
-            arrays,
-            mpp,
-            threshold,
-            training | further.summary,
-            further.classes,
-            encoder_folder=self.encoder_folder,
-        )
+        return where_possible(fit_on, device) if self.settings.hidden_units else fit_on(device)
 
     def replay(self, model: SlicModel, observation: SlicObservation) -> HostArray:
         assert observation.features is not None
         return np.asarray(model.tumor_probability(observation.features))
 
 
-class _Fitter:
+class Fitter:
     """Fits the SVM, given a cost, or else the network, on as much tumor as non-tumor."""
 
-    def __init__(self, inputs: Inputs, decay: float, device: Device, seed: int) -> None:
-        self.inputs, self.decay, self.device, self.seed = inputs, decay, device, seed
+    def __init__(self, inputs: Inputs, decay: float, device: Device, seed: int, apart: Apart | None) -> None:
+        self.inputs, self.decay, self.device, self.seed, self.apart = inputs, decay, device, seed, apart
         self.placed = inputs.on(device) if inputs.settings.hidden_units else inputs
         """The SVM's rows stay on the host, since cuML has a process of its own."""
         self.tumor = inputs.samples.tumor_share >= 0.5
-        self.apart: Sequence[Sequence[SlicObservation]] = ()
 
-    def blind_to(self, fold: int) -> "_Fitter":
-        """One for the same samples, whose features owe nothing to that fold's labels."""
-        if not self.apart:
-            return self
-        inputs = Inputs(self.apart[fold], self.inputs.settings, self.device, self.seed)
-        return _Fitter(inputs, self.decay, self.device, self.seed)
+    def _network(self, target: HostArray, chance: HostArray) -> Network:
+        rows, units = self.placed.rows_to_fit(self.seed), self.inputs.settings.hidden_units
+        return fit_network(rows, target, chance, units, self.decay, self.seed)
 
     def fit(self, among: HostArray, cost: float | None) -> Network:
         inputs = self.inputs
         chance = inputs.samples.emphasis * among
         chance /= np.bincount(self.tumor, chance)[self.tumor.astype(int)]
         if cost is None:
-            return fit_network(
-                self.placed.rows_to_fit(self.seed),
-                inputs.samples.tumor_share,
-                chance,
-                inputs.settings.hidden_units,
-                self.decay,
-                self.seed,
-            )
+            return self._network(inputs.samples.tumor_share, chance)
         # Systematic draws: each sample comes up within one of the count that it is due.
         count = 2 * min(_SVM_SAMPLES // 2, int(np.count_nonzero(among)))
         order = np.argsort(self.tumor, kind="stable")
@@ -198,7 +142,10 @@ class _Fitter:
         score = np.empty(len(self.tumor))
 
         def score_fold(held: int) -> None:
-            fitter = self.blind_to(held)
+            fitter = self
+            if self.apart:  # The same samples, with features that owe nothing to this fold's labels.
+                inputs = Inputs(self.apart.observations[held], self.inputs.settings, self.device, self.seed)
+                fitter = Fitter(inputs, self.decay, self.device, self.seed, None)
             network = fitter.fit((folds.of_sample != held) | (held < 0), cost)
             indices = scored[folds.of_sample[scored] == held]
             for start in range(0, len(indices), _SCORED_AT_ONCE):
@@ -211,60 +158,53 @@ class _Fitter:
             list(pool.map(score_fold, np.unique(folds.of_sample)))
         return np.asarray(score[scored])
 
+    def calibrated(self, folds: holdout.Folds) -> tuple[Network, float, dict[str, Any]]:
+        """The classifier of all samples, its threshold, and a summary with its held-out scores."""
+        # The held-out figures are about real images, so restained copies are only ever fitted on.
+        scored, settings = np.flatnonzero(self.inputs.original), self.inputs.settings
+        tumor, weight = self.tumor[scored], self.inputs.samples.weight[scored]
 
-class FurtherFit(NamedTuple):
-    classes: tuple[str, ...]
-    """All that the model has."""
-    arrays: dict[str, HostArray]
-    summary: dict[str, Any]
+        def held_out(cost: float | None) -> tuple[float, tuple[float, float], HostArray, float | None]:
+            score = self.held_out_scores(folds, scored, cost)
+            slope, offset = holdout.calibrate(score, tumor, weight)
+            logit = slope * score + offset
+            return float(weight @ (np.logaddexp(0, logit) - tumor * logit)), (slope, offset), logit, cost
 
+        searching = not settings.hidden_units and settings.cost is None
+        trials = map(held_out, _COSTS if searching else (settings.cost,))
+        _, (slope, offset), logit, cost = min(trials, key=lambda trial: trial[0])
+        network = self.fit(np.ones(len(self.tumor), bool), cost)
+        network = network._replace(outputs=slope * network.outputs, offset=slope * network.offset + offset)
 
-def _shares(observations: Sequence[SlicObservation], classes: int) -> HostArray:
-    """For each sample, the share of each further class, and then that of none."""
-    parts = []
-    for observation in observations:
-        assert observation.classes
-        slots = np.concatenate([view.samples.slots for view in observation.views])
-        parts.append(part := np.zeros((len(slots), classes + 1), np.float32))
-        part[:, observation.classes.numbers] = observation.classes.shares[slots] / 255
-    return np.concatenate(parts)[:, 1:]
+        probability = holdout.logistic(logit)
+        if settings.hidden_units:
+            threshold = unbiased_threshold(logit, slope, offset, tumor, weight, len(np.unique(folds.unit)))
+        else:
+            threshold = holdout.best_threshold(probability, tumor, weight)
+        scores = holdout.held_out_scores(probability, tumor, weight, threshold, folds.among(scored))
+        return network, threshold, {"samples": len(self.tumor), "cost": cost, "held_out": scores}
 
+    def further_head(self, names: Sequence[str], summary: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
+        """Those further classes that can be learned, and their head. `summary` is told of the others."""
+        inputs = self.inputs
+        # For each sample, the share of each further class, and then that of none.
+        shares = (inputs.class_shares[:, 1 : len(names) + 2] / 255).astype(np.float32)
+        counts = zip(names, (shares[inputs.original] >= 0.5).sum(axis=0).tolist(), strict=False)
+        if scarce := {name: count for name, count in counts if count < LEAST_SUPERPIXELS}:
+            summary["scarce_classes"] = scarce
+        if not (learned := [name for name in names if name not in scarce]):
+            return [], {}
 
-def _counts(shares: HostArray, among: HostArray) -> HostArray:
-    return np.asarray((shares[among] >= 0.5).sum(axis=0))
+        is_learned = np.array([name in learned for name in names] + [False])
+        shares = np.column_stack([shares[:, is_learned], shares[:, ~is_learned].sum(axis=1)])
+        if (shares[inputs.original, -1] >= 0.5).sum() < LEAST_SUPERPIXELS:
+            shares, summary["divides_all_tissue"] = shares[:, :-1], True
+        if shares.shape[1] == 1:
+            return learned, {}
 
-
-def fit_further(
-    observations: Sequence[SlicObservation],
-    inputs: Inputs,
-    placed: Inputs,
-    classes: Sequence[str],
-    decay: float,
-    seed: int,
-) -> FurtherFit:
-    """`placed` are the `inputs` on the device that fits."""
-    first, *further = classes
-    if not further:
-        return FurtherFit((first,), {}, {})
-    shares = _shares(observations, len(classes))
-    counts = dict(zip(further, _counts(shares, inputs.original).tolist(), strict=False))
-    scarce = {name: count for name, count in counts.items() if count < LEAST_SUPERPIXELS}
-    learned = [name for name in further if name not in scarce]
-    summary: dict[str, Any] = {"scarce_classes": scarce} if scarce else {}
-    if not learned:
-        return FurtherFit((first,), {}, summary)
-
-    is_learned = np.array([name in learned for name in further] + [False])
-    shares = np.column_stack([shares[:, is_learned], shares[:, ~is_learned].sum(axis=1)])
-    if _counts(shares, inputs.original)[-1] < LEAST_SUPERPIXELS:
-        shares, summary["divides_all_tissue"] = shares[:, :-1], True
-    if shares.shape[1] == 1:
-        return FurtherFit((first, *learned), {}, summary)
-
-    said = shares.sum(axis=1)
-    target, chance = shares / np.maximum(said, 1e-6)[:, None], inputs.samples.emphasis * (said >= 0.5)
-    totals = chance @ target
-    chance *= target @ (1 / np.maximum(totals, totals.max() / _MOST_BOOST))
-    network = fit_network(placed.rows_to_fit(seed), target, chance, inputs.settings.hidden_units, decay, seed)
-    arrays = {HEAD + name: array for name, array in fold(network, inputs).items()}
-    return FurtherFit((first, *learned), arrays, summary)
+        said = shares.sum(axis=1)
+        target, chance = shares / np.maximum(said, 1e-6)[:, None], inputs.samples.emphasis * (said >= 0.5)
+        totals = chance @ target
+        chance *= target @ (1 / np.maximum(totals, totals.max() / _MOST_BOOST))
+        head = fold(self._network(target, chance), inputs)
+        return learned, {HEAD + name: array for name, array in head.items()}

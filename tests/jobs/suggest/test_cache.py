@@ -11,8 +11,8 @@ import safetensors.numpy
 import gpuroi
 from gpuroi.files.cache import load
 from gpuroi.jobs import survey
-from gpuroi.jobs.suggest import sample
 from gpuroi.jobs.suggest.command import suggest
+from gpuroi.jobs.suggest.encoding import Encoding
 from gpuroi.settings.run import RunOptions
 from gpuroi.slides.finding import SlideRef
 
@@ -20,7 +20,8 @@ from gpuroi.slides.finding import SlideRef
 def work_of(monkeypatch):
     """Spies on the surveys and the encoded patches."""
     monkeypatch.setattr(survey, "survey_slide", surveys := mock.Mock(wraps=survey.survey_slide))
-    monkeypatch.setattr(sample, "encode_patch", patches := mock.Mock(wraps=sample.encode_patch))
+    patches = mock.create_autospec(Encoding.encode_patch, side_effect=Encoding.encode_patch)
+    monkeypatch.setattr(Encoding, "encode_patch", patches)
     return surveys, patches
 
 

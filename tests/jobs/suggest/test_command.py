@@ -16,6 +16,7 @@ from gpuroi.jobs.demo.synthetic import MPP, stained_image, write_pyramid
 from gpuroi.jobs.doctor.self_check import synthetic_model
 from gpuroi.jobs.suggest import sample
 from gpuroi.jobs.suggest.command import suggest
+from gpuroi.jobs.suggest.encoding import Encoding
 from gpuroi.jobs.suggest.project import Project
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.models.model_file import load_model, model_bytes
@@ -51,7 +52,7 @@ def test_answers_make_a_model_that_predict_runs_and_the_next_squares_are_doubtfu
     slides, answered, tmp_path, monkeypatch
 ):
     before = Project(answered).squares()
-    monkeypatch.setattr(sample, "encode_patch", None)  # The sample is encoded once.
+    monkeypatch.setattr(Encoding, "encode_patch", None)  # The sample is encoded once.
     found = suggest(slides, answered, count=20)
     assert Counter(square.kind for square in found.added) == {"doubtful": 16, "random": 4}
     assert Project(answered).squares() == before + found.added
@@ -192,16 +193,16 @@ def test_the_sample_is_bounded_grows_in_stages_and_covers_every_slide(tmp_path, 
             tmp_path / f"slides/{seed}.png", compress_level=0
         )
     monkeypatch.setattr(sample, "MOST_SQUARES", 60)
-    monkeypatch.setattr(sample, "_FIRST_STAGE", 2)
-    squares_at_each_patch, encode = [], sample.encode_patch
+    monkeypatch.setattr(sample, "FIRST_STAGE", 2)
+    squares_at_each_patch, encode = [], Encoding.encode_patch
 
-    def watched(task, device):
+    def watched(*arguments):
         squares_at_each_patch.append(len(Project(tmp_path / "project").squares()))
-        patch = encode(task, device)
+        patch = encode(*arguments)
         assert len(patch["boxes"]) == 10
         return patch
 
-    monkeypatch.setattr(sample, "encode_patch", watched)
+    monkeypatch.setattr(Encoding, "encode_patch", watched)
     found = suggest(tmp_path / "slides", tmp_path / "project", count=20)
     assert squares_at_each_patch == [0, 0, 4, 4, 4, 4]
     assert len(found.added) == 20
@@ -212,7 +213,7 @@ def test_a_large_slide_is_sampled_in_patches_and_random_squares_lie_anywhere(tmp
     tissue = np.ones((1000, 2200), bool)
     tissue[:, :700] = False
     write_pyramid(tmp_path / "slide.tif", stained_image(*tissue.shape, tissue=tissue)[0])
-    monkeypatch.setattr(sample, "_PATCHES", 1)
+    monkeypatch.setattr(sample, "PATCHES", 1)
     added = suggest(tmp_path / "slide.tif", tmp_path / "project", count=50).added
     spans = {kind: np.ptp([s.box.x0 for s in added if s.kind == kind]) for kind in ("typical", "random")}
     assert spans["typical"] < 720 < spans["random"]

@@ -12,9 +12,7 @@ import gpuroi
 from gpuroi.errors import InputError, UsageError
 from gpuroi.files.locks import FolderLock
 from gpuroi.jobs.demo.synthetic import MPP, write_pyramid
-from gpuroi.jobs.suggest.command import suggest
-from gpuroi.jobs.suggest.labelling import Labelling, open_labelling
-from gpuroi.jobs.suggest.opening import open_project
+from gpuroi.jobs.suggest.command import open_labelling, open_project, suggest
 from gpuroi.jobs.suggest.project import Project
 from gpuroi.labels.squares import UNSURE, AnsweredError
 from gpuroi.models.answers.score import score_lines
@@ -195,7 +193,7 @@ def test_slides_that_are_added_get_the_next_squares_and_then_the_score(slides, a
 
 
 def test_the_status_does_not_deny_the_answers_and_warns_of_a_missing_pixel_size(slides, answered, tmp_path):
-    status = Labelling(open_project(slides, answered, None, {})).status()
+    status = open_project(slides, answered, None, {}).status()
     assert (status.answers, status.needs, status.warnings) == (50, "the slides are still being sampled", [])
     Image.fromarray(drawn("a")[0][:200, :200]).save(tmp_path / "plain.png")
     with open_labelling(tmp_path / "plain.png", tmp_path / "plain") as work:

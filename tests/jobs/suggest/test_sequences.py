@@ -18,7 +18,7 @@ import pytest
 from gpuroi.box import Box
 from gpuroi.files.record import ChangedError
 from gpuroi.jobs.demo.synthetic import MPP
-from gpuroi.jobs.suggest.opening import open_project
+from gpuroi.jobs.suggest.command import open_project
 from gpuroi.jobs.suggest.project import Project
 from gpuroi.labels.formats import read_annotations
 from gpuroi.labels.squares import marks_in, square_at

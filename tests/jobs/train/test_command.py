@@ -56,7 +56,7 @@ def test_workers_tile_size_and_argument_order_change_nothing(tmp_path):
 
 
 def test_the_gpu_trains_the_same_model(tmp_path, cupy, monkeypatch):
-    monkeypatch.setattr(network, "_MIN_STEPS", 30)
+    monkeypatch.setattr(network, "LEAST_STEPS", 30)
     monkeypatch.setattr(network, "_adamw", optimizer := mock.Mock(wraps=network._adamw))
     images, masks = write_labelled(tmp_path, [0], (150, 170))
     on_cpu, on_gpu = (gpuroi.train(images, labels=masks, mpp=MPP, device=name) for name in ("cpu", "cuda"))

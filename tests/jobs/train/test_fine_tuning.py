@@ -89,13 +89,13 @@ def test_tuning_parts_the_classes_in_the_integers_too(options):
 def test_each_half_is_scored_through_a_trunk_that_never_saw_it(options, lessons, tmp_path, monkeypatch):
     images, _ = write_labelled(tmp_path, range(4), (192, 192))
     (tmp_path / "groups.csv").write_text("slide,patient\n0,a\n1,b\n2,a\n3,b\n")
-    fits, real = [], training._Fitter.fit
+    fits, real = [], training.Fitter.fit
 
     def fit(fitter, among, *rest):
         fits.append((set(fitter.inputs.window[among].tolist()), fitter.inputs.texture.tobytes()))
         return real(fitter, among, *rest)
 
-    monkeypatch.setattr(training._Fitter, "fit", fit)
+    monkeypatch.setattr(training.Fitter, "fit", fit)
     file, options = tmp_path / "model.safetensors", options | {"tuning_steps": 6}
     model = gpuroi.train(images, file, groups=tmp_path / "groups.csv", **options)
     seen = [windows for _, windows in lessons]
@@ -134,7 +134,7 @@ def test_further_classes_are_tuned_on_too():
 
 
 def test_a_crop_s_labels_stay_on_its_pixels(monkeypatch):
-    monkeypatch.setattr(fine_tuning, "_SHARE_RESTAINED", 0)
+    monkeypatch.setattr(fine_tuning, "SHARE_RESTAINED", 0)
     truth = np.random.default_rng(0).integers(2, size=(150, 400), dtype=np.uint8)
     window = LabelledWindow(np.dstack(3 * [truth]), Box(32, 0, 400, 150), truth[:, 32:], None, 0)
     index = fine_tuning.PieceIndex([fine_tuning.PieceCutter().observe(window, 1000, False)])

@@ -10,7 +10,6 @@ from gpuroi.models.fitting.network import Network
 from gpuroi.models.slic.features import recipe_for
 from gpuroi.models.slic.inputs import Inputs, fold
 from gpuroi.models.slic.model import SlicModel, class_probabilities
-from gpuroi.models.slic.observation import used_cell_values
 from gpuroi.ops.pool import gaussian_taps
 from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.settings.slic import _CONTEXTS, PRESETS
@@ -27,7 +26,7 @@ from tests.models.slic.small_models import (
 
 def unrounded_texture(features, settings):
     grid, points = (
-        2.0 * features.cells[..., used_cell_values(recipe_for(settings))],
+        2.0 * features.cells[..., recipe_for(settings).used],
         features.cell_points().T[::-1] / 256,
     )
     windows = []
