@@ -50,7 +50,7 @@ def test_ops_import_only_array_libraries():
 
 def test_prediction_imports_only_array_libraries():
     # Numba looks for optional packages by itself.
-    loaded = modules_loaded_by("import gpuroi.models.slic.model, gpuroi.models.mroid.model")
+    loaded = modules_loaded_by("import gpuroi.models.slic.model, gpuroi.models.mroid")
     assert loaded - modules_loaded_by("import numba.extending, numba.np.arraymath") - BARE == set()
 
 

@@ -18,7 +18,7 @@ from bench.data.mosaic import scratch_folder
 from gpuroi.jobs.suggest.command import suggest
 from gpuroi.jobs.suggest.project import Project
 from gpuroi.jobs.train.command import train
-from gpuroi.models.answers.score import from_held_out
+from gpuroi.models.score import from_held_out
 
 ROUND = 50
 MEASURES = "f1", "area_ratio", "false_share"

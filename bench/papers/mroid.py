@@ -13,8 +13,7 @@ from bench.data.mosaic import OTHER, TUMOR
 from bench.data.ocelot import evaluated, ocelot
 from gpuroi.box import Box
 from gpuroi.models.fitting.holdout import balanced
-from gpuroi.models.mroid.model import WindowFeatures, refine_all
-from gpuroi.models.mroid.training import fit_classifier, is_positive
+from gpuroi.models.mroid import WindowFeatures, fit_classifier, is_positive, refine_all
 from gpuroi.ops.block_grid import BlockGrid
 from gpuroi.ops.block_labels import labels_in
 from gpuroi.ops.block_statistics import superpixel_totals

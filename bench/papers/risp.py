@@ -60,7 +60,7 @@ def main():
             model = trainer.fit(train, patients, FIELD_MPP, "cpu", 0)
             cost, total, by_probability = model.training["cost"], 0, np.zeros((2, 256))
             for observation, truth in zip(test, truths, strict=True):
-                probability = trainer.replay(model, observation)
+                [probability] = trainer.replay(model, observation)
                 total += counts(probability >= probability_level(model.threshold), truth)
                 if words == WORDS[0]:
                     by_probability += [

@@ -26,7 +26,7 @@ from gpuroi.api.keywords import (
     paths,
 )
 from gpuroi.errors import UsageError, in_python
-from gpuroi.models.fitting.held_out_text import held_out_text
+from gpuroi.models.score import held_out_text
 from gpuroi.runtime.workers import preparing_workers
 from gpuroi.settings.fields import plain_path
 from gpuroi.settings.run import RunOptions

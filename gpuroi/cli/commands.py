@@ -10,8 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from gpuroi.api import commands as api
-from gpuroi.models.answers.score import score_lines
-from gpuroi.models.fitting.held_out_text import held_out_text
+from gpuroi.models.score import held_out_text, score_lines
 from gpuroi.runtime.workers import preparing_workers
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -25,8 +25,6 @@ from gpuroi.tissue.stain import Stain
 
 UNFAMILIAR_STEP_PX = 64
 """A tile says whether it looks unlike the training data where x and y are multiples of this."""
-
-_Observation = TypeVar("_Observation")
 
 
 def probes_in(box: Box) -> Box:
@@ -51,10 +49,8 @@ def working_scale(working_mpp: float | None, mpp: float | None, is_pyramid: bool
             f"no pixel size, and the model works at {working_mpp:g} µm/px", "give it with {mpp=}"
         )
     if not 0 < mpp <= 2 * working_mpp:
-        raise UsageError(
-            f"{mpp:g} µm/px is not within twice the model's {working_mpp:g} µm/px",
-            "check {mpp=}, or train with a larger {working_mpp=}",
-        )
+        cause = f"{mpp:g} µm/px is not within twice the model's {working_mpp:g} µm/px"
+        raise UsageError(cause, "check {mpp=}, or train with a larger {working_mpp=}")
     return working_mpp / mpp
 
 
@@ -246,16 +242,16 @@ class LabelledWindow(NamedTuple):
         return to_host(tally(labels, interior, truth, ids, count))
 
 
-class Trainer(Protocol, Generic[_Observation]):
+class Trainer(Protocol):
     """Turns labelled windows into a model. It pickles, and holds nothing that was fitted to them."""
 
-    def suited_to(self, ihc_share: float) -> "Trainer[_Observation]":
+    def suited_to(self, ihc_share: float) -> "Trainer":
         """The trainer for a set in which this share of the slides is IHC."""
 
     def window(self, interior: Box, extent: Box) -> Box:
         """The pixels that `observe` needs around `interior`."""
 
-    def observe(self, window: LabelledWindow, samples: int, replayable: bool) -> _Observation:
+    def observe(self, window: LabelledWindow, samples: int, replayable: bool) -> Any:
         """Do the pixel work, on a worker, and keep about `samples` examples.
 
         A replayable observation also holds what `replay` needs, and is several times larger.
@@ -263,7 +259,7 @@ class Trainer(Protocol, Generic[_Observation]):
 
     def fit(
         self,
-        observations: Sequence[_Observation],
+        observations: Sequence[Any],
         groups: Sequence[str],
         mpp: float | None,
         device: Device,
@@ -274,5 +270,5 @@ class Trainer(Protocol, Generic[_Observation]):
         `observations` may load each item from disk when it is asked for.
         """
 
-    def replay(self, model: Any, observation: _Observation) -> HostArray:
-        """The model's uint8 probabilities over the window's interior, without its pixels."""
+    def replay(self, model: Any, observation: Any) -> list[HostArray]:
+        """The planes that `Model.map_tile` gives for the window's interior, without reading it again."""

@@ -14,7 +14,7 @@ from gpuroi import __version__
 from gpuroi.errors import UsageError, worded
 from gpuroi.models.base import Model, model_hash
 from gpuroi.models.implied_stains import implied_stains
-from gpuroi.models.mroid.model import MroidModel
+from gpuroi.models.mroid import MroidModel
 from gpuroi.models.slic.model import SlicModel
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.transfer import BroadcastArrays
@@ -96,7 +96,6 @@ def with_encoder_folder(model: Model, folder: str | PathLike[str] | None) -> Mod
     if folder is None:
         return model
     if not getattr(model.settings, "encoder", None):
-        raise UsageError(
-            worded("{encoder_folder=} does nothing, as the model has no {encoder=}"), "leave it out"
-        )
+        cause = worded("{encoder_folder=} does nothing, as the model has no {encoder=}")
+        raise UsageError(cause, "leave it out")
     return replace(model, encoder_folder=Path(folder).absolute())

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuroi.errors import Message, UsageError, worded
 from gpuroi.models.base import Trainer
-from gpuroi.models.mroid.training import MroidTrainer
+from gpuroi.models.mroid import MroidTrainer
 from gpuroi.models.slic.training import SlicTrainer
 from gpuroi.settings import mroid, slic
 from gpuroi.settings.fields import option_fields, option_name
@@ -28,7 +28,7 @@ def choose_settings(method: str, preset: str, changes: dict[str, Any]) -> Any:
 
 def trainer_for(
     method: str, settings: Any, backbone_file: Path | None = None, encoder_folder: Path | None = None
-) -> Trainer[Any]:
+) -> Trainer:
     if encoder_folder and not getattr(settings, "encoder", None):
         raise UsageError(worded("{encoder_folder=} does nothing without {encoder=}"), "leave it out")
     if method == "risp":

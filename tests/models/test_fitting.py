@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from gpuroi.models.fitting import cuml_process, estimators, holdout
+from gpuroi.models.fitting import estimators, holdout
 from gpuroi.models.fitting.network import fit_network
 from gpuroi.models.fitting.sampling import choose_samples
 
@@ -59,7 +59,7 @@ def test_a_cuml_that_cannot_run_starts_only_for_a_large_fit_and_gives_way(
     (tmp_path / "cuml/__init__.py").touch()
     (tmp_path / "cuml/cluster.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
-    cuml_process.stop()
+    estimators.stop_cuml()
     points = np.random.default_rng(0).normal(size=(estimators.LEAST_SAMPLES_FOR_CUML, 2))
     estimators.fit_kmeans(points[1:], 3, "cuda", 0)
     assert not caplog.text
@@ -73,9 +73,9 @@ def test_a_cuml_that_cannot_run_starts_only_for_a_large_fit_and_gives_way(
         )
         == 1
     )
-    cuml_process.stop()
+    estimators.stop_cuml()
 
 
 def test_the_cuml_process_returns_results():
-    assert cuml_process.call(divmod, 7, 2) == (3, 1)
-    cuml_process.stop()
+    assert estimators.call_cuml(divmod, 7, 2) == (3, 1)
+    estimators.stop_cuml()

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from gpuroi.models.fitting import cuml_process, estimators
+from gpuroi.models.fitting import estimators
 
 pytestmark = pytest.mark.skipif(find_spec("cuml") is None, reason="cuML is not installed")
 
@@ -24,11 +24,11 @@ assert estimators.forest_estimator("cuda", 3, 4, 5, 6).as_sklearn
 
 def test_without_a_visible_gpu_fitting_falls_back(monkeypatch, caplog):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    cuml_process.stop()
+    estimators.stop_cuml()
     points = np.random.default_rng(0).normal(size=(estimators.LEAST_SAMPLES_FOR_CUML, 2))
     assert estimators.fit_kmeans(points, 3, "cuda", 0).shape == (3, 2)
     assert "so scikit-learn fits the model" in caplog.text
-    cuml_process.stop()
+    estimators.stop_cuml()
 
 
 @pytest.mark.gpu

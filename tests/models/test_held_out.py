@@ -5,7 +5,7 @@ import gpuroi
 from gpuroi.cli.main import main
 from gpuroi.jobs.demo.synthetic import MPP
 from gpuroi.models.fitting import holdout
-from gpuroi.models.fitting.held_out_text import held_out_text
+from gpuroi.models.score import held_out_text
 from tests.labelled import with_a_quick_default, without_a_cluster, write_labelled
 
 OLD = {"f1": 0.8, "precision": 0.7, "recall": 0.9, "baseline_f1": 0.5, "split": "groups"}

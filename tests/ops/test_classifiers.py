@@ -2,7 +2,7 @@ import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
 from gpuroi.models.fitting.estimators import fit_forest
-from gpuroi.models.mroid.training import FULL_VOTE, forest_arrays
+from gpuroi.models.mroid import FULL_VOTE, forest_arrays
 from gpuroi.ops.arrays import to_host
 from gpuroi.ops.classifiers import forest_scores, linear_scores
 

@@ -21,8 +21,8 @@ from gpuroi.files.record import Tab, Undone
 from gpuroi.jobs.suggest.labelling import Labelling, Status
 from gpuroi.jobs.suggest.project import Square
 from gpuroi.labels.squares import UNSURE, AnsweredError
-from gpuroi.models.answers.score import Score, advice, coverage, score_lines
 from gpuroi.models.base import Model, probability_level
+from gpuroi.models.score import Score, advice, coverage, score_lines
 from gpuroi.results.report.class_colors import Color, class_colors
 from gpuroi.runtime.worker_side import chosen_device
 from gpuroi.slides.finding import pixel_size

@@ -74,9 +74,9 @@ def _try_cucim() -> str:
 
 
 def _try_cuml() -> str:
-    from gpuroi.models.fitting import cuml_process, estimators
+    from gpuroi.models.fitting import estimators
 
-    cuml_process.call(estimators.kmeans, "cuda", np.eye(4, dtype=np.float32), 2, 0)
+    estimators.call_cuml(estimators.kmeans, "cuda", np.eye(4, dtype=np.float32), 2, 0)
     return "fitted a test codebook"
 
 

@@ -35,7 +35,7 @@ def drawn_resnet_weights() -> dict[str, HostArray]:
     return weights
 
 
-def synthetic_trainer(method: str) -> Trainer[Any]:
+def synthetic_trainer(method: str) -> Trainer:
     settings = choose_settings(method, "default", {})
     if method == "risp":
         return SlicTrainer(

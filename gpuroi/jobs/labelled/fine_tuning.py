@@ -6,7 +6,7 @@ A trunk remembers its labels, so each held-out half is scored through a trunk of
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -142,7 +142,7 @@ def fine_tuned(training: TrainingSet, stack: ExitStack) -> TrainingSet:
     pretrained = pretrained_weights(training.request.training.backbone_file)
     steps, fading = trainer.settings.tuning_steps, trainer.settings.dab == "fade"
     with open_spool() as pieces:
-        observed = replace(training, trainer=cast(Trainer[Any], PieceCutter())).observe(pieces, warn=False)
+        observed = replace(training, trainer=cast(Trainer, PieceCutter())).observe(pieces, warn=False)
         index = PieceIndex(pieces)
         halves = _halves(index, [training.slides[window.slide].group for window in observed], seed)
         # Half the labels get half the steps, so that every trunk meets its labels equally often.
@@ -164,7 +164,7 @@ def fine_tuned(training: TrainingSet, stack: ExitStack) -> TrainingSet:
     return replace(training, trainer=final, apart=Apart(halves, spools))
 
 
-def tuned_model(training: TrainingSet) -> tuple[Trainer[Any], Model]:
+def tuned_model(training: TrainingSet) -> tuple[Trainer, Model]:
     """All of training, from the pretrained trunk, for one fold of a cross-validation."""
     with ExitStack() as stack, open_spool() as spool:
         tuned = fine_tuned(training, stack)

@@ -101,7 +101,7 @@ def log_learned(model: Model, prefix: str = "") -> None:
         _log.info("No tissue is labelled as anything else, so all is divided among %s.", classes)
 
 
-def trainer_key(trainer: Trainer[Any]) -> str:
+def trainer_key(trainer: Trainer) -> str:
     about = {name: repr(value) for name, value in vars(trainer).items() if name != "backbone"}
     return model_hash(about, getattr(trainer, "backbone", {}))
 
@@ -188,7 +188,7 @@ class TrainingRequest:
         return None if self.settings.hidden_units else worded("{hidden_units=0}")
 
     @cached_property
-    def trainer(self) -> Trainer[Any]:
+    def trainer(self) -> Trainer:
         files = self.training.backbone_file, self.training.encoder_folder
         trainer = trainer_for(self.training.method, self.settings, *files)
         return replace(trainer, classes=self.classes) if isinstance(trainer, SlicTrainer) else trainer
@@ -234,7 +234,7 @@ class Observed(NamedTuple):
 
 @dataclass(frozen=True)
 class WindowTask:
-    trainer: Trainer[Any]
+    trainer: Trainer
     canvas: SlideCanvas
     labels: SlideLabels
     interior: Box
@@ -274,7 +274,7 @@ class TrainingSet:
 
     request: TrainingRequest
     slides: Sequence[WindowedSlide]
-    trainer: Trainer[Any]
+    trainer: Trainer
     workers: WorkerPool
     surveys: Surveys
     cache: TrainingCache | None = None

@@ -41,8 +41,7 @@ from gpuroi.jobs.scores.windows import (
 )
 from gpuroi.measuring.classes import called_classes
 from gpuroi.models.base import Model, Trainer, probability_level
-from gpuroi.models.fitting import cuml_process
-from gpuroi.models.slic.model import SlicModel
+from gpuroi.models.fitting import estimators
 from gpuroi.ops.arrays import Device, HostArray
 from gpuroi.results.result import OK
 from gpuroi.runtime.pool import WorkerPool
@@ -95,10 +94,7 @@ class _Scoring:
 
 def _replayed(window: WindowTask, model: Model, observation: Any) -> list[HostArray]:
     """A map for each of the run's classes. One that was too scarce in this fold is missed everywhere."""
-    if isinstance(model, SlicModel):
-        planes = model.planes_of(replace(observation.features, on_nodes=True))
-    else:
-        planes = [window.trainer.replay(model, observation)]
+    planes = window.trainer.replay(model, observation)
     by_name = dict(zip(model.classes, planes, strict=True))
     return [by_name.get(name, np.zeros_like(planes[0])) for name in window.classes]
 
@@ -130,7 +126,7 @@ def _score(task: _Scoring, device: Device) -> WindowScore:
 
 def _score_held_out(
     held_out: Sequence[tuple[WindowedSlide, dict[Box, int]]],
-    trainer: Trainer[Any],
+    trainer: Trainer,
     model: Model,
     classes: tuple[str, ...],
     spool: Spool,
@@ -168,7 +164,7 @@ def crossval(
         images, groups, [*request.rules.labels, folder, folder / "panels"], request.run.dry_run
     )
     with ExitStack() as stack:
-        stack.callback(cuml_process.stop)
+        stack.callback(estimators.stop_cuml)
         workers = stack.enter_context(open_workers(request.run, [ref.path for ref in refs], request.settings))
         labelled, _ = open_labelled(refs, request.rules, request.run, workers, training=True)
         _check_apart(labelled)

@@ -17,7 +17,7 @@ from gpuroi.jobs.suggest.sample import Sample
 from gpuroi.labels.project_state import ProjectState
 from gpuroi.labels.squares import PROJECT_FILE
 from gpuroi.models.base import Model
-from gpuroi.models.fitting import cuml_process
+from gpuroi.models.fitting import estimators
 from gpuroi.models.model_file import load_model, with_encoder_folder
 from gpuroi.models.slic.model import SlicModel
 from gpuroi.results.overview import check_writable
@@ -217,7 +217,7 @@ def suggest(
         added += work.offer(count - len(added)) if count > len(added) else []
         fit = work.refit()
     finally:
-        cuml_process.stop()
+        estimators.stop_cuml()
     failed, squares = work.problems(), project.squares()
     for name in failed.keys() - work.sample.failed.keys():
         _log.error("%s", failed[name])

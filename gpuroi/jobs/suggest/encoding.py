@@ -16,7 +16,7 @@ from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.labelled.observing import TrainingRequest
 from gpuroi.jobs.survey import Survey
 from gpuroi.models.answers.classifier import Start
-from gpuroi.models.answers.rows import POINTS, SquareRows, points_of, rows_of, slots_at
+from gpuroi.models.answers.space import POINTS, SquareRows, points_of, rows_of, slots_at
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, Model, model_hash
 from gpuroi.models.model_file import load_model, model_bytes
 from gpuroi.models.slic import magnification

@@ -23,10 +23,10 @@ from gpuroi.jobs.suggest.project import Project, Square
 from gpuroi.jobs.suggest.sample import Cohort, Sample
 from gpuroi.labels.project_state import Offer
 from gpuroi.models.answers.classifier import doubtful, typical
-from gpuroi.models.answers.score import RANDOM_EVERY
 from gpuroi.models.base import Model
-from gpuroi.models.fitting import cuml_process
+from gpuroi.models.fitting import estimators
 from gpuroi.models.model_file import load_model, model_bytes
+from gpuroi.models.score import RANDOM_EVERY
 from gpuroi.ops.arrays import Device
 from gpuroi.runtime.pool import Stopped
 from gpuroi.slides.finding import SlideRef
@@ -279,7 +279,7 @@ class Labelling:
                 workers.stopping = True
             for thread in threads:
                 thread.join()
-            cuml_process.stop()
+            estimators.stop_cuml()
             if self.learner:  # The last answers may have come after the last refit.
                 with self._reporting("follow"):
                     self.refit()

@@ -20,9 +20,9 @@ from gpuroi.labels.formats import NO_CLASS, Geometry
 from gpuroi.labels.squares import UNSURE, Mark
 from gpuroi.models.answers.classifier import LEAST_ANSWERS, Classifier, Placed, Taught
 from gpuroi.models.answers.corrections import Correction, corrected
-from gpuroi.models.answers.score import LEAST_SQUARES, Estimate, Score, as_held_out
 from gpuroi.models.base import Model
 from gpuroi.models.fitting.holdout import threshold_at
+from gpuroi.models.score import LEAST_SQUARES, Estimate, Score, as_held_out
 from gpuroi.models.slic.model import SlicModel
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.transfer import BroadcastArrays

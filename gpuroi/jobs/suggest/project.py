@@ -33,8 +33,8 @@ from gpuroi.labels.squares import (
     square_at,
 )
 from gpuroi.labels.views import KnownSlide
-from gpuroi.models.answers.score import LEAST_SQUARES, Score
 from gpuroi.models.base import Model
+from gpuroi.models.score import LEAST_SQUARES, Score
 from gpuroi.settings.classes import MOST_CLASSES, TUMOR_CLASS, class_identity
 from gpuroi.settings.run import DEFAULT_CLASSES, REST_CLASS, RunOptions
 from gpuroi.slides.finding import SlideRef

@@ -21,8 +21,7 @@ from gpuroi.jobs.suggest.project import Project
 from gpuroi.jobs.survey import Surveys, for_each_slide
 from gpuroi.labels.recorded import check_same_slide
 from gpuroi.models.answers.classifier import Placed
-from gpuroi.models.answers.rows import SquareRows
-from gpuroi.models.answers.space import Space
+from gpuroi.models.answers.space import Space, SquareRows
 from gpuroi.models.slic.features import SlicRecipe, recipe_for
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.resample import resampled_extent

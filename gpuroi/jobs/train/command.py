@@ -35,7 +35,7 @@ from gpuroi.labels.formats import Annotations, Outline, read_annotations
 from gpuroi.labels.predictions import with_predictions_known
 from gpuroi.labels.squares import UNSURE, Mark, marks_in, project_of
 from gpuroi.models.base import Model
-from gpuroi.models.fitting import cuml_process
+from gpuroi.models.fitting import estimators
 from gpuroi.models.model_file import load_model, model_bytes
 from gpuroi.models.slic.model import SlicModel
 from gpuroi.results.overview import check_writable
@@ -200,7 +200,7 @@ def _before_adjusting(slides: list[LabelledSlide], classes: Sequence[str]) -> li
 
 def _train_on_outlines(refs: Sequence[SlideRef], request: TrainingRequest) -> Model | None:
     with ExitStack() as stack:
-        stack.callback(cuml_process.stop)
+        stack.callback(estimators.stop_cuml)
         spool = stack.enter_context(open_spool())
         # The workers end before the fit, which then has their memory.
         with open_workers(request.run, [ref.path for ref in refs], request.settings) as workers:

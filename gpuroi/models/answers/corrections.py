@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuroi.labels.classes import UNSAID_CLASS, number_of
-from gpuroi.models.answers.rows import SquareRows
-from gpuroi.models.answers.space import Space
+from gpuroi.models.answers.space import Space, SquareRows
 from gpuroi.models.fitting.network import Network
 from gpuroi.models.slic.features import recipe_for
 from gpuroi.models.slic.inputs import unfold, with_units

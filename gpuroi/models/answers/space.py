@@ -4,21 +4,25 @@ The map is linear, so a network that is fitted in this space folds into the head
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.ndimage import correlate1d
 
 from gpuroi.encoders.base import Arrays
 from gpuroi.encoders.builtin import quantized
-from gpuroi.models.answers.rows import SquareRows
 from gpuroi.models.fitting.familiarity import fit_familiarity
 from gpuroi.models.fitting.network import Network
 from gpuroi.models.slic import magnification
-from gpuroi.models.slic.features import SlicRecipe
+from gpuroi.models.slic.features import SURROUNDINGS_CELLS, Features, SlicRecipe, pooled_texture
 from gpuroi.models.slic.inputs import descriptor_scaling, fold
-from gpuroi.ops.arrays import HostArray
+from gpuroi.ops.arrays import HostArray, to_host
+from gpuroi.ops.pool import gaussian_taps
 from gpuroi.ops.words import STEPS_PER_DEVIATION
 
+POINTS = 4
+"""A square is known by the superpixels at the middles of its quarters."""
 DIMENSIONS = 96
 _CELL_DIMENSIONS = 64
 _WHITENING = 0.25
@@ -27,6 +31,49 @@ _OWN_CELL, _NEAREST_WINDOW, _WIDER_WINDOW = 0.5, 1.0, 0.85
 _DESCRIPTOR = 0.42
 _DRIFT_DAMPING = 200
 _FLOOR, _LEAST_SPREAD = 1e-6, 0.1
+
+
+class SquareRows(NamedTuple):
+    """What is kept of squares: a few superpixels' inputs. Each array starts with (squares, POINTS)."""
+
+    descriptor: HostArray
+    texture: HostArray
+    """What `pooled_texture` gives."""
+    around: HostArray
+    """The descriptor's mean over the surroundings, by which familiarity is judged."""
+    prior: HostArray
+    """uint8: the probability of each class of the model that the project started from."""
+
+    def take(self, squares: HostArray | slice) -> "SquareRows":
+        return SquareRows(*(array[squares] for array in self))
+
+    @classmethod
+    def joined(cls, parts: Sequence["SquareRows"]) -> "SquareRows":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def points_of(boxes: HostArray) -> tuple[HostArray, HostArray]:
+    """The rows and the columns of the points in (squares, 4) boxes."""
+    x0, y0, x1, y1 = boxes.T[..., None]
+    return y0 + (y1 - y0) * np.array([1, 1, 3, 3]) // 4, x0 + (x1 - x0) * np.array([1, 3, 1, 3]) // 4
+
+
+def slots_at(features: Features, rows: HostArray, columns: HostArray) -> HostArray:
+    """The superpixels at these pixels of the window."""
+    segmented, grid = features.layout.segmented, features.label_grid
+    labels = to_host(features.labels)[rows - segmented.y0, columns - segmented.x0]
+    described = features.layout.described.relative_to(grid)
+    row, column = np.divmod(labels, grid.width)
+    return np.asarray((row - described.y0) * described.width + column - described.x0)
+
+
+def rows_of(features: Features, recipe: SlicRecipe, slots: HostArray, prior: HostArray) -> SquareRows:
+    descriptor = around = to_host(features.superpixels.descriptor)
+    for axis in (0, 1):
+        around = correlate1d(around, gaussian_taps(SURROUNDINGS_CELLS) / 256, axis)
+    texture = pooled_texture(features, recipe, slots.ravel()).reshape(*slots.shape, -1)
+    descriptor, around = (values.reshape(-1, values.shape[2])[slots] for values in (descriptor, around))
+    return SquareRows(descriptor, texture, around, prior)
 
 
 def _main_axes(points: HostArray, count: int) -> tuple[HostArray, HostArray]:

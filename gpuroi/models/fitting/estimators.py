@@ -4,22 +4,54 @@ import logging
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from gpuroi.errors import DeviceError
-from gpuroi.models.fitting import cuml_process
+from gpuroi.child_python import ChildPython
+from gpuroi.errors import DeviceError, worded
 from gpuroi.ops.arrays import Device, HostArray
 from gpuroi.ops.device import choose_device, first_line
 
+_failure: str | None = None
 LEAST_SAMPLES_FOR_CUML = 5000
 """Starting cuML takes some ten seconds, in which scikit-learn has long fitted fewer."""
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger("gpuroi")
+
+
+@cache
+def _child() -> ChildPython:
+    """cuML has a process of its own: cuCIM can crash in one that has imported it."""
+    _log.info("Fitting with cuML.")
+    return ChildPython()
+
+
+def stop_cuml() -> None:
+    """End the child, if there is one, and so free its GPU memory. The next call tries cuML afresh."""
+    global _failure
+    _failure = None
+    if _child.cache_info().currsize:
+        _child().close()
+        _child.cache_clear()
+
+
+def call_cuml(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Raises DeviceError where cuML fails, as it does while a worker holds a GPU in exclusive mode."""
+    global _failure
+    if _failure is None:
+        _child().start(function, *arguments)
+        try:
+            return _child().result()
+        except ChildProcessError as error:
+            _failure = str(error)
+        warning = worded("cuML cannot be used (%s), so scikit-learn fits the model; see {doctor()}", _failure)
+        _log.warning("%s", warning)
+    raise DeviceError(f"cuML cannot be used ({_failure})")
 
 
 class Tree(NamedTuple):
@@ -96,7 +128,7 @@ def _fit(function: Callable[..., _Result], device: Device, samples: HostArray, *
     arguments = np.ascontiguousarray(samples, np.float32), *arguments
     if device == "cuda" and len(samples) >= LEAST_SAMPLES_FOR_CUML and find_spec("cuml"):
         with suppress(DeviceError):
-            return cast(_Result, cuml_process.call(function, "cuda", *arguments))
+            return cast(_Result, call_cuml(function, "cuda", *arguments))
     return function("cpu", *arguments)
 
 

@@ -108,9 +108,9 @@ class SlicTrainer:
 
         return where_possible(fit_on, device) if self.settings.hidden_units else fit_on(device)
 
-    def replay(self, model: SlicModel, observation: SlicObservation) -> HostArray:
+    def replay(self, model: SlicModel, observation: SlicObservation) -> list[HostArray]:
         assert observation.features is not None
-        return np.asarray(model.tumor_probability(observation.features))
+        return model.planes_of(replace(observation.features, on_nodes=True))
 
 
 class Fitter:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gpuroi import __version__
-from gpuroi.models.fitting.held_out_text import held_out_text
+from gpuroi.models.score import held_out_text
 from gpuroi.results.report import overlay
 from gpuroi.results.report.class_colors import class_colors
 

@@ -15,8 +15,8 @@ from gpuroi.jobs.demo.synthetic import MPP, write_pyramid
 from gpuroi.jobs.suggest.command import open_labelling, open_project, suggest
 from gpuroi.jobs.suggest.project import Project
 from gpuroi.labels.squares import UNSURE, AnsweredError
-from gpuroi.models.answers.score import score_lines
 from gpuroi.models.model_file import load_model
+from gpuroi.models.score import score_lines
 from tests.answering import answer_all, drawn, edit_features, scanned, true_class
 from tests.jobs.predicting import darkness_model
 

@@ -3,7 +3,7 @@ import pytest
 
 from gpuroi.jobs.suggest.learning import called_unseen, estimated
 from gpuroi.models.answers.classifier import Classifier, Placed, Start, Taught
-from gpuroi.models.answers.score import Estimate, Score, advice, as_held_out, from_held_out, score_lines
+from gpuroi.models.score import Estimate, Score, advice, as_held_out, from_held_out, score_lines
 
 
 def placed(vectors):

@@ -8,7 +8,7 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.jobs.demo.synthetic import stained_image
 from gpuroi.models.base import LabelledWindow
-from gpuroi.models.mroid.training import MroidTrainer
+from gpuroi.models.mroid import MroidTrainer
 from gpuroi.settings.mroid import PRESETS
 
 SETTINGS = {

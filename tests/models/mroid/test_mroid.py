@@ -9,10 +9,9 @@ import tifffile
 import gpuroi
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
+from gpuroi.models import mroid as chunks
 from gpuroi.models.model_file import load_model, model_bytes
-from gpuroi.models.mroid import model as chunks
-from gpuroi.models.mroid.model import refine_all, refine_positives
-from gpuroi.models.mroid.training import MroidTrainer
+from gpuroi.models.mroid import MroidTrainer, refine_all, refine_positives
 from gpuroi.ops.arrays import to_host
 from gpuroi.ops.boundary_sweeps import VISITED
 from gpuroi.ops.dense import dense
@@ -138,7 +137,7 @@ def test_a_chunk_goes_up_once_and_only_its_scores_come_back(emulated_cupy):
 
 def test_a_replay_is_the_prediction():
     trainer, window = MroidTrainer(SETTINGS["svm"]), window_of(7)
-    replayed = trainer.replay(trained(), pickle.loads(pickle.dumps(trainer.observe(window, 1, True))))
+    [replayed] = trainer.replay(trained(), pickle.loads(pickle.dumps(trainer.observe(window, 1, True))))
     np.testing.assert_array_equal(replayed, trained().predict_working(window.rgb))
 
 

@@ -104,8 +104,10 @@ def test_probabilities_are_calibrated_at_the_natural_prevalence():
 @pytest.mark.parametrize("settings", [SMALL_DEFAULT, SMALL_IHC])
 def test_a_replay_equals_a_prediction(settings):
     window, model = labelled(4), trained(settings)
-    replayed = trainer_of(settings).replay(model, *observed(settings, [window]))
-    np.testing.assert_array_equal(replayed, model.predict_working(window.rgb))
+    [replayed] = trainer_of(settings).replay(model, *observed(settings, [window]))
+    np.testing.assert_array_equal(
+        replayed, model.map_tile(window.rgb, window.interior, window.interior).probability
+    )
 
 
 def test_the_gpu_observes_what_the_cpu_does(cupy):

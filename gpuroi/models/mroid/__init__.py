@@ -1,1 +1,0 @@
-"""MROID: classify coarse superpixels, then refine only the positives and their neighbors."""
