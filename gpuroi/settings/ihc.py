@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from gpuroi.errors import UsageError
-from gpuroi.settings.fields import Settings, option_name, setting
+from gpuroi.errors import UsageError, worded
+from gpuroi.settings.fields import Settings, setting
 
 NUCLEAR, AREA = "nuclear", "area"
 
@@ -34,11 +34,11 @@ class IhcOptions(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.marker, str | None):
-            raise UsageError(f"{option_name('marker')} must be a name, not {self.marker!r}")
+            raise UsageError(worded("{marker=} must be a name, not %r", self.marker))
         cuts = self.dab_cuts
         if cuts and (len(cuts) != 3 or any(low >= high for low, high in pairwise(cuts))):
             given = ",".join(f"{cut:g}" for cut in cuts)
-            raise UsageError(f"{option_name('dab_cuts')} takes three rising densities, not {given}")
+            raise UsageError(worded("{dab_cuts=} takes three rising densities, not %s", given))
 
     def cuts_for(self, strong_dab: float) -> tuple[float, ...]:
         """The cuts on a slide whose well-stained parts have this density.

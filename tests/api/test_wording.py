@@ -19,6 +19,7 @@ from gpuroi.errors import UsageError, called_from_python, in_python, worded
 from tests.jobs.predicting import blotched, darkness_model, result_in
 
 PACKAGE = Path(gpuroi.__file__).parent
+KINDS = ast.Constant, ast.Expr, ast.ExceptHandler, ast.FormattedValue
 
 
 @pytest.mark.parametrize(
@@ -37,9 +38,12 @@ def test_a_message_has_both_wordings_also_in_another_process(template, shell, py
 
 @cache
 def nodes():
-    """Of all the package's code, each with its place."""
-    trees = {path.relative_to(PACKAGE): ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
-    return [(path.as_posix(), node) for path, tree in trees.items() for node in ast.walk(tree)]
+    """Those of these kinds in all the package's code, each with its file."""
+    found = []
+    for path in PACKAGE.rglob("*.py"):
+        name, tree = path.relative_to(PACKAGE).as_posix(), ast.parse(path.read_text("utf-8"))
+        found += [(name, node) for node in ast.walk(tree) if isinstance(node, KINDS)]
+    return found
 
 
 def texts():
@@ -77,7 +81,7 @@ def test_every_blank_names_a_real_option_choice_or_command():
             assert rest[1:] in options[name], name + rest
 
 
-def test_no_error_of_ours_loses_its_python_wording_in_an_f_string():
+def test_no_message_loses_its_python_wording_in_an_f_string():
     ours = {name for name in vars(errors) if name.endswith("Error")}
     lost = [
         f"{path}:{part.lineno}"
@@ -86,6 +90,12 @@ def test_no_error_of_ours_loses_its_python_wording_in_an_f_string():
         if ours & set(re.findall(r"\w+", ast.unparse(handler.type)))
         for part in ast.walk(handler)
         if isinstance(part, ast.FormattedValue) and ast.unparse(part.value) == handler.name
+    ]
+    lost += [
+        f"{path}:{node.lineno}"
+        for path, node in nodes()
+        if isinstance(node, ast.FormattedValue) and not path.startswith("cli/")
+        if re.search(r"\b(worded|option_name)\b", ast.unparse(node.value))
     ]
     assert lost == []
 

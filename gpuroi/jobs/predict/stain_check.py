@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpuroi.errors import UnfamiliarError
+from gpuroi.errors import UnfamiliarError, worded
 from gpuroi.jobs.predict.request import Request
 from gpuroi.jobs.survey import survey_slide
 from gpuroi.models.base import Model
@@ -40,12 +40,13 @@ def _unfamiliar(request: Request, found: Stain) -> str:
     known = " and ".join(dict.fromkeys(stain.name for stain in request.model.stains))
     way_out = "use a model for this stain"
     if request.ihc.ihc and found.may_be_ihc:
-        way_out = (
-            "make a model of these slides with `gpuroi label`, or score all the tissue with `gpuroi measure`"
+        way_out = worded(
+            "make a model of these slides with {label()}, or score all the tissue with {measure()}"
         )
+    looks = _IN_WORDS.get(found.name, found.name)
     return (
-        f"its stain is not the model's: it looks like {_IN_WORDS.get(found.name, found.name)}, and the "
-        f"model was trained on {known}; {way_out}"
+        f"its stain is not the model's: it looks like {looks}, and the model was trained on {known}; "
+        + way_out
     )
 
 
@@ -53,15 +54,15 @@ def judge_stain(request: Request, ref: SlideRef, found: Stain | None) -> StainVe
     if not found:
         return StainVerdict(None)
     refusals: dict[str, UnfamiliarError] = {}
-    anyway = "or give --allow-unfamiliar to measure it anyway"
+    anyway = worded(", or give {allow_unfamiliar=True} to measure it anyway")
     if request.ihc.ihc and not found.may_be_ihc and found.name != NOT_HISTOLOGY:
+        template = "%s: it looks like %s, and {ihc=} scores only hematoxylin with DAB; leave it out%s"
         refusals[NOT_IHC_FLAG] = NotIhcError(
-            f"{ref.path}: it looks like {_IN_WORDS.get(found.name, found.name)}, and --ihc scores only "
-            f"hematoxylin with DAB; leave it out, {anyway}"
+            worded(template, ref.path, _IN_WORDS.get(found.name, found.name), anyway)
         )
     if not _is_familiar(request.model, ref, found):
         flag = NOT_HISTOLOGY if found.name == NOT_HISTOLOGY else OTHER_STAIN_FLAG
-        refusals[flag] = UnfamiliarError(f"{ref.path}: {_unfamiliar(request, found)}, {anyway}")
+        refusals[flag] = UnfamiliarError(f"{ref.path}: " + _unfamiliar(request, found) + anyway)
     if refusals and not request.outputs.allow_unfamiliar:
         raise next(iter(refusals.values()))
     return StainVerdict(found.name, tuple(refusals))

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.errors import InputError
+from gpuroi.errors import InputError, worded
 from gpuroi.measuring.ihc.stains import SlideStains, estimate_stains, lookup_tables
 from gpuroi.ops.arrays import Array, HostArray
 from gpuroi.ops.dab_samples import SAMPLE_STEP_PX, dab_samples
 from gpuroi.ops.nuclei import BIN_PX, HALO_PX, NUCLEUS_PX, find_nuclei
 from gpuroi.ops.transfer import downloaded
-from gpuroi.settings.fields import option_name
 from gpuroi.settings.ihc import NUCLEAR, IhcOptions
 from gpuroi.slides.opening import Slide, SlideInfo
 from gpuroi.slides.view import SlideView
@@ -66,11 +65,13 @@ def _wanted_mpp(options: IhcOptions) -> float:
 
 def check_pixel_size(mpp: float | None, options: IhcOptions) -> float:
     """Give `mpp` back if DAB can be scored at it."""
-    asked = f"{option_name('ihc')} {options.ihc}"
+    asked = worded("{ihc=%s}", options.ihc)
     if mpp is None:
-        raise InputError(f"it states no pixel size, which {asked} needs; give {option_name('mpp')}")
+        raise InputError(worded("it states no pixel size, which %s needs; give {mpp=}", asked))
     if mpp > (coarsest := _COARSEST * _wanted_mpp(options)):
-        raise InputError(f"it has {mpp:g} µm/px, and {asked} needs {coarsest:.3g} or finer; scan it at 20×")
+        raise InputError(
+            worded("it has %g µm/px, and %s needs %.3g or finer; scan it at 20×", mpp, asked, coarsest)
+        )
     return mpp
 
 
