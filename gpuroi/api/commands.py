@@ -1,7 +1,7 @@
 """Each command, declared once: `import gpuroi` makes a function of it, and `cli` a subcommand.
 
 A parameter is annotated with its description, and then with any that only holds in Python.
-`gpuroi --help` reads this module, so jobs and array libraries are imported only by a call.
+`gpuroi --help` lists the commands in this order. For its sake, only a call imports jobs and array libraries.
 """
 
 import logging
@@ -40,25 +40,6 @@ if TYPE_CHECKING:
     NoneIfDry: TypeAlias = Any
 else:
     NoneIfDry = None
-
-__all__ = [  # noqa: RUF022, since `gpuroi --help` lists the commands in this order
-    "demo",
-    "label",
-    "suggest",
-    "train",
-    "predict",
-    "measure",
-    "review",
-    "refit",
-    "evaluate",
-    "crossval",
-    "report",
-    "dearray",
-    "inspect",
-    "doctor",
-    "load_model",
-    "load_results",
-]
 
 _SLIDES = "Files, folders, or a list: one path a line, or a CSV with a path column."
 Slides: TypeAlias = Annotated[AnyPath | Iterable[AnyPath], _SLIDES]
@@ -116,6 +97,21 @@ def _wait_for(server: "Server") -> None:
     if not _log.isEnabledFor(logging.INFO):  # Or the server has said it.
         print(f"Open {server.url}", flush=True)
     server.wait()
+
+
+def demo(
+    output: Annotated[AnyPath, "The folder for the demo's files."] = "gpuroi-demo",
+    **options: Unpack[DeviceKeywords],
+) -> "gpuroi.Results":
+    """Train and predict on a synthetic slide and TMA, and write the report.
+
+    Returns
+    -------
+    The results, as from `gpuroi.predict`.
+    """
+    from gpuroi.jobs.demo.command import run_demo
+
+    return load_results(run_demo(plain_path("output", output), **DeviceKeywords(**options)))
 
 
 def label(
@@ -251,6 +247,44 @@ def measure(slides: Slides, output: OutputFolder, **options: Unpack[MeasureKeywo
         return gpuroi.Results(folder, measure(files, folder, **MeasureKeywords(**options)))
 
 
+def review(folder: ResultFolder, *, slides: MovedSlides = None, **options: Unpack[ReviewKeywords]) -> None:
+    """Look at each result over its slide in the browser, and accept, reject or correct it.
+
+    It prints the page's address, and waits for Finish there. The folder's tables then show the verdicts.
+    """
+    from gpuroi.app.review.command import open_review
+
+    folder, moved = plain_path("folder", folder), paths("slides", slides)
+    with open_review(folder, moved, **ReviewKeywords(**options)) as server:
+        _wait_for(server)
+
+
+def refit(
+    folder: Annotated[AnyPath, "A folder that predict wrote, with corrections."],
+    *,
+    model: Annotated["gpuroi.Model | AnyPath | None", "The model to adjust. Default: the folder's."] = None,
+    slides: MovedSlides = None,
+    encoder_folder: EncoderFolder = None,
+    **options: Unpack[RefitKeywords],
+) -> "gpuroi.Model | NoneIfDry":
+    """Adjust a folder's model by the corrections made in review, and predict its slides again.
+
+    Returns
+    -------
+    The new model, which the folder keeps in `models` beside the earlier one; None for a dry run.
+
+    Raises
+    ------
+    InputError
+        If a slide could not be predicted again.
+    """
+    from gpuroi.jobs.refit import refit
+
+    start = None if model is None else _model_or_path(model)
+    chosen = {**RefitKeywords(**options), "encoder_folder": _path_or_none("encoder_folder", encoder_folder)}
+    return refit(plain_path("folder", folder), model=start, slides=paths("slides", slides), **chosen)
+
+
 def evaluate(
     images: Images,
     model: AnyModel,
@@ -305,44 +339,6 @@ def crossval(
 
         scores = crossval(folder=folder, folds=folds, **files, **TrainKeywords(**options))
     return scores and gpuroi.Scores(scores)
-
-
-def review(folder: ResultFolder, *, slides: MovedSlides = None, **options: Unpack[ReviewKeywords]) -> None:
-    """Look at each result over its slide in the browser, and accept, reject or correct it.
-
-    It prints the page's address, and waits for Finish there. The folder's tables then show the verdicts.
-    """
-    from gpuroi.app.review.command import open_review
-
-    folder, moved = plain_path("folder", folder), paths("slides", slides)
-    with open_review(folder, moved, **ReviewKeywords(**options)) as server:
-        _wait_for(server)
-
-
-def refit(
-    folder: Annotated[AnyPath, "A folder that predict wrote, with corrections."],
-    *,
-    model: Annotated["gpuroi.Model | AnyPath | None", "The model to adjust. Default: the folder's."] = None,
-    slides: MovedSlides = None,
-    encoder_folder: EncoderFolder = None,
-    **options: Unpack[RefitKeywords],
-) -> "gpuroi.Model | NoneIfDry":
-    """Adjust a folder's model by the corrections made in review, and predict its slides again.
-
-    Returns
-    -------
-    The new model, which the folder keeps in `models` beside the earlier one; None for a dry run.
-
-    Raises
-    ------
-    InputError
-        If a slide could not be predicted again.
-    """
-    from gpuroi.jobs.refit import refit
-
-    start = None if model is None else _model_or_path(model)
-    chosen = {**RefitKeywords(**options), "encoder_folder": _path_or_none("encoder_folder", encoder_folder)}
-    return refit(plain_path("folder", folder), model=start, slides=paths("slides", slides), **chosen)
 
 
 def report(
@@ -402,21 +398,6 @@ def doctor() -> "gpuroi.Findings":
     from gpuroi.jobs.doctor.command import examine
 
     return gpuroi.Findings(finding._replace(detail=in_python(finding.detail)) for finding in examine())
-
-
-def demo(
-    output: Annotated[AnyPath, "The folder for the demo's files."] = "gpuroi-demo",
-    **options: Unpack[DeviceKeywords],
-) -> "gpuroi.Results":
-    """Train and predict on a synthetic slide and TMA, and write the report.
-
-    Returns
-    -------
-    The results, as from `gpuroi.predict`.
-    """
-    from gpuroi.jobs.demo.command import run_demo
-
-    return load_results(run_demo(plain_path("output", output), **DeviceKeywords(**options)))
 
 
 def load_model(

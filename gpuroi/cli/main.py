@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from gpuroi import __version__
+import gpuroi
 from gpuroi.api import commands as api
 from gpuroi.cli import commands
 from gpuroi.cli.options import as_subcommand
@@ -20,14 +20,14 @@ from gpuroi.errors import GpuroiError
 from gpuroi.runtime import progress
 from gpuroi.runtime.processes import collect_rarely
 
-COMMANDS = [name for name in api.__all__ if not name.startswith("load_")]
+COMMANDS = [name for name in vars(api) if name in gpuroi.__all__ and not name.startswith("load_")]
 
 _log = logging.getLogger("gpuroi")
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"gpuroi {__version__}")
+        print(f"gpuroi {gpuroi.__version__}")
         raise typer.Exit
 
 

@@ -4,9 +4,9 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -82,8 +82,7 @@ def _check_apart(slides: Sequence[LabelledSlide]) -> None:
         )
 
 
-@dataclass(frozen=True)
-class _Scoring:
+class _Scoring(NamedTuple):
     window: WindowTask
     source: list[HostArray] | Model
     """The window's probabilities; or the model, for a window that no fold learns from and so is unread."""
