@@ -17,7 +17,7 @@ from platformdirs import user_cache_path
 
 from gpuroi.box import Box
 from gpuroi.encoders.requirements import require
-from gpuroi.errors import InputError, OutputError, UsageError, WorkerCrashError, worded
+from gpuroi.errors import InputError, OutputError, UsageError, WorkerCrashError, changed, worded
 from gpuroi.files.cache import Cache
 from gpuroi.files.scratch import Spool
 from gpuroi.jobs.canvas import SlideCanvas
@@ -347,7 +347,7 @@ class TrainingSet:
         except UsageError as error:
             if (first := request.classes[0]) in ONLY_TUMOR:
                 raise
-            raise UsageError(str(error).replace("tumor", first)) from error
+            raise UsageError(changed(str(error), lambda text: text.replace("tumor", first))) from error
         if model.classes != ONLY_TUMOR:
             model.training["held_out"]["classes"] = list(model.classes)
         model.training["held_out"]["by_patient"] = all(slide.ref.group for slide in sources)

@@ -199,7 +199,7 @@ def crossval(
             except UsageError as error:
                 raise UsageError(worded("without fold %d, %s", fold, error)) from error
             log_learned(model, f"without fold {fold}, ")
-            held_out = [(slides[index], places[index]) for index in np.flatnonzero(held)]
+            held_out = [(slides[index], places[index]) for index in np.flatnonzero(held).tolist()]
             for slide, score in _score_held_out(held_out, trainer, model, request.classes, spool, workers):
                 scored.append(
                     ImageScore(slide.ref.name, slide.group, OK, score.tally, fold=fold, panel=score.panel())

@@ -21,13 +21,12 @@ from gpuroi.jobs.suggest.encoding import grid_boxes, on_level_0, tissue_points
 from gpuroi.jobs.suggest.learning import Fit, Learner
 from gpuroi.jobs.suggest.project import Project, Square
 from gpuroi.jobs.suggest.sample import Cohort, Sample
-from gpuroi.labels.project_state import Offer
+from gpuroi.labels.project_state import Kind, Offer
 from gpuroi.models.answers.classifier import doubtful, typical
 from gpuroi.models.base import Model
 from gpuroi.models.fitting import estimators
 from gpuroi.models.model_file import load_model, model_bytes
 from gpuroi.models.score import RANDOM_EVERY
-from gpuroi.ops.arrays import Device
 from gpuroi.runtime.pool import Stopped
 from gpuroi.slides.finding import SlideRef
 
@@ -128,19 +127,18 @@ class Labelling:
         asked = np.array(sorted(cohort.index[key] for key in taken & cohort.index.keys()), int)
         among = cohort.placed, free, cohort.placed.take(asked), count - len(offers)
         has_typical = sum(offer.kind == "typical" for offer in state.offers) >= _LEAST_TYPICAL
+        kind: Kind
         if learner.classifier and (has_typical or self.sample.encoding.start):
-            chosen = doubtful(*among, learner.classifier, seed)
-            mixed = [Offer(*cohort.squares[at], "doubtful") for at in chosen]
+            kind, chosen = "doubtful", doubtful(*among, learner.classifier, seed)
         else:
-            mixed = [Offer(*cohort.squares[at], "typical") for at in typical(*among, self._device(), seed)]
+            # k-means falls back to the CPU by itself where cuML or a GPU is missing.
+            on_gpu = (self.sample.workers or self.sample.surveys.run).device == "cuda"
+            kind, chosen = "typical", typical(*among, "cuda" if on_gpu else "cpu", seed)
+        mixed = [Offer(*cohort.squares[int(at)], kind) for at in chosen]
         # Each random square goes in at a random place, so that the order does not give it away.
         for offer in offers:
             mixed.insert(int(rng.integers(len(mixed) + 1)), offer)
         return self.project.offer(mixed, chances) if mixed else []
-
-    def _device(self) -> Device:
-        """For k-means, which falls back to the CPU by itself where cuML or a GPU is missing."""
-        return "cuda" if (self.sample.workers or self.sample.surveys.run).device == "cuda" else "cpu"
 
     def offer(self, count: int) -> list[Square]:
         """Add up to `count` squares. Slides that joined late get theirs first, until they have caught up."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import shapely
 
 from gpuroi.box import Box
-from gpuroi.errors import InputError, UsageError
+from gpuroi.errors import InputError, UsageError, worded
 from gpuroi.files.atomic import clear_partials
 from gpuroi.files.cache import short_hash
 from gpuroi.files.record import Tab, Undone
@@ -181,7 +181,7 @@ class Project:
             try:
                 marks[ref] = self.labels.marks(known, files)
             except InputError as error:
-                unreadable[ref.name] = f"{error}; or delete it, as the answers that gpuroi has read are kept"
+                unreadable[ref.name] = worded("%s; or delete it: the answers that were read are kept", error)
         self.unreadable = unreadable
         return marks
 

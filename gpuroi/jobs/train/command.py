@@ -210,7 +210,7 @@ def _train_on_outlines(refs: Sequence[SlideRef], request: TrainingRequest) -> Mo
                 _log.info("Dry run: %d image(s) would train %s.", len(labelled), request.settings)
                 return None
             later = {slide.ref: slide.labels.later for slide in labelled if slide.labels.later}
-            if later := later if suits_answers(request.settings) else {}:
+            if is_adjusted := later and suits_answers(request.settings):
                 labelled = _before_adjusting(labelled, request.classes)
             training = TrainingSet.of(request, labelled, workers, is_cached=not request.fine_tunes)
             if request.fine_tunes:
@@ -219,7 +219,7 @@ def _train_on_outlines(refs: Sequence[SlideRef], request: TrainingRequest) -> Mo
             check_outlined(training, observed, spool)
         _log.info("Fitting to %d window(s) of %d image(s).", len(observed), len(labelled))
         model = training.fit(spool, observed)
-    return adjusted(model, later, refs, training.surveys) if later else model
+    return adjusted(model, later, refs, training.surveys) if is_adjusted else model
 
 
 def train(
