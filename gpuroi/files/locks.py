@@ -46,14 +46,23 @@ class FolderLock:
         except OSError as error:
             if error.errno not in _NO_FLOCK or isinstance(self._lock, SoftFileLease):
                 raise
-            self._lock = SoftFileLease(
-                self._folder / _LEASE_FILE,
-                lease_duration=LEASE_SECONDS,
-                heartbeat_interval=LEASE_SECONDS / _HEARTBEATS_PER_LEASE,
-                thread_local=False,
-            )
+            self._use_lease()
             return self._try()
         return True
+
+    def _use_lease(self) -> None:
+        self._lock = SoftFileLease(
+            self._folder / _LEASE_FILE,
+            lease_duration=LEASE_SECONDS,
+            heartbeat_interval=LEASE_SECONDS / _HEARTBEATS_PER_LEASE,
+            thread_local=False,
+        )
+
+    def take_over(self) -> None:
+        """Take a dead holder's kind of lock, as an flock and a lease ignore each other, or raise OSError."""
+        if (self._folder / _LEASE_FILE).exists():
+            self._use_lease()
+        self._lock.acquire(blocking=False)
 
     def _expire_empty_lease(self) -> None:
         """filelock never does, and a node that dies before its first write has gone out leaves one."""

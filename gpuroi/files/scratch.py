@@ -40,7 +40,8 @@ def clear_dead_scratch() -> None:
     for folder in Path(tempfile.gettempdir()).glob(f"{_prefix()}*"):
         with suppress(OSError):
             is_own = not folder.is_symlink() and (os.name == "nt" or folder.stat().st_uid == os.getuid())
-            if is_own and (folder / _FILES).is_dir() and (lock := FolderLock(folder)).acquire(blocking=False):
+            if is_own and (folder / _FILES).is_dir():
+                (lock := FolderLock(folder)).take_over()
                 _remove(folder, lock)
 
 

@@ -1,3 +1,4 @@
+import errno
 import os
 import subprocess
 import sys
@@ -51,3 +52,20 @@ def test_only_this_users_scratch_folders_are_cleared(temporary, monkeypatch):
     assert list(temporary.rglob("*.tif"))
     clear_dead_scratch()
     assert [path.name for path in temporary.iterdir()] == ["gpuroi-results"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="it has no flock")
+@pytest.mark.parametrize("owner_has_flock", [False, True])
+def test_a_live_folder_stays_when_only_one_of_two_runs_has_flock(temporary, monkeypatch, owner_has_flock):
+    import fcntl
+
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    owners, others = (fcntl.flock, refuse) if owner_has_flock else (refuse, fcntl.flock)
+    monkeypatch.setattr(fcntl, "flock", owners)
+    with ScratchFolder() as own:
+        monkeypatch.setattr(fcntl, "flock", others)
+        clear_dead_scratch()
+        monkeypatch.setattr(fcntl, "flock", owners)
+        assert own.is_dir()
