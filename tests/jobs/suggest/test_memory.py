@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from gpuroi.cli.main import main
 from gpuroi.errors import UsageError
 from gpuroi.jobs.suggest.command import suggest
 from gpuroi.jobs.suggest.project import Project
@@ -51,3 +52,8 @@ def test_a_lost_starting_model_is_asked_for(slides, answered):
     shutil.rmtree(answered / "sample")
     with pytest.raises(UsageError, match="give --model again"):
         suggest(slides, answered, count=0)
+
+
+def test_the_command_needs_no_slides_for_a_project_that_has_some(answered):
+    assert main(["suggest", "-o", str(answered), "--count", "0"]) == 0
+    assert (answered / "model.safetensors").exists()
