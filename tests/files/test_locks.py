@@ -30,7 +30,7 @@ held[0].check_held()
 
 
 @pytest.fixture
-def other_job(monkeypatch):
+def other_job(monkeypatch, tmp_path_factory):
     def flock(*_):
         raise OSError(errno.ENOLCK, "No locks available")
 
@@ -42,6 +42,8 @@ def other_job(monkeypatch):
 
     jobs = []
     monkeypatch.setattr("fcntl.flock", flock)
+    # Without flock, the scratch folders of tests that run beside this one would look dead, and be cleared.
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path_factory.mktemp("scratch")))
     monkeypatch.setattr(locks, "LEASE_SECONDS", LEASE_SECONDS)
     yield start
     for job in jobs:

@@ -9,6 +9,7 @@ from gpuroi.errors import UsageError
 from gpuroi.jobs.suggest.command import suggest
 from gpuroi.jobs.suggest.project import Project
 from gpuroi.jobs.train.command import train
+from gpuroi.models.model_file import load_model
 from tests.jobs.suggest.test_command import quick_model
 
 
@@ -30,6 +31,11 @@ def test_naming_one_slide_keeps_the_others(slides, answered, caplog):
     assert suggest(slides / "a.tif", answered, count=0).model.hash == whole.model.hash
     train(slides / "a.tif", labels=answered / "labels")
     assert "2 slide(s) with answers are not named" in caplog.text
+
+
+def test_the_command_needs_no_slides_to_go_on_with_a_project(slides, answered):
+    assert main(["suggest", "-o", str(answered), "--count", "0"]) == 0
+    assert load_model(answered / "model.safetensors").hash == suggest(slides, answered, count=0).model.hash
 
 
 def test_a_refused_file_of_the_same_name_is_not_remembered(slides, answered, tmp_path):
