@@ -7,7 +7,7 @@ import re
 import statistics
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
@@ -261,9 +261,9 @@ def read_result(slide_folder: Path) -> Result | None:
         return None
 
 
-def stored_results(folder: Path) -> list[Result]:
+def stored_results(folder: Path, but: Container[str] = ()) -> list[Result]:
     """Every result in `folder`, by name."""
-    files = sorted(folder.glob(f"*/{RESULT_FILE}"))
+    files = sorted(file for file in folder.glob(f"*/{RESULT_FILE}") if file.parent.name not in but)
     return [result for file in files if (result := read_result(file.parent))]
 
 

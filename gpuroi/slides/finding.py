@@ -196,13 +196,14 @@ def _read_plain_list(listing: Path) -> list[tuple[int, dict[str, str]]]:
     return records
 
 
-def _read_list(listing: Path, excluded: Collection[Path]) -> Iterator[SlideRef | Skipped]:
+def read_list(listing: Path, excluded: Collection[Path], aloud: bool = True) -> Iterator[SlideRef | Skipped]:
     records = read_records(listing, ["path"])
     columns = tuple(records[0][1]) if records else ()
     mpp = min((name for name in columns if re.fullmatch(r"mpp(_x|_[uμ]m.*)?", name)), default="")
     unlabeled = first_column(columns, ["unlabeled", "unlabelled"])
     patient = first_column(columns, PATIENT_COLUMNS)
-    name_unused_columns(listing, columns, ("path", mpp, unlabeled, "group", patient, "marker"))
+    if aloud:
+        name_unused_columns(listing, columns, ("path", mpp, unlabeled, "group", patient, "marker"))
     for line, row in _read_plain_list(listing) if records is None else records:
         where = f"{listing}, line {line}"
         if not row["path"] or "\0" in row["path"]:
@@ -247,7 +248,7 @@ def _expand(inputs: Sequence[Path], excluded: Collection[Path]) -> Iterator[Slid
             raise UsageError(f"{path}: there is no such file or folder")
         if path.is_dir() or path.suffix.lower() in _LIST_SUFFIXES:
             source = path.resolve()
-            for found in _search(path, excluded, set()) if path.is_dir() else _read_list(path, excluded):
+            for found in _search(path, excluded, set()) if path.is_dir() else read_list(path, excluded):
                 yield replace(found, source=source) if isinstance(found, SlideRef) else found
         elif reason := _belongs_to_another(path, images):
             yield Skipped(path, reason)

@@ -14,7 +14,7 @@ from gpuroi.errors import ClusterLostError, GpuroiError, InputError, UsageError,
 from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import replacing_in
 from gpuroi.jobs.predict.client import describe_failure, run_batch
-from gpuroi.jobs.predict.identity import contents_of, find_renames, match_results
+from gpuroi.jobs.predict.identity import contents_of, find_renames, match_results, warn_of_second_scans
 from gpuroi.jobs.predict.plan import checked_scale
 from gpuroi.jobs.predict.request import Request
 from gpuroi.jobs.predict.resume import SlideJob
@@ -98,12 +98,9 @@ def run_request(request: Request, refs: Sequence[SlideRef], output: Path | str) 
             _write_folder_files(folder, request.model)
         raise
     _write_folder_files(folder, request.model)
-    counts = Counter(result.status for result in results)
-    _log.info(
-        "%s. The results are in %s",
-        ", ".join(f"{count} {status}" for status, count in counts.items()),
-        output,
-    )
+    warn_of_second_scans(folder, results)
+    counts = [f"{count} {status}" for status, count in Counter(result.status for result in results).items()]
+    _log.info("%s. The results are in %s", ", ".join(counts), output)
     return [result.as_dict() for result in results]
 
 

@@ -5,24 +5,27 @@ A result follows its slide to a new name, and a failure goes once nothing names 
 
 import logging
 import os
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from gpuroi.errors import InputError, OutputError
+from gpuroi.errors import InputError, OutputError, UsageError, worded
 from gpuroi.files.atomic import writing_in
 from gpuroi.files.locks import FolderLock
 from gpuroi.results.folder import ResultFolder, clear_abandoned, side_name
-from gpuroi.results.result import FAILED, Result, stored_results
+from gpuroi.results.result import FAILED, Result, id_key, stored_results
 from gpuroi.results.reviews import adopt_reviews
-from gpuroi.slides.finding import SlideRef
+from gpuroi.slides.finding import SlideRef, read_list
 from gpuroi.slides.opening import open_with_timeout
 from gpuroi.slides.parts import fingerprint, name_key
 
 Contents = str | InputError
 """A slide's fingerprint, or why it has none."""
 
+_MOST_NAMED = 10
 _log = logging.getLogger("gpuroi")
 
 
@@ -87,14 +90,45 @@ def _is_mended(failure: Result, others: list[str], slides: Mapping[SlideRef, Con
     )
 
 
+def _rows_of(listing: str) -> list[SlideRef]:
+    """No rows for a folder, or for a list that has gone or cannot be read."""
+    with suppress(UsageError):
+        return [row for row in read_list(Path(listing), (), aloud=False) if isinstance(row, SlideRef)]
+    return []
+
+
+def _is_corrected(
+    earlier: list[SlideRef], failure: Result, results: list[Result], listed: Mapping[SlideRef, Contents]
+) -> bool:
+    """Whether the slides `listed` in this run are an `earlier` list, corrected and saved under another name.
+
+    They are if they hold all of its finished slides, or some of them and a new one for the failure's patient.
+    A list that finished nothing is known by its patients.
+    """
+    failed = {result.path for result in results if result.status == FAILED}
+    names = {ref.name for ref in earlier if str(ref.path) not in failed}
+    finished = {result.contents for result in results if result.slide in names and result.status != FAILED}
+    before, now = (Counter((ref.patient, ref.marker) for ref in refs) for refs in (earlier, listed))
+    if not finished:
+        return bool(failure.patient) and before == now
+    kept, paths = finished.intersection(listed.values()), {ref.path for ref in earlier}
+    gained = {ref.patient for ref in listed if ref.path not in paths and ref.marker in (None, failure.marker)}
+    return kept == finished or bool(kept and failure.patient and failure.patient in gained)
+
+
 def _clear_failures(root: Path, slides: Mapping[SlideRef, Contents]) -> None:
-    """A failure stands for as long as one of the lists or folders that named its slide still does."""
+    """A failure stands while a list or folder that named its slide still does, and has not been corrected."""
     given, named = {str(ref.source) for ref in slides}, {ref.name: ref for ref in slides}
-    for failure in (result for result in stored_results(root) if result.status == FAILED):
+    lists = set(filter(os.path.isfile, given))
+    listed = {ref: contents for ref, contents in slides.items() if str(ref.source) in lists}
+    results, rows_of = stored_results(root), cache(_rows_of)
+    for failure in (result for result in results if result.status == FAILED):
         folder, ref = ResultFolder(root, failure.slide), named.get(failure.slide)
-        others = [source for source in failure.named_in if source not in given]
         if ref and (str(ref.path) == failure.path or failure.earlier):
             continue  # It is tried again.
+        others = [source for source in failure.named_in if source not in given]
+        if listed:
+            others = [own for own in others if not _is_corrected(rows_of(own), failure, results, listed)]
         with suppress(OutputError):  # Another user's failure must not hold up the run.
             if (failure.named_in and not others) or _is_mended(failure, others, slides):
                 folder.remove()
@@ -113,3 +147,24 @@ def match_results(root: Path, slides: Mapping[SlideRef, Contents]) -> None:
         with writing_in(root), FolderLock(root):
             _follow(root, find_renames(root, slides))
             _clear_failures(root, slides)
+
+
+def _cases_of(result: Result) -> set[tuple[str, str]]:
+    cases = [row["case"] for row in result.regions or ()] if result.has_cases else [result.patient]
+    return {(id_key(case), id_key(result.marker)) for case in cases if case and result.status != FAILED}
+
+
+def warn_of_second_scans(root: Path, results: Sequence[Result]) -> None:
+    """A slide with other pixels, another name and another place cannot be told from a further slide."""
+    slide_of = {case: result.slide for result in results for case in _cases_of(result)}
+    alike = []
+    for other in stored_results(root, but={result.slide for result in results}) if slide_of else ():
+        shared = sorted(_cases_of(other) & slide_of.keys())
+        if shared and not os.path.exists(ResultFolder(root, other.slide).last_seen(other)):  # noqa: PTH110
+            alike.append(f"{other.slide} beside {slide_of[shared[0]]}")
+    if alike:
+        warning = (
+            "%s: %d result(s) whose slides are gone still count for this run's cases (%s); if a slide was "
+            "scanned again, delete its earlier result's folder and run {report()}"
+        )
+        _log.warning(worded(warning, root, len(alike), ", ".join(alike[:_MOST_NAMED])))

@@ -148,6 +148,38 @@ def test_a_failure_goes_with_the_last_list_that_names_it(out):
     assert sorted(path.name for path in out.glob("[a-z]*/")) == ["a", "b", "models"]
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "stays"),
+    [
+        (["a.tif,P1", "typo.tif,P2"], ["a.tif,P1", "b.tif,P2"], False),
+        (["a.tif,", "typo.tif,"], ["a.tif,", "b.tif,"], False),
+        (["a.tif,P1", "typo.tif,P2"], ["a.tif,P1"], False),
+        (["typo.tif,P2"], ["b.tif,P2"], False),
+        (["a.tif,P1", "c.tif,P3", "typo.tif,P2"], ["a.tif,P1", "b.tif,P2"], False),
+        (["a.tif,P1", "c.tif,P3", "typo.tif,P2"], ["a.tif,P1"], True),
+        (["a.tif,P1", "typo.tif,P2"], ["b.tif,P2"], True),
+    ],
+)
+def test_a_list_saved_under_a_new_name_ends_a_failure_but_a_part_or_another_batch_does_not(
+    study, out, first, second, stays
+):
+    small_slide_at(study / "c.tif", 5)
+    run(*first)
+    run(*second, listing="corrected.csv")
+    assert ("typo" in slides_in(out)) == stays
+
+
+@pytest.mark.parametrize(
+    ("row", "is_gone", "warns"), [("P1", True, True), ("P1", False, False), ("P2", True, False)]
+)
+def test_a_slide_that_may_have_been_renamed_and_scanned_again_is_named(study, caplog, row, is_gone, warns):
+    run("a.tif,P1")
+    if is_gone:
+        (study / "a.tif").unlink()
+    run(f"b.tif,{row}")
+    assert ("a beside b" in caplog.text) == warns
+
+
 def test_a_failure_that_knows_no_list_goes_when_its_patient_is_listed_again(out):
     run("typo.tif,P1", "lost.tif,P2")
     for name in ("typo", "lost"):
@@ -171,6 +203,7 @@ def test_a_slide_that_fails_for_its_name_is_listed_until_it_is_renamed(study, ou
         run("later/a.tif,P2", listing="later.csv")
     assert list(slides_in(out).values()) == [("ok", "P1"), ("failed", "P2")]
     assert counts_in(out) == {"P1": (1, 1), "P2": (0, 1)}
+    run("a.tif,P1")
     assert "same name" in (out / "report.html").read_text()
     os.renames("later/a.tif", "later/c.tif")
     run("later/c.tif,P2", listing="renamed.csv")
