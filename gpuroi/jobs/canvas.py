@@ -15,6 +15,7 @@ from gpuroi.slides.opening import WHITE, Slide, SlideInfo, kept_open
 from gpuroi.slides.view import SlideView, Wanted, read_strips
 from gpuroi.tissue.mask import NEAR, TissueMask
 
+_Window = tuple[Array, CoarseMask]
 Decoder = Callable[[Box, Device], Array]
 """Reads a box for a caller that measures something else in the same decoding."""
 
@@ -59,17 +60,13 @@ class SlideCanvas:
         with self.opened() as slide:
             return self._view(slide).read(box, self._near_tissue(box), device)
 
-    def read(
-        self, box: Box, device: Device = "cpu", decode: Decoder | None = None
-    ) -> tuple[Array, CoarseMask]:
+    def read(self, box: Box, device: Device = "cpu", decode: Decoder | None = None) -> _Window:
         """RGB that is white away from tissue, and the mask over it, both on the device."""
         rgb = (decode or self._decode)(box, device)
         return rgb, self.whiten(rgb, box)
 
     @contextmanager
-    def in_lane(
-        self, box: Box, device: Device, decode: Decoder | None = None
-    ) -> Iterator[tuple[Array, CoarseMask]]:
+    def in_lane(self, box: Box, device: Device, decode: Decoder | None = None) -> Iterator[_Window]:
         """What `read` gives, during a turn at the kernels."""
         with reading_lane(device):
             window = self.read(box, device, decode)

@@ -40,7 +40,7 @@ def dearray(path: Path, output: Path, mpp: float | None = None) -> list[Region]:
     present = [region for region in regions if region.status != MISSING]
     with replacing_in(output.parent, is_shared=False) as replacement:
         write_picture(replacement.staged / picture.name, rgb)
-        write_cores(replacement.staged / output.name, present, info.bounds_offset)
+        write_cores(replacement.staged, present, info.bounds_offset, output.name)
         # Set aside, corrected cores would be safe, but the next prediction would go without them.
         if os.path.lexists(output) and not replacement.is_own(output.name):
             raise UsageError(

@@ -9,8 +9,7 @@ from typing import Any
 from gpuroi.errors import InputError, UsageError, worded
 from gpuroi.files.atomic import write_atomically
 from gpuroi.jobs.labelled.observing import log_learned
-from gpuroi.jobs.predict.again import Call, earlier_calls, predict_again
-from gpuroi.jobs.predict.command import kept_model, loaded
+from gpuroi.jobs.predict.command import Call, earlier_calls, kept_model, loaded, predict_again
 from gpuroi.jobs.predict.identity import contents_of
 from gpuroi.jobs.suggest.encoding import suits_answers
 from gpuroi.jobs.survey import Surveys

@@ -174,11 +174,8 @@ class Surveys:
         return str(ref.path), _file_states(ref.path), ref.mpp, self.run.mpp, self.run.reader
 
     def _last(self, ref: SlideRef) -> Survey | None:
-        if (
-            ref.name not in self._known
-            and self._cache
-            and (entry := load(self._cache.path(short_hash(ref.name))))
-        ):
+        file = self._cache and self._cache.path(short_hash(ref.name))
+        if ref.name not in self._known and file and (entry := load(file)):
             stored = _upgraded(entry) if "slide" in entry.about else entry.about
             self._known[ref.name] = Survey.from_json(stored, ref.path), stored["version"]
         return self._known[ref.name][0] if ref.name in self._known else None
@@ -204,11 +201,10 @@ class Surveys:
 
     def update(self, refs: Sequence[SlideRef], workers: Callable[[], WorkerPool]) -> dict[str, InputError]:
         """Survey those that have no current survey, and give the error of each that fails."""
-        stale = {
-            ref: sources
-            for ref, sources in zip(refs, map(self._sources, refs), strict=True)
-            if not self._last(ref) or self._known[ref.name][1] != version_of(sources)
-        }
+        stale = {}
+        for ref, sources in zip(refs, map(self._sources, refs), strict=True):
+            if not self._last(ref) or self._known[ref.name][1] != version_of(sources):
+                stale[ref] = sources
         failed, tasks = {}, [(ref.path, partial(_identified_survey, ref, self.run)) for ref in stale]
         results = for_each_slide("Finding tissue", tasks, workers()) if tasks else ()
         for ref, result in zip(stale, results, strict=True):

@@ -202,9 +202,8 @@ class FurtherClasses(AreaMeasurement):
     fields = ("classes",)
 
     def of(self, areas: Areas) -> Measured:
-        return (
-            {"classes": {name: areas.of(name) for name in areas.classes}} if areas.has_further_classes else {}
-        )
+        classes = {name: areas.of(name) for name in areas.classes}
+        return {"classes": classes} if areas.has_further_classes else {}
 
     def by_column(self, values: Measured) -> dict[Column, TableValue]:
         row: dict[Column, TableValue] = {}
@@ -215,7 +214,6 @@ class FurtherClasses(AreaMeasurement):
         return row
 
 
-@lru_cache(maxsize=256)
 def _stem(class_name: str) -> str:
     return class_identity(class_name).replace(" ", "_")
 

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -23,7 +23,6 @@ from gpuroi.settings.run import RegionOptions
 from gpuroi.slides.finding import SlideRef, match_by_name
 from gpuroi.slides.opening import Slide
 from gpuroi.slides.parts import ANNOTATION_SUFFIXES
-from gpuroi.tissue.mask import TissueMask
 from gpuroi.tissue.regions import MISSING, NO_TISSUE, OFF_GRID, Region
 from gpuroi.tissue.tma.cases import MAP_SUFFIXES, assign_cases, read_tma_map
 from gpuroi.tissue.tma.cores import core_name, find_slide_cores, parse_core_name
@@ -49,9 +48,6 @@ class SlideRegions:
         if any(region.status == OFF_GRID for region in self.regions):
             flags.add("cores off the grid")
         return sorted(flags)
-
-    def restrict(self, tissue: TissueMask) -> TissueMask:
-        return tissue.within(region.outline for region in self.present)
 
     def clip(self, tissue_outline: Any) -> Any:
         inside = shapely.union_all([region.outline for region in self.present])
@@ -80,9 +76,8 @@ class SlideRegions:
     def areas_inside(self, polygons: Sequence[Any]) -> Any:
         """An array of their area in each region."""
         tree = shapely.STRtree(polygons)
-        return np.array(
-            [sum(p.area for _, p in _pieces_inside(tree, region.outline)) for region in self.regions]
-        )
+        inside = (_pieces_inside(tree, region.outline) for region in self.regions)
+        return np.array([sum(piece.area for _, piece in pieces) for pieces in inside])
 
     def rows(
         self, slide: Part, areas_px: Mapping[str, Any], grades: Sequence[Grades], flags: Sequence[str]
@@ -261,7 +256,7 @@ def _as_grid(regions: Sequence[Region]) -> list[Region]:
             center = centers.mean(axis=0) + ((row, column) - places.mean(axis=0)) @ steps
             outline = shapely.Point(center).buffer(radius)
             grid.append(Region(core_name(row, column), outline, MISSING, row, column, block=1))
-    others = (region for region in regions if not parse_core_name(region.name))
-    return grid + [
-        Region(r.name, r.outline, OFF_GRID) if _OFF_GRID_NAME.fullmatch(r.name) else r for r in others
-    ]
+    for region in regions:
+        if not parse_core_name(region.name):
+            grid.append(replace(region, status=OFF_GRID) if _OFF_GRID_NAME.fullmatch(region.name) else region)
+    return grid

@@ -16,7 +16,7 @@ import numpy as np
 import shapely
 from PIL import Image
 
-from gpuroi.geometry.traced_polygon import UNITS_PER_PX, TracedBatch, offsets_of
+from gpuroi.geometry.tracing import UNITS_PER_PX, TracedBatch, offsets_of
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu.blend import blend
 from gpuroi.results.report.class_colors import COLORS, GRADE_COLORS, UNSCORED_COLOR, Color, casing_of

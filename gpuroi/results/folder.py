@@ -14,24 +14,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuroi.errors import OutputError
-from gpuroi.files.atomic import (
-    PARTIAL_PREFIX,
-    clear_partials,
-    flush,
-    partial_in,
-    write_atomically,
-    writing_in,
-)
+from gpuroi.files.atomic import PARTIAL_PREFIX, clear_partials, flush, partial_in, writing_in
 from gpuroi.files.keeping import FileRecord, is_as_recorded, move_over, set_aside
 from gpuroi.files.locks import LOCK_FILE, FolderLock
 from gpuroi.results.result import FAILED, RESULT_FILE, Manifest, Result, is_unedited, read_result
 
 LOCK_POLL_SECONDS = 0.25
+MOVED_FILE = ".gpuroi-moved"
+"""The contents of a slide that has moved, a space, and its new place."""
 BYTES_FILE = ".gpuroi-bytes"
 """The dates and the checksum of a large slide's files."""
 
 _COMPLETE = ".gpuroi-complete"
-_MOVED_FILE = ".gpuroi-moved"
 
 
 def listed_files(result: Result | None) -> dict[str, FileRecord]:
@@ -83,7 +77,7 @@ class ResultFolder:
     def last_seen(self, result: Result) -> str:
         """Where the result's slide was read, or where a later run found that it had moved to."""
         with suppress(OSError):
-            content, _, path = os.fsdecode((self.path / _MOVED_FILE).read_bytes()).partition(" ")
+            content, _, path = os.fsdecode((self.path / MOVED_FILE).read_bytes()).partition(" ")
             if content == result.contents:
                 return path
         return result.path
@@ -104,7 +98,7 @@ class ResultFolder:
                 (self.path / RESULT_FILE).unlink()
             elif result:
                 set_aside(self.path / RESULT_FILE)
-            for name in (_MOVED_FILE, BYTES_FILE, LOCK_FILE):
+            for name in (MOVED_FILE, BYTES_FILE, LOCK_FILE):
                 (self.path / name).unlink(missing_ok=True)
         with suppress(OSError):
             self.path.rmdir()
@@ -123,12 +117,11 @@ class ResultFolder:
             exports = {kind: key for kind, key in result.manifest.keys.get("exports", {}).items() if not key}
             files = {name + file.removeprefix(self.name): record for file, record in files.items()}
             manifest = Manifest(result.manifest.keys | {"exports": exports}, files)
+            result = replace(result, slide=name, path=str(path or result.path), manifest=manifest)
             with renamed.locked():
-                renamed.replace_result(
-                    replace(result, slide=name, path=str(path or result.path), manifest=manifest)
-                )
+                renamed.replace_result(result)
                 if path:
-                    (renamed.path / _MOVED_FILE).unlink(missing_ok=True)
+                    (renamed.path / MOVED_FILE).unlink(missing_ok=True)
         return renamed
 
     def _delete(self, files: dict[str, FileRecord]) -> None:
@@ -153,9 +146,6 @@ class ResultFolder:
             clear_partials(self.path)
             if self.is_being_replaced:
                 self._move_into_place()
-
-    def note_move(self, result: Result, path: Path) -> None:
-        write_atomically(self.path / _MOVED_FILE, os.fsencode(f"{result.contents} {path}"))
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
@@ -218,7 +208,7 @@ class ResultFolder:
                     self._withdrawn(name).unlink()
             if (retired / RESULT_FILE).exists() and not is_unedited(retired):
                 set_aside(retired / RESULT_FILE, known_as=self.path / RESULT_FILE)
-            for name in (_MOVED_FILE, BYTES_FILE):
+            for name in (MOVED_FILE, BYTES_FILE):
                 (self.path / name).unlink(missing_ok=True)
             (staged / self.name / RESULT_FILE).replace(self.path / RESULT_FILE)
         shutil.rmtree(self._complete)

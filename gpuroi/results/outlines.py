@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 
 from gpuroi.errors import InputError, UsageError
-from gpuroi.geometry.traced_polygon import TracedBatch
+from gpuroi.geometry.tracing import TracedBatch
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.results.result import CLASSES_FILE, CORE_OUTLINES_FILE, TISSUE_FILE, TUMOR_FILE, Result
 from gpuroi.tissue.regions import Region
@@ -32,9 +32,9 @@ def polygon_measures(batch: TracedBatch, mpp: float | None, offset: Sequence[int
     }
 
 
-def write_cores(path: Path, cores: Iterable[Region], bounds_offset: tuple[int, int]) -> None:
+def write_cores(folder: Path, cores: Iterable[Region], offset: Any, name: str = CORE_OUTLINES_FILE) -> None:
     features = ((core.outline, qupath_properties("Tissue", name=core.name)) for core in cores)
-    write_geojson(path, features, bounds_offset)
+    write_geojson(folder / name, features, offset)
 
 
 @contextmanager
@@ -47,16 +47,6 @@ def reading(file: Path) -> Iterator[None]:
 
 def classes_file(result: Result) -> str:
     return CLASSES_FILE if result.classes else TUMOR_FILE
-
-
-def _file_name(result: Result, of: str) -> str | None:
-    if of == "classes":
-        return classes_file(result) if result.model_hash else None
-    if of == "cores":
-        return CORE_OUTLINES_FILE if result.settings.get("tma") and result.regions else None
-    if of == "tissue":
-        return TISSUE_FILE
-    raise UsageError(f"of= must be one of classes, tissue, cores, not {of!r}")
 
 
 def _as_shape(parsed: dict[str, Any]) -> Any:
@@ -75,7 +65,14 @@ def _row(feature: dict[str, Any]) -> dict[str, Any]:
 
 
 def outline_rows(folder: Path, result: Result, of: str) -> list[dict[str, Any]]:
-    if not (name := _file_name(result, of)):
+    names = {
+        "classes": result.model_hash and classes_file(result),
+        "tissue": TISSUE_FILE,
+        "cores": result.settings.get("tma") and result.regions and CORE_OUTLINES_FILE,
+    }
+    if of not in names:
+        raise UsageError(f"of= must be one of {', '.join(names)}, not {of!r}")
+    if not (name := names[of]):
         return []
     with reading(file := folder / result.slide / name):
         return list(map(_row, json.loads(file.read_bytes(), object_hook=_as_shape)["features"]))

@@ -29,8 +29,8 @@ def without_folders(text: str, inputs: Iterable[str | os.PathLike[str]] = ()) ->
     folders = set()
     for given in map(Path, inputs):
         for path in (given, given.absolute(), Path(os.path.realpath(given))):
-            is_file = path.name.lower().endswith(_FILE_SUFFIXES)
-            folders |= {folder for folder in (*path.parents, *[path] * (not is_file)) if folder.name}
+            nearest = path.parent if path.name.lower().endswith(_FILE_SUFFIXES) else path
+            folders |= {folder for folder in (nearest, *nearest.parents) if folder.name}
     # Absolute paths go first, since a relative one may match the middle of one.
     for is_absolute in (True, False):
         names = {str(folder) for folder in folders if folder.is_absolute() == is_absolute}

@@ -17,9 +17,10 @@ from gpuroi import __version__
 from gpuroi.errors import Message, in_python
 from gpuroi.files.keeping import FileRecord
 from gpuroi.measuring.ihc.scores import IhcScores
-from gpuroi.measuring.measurements import MEASUREMENTS, ClassArea, Doubt, Measured, RegionRow
+from gpuroi.measuring.measurements import MEASUREMENTS, ClassArea, Doubt, Measured, RegionRow, share_in_doubt
 from gpuroi.settings.ihc import IhcOptions
 from gpuroi.settings.run import ExportOptions, RegionOptions
+from gpuroi.tissue.regions import MISSING
 
 FORMAT_VERSION = 1
 RESULT_FILE = "result.json"
@@ -267,13 +268,13 @@ def stored_results(folder: Path, but: Container[str] = ()) -> list[Result]:
     return [result for file in files if (result := read_result(file.parent))]
 
 
-def _unusual(results: Iterable[Result], trait: Callable[[Result], Hashable]) -> set[str]:
-    """The slides whose trait is not the commonest among those of their marker."""
-    by_marker: dict[str, dict[str, Hashable]] = defaultdict(dict)
+def _unusual(results: Iterable[Result], trait: Callable[[Result], Any], by_model: bool = False) -> set[str]:
+    """The slides whose trait is not the commonest among those of their marker, and perhaps of their model."""
+    groups: dict[Hashable, dict[str, Hashable]] = defaultdict(dict)
     for result in results:
-        by_marker[id_key(result.marker)][result.slide] = trait(result)
+        groups[id_key(result.marker), by_model and result.model_hash][result.slide] = trait(result)
     unusual = set()
-    for traits in by_marker.values():
+    for traits in groups.values():
         usual = statistics.mode(traits.values())
         unusual |= {slide for slide, own in traits.items() if own != usual}
     return unusual
@@ -291,9 +292,7 @@ def read_results(folder: Path) -> list[Result]:
         OTHER_MODEL_FLAG: _unusual(finished, lambda result: result.model_hash),
         OTHER_SETTINGS_FLAG: _unusual((own for own in finished if own.ihc), partial(_settings, of_ihc=True)),
     }
-    for model_hash in {result.model_hash for result in finished}:
-        alike = (result for result in finished if result.model_hash == model_hash)
-        flagged[OTHER_SETTINGS_FLAG] |= _unusual(alike, partial(_settings, of_ihc=False))
+    flagged[OTHER_SETTINGS_FLAG] |= _unusual(finished, partial(_settings, of_ihc=False), by_model=True)
     widest = widest_coverage(finished)
     for result in finished:
         # An array that a map shares among cases cannot be taken for one patient's whole slide.
@@ -302,3 +301,21 @@ def read_results(folder: Path) -> list[Result]:
     return [
         result.flagged(*(flag for flag in flagged if result.slide in flagged[flag])) for result in results
     ]
+
+
+def doubt_of(result: Result, row: RegionRow | None = None) -> float:
+    """How much a slide or one of its `regions` needs a second look, from 0 to 1: the order of a review.
+
+    All that are flagged lie above all that are not. Within each half it is the share of the tissue that is a
+    close call, unlike the training data or out of focus, were those independent.
+    """
+    if result.status == FAILED:
+        return 1.0
+    if row and row["status"] == MISSING:
+        return 0.0
+    sound = 1.0
+    for summary in filter(None, (result.uncertain, result.unfamiliar, result.out_of_focus)):
+        sound *= 1 - share_in_doubt(summary, row["name"] if row else None)
+    flags, status = (row["flags"], row["status"]) if row else (result.flags, result.status)
+    is_flagged = bool(flags) or status != OK
+    return round((is_flagged + 1 - sound) / 2, 4)

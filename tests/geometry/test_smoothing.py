@@ -117,7 +117,7 @@ def test_every_point_of_the_grid_lies_in_its_own_class(monkeypatch):
 def test_the_size_of_a_batch_changes_nothing(monkeypatch):
     cases = [drawn_case(seed)[:3] for seed in range(20)]
     expected = [outlines_of(*case) for case in cases]
-    monkeypatch.setattr(tracing, "_BATCH_PIXELS", 30)
+    monkeypatch.setattr(tracing, "BATCH_PIXELS", 30)
     assert [outlines_of(*case) for case in cases] == expected
 
 

@@ -7,8 +7,7 @@ import shapely
 from scipy import ndimage
 
 from gpuroi.box import Box
-from gpuroi.geometry.traced_polygon import TracedBatch
-from gpuroi.geometry.tracing import along_pixels, joined, pixel_edges, spooled, trace
+from gpuroi.geometry.tracing import TracedBatch, along_pixels, joined, pixel_edges, spooled, trace
 
 
 def regions_of(probability, boxes=None, level=128, scale=1.0, size=None):

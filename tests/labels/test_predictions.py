@@ -15,8 +15,7 @@ from skimage.measure import find_contours
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.geometry.raster import vertical_spans
-from gpuroi.geometry.traced_polygon import TracedBatch
-from gpuroi.geometry.tracing import along_pixels, joined, pixel_edges, trace
+from gpuroi.geometry.tracing import TracedBatch, along_pixels, joined, pixel_edges, trace
 from gpuroi.jobs.predict.outlining import outlines_within
 from gpuroi.labels import OTHER, TUMOR, UNKNOWN
 from gpuroi.labels.formats import Outline, qupath_properties, write_geojson

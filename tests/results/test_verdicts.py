@@ -7,9 +7,8 @@ import gpuroi
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.labels.formats import qupath_properties, write_geojson
-from gpuroi.results.doubt import doubt_of
 from gpuroi.results.overview import write_overview
-from gpuroi.results.result import Manifest
+from gpuroi.results.result import Manifest, doubt_of
 from gpuroi.results.reviews import Reviews
 from gpuroi.results.verdicts import (
     ACCEPTED,

@@ -19,7 +19,7 @@ import gpuroi
 from gpuroi.app.review.command import open_review
 from gpuroi.app.tiles import Tile
 from gpuroi.cli.main import main
-from gpuroi.jobs.predict.again import earlier_calls, predict_again
+from gpuroi.jobs.predict.command import earlier_calls, predict_again
 from gpuroi.labels.formats import read_annotations
 from gpuroi.labels.predictions import with_predictions_known
 from gpuroi.results.probability import ProbabilityMap

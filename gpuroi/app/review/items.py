@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from gpuroi.measuring.ihc.scores import GRADE_COUNTS, GRADE_NAMES
 from gpuroi.measuring.measurements import Measured, RegionRow, figures_of
-from gpuroi.results.doubt import doubt_of
-from gpuroi.results.result import FAILED, Result
+from gpuroi.results.result import FAILED, Result, doubt_of
 from gpuroi.settings.ihc import NUCLEAR
 from gpuroi.tissue.regions import MISSING
 

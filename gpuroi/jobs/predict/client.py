@@ -8,32 +8,20 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, Final
+from typing import Any
 
 from gpuroi.box import Box
-from gpuroi.errors import (
-    ClusterLostError,
-    DeviceError,
-    EncoderError,
-    GpuroiError,
-    InputError,
-    OutputError,
-    UnfamiliarError,
-    changed,
-    worded,
-)
+from gpuroi.errors import ClusterLostError, DeviceError, EncoderError, InputError, OutputError, worded
 from gpuroi.jobs.predict.finish import FinishTask, finish_into
 from gpuroi.jobs.predict.ihc_tile import Dab
 from gpuroi.jobs.predict.plan import PlanTask, SlidePlan, Workload, plan_slide
-from gpuroi.jobs.predict.resume import RERUN_FLAG, SlideJob, Work
-from gpuroi.jobs.predict.stain_check import NotIhcError
+from gpuroi.jobs.predict.resume import USE_LESS, SlideJob, Work
 from gpuroi.jobs.predict.tile import TileTask, predict_tile
 from gpuroi.measuring.doubts import focus_step_px
 from gpuroi.measuring.measurements import class_areas
-from gpuroi.results.folder import LOCK_POLL_SECONDS, ResultFolder, side_name
+from gpuroi.results.folder import LOCK_POLL_SECONDS
 from gpuroi.results.probability import ProbabilityMap, stored_maps
 from gpuroi.results.result import FAILED, NO_TISSUE, Manifest, Result
 from gpuroi.runtime.pool import TaskHandle, WorkerPool
@@ -41,11 +29,10 @@ from gpuroi.runtime.progress import Advance, track
 from gpuroi.runtime.workers import likely_tiles
 from gpuroi.settings.ihc import AREA
 from gpuroi.settings.run import TILE_STEP_PX
-from gpuroi.slides.finding import SlideRef, pixel_size
+from gpuroi.slides.finding import pixel_size
 
 _SHARE_OF_THE_TILES = 0.97
 _SMALL_TILE_PX = 1024
-_USE_LESS: Final = "free some, or use fewer {workers=}"
 _MOST_SLIDES_UNDER_WAY = 32
 _log = logging.getLogger("gpuroi")
 
@@ -55,9 +42,8 @@ class SlideRun:
         self._job, self._request, self._batch, self._workers = job, job.request, batch, batch.workers
         self._workload, self._started = batch.workload(job.request.run.tile_px), time.monotonic()
         self.tiles_left: float = batch.tiles[job]
-        self._result = Result(
-            job.ref.name, str(job.ref.path), manifest=Manifest(job.keys), **job.request.described()
-        )
+        described = job.request.described()
+        self._result = Result(job.ref.name, str(job.ref.path), manifest=Manifest(job.keys), **described)
 
     def __call__(self) -> Result:
         """Do what is left of the slide, and unlock it. Whatever goes wrong with it becomes its result."""
@@ -81,7 +67,8 @@ class SlideRun:
         except (ClusterLostError, DeviceError, EncoderError):
             raise
         except Exception as error:
-            return self._failed(error, job.folder.read())
+            self._workers.check_running()
+            return job.record_failure(self._timed(self._result), error)
         finally:
             job.bytes.stop_reading()
             job.folder.unlock()
@@ -136,7 +123,7 @@ class SlideRun:
             raise error
         steps = max(interior.in_cells(TILE_STEP_PX).shape)
         if steps == 1:
-            raise InputError("memory ran out even for the smallest tile", _USE_LESS)
+            raise InputError("memory ran out even for the smallest tile", USE_LESS)
         if (smaller := -(-steps // 2) * TILE_STEP_PX) < self._batch.tile_px:
             self._batch.tile_px = smaller
             _log.warning("memory ran out; going on with tiles of %d px", smaller)
@@ -178,53 +165,6 @@ class SlideRun:
                 else:
                     self._advance(tiles_per_px * interior.area)
                     yield tile
-
-    def _failed(self, error: Exception, earlier: Result | None) -> Result:
-        """Record the failure, as far as that takes nothing from an earlier result."""
-        self._workers.check_running()
-        job = self._job
-        sources = {str(job.ref.source)} if job.ref.source else set()
-        if earlier and earlier.path == self._result.path:
-            sources.update(earlier.named_in)
-        failed = replace(self._result, error=describe_failure(job.ref, error), named_in=sorted(sources))
-        stored = failed = self._timed(failed)
-        if job.is_name_taken(earlier):
-            beside = ResultFolder(job.folder.root, side_name(failed.slide, failed.path))
-            with suppress(OutputError), beside.locked():
-                beside.replace_result(replace(failed, slide=beside.name))
-            return failed
-        if job.folder.is_being_replaced:
-            return failed
-        # A refusal holds for what the same model measured before.
-        is_void = isinstance(error, UnfamiliarError) and earlier and earlier.model_hash == failed.model_hash
-        if isinstance(error, NotIhcError):  # Its areas were never in doubt.
-            is_void = bool(earlier and earlier.ihc)
-        holds = earlier and not is_void and job.may_be_unchanged(earlier)
-        if earlier and earlier.status != FAILED and holds:
-            stored = replace(
-                earlier.flagged(RERUN_FLAG), error=failed.error, **job.patient_and_marker(earlier)
-            )
-        elif earlier:
-            last_good = earlier.earlier if earlier.status == FAILED else earlier.as_dict()
-            stored = replace(failed, manifest=Manifest(job.keys, earlier.manifest.files), earlier=last_good)
-            with suppress(OutputError):
-                job.folder.withdraw(earlier)
-        with suppress(OutputError):
-            job.folder.replace_result(stored)
-        return failed
-
-
-def describe_failure(ref: SlideRef, error: Exception) -> str:
-    text = changed(str(error), lambda said: " ".join(said.split()))
-    if isinstance(error, MemoryError):
-        text = "memory ran out; " + worded(_USE_LESS)
-    elif not isinstance(error, GpuroiError):
-        _log.debug("%s failed", ref.path, exc_info=error)
-        text = f"unexpected {type(error).__name__}: {text}"
-    is_named = isinstance(error, InputError | OutputError) and (
-        ref.name in text[: max(0, text.find(": "))] or str(error).startswith(str(ref.path))
-    )
-    return text if is_named else f"{ref.path}: " + text
 
 
 def _areas(result: Result) -> list[str]:

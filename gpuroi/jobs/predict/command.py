@@ -1,28 +1,31 @@
-"""`gpuroi predict`, and `gpuroi measure`, which is the same without a model."""
+"""`gpuroi predict`; `gpuroi measure`, which is the same without a model; and repeating a folder's calls."""
 
+import json
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
+from dataclasses import fields
 from os import PathLike
 from pathlib import Path
 from threading import Timer
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuroi.errors import ClusterLostError, GpuroiError, InputError, UsageError, worded
 from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import replacing_in
-from gpuroi.jobs.predict.client import describe_failure, run_batch
+from gpuroi.jobs.predict.client import run_batch
 from gpuroi.jobs.predict.identity import contents_of, find_renames, match_results, warn_of_second_scans
 from gpuroi.jobs.predict.plan import checked_scale
 from gpuroi.jobs.predict.request import Request
-from gpuroi.jobs.predict.resume import SlideJob
+from gpuroi.jobs.predict.resume import SlideJob, describe_failure
 from gpuroi.jobs.predict.stain_check import try_stain
 from gpuroi.measuring.regions import RegionFiles, find_region_files, found_cores, load_regions
 from gpuroi.models.base import Model
 from gpuroi.models.model_file import load_model, model_bytes, with_encoder_folder
 from gpuroi.ops.arrays import Device
+from gpuroi.results.folder import ResultFolder
 from gpuroi.results.overview import check_writable, write_overview
 from gpuroi.results.report.predictions import prepare_predictions_page
 from gpuroi.results.result import FAILED, Result, read_result
@@ -35,7 +38,7 @@ from gpuroi.slides.opening import SlideInfo, open_slide
 
 _Slides = Iterable[Path | str] | Path | str
 _Results = list[dict[str, Any]]
-SETTINGS = RunOptions, OutputOptions, ExportOptions, RegionOptions, IhcOptions
+_SETTINGS = RunOptions, OutputOptions, ExportOptions, RegionOptions, IhcOptions
 _FINGERPRINT_THREADS = 8
 _FIRST_TASKS_SECONDS = 0.1
 """By then the client has handed them out, and has time to spare."""
@@ -52,7 +55,7 @@ def predict(slides: _Slides, model: Model | Path | str, output: Path | str, **op
 
 def request_for(model: Model | Path | str, options: dict[str, Any]) -> Request:
     encoder_folder = options.pop("encoder_folder", None)
-    settings = split_options(options, *SETTINGS)
+    settings = split_options(options, *_SETTINGS)
     return Request(loaded(model, encoder_folder, settings[0]), *settings)
 
 
@@ -61,7 +64,7 @@ def measure(slides: _Slides, output: Path | str, **options: Any) -> _Results:
 
     Exports are of the tissue.
     """
-    request = Request(None, *split_options(options, *SETTINGS))
+    request = Request(None, *split_options(options, *_SETTINGS))
     return run_request(request, _found(request, slides, output), output)
 
 
@@ -202,3 +205,64 @@ def _dry_run(request: Request, refs: Sequence[SlideRef], folder: Path) -> list[R
             _log.info("%s: %d × %d px, %s, %s", job.ref.path, info.width, info.height, size, work)
     _log.info("Dry run: nothing was written, and %d of %d slides would fail.", len(failures), len(jobs))
     return failures
+
+
+class Call(NamedTuple):
+    """A call that made some of a folder's results, so that another model can predict the same."""
+
+    slides: list[SlideRef]
+    options: dict[str, Any]
+    """Keywords of `predict`."""
+
+
+def _input_file(stored: str, result: Result, folder: Path) -> Path:
+    """Earlier releases stored the path as it was typed, in a working folder that is no longer known."""
+    bases = Path.cwd(), *folder.parents, *Path(result.path).parents
+    if found := next(filter(Path.exists, (base / stored for base in bases)), None):
+        return found
+    raise UsageError(
+        f"{stored}: {result.slide} was measured with it, and it is not there; "
+        "put it back, or predict again with its new place"
+    )
+
+
+def _options(result: Result, folder: Path) -> dict[str, Any]:
+    known = {declared.name for settings in _SETTINGS for declared in fields(settings)}
+    options = {name: value for name, value in result.settings.items() if name in known}
+    if result.model and options["threshold"] == result.model["threshold"]:
+        del options["threshold"]
+    if result.mpp_source == "option":
+        options["mpp"] = result.mpp
+    for name in filter(options.get, ("regions", "tma_map")):
+        options[name] = _input_file(options[name], result, folder)
+    return options
+
+
+def earlier_calls(folder: Path, results: Iterable[Result], slides: Sequence[Path | str] = ()) -> list[Call]:
+    """The calls of `predict` that give those of `results` that a model has finished.
+
+    `slides` says where the slides are now, if they have moved or have other names.
+    """
+    folder = folder.absolute()
+    given = [(ref, contents_of(ref.path)) for ref in find_slides(slides, [folder])[0]] if slides else []
+    calls: dict[str, Call] = {}
+    for result in (result for result in results if result.model and result.status != FAILED):
+        same = [ref for ref, contents in given if contents == result.contents]
+        last = SlideRef(Path(ResultFolder(folder, result.slide).last_seen(result)), result.slide)
+        ref = min(same, key=lambda ref: ref.name != result.slide, default=last)
+        listed_mpp = result.mpp if result.mpp_source == "list" else None
+        options = _options(result, folder)
+        has_own_file = any(isinstance(value, Path) and value.is_file() for value in options.values())
+        key = json.dumps([options, has_own_file and ref.name], default=str, sort_keys=True)
+        calls.setdefault(key, Call([], options)).slides.append(
+            SlideRef(ref.path, ref.name, listed_mpp, patient=result.patient, marker=result.marker)
+        )
+    return list(calls.values())
+
+
+def predict_again(calls: Iterable[Call], model: Model, folder: Path, **run: Any) -> list[dict[str, Any]]:
+    """`run` has the options that shape no result, such as `device` and `workers`."""
+    results = []
+    for slides, options in calls:
+        results += run_request(request_for(model, run | options), slides, folder)
+    return results

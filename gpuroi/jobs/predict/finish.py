@@ -20,8 +20,7 @@ from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import file_record
 from gpuroi.files.scratch import Spool, writing_scratch
 from gpuroi.files.tables import write_csv
-from gpuroi.geometry.traced_polygon import TracedBatch
-from gpuroi.geometry.tracing import Pieces, spooled
+from gpuroi.geometry.tracing import Pieces, TracedBatch, spooled
 from gpuroi.jobs.predict.ihc_finish import IhcScorer
 from gpuroi.jobs.predict.outlining import Outliner
 from gpuroi.jobs.predict.plan import SlidePlan
@@ -39,16 +38,7 @@ from gpuroi.results.probability import MapSampler, ProbabilityWriter, stored_map
 from gpuroi.results.report.class_colors import class_colors
 from gpuroi.results.report.close_ups import Marks, bare_files, lay_out, write_bare_sheets
 from gpuroi.results.report.overlay import write_overlay
-from gpuroi.results.result import (
-    CLASSES_FILE,
-    CORE_OUTLINES_FILE,
-    NO_TISSUE,
-    OK,
-    REGIONS_FILE,
-    TISSUE_FILE,
-    TUMOR_FILE,
-    Result,
-)
+from gpuroi.results.result import CLASSES_FILE, NO_TISSUE, OK, REGIONS_FILE, TISSUE_FILE, TUMOR_FILE, Result
 from gpuroi.results.tables import own_region_table
 from gpuroi.runtime.pool import TaskHandle, WorkerPool
 from gpuroi.runtime.spilled import SpilledResult
@@ -58,6 +48,8 @@ _DRAWN_STEP = 1.5
 """Pixels of the overlay between the vertices that are drawn."""
 _FINER_IN_REGIONS = 6
 """Cores have pictures of their own."""
+_Finished = tuple[Result, SpilledResult]
+"""A slide's result, and its files on the worker."""
 HANDED_BACK_BYTES = 8 << 20
 _log = logging.getLogger("gpuroi")
 
@@ -71,11 +63,6 @@ class FinishTask(NamedTuple):
     """As in `PlanTask`."""
     own_tiles: Sequence[TileTask] = ()
     """Those too small to be worth a task of their own."""
-
-
-class Finished(NamedTuple):
-    result: Result
-    files: SpilledResult
 
 
 class _Outlines:
@@ -159,25 +146,20 @@ class _Outlines:
 
     def measure(self, result: Result, tissue: Any, scorer: IhcScorer | None) -> Result:
         """The result with every measurement of what was written: of the slide and of each of its regions."""
-        survey, regions, folder, polygons = (
-            self._plan.survey,
-            self._plan.regions,
-            self._folder,
-            self._polygons,
-        )
+        survey, regions = self._plan.survey, self._plan.regions
         assert result.out_of_focus
-        grades = scorer.grades(folder, tissue, polygons) if scorer else []
+        grades = scorer.grades(self._folder, tissue, self._polygons) if scorer else []
         slide = Part(
             region=None,
             areas=Areas(tissue.area, self._areas_px, survey.mpp),
             grades=grades[0] if grades else None,
             tissue=tissue,
-            polygons=polygons,
+            polygons=self._polygons,
             unfamiliar=result.unfamiliar,
             out_of_focus=result.out_of_focus,
             pen_area_px=survey.tissue.pen_area_px,
             calibration=scorer.calibration if scorer else {},
-            folder=folder,
+            folder=self._folder,
         )
         result = result.with_values(measured(slide))
         if regions:  # A doubt about the stain must reach the cores, and so their cases.
@@ -240,20 +222,20 @@ def _write_files(
     if regions:
         write_csv(folder / REGIONS_FILE, *own_region_table(result))
         if regions.found_here:
-            write_cores(folder / CORE_OUTLINES_FILE, present, survey.info.bounds_offset)
+            write_cores(folder, present, survey.info.bounds_offset)
     outlines.marks.write(result, outlines.drawn, present)
     survey.write_to_result(folder)
     return result
 
 
-def finish_slide(task: FinishTask, device: Device, *tiles: SpilledResult) -> Finished:
+def finish_slide(task: FinishTask, device: Device, *tiles: SpilledResult) -> _Finished:
     tiles += tuple(predict_tile(own, device) for own in task.own_tiles)
     place = SpilledResult.scratch
     with writing_scratch(place), tempfile.TemporaryFile(dir=place) as scratch:
         spilled = SpilledResult({})
         result = _write_files(task, tiles, spilled.path / task.result.slide, scratch)
     files = {name: file_record(file) for name, file in spilled.files.items()}
-    return Finished(replace(result, manifest=replace(result.manifest, files=files)), spilled)
+    return replace(result, manifest=replace(result.manifest, files=files)), spilled
 
 
 def _finish_and_copy(asked: tuple[FinishTask, Path], device: Device, *tiles: SpilledResult) -> Result:
@@ -268,17 +250,17 @@ def _finish_and_copy(asked: tuple[FinishTask, Path], device: Device, *tiles: Spi
     return result
 
 
-def _hand_back(start: int, _device: Device, finished: Finished) -> tuple[Result, dict[str, bytes]]:
+def _hand_back(start: int, _device: Device, finished: _Finished) -> tuple[Result, dict[str, bytes]]:
     """The result, and HANDED_BACK_BYTES of its files, laid end to end, from `start` on."""
-    parts, room = {}, HANDED_BACK_BYTES
-    for name, record in finished.result.manifest.files.items():
+    (result, spilled), parts, room = finished, {}, HANDED_BACK_BYTES
+    for name, record in result.manifest.files.items():
         if room and start < record["bytes"]:
-            with (finished.files.path / name).open("rb") as file:
+            with (spilled.path / name).open("rb") as file:
                 file.seek(start)
                 parts[name] = file.read(room)
             room -= len(parts[name])
         start = max(0, start - record["bytes"])
-    return finished.result, parts
+    return result, parts
 
 
 def finish_into(root: Path, task: FinishTask, workers: WorkerPool, *tiles: TaskHandle[Any]) -> Result:

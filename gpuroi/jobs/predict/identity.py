@@ -106,14 +106,16 @@ def _is_corrected(
     A list that finished nothing is known by its patients.
     """
     failed = {result.path for result in results if result.status == FAILED}
-    names = {ref.name for ref in earlier if str(ref.path) not in failed}
-    finished = {result.contents for result in results if result.slide in names and result.status != FAILED}
-    before, now = (Counter((ref.patient, ref.marker) for ref in refs) for refs in (earlier, listed))
+    done = {result.slide: result.contents for result in results if result.status != FAILED}
+    finished = [ref for ref in earlier if ref.name in done and str(ref.path) not in failed]
     if not finished:
+        before, now = (Counter((ref.patient, ref.marker) for ref in refs) for refs in (earlier, listed))
         return bool(failure.patient) and before == now
-    kept, paths = finished.intersection(listed.values()), {ref.path for ref in earlier}
-    gained = {ref.patient for ref in listed if ref.path not in paths and ref.marker in (None, failure.marker)}
-    return kept == finished or bool(kept and failure.patient and failure.patient in gained)
+    paths, contents = {ref.path for ref in listed}, set(listed.values())
+    are_kept = [ref.path in paths or done[ref.name] in contents for ref in finished]
+    added = paths - {ref.path for ref in earlier}
+    gained = {ref.patient for ref in listed if ref.path in added and ref.marker in (None, failure.marker)}
+    return all(are_kept) or (any(are_kept) and failure.patient in gained - {None})
 
 
 def _clear_failures(root: Path, slides: Mapping[SlideRef, Contents]) -> None:

@@ -20,8 +20,15 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.files.scratch import Spool
-from gpuroi.geometry.traced_polygon import UNITS_PER_PX, TracedBatch
-from gpuroi.geometry.tracing import Pieces, along_pixels, joined, pixel_edges, trace
+from gpuroi.geometry.tracing import (
+    UNITS_PER_PX,
+    Pieces,
+    TracedBatch,
+    along_pixels,
+    joined,
+    pixel_edges,
+    trace,
+)
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.measuring.classes import called_classes, class_lead
 from gpuroi.ops.arrays import HostArray

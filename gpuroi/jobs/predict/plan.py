@@ -55,9 +55,8 @@ def _fitted(cells: Box, touched: HostArray, cost: Callable[[Box], float]) -> tup
     rows, columns = (np.flatnonzero(touched[cells.slices].any(axis)).tolist() for axis in (1, 0))
     if not rows:
         return 0, []
-    cells = Box(
-        cells.x0 + columns[0], cells.y0 + rows[0], cells.x0 + columns[-1] + 1, cells.y0 + rows[-1] + 1
-    )
+    x0, y0 = cells[:2]
+    cells = Box(x0 + columns[0], y0 + rows[0], x0 + columns[-1] + 1, y0 + rows[-1] + 1)
     inside, whole = touched[cells.slices], (cost(cells), [cells])
     cuts = [
         (shares[line - low - 1 : line - low + 1].sum(), -min(line - low, high - line), axis, line)
@@ -108,9 +107,8 @@ def tile_interiors(
     def cost(cells: Box) -> float:
         # Later stages work on less of the halo than decoding does, so it counts for half.
         interior = in_pixels(cells)
-        return (
-            _TASK_COST_PX + (interior.area + (model.window(interior, extent) if model else interior).area) / 2
-        )
+        window = model.window(interior, extent) if model else interior
+        return _TASK_COST_PX + (interior.area + window.area) / 2
 
     def fitted(tiles: Iterable[Box]) -> list[Box]:
         return [cells for tile in tiles for cells in _fitted(tile.in_cells(_CELL_PX), touched, cost)[1]]
@@ -182,7 +180,7 @@ def plan_slide(task: PlanTask, device: Device) -> SlidePlan:
             survey = replace(survey, cores=found_cores(slide, survey.mpp, files))
         regions = load_regions(slide, list(survey.cores), files) if files else None
         ihc = _plan_ihc(task, slide, survey)
-    mask = regions.restrict(survey.tissue) if regions else survey.tissue
+    mask = survey.tissue.within(own.outline for own in regions.present) if regions else survey.tissue
     canvas = SlideCanvas(survey.info, scale, mask, request.run.reader)
     interiors = tile_interiors(canvas, request.model, request.run.tile_px, task.workload)
     return SlidePlan(survey, regions, canvas, interiors, device, stain, ihc)

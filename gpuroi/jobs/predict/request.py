@@ -60,9 +60,8 @@ class Request:
     def described(self) -> dict[str, Any]:
         """The fields of result.json that are the same for every slide."""
         model = self.model
-        settings = (
-            asdict(self.outputs) | {"threshold": self.threshold} | asdict(self.regions) | asdict(self.exports)
-        )
+        settings = asdict(self.outputs) | {"threshold": self.threshold}
+        settings |= asdict(self.regions) | asdict(self.exports)
         if self.ihc.ihc:
             settings |= self.ihc.scoring
         if self.decoder:

@@ -1,27 +1,29 @@
-"""One slide's job, and how much of it an earlier result already holds."""
+"""One slide's job: how much of it an earlier result already holds, and what a failure leaves of that."""
 
 import hashlib
 import json
+import logging
+import os
 import threading
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from imagecodecs import deflate_crc32
 
 from gpuroi import __version__
-from gpuroi.errors import InputError, OutputError, UsageError
+from gpuroi.errors import GpuroiError, InputError, OutputError, UnfamiliarError, UsageError, changed, worded
 from gpuroi.files.atomic import write_atomically
 from gpuroi.jobs.predict.identity import Contents
 from gpuroi.jobs.predict.ihc_tile import DAB_FILES
 from gpuroi.jobs.predict.plan import KEPT_PATTERNS
 from gpuroi.jobs.predict.request import Request
-from gpuroi.jobs.predict.stain_check import REFUSAL_FLAGS
+from gpuroi.jobs.predict.stain_check import REFUSAL_FLAGS, NotIhcError
 from gpuroi.measuring.regions import RegionFiles
 from gpuroi.results.exports.outlines import PATCH_EXPORTS
-from gpuroi.results.folder import BYTES_FILE, ResultFolder
+from gpuroi.results.folder import BYTES_FILE, MOVED_FILE, ResultFolder, side_name
 from gpuroi.results.probability import map_file
 from gpuroi.results.result import CELL_OUTLINES_FILE, FAILED, TISSUE_FILE, Manifest, Result
 from gpuroi.settings import limits
@@ -32,6 +34,8 @@ _CHUNK_BYTES = 1 << 20
 _GRACE_SECONDS = 2.0
 """A finished slide waits no longer for its checksum. On so slow a drive, predicting again costs less."""
 RERUN_FLAG = "kept from an earlier run"
+USE_LESS: Final = "free some, or use fewer {workers=}"
+_log = logging.getLogger("gpuroi")
 
 
 class SlideBytes:
@@ -141,9 +145,8 @@ class SlideJob:
             "exports": {kind: _digest(patches) if kind in PATCH_EXPORTS else "" for kind in kinds},
         }
         earlier, self.bytes = self.folder.read(), SlideBytes(ref.path, self.folder.path)
-        self._is_rewritten = bool(
-            earlier and earlier.contents == contents and self.bytes.may_differ_from_result()
-        )
+        seems_unchanged = earlier is not None and earlier.contents == contents
+        self._is_rewritten = seems_unchanged and self.bytes.may_differ_from_result()
         if not request.ihc.ihc:
             self._go_on_scoring(earlier)
         if (ihc := self.request.ihc).ihc:
@@ -159,13 +162,10 @@ class SlideJob:
     def _may_be_same_slide(self, earlier: Result) -> bool:
         """A file that is out of reach may be unchanged, but an empty one is not."""
         if isinstance(self.contents, InputError):
-            return _size(self.ref.path) != 0 and not self.is_name_taken(earlier)
+            return _size(self.ref.path) != 0 and not self._is_name_taken(earlier)
         return earlier.contents == self.contents
 
-    def may_be_unchanged(self, earlier: Result) -> bool:
-        return self._may_be_same_slide(earlier) and not self._is_rewritten
-
-    def is_name_taken(self, earlier: Result | None) -> bool:
+    def _is_name_taken(self, earlier: Result | None) -> bool:
         return self.folder.is_anothers(earlier, self.ref.path, self.contents)
 
     def patient_and_marker(self, earlier: Result | None) -> dict[str, Any]:
@@ -182,9 +182,8 @@ class SlideJob:
         """A result that needs no work, as this run would describe it."""
         described = self.request.described() | self.patient_and_marker(finished)
         if finished.manifest.keys["exports"] != self.keys["exports"]:  # It has those of earlier runs too.
-            described["settings"] |= {
-                name: finished.settings.get(name) for name in vars(self.request.exports)
-            }
+            earlier_exports = {name: finished.settings.get(name) for name in vars(self.request.exports)}
+            described["settings"] |= earlier_exports
         flags = tuple(flag for flag in finished.flags if flag != RERUN_FLAG)
         source = "list" if self.ref.mpp else finished.mpp_source
         return replace(finished, flags=flags, error=None, mpp_source=source, **described)
@@ -199,7 +198,8 @@ class SlideJob:
         with suppress(OutputError):
             self.bytes.note()
             if self._has_moved(finished):
-                self.folder.note_move(finished, self.ref.path)
+                note = os.fsencode(f"{finished.contents} {self.ref.path}")
+                write_atomically(self.folder.path / MOVED_FILE, note)
 
     def finished_result(self) -> Result | None:
         """The folder's result, if it needs neither work nor another description."""
@@ -215,7 +215,7 @@ class SlideJob:
     def check_can_replace(self, earlier: Result | None) -> None:
         if isinstance(self.contents, InputError):
             raise self.contents
-        if self.is_name_taken(earlier):
+        if self._is_name_taken(earlier):
             raise InputError(
                 f"{self.ref.path}: {self.folder.path} holds the result of another file with the same name "
                 "(result.json has its path)",
@@ -283,3 +283,46 @@ class SlideJob:
         if mode and not (self._has_same("dab", earlier) and self._is_stored(DAB_FILES[mode], earlier)):
             return Work.DAB if classes else Work.ALL
         return Work.OUTLINES
+
+    def record_failure(self, begun: Result, error: Exception) -> Result:
+        """Store the failure of a result that was `begun`, as far as it takes nothing from an earlier one."""
+        earlier, sources = self.folder.read(), {str(self.ref.source)} if self.ref.source else set()
+        if earlier and earlier.path == begun.path:
+            sources.update(earlier.named_in)
+        stored = failed = replace(begun, error=describe_failure(self.ref, error), named_in=sorted(sources))
+        if self._is_name_taken(earlier):
+            beside = ResultFolder(self.folder.root, side_name(failed.slide, failed.path))
+            with suppress(OutputError), beside.locked():
+                beside.replace_result(replace(failed, slide=beside.name))
+            return failed
+        if self.folder.is_being_replaced:
+            return failed
+        # A refusal holds for what the same model measured before.
+        is_void = isinstance(error, UnfamiliarError) and earlier and earlier.model_hash == failed.model_hash
+        if isinstance(error, NotIhcError):  # Its areas were never in doubt.
+            is_void = bool(earlier and earlier.ihc)
+        holds = earlier and not is_void and self._may_be_same_slide(earlier) and not self._is_rewritten
+        if earlier and earlier.status != FAILED and holds:
+            known = self.patient_and_marker(earlier)
+            stored = replace(earlier.flagged(RERUN_FLAG), error=failed.error, **known)
+        elif earlier:
+            last_good = earlier.earlier if earlier.status == FAILED else earlier.as_dict()
+            stored = replace(failed, manifest=Manifest(self.keys, earlier.manifest.files), earlier=last_good)
+            with suppress(OutputError):
+                self.folder.withdraw(earlier)
+        with suppress(OutputError):
+            self.folder.replace_result(stored)
+        return failed
+
+
+def describe_failure(ref: SlideRef, error: Exception) -> str:
+    text = changed(str(error), lambda said: " ".join(said.split()))
+    if isinstance(error, MemoryError):
+        text = "memory ran out; " + worded(USE_LESS)
+    elif not isinstance(error, GpuroiError):
+        _log.debug("%s failed", ref.path, exc_info=error)
+        text = f"unexpected {type(error).__name__}: {text}"
+    is_named = isinstance(error, InputError | OutputError) and (
+        ref.name in text[: max(0, text.find(": "))] or str(error).startswith(str(ref.path))
+    )
+    return text if is_named else f"{ref.path}: " + text

@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 
 from gpuroi.files.atomic import atomic_path
-from gpuroi.geometry.traced_polygon import TracedBatch
+from gpuroi.geometry.tracing import TracedBatch
 from gpuroi.labels.formats.outline import Annotations, Geometry, Kind, Outline, class_name, line, polygon
 from gpuroi.labels.formats.signature import packed, stamp_of, stamped_if_valid
 

@@ -15,7 +15,7 @@ import numpy as np
 import shapely
 from imagecodecs import ZstdError, zstd_decode, zstd_encode
 
-from gpuroi.geometry.traced_polygon import UNITS_PER_PX, TracedBatch, cut_up
+from gpuroi.geometry.tracing import UNITS_PER_PX, TracedBatch, cut_up
 from gpuroi.labels.formats.outline import Geometry
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu.stamps import BACK, DOWN, FIRST_EDGE, GOES_ON, LEAST_REST, put_stamps, put_steps

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.geometry.traced_polygon import TracedBatch
+from gpuroi.geometry.tracing import TracedBatch
 from gpuroi.measuring.doubts import Probes
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.cells import has_cells, read_cells

@@ -10,11 +10,10 @@ from gpuroi.files.atomic import write_atomically
 from gpuroi.files.tables import Table, TableValue
 from gpuroi.measuring.ihc.scores import GRADE_COUNTS, GRADE_NAMES
 from gpuroi.measuring.measurements import Column, RegionRow, class_areas, figures_of
-from gpuroi.results.doubt import doubt_of
 from gpuroi.results.report import close_ups
 from gpuroi.results.report.class_colors import GRADE_COLORS
 from gpuroi.results.report.page import REPORT_FILE, compile_templates, render
-from gpuroi.results.result import FAILED, Result, id_key, widest_coverage
+from gpuroi.results.result import FAILED, Result, doubt_of, id_key, widest_coverage
 from gpuroi.results.tables import region_rows, table_of
 from gpuroi.results.verdicts import ACCEPTED, REJECTED, Verdicts
 from gpuroi.settings.classes import TISSUE_CLASS

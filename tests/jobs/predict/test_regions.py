@@ -93,7 +93,7 @@ def test_small_batches_of_polygons_and_small_parts_of_files_change_nothing(tma, 
     options = {"tma": True, "export": "asap,mask,clam", "patch_size": 32}
     run(tma, **options)
     whole = files_of((tmp_path / "out").rename(tmp_path / "whole"))
-    monkeypatch.setattr("gpuroi.geometry.tracing._BATCH_PIXELS", 1)
+    monkeypatch.setattr("gpuroi.geometry.tracing.BATCH_PIXELS", 1)
     monkeypatch.setattr("gpuroi.jobs.predict.finish.HANDED_BACK_BYTES", 9999)
     monkeypatch.setattr("gpuroi.runtime.dask_workers.on_dask", lambda *_: in_this_process("cpu"))
     run(tma, scheduler="far away", **options)

@@ -33,6 +33,7 @@ class Study:
     def __init__(self, folder, rng):
         self.folder, self.rng, self.numbers = folder, rng, count()
         self.rows, self.options = {}, {name: rng.choice(values) for name, values in OPTIONS.items()}
+        self.listing = "list.csv"
         self.export = rng.choice(["", "asap", "clam"])
         self.add_slide()
         self.add_slide()
@@ -83,6 +84,9 @@ class Study:
     def move_folder(self):
         self.folder = self.folder.rename(self.folder.with_name(f"moved-{next(self.numbers)}"))
 
+    def save_list_as(self):
+        self.listing = f"list-{next(self.numbers)}.csv"
+
     def edit_row(self):
         column = self.rng.choice(list(COLUMNS))
         self.rows[self.rng.choice(list(self.rows))][column] = self.rng.choice(COLUMNS[column])
@@ -96,7 +100,7 @@ class Study:
 
     def write(self):
         lines = [",".join([f"{name}.tif", *map(row.get, COLUMNS)]) for name, row in self.rows.items()]
-        (self.folder / "list.csv").write_text("\n".join([",".join(["path", *COLUMNS]), *lines]))
+        (self.folder / self.listing).write_text("\n".join([",".join(["path", *COLUMNS]), *lines]))
         cores = [
             (shapely.box(x, 9, x + 70, 140), qupath_properties(None, f"A-{n}")) for n, x in ((1, 5), (2, 85))
         ]
@@ -112,7 +116,7 @@ class Study:
             options["regions"] = self.folder / "cores"
         if area == "cores":
             options |= {"tma_map": self.folder / "cores", "tma_orientation": "as-is"}
-        gpuroi.predict(self.folder / "list.csv", model, output, **options)
+        gpuroi.predict(self.folder / self.listing, model, output, **options)
         held = {name: data for name, data in files_of(output).items() if "/." not in name}
         for name in (name for name in held if name.endswith("result.json")):
             del held[name]["path"]
