@@ -96,7 +96,7 @@ def zoomed_views(browser, results, glass):
             page.wait_for_selector("#stage[aria-busy=false]")
             if has_map:
                 page.keyboard.press("p")
-            box, place = page.locator(".navigator").bounding_box(), rng.uniform(-0.35, 0.35, 2)
+            box, place = page.locator("#navigator").bounding_box(), rng.uniform(-0.35, 0.35, 2)
             x, y = (0.5 + np.sqrt(1 - glass) * place) * (box["width"], box["height"])
             page.mouse.click(box["x"] + x, box["y"] + y)
             name = f"a view at {lens}, with outlines" + " and probability" * has_map

@@ -252,7 +252,7 @@ def review(folder: ResultFolder, *, slides: MovedSlides = None, **options: Unpac
 
     It prints the page's address, and waits for Finish there. The folder's tables then show the verdicts.
     """
-    from gpuroi.app.review.command import open_review
+    from gpuroi.app.review import open_review
 
     folder, moved = plain_path("folder", folder), paths("slides", slides)
     with open_review(folder, moved, **ReviewKeywords(**options)) as server:

@@ -4,7 +4,7 @@ Lines are drawn at each tile's own pixel size, so they stay thin at any zoom.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
@@ -28,7 +28,7 @@ _MARGIN_PX = 10
 _MOST_MARGIN_PX = 256
 
 Overlay = dict[str, Any]
-"""What a page is told of one: its name, key, tiles and legend."""
+"""What a page is told of one: its name, the path of its tiles, and its legend."""
 
 
 class Planes(Protocol):
@@ -42,7 +42,7 @@ class Planes(Protocol):
         """uint8 for each class, and zero outside the slide."""
 
 
-class _Window(NamedTuple):
+class Window(NamedTuple):
     """A part of a map that holds a tile."""
 
     level: int
@@ -51,7 +51,7 @@ class _Window(NamedTuple):
     tile: Tile
 
     @classmethod
-    def of(cls, planes: Planes, tile: Tile, least_area_px: float = 0) -> "_Window":
+    def of(cls, planes: Planes, tile: Tile, least_area_px: float = 0) -> "Window":
         level = math.floor(math.log(_MOST_ENLARGED * tile.step / planes.scale, LEVEL_STEP))
         size = planes.scale * LEVEL_STEP ** (level := min(max(level, 0), planes.levels - 1))
         margin = math.ceil(
@@ -67,11 +67,6 @@ class _Window(NamedTuple):
         matrix = np.array([[ratio, 0, x], [0, ratio, y]])
         flags = (cv2.INTER_LINEAR if is_smooth else cv2.INTER_NEAREST) | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(plane, matrix, target.shape, flags=flags)
-
-
-def window_for(planes: Planes, tile: Tile) -> tuple[int, Box]:
-    """The level and the box that a tile is drawn from."""
-    return _Window.of(planes, tile)[:2]
 
 
 def _png(indices: HostArray, palette: HostArray | None = None) -> TileImage:
@@ -100,7 +95,7 @@ def class_outlines(
     planes: Planes, tile: Tile, colors: Sequence[Color], level: int, least_area_px: float = 0
 ) -> Drawing:
     """The edges of each class, as `predict` calls it: the first from the probability `level` on."""
-    window, drawing = _Window.of(planes, tile, least_area_px), blank_drawing(tile)
+    window, drawing = Window.of(planes, tile, least_area_px), blank_drawing(tile)
     probabilities = planes.read(window.level, window.box)
     called = called_classes(probabilities[0] >= level, probabilities)
     for place, color in reversed(list(enumerate(colors))):
@@ -138,34 +133,23 @@ def heat_palette() -> HostArray:
 
 
 def heat(planes: Planes, tile: Tile, place: int) -> TileImage:
-    window = _Window.of(planes, tile)
+    window = Window.of(planes, tile)
     return _png(window.on_tile(planes.read(window.level, window.box)[place]), heat_palette())
 
 
 def graded(planes: Planes, tile: Tile, starts: Sequence[int], colors: Sequence[Color]) -> TileImage:
     """A map's first plane with a color for each range of values, which begin at `starts`."""
-    window = _Window.of(planes, tile)
+    window = Window.of(planes, tile)
     grades = np.searchsorted(starts, np.arange(256), side="right").astype(np.uint8)
     palette = np.array([(0, 0, 0, 0), *((*color, 255) for color in colors)], np.uint8)
     values = window.on_tile(planes.read(window.level, window.box)[0], is_smooth=False)
     return _png(cv2.LUT(values, grades), palette)
 
 
-def outlines_overlay(colors: Mapping[str, Color]) -> Overlay:
-    return {"name": "Outlines", "key": "o", "path": "outlines", "legend": list(colors.items())}
-
-
-def probability_overlay(classes: Sequence[str]) -> Overlay:
-    ramp = heat_palette()[::51, :3].tolist()
-    return {
-        "name": "Probability",
-        "key": "p",
-        "path": "heat",
-        "fill": True,
-        "legend": ramp,
-        "classes": classes,
-    }
-
-
-def grades_overlay(name: str, legend: Iterable[tuple[str, Color]], **more: Any) -> Overlay:
-    return {"name": name, "key": "c", "path": "grades", "legend": list(legend), **more}
+def offered(outlined: Mapping[str, Color], classes: Sequence[str]) -> list[Overlay]:
+    """The outlines, and the probability if there are `classes`."""
+    overlays: list[Overlay] = [{"name": "Outlines", "path": "outlines", "legend": list(outlined.items())}]
+    if classes:
+        legend = {"ramp": heat_palette()[::51, :3].tolist(), "classes": classes}
+        overlays.append({"name": "Probability", "path": "heat", "fill": True, **legend})
+    return overlays

@@ -17,9 +17,10 @@ from contextlib import contextmanager
 from functools import partial
 from importlib.resources import files
 from inspect import signature
-from pathlib import PurePath
-from typing import Any, NamedTuple, TypedDict
+from pathlib import Path
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
+from jinja2 import Environment, PackageLoader
 from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_sockets
 from tornado.web import Application, HTTPError, RequestHandler
@@ -31,7 +32,7 @@ _ADDRESS = "127.0.0.1"
 _OWN_HOSTS = (_ADDRESS, "localhost", "[::1]")
 """With any port, since an SSH tunnel may end at another."""
 _MOST_BODY_BYTES = 1 << 20
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
     "Cache-Control": "no-store",  # Patients' tissue stays off the browser's disk.
@@ -60,7 +61,7 @@ class Closing(TypedDict):
     """What a page ends with, which the terminal repeats."""
 
     lines: list[str]
-    commands: list[str]
+    command: NotRequired[str]
     """What to run next."""
 
 
@@ -68,17 +69,19 @@ def print_closing(closing_of: Callable[[], Closing]) -> None:
     try:
         closing = closing_of()
     except GpuroiError as error:  # It must not hide why the page ended.
-        closing = Closing(lines=[str(error)], commands=[])
+        closing = Closing(lines=[str(error)])
     for line in closing["lines"]:
         _log.info("%s", line)
-    for command in closing["commands"]:
-        print(command)
+    if "command" in closing:
+        print(closing["command"])
 
 
 class Site(NamedTuple):
     """A GET's path holds its function's name and whole numbers. A POST's body is its keyword arguments."""
 
-    page: str
+    command: str
+    """Names the page's template and script."""
+    folder: Path
     reads: Mapping[str, Callable[..., Any]]
     writes: Mapping[str, Callable[..., Any]]
     tiles: Mapping[str, Callable[..., TileImage]]
@@ -86,11 +89,15 @@ class Site(NamedTuple):
     """Tiles that take a model's time."""
 
 
+def by_name(*functions: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+    return {function.__name__: function for function in functions}
+
+
 class Server:
     """A running server."""
 
     def __init__(self, site: Site, port: int) -> None:
-        self._site, self._port, self._token = site, port, secrets.token_urlsafe(24)
+        self._site, self._token = site, secrets.token_urlsafe(24)
         self._one_time_key: str | None = None
         self._finished = threading.Event()
         self._lanes = {lane: ThreadPoolExecutor(count, "gpuroi-app") for lane, count in _LANE_THREADS.items()}
@@ -107,7 +114,7 @@ class Server:
     def _open_in_browser(self) -> None:
         """Other users can read a browser's command line, so that holds a key which works only once."""
         self._one_time_key = secrets.token_urlsafe(24)
-        address = f"http://{_ADDRESS}:{self._port}/{self._one_time_key}/"
+        address = self.url.replace(self._token, self._one_time_key)
         threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
 
 
@@ -156,15 +163,19 @@ class _Handler(RequestHandler):
 
     async def get(self) -> None:
         site, (name, *numbers) = self._server._site, self._path.split("/")
+        if not self._path:
+            templates = Environment(loader=PackageLoader("gpuroi.app"), autoescape=True)
+            page = templates.get_template(f"{site.command}.html").render(site=site)
+            return self.write(page.encode(errors="replace"))
         for lane in ("reads", "tiles", "predictions"):
             if function := getattr(site, lane).get(name):
                 if not all(number.removeprefix("-").isdecimal() and len(number) < 10 for number in numbers):
                     raise HTTPError(404)
                 return await self._call(lane, function, *map(int, numbers))
         static = {file.name: file for file in (files("gpuroi.app") / "static").iterdir()}
-        if not (file := static.get(self._path or site.page)):
+        if not (file := static.get(self._path)):
             raise HTTPError(404)
-        self.set_header("Content-Type", f"{_TYPES[PurePath(file.name).suffix]}; charset=utf-8")
+        self.set_header("Content-Type", f"{_TYPES[Path(file.name).suffix]}; charset=utf-8")
         self.write(file.read_bytes())
 
     async def post(self) -> None:
@@ -193,7 +204,7 @@ class _Handler(RequestHandler):
         if isinstance(answer, TileImage):
             self.set_header("Content-Type", answer.media_type)
             self.set_header("Is-Complete", "yes" if answer.is_complete else "no")
-        self.write(answer.contents if isinstance(answer, TileImage) else answer)
+        self.write(answer.contents if isinstance(answer, TileImage) else answer or {})
 
 
 def _has_screen() -> bool:

@@ -49,7 +49,7 @@ def settled(page):
 
 def shown(page):
     """The viewer's canvas, as RGB."""
-    url = settled(page).evaluate("document.querySelector('canvas.slide').toDataURL()")
+    url = settled(page).evaluate("document.querySelector('#slide').toDataURL()")
     return np.asarray(Image.open(urllib.request.urlopen(url)).convert("RGB")).astype(int)
 
 
@@ -59,7 +59,7 @@ def share_of(rgb, color, tolerance=45):
 
 def on_canvas(page, right=0, down=0):
     """A point of the window, from the viewer's middle."""
-    box = page.locator("canvas.slide").bounding_box()
+    box = page.locator("#slide").bounding_box()
     return box["x"] + box["width"] / 2 + right, box["y"] + box["height"] / 2 + down
 
 

@@ -13,8 +13,8 @@ import pytest
 import shapely
 
 import gpuroi
-from gpuroi.app.label.command import open_label
-from gpuroi.app.review.command import open_review
+from gpuroi.app.label import open_label
+from gpuroi.app.review import open_review
 from gpuroi.box import Box
 from gpuroi.cli.main import main
 from gpuroi.jobs.demo.synthetic import stained_image, write_pyramid
@@ -161,7 +161,7 @@ def test_answers_make_a_model_whose_map_is_corrected_and_whose_command_runs(
         press(page, folder, key)
 
         page.click("#finish")
-        command = page.inner_text("#summary code")
+        command = page.inner_text("#command code:visible")
         page.click("#stop")
         server.wait()
     assert main(shlex.split(command)[1:]) == 0
@@ -174,7 +174,7 @@ def test_answers_make_a_model_whose_map_is_corrected_and_whose_command_runs(
     was_tumor = any(outline.geometry.contains(shapely.Point(x, y)) for outline in outlines)
     with open_review("results", browser=False) as server:
         ask(server.url + "mark", {"tab": 1, "step": 1, "slide": 1, "label": "Other", "points": points})
-        [command] = ask(server.url + "finish", {})[1]["commands"]
+        command = ask(server.url + "finish", {})[1]["command"]
     assert main(shlex.split(command)[1:]) == 0
     outlines = read_annotations(folder / "results/a/tumor.geojson").outlines
     assert was_tumor and not any(outline.geometry.contains(shapely.Point(x, y)) for outline in outlines)
@@ -198,7 +198,7 @@ def test_classes_keep_their_keys_and_a_double_click_on_one_gives_one_answer(fold
 
         page.keyboard.press("n")
         page.get_by_label("Stroma").fill("Muscle")
-        answered(page, "rename-class", lambda: page.keyboard.press("Enter"))
+        answered(page, "rename_class", lambda: page.keyboard.press("Enter"))
         expect(page.locator("#answers")).to_contain_text("Muscle")
         page.get_by_role("button", name="Remove").nth(1).click()
         expect(page.locator("#answers")).not_to_contain_text("Fat")
@@ -263,4 +263,4 @@ def test_a_slide_that_goes_missing_gets_a_message_and_the_others_go_on(folder, v
         assert press(page, folder, "1").slide != lost
         page.keyboard.press("m")
         page.locator("[role=option]").nth(list(Project(folder / "project").slides).index(lost)).click()
-        expect(settled(page).locator(".notice")).to_contain_text("there is no such file")
+        expect(settled(page).locator("#notice")).to_contain_text("there is no such file")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import shapely
 
-from gpuroi.app.review.command import open_review
+from gpuroi.app.review import open_review
 from gpuroi.cli.main import main
 from gpuroi.errors import UsageError
 from gpuroi.jobs.predict.command import measure, predict
@@ -86,6 +86,11 @@ def tunnel_to(port):
         listener.shutdown(socket.SHUT_RDWR)
 
 
+def disc_colors(page):
+    """Such as "color(srgb 1 0.8 0.4)"."""
+    return page.locator(".core").evaluate_all("all => all.map(one => getComputedStyle(one).backgroundColor)")
+
+
 def verdicts(folder):
     return {
         core: row["review"] for core, row in summary_of(folder, "cores.csv", "core").items() if row["review"]
@@ -114,8 +119,7 @@ def test_a_tma_is_reviewed_by_key_through_a_tunnel_and_the_tables_show_it(tma, v
         expect(page.locator("#progress-text")).to_have_text("2 of 5 reviewed")
         discs = page.locator(".core")
         assert [disc.is_disabled() for disc in discs.all()] == [False, False, False, True, False, False]
-        colors = discs.evaluate_all("discs => discs.map(disc => disc.style.background)")
-        assert len(set(colors)) == 6
+        assert len(set(disc_colors(page))) == 6
         discs.nth(2).click()
         assert share_of(shown(page), STROMA) > 0.2
         expect(page.locator("#about")).to_have_text(f"tma · {MARKUP}")
@@ -234,7 +238,7 @@ def test_zoom_keeps_its_point_and_the_overlays_obey_their_controls(whole, visit)
         y, x = 200, 250
         page.mouse.move(*on_canvas(page, x - plain.shape[1] / 2, y - plain.shape[0] / 2))
         page.mouse.wheel(0, -200)
-        expect(page.locator(".navigator")).to_be_visible()
+        expect(page.locator("#navigator")).to_be_visible()
         zoom, offsets = 2 ** (200 / 220), np.arange(-90, 90)
         enlarged = shown(page)[
             np.ix_(y + np.rint(offsets * zoom).astype(int), x + np.rint(offsets * zoom).astype(int))
@@ -248,7 +252,7 @@ def test_zoom_keeps_its_point_and_the_overlays_obey_their_controls(whole, visit)
         assert share_of(shown(page), STROMA, 25) < 0.1 * share_of(plain, STROMA, 25)
 
         page.set_viewport_size({"width": 900, "height": 600})
-        page.wait_for_function("() => document.querySelector('canvas.slide').width < 500")
+        page.wait_for_function("() => document.querySelector('#slide').width < 500")
         resized = shown(page)
         page.reload()
         settled(page).keyboard.press("p")
@@ -280,7 +284,7 @@ def test_corrections_are_saved_where_they_are_made_and_can_be_taken_back(whole, 
         assert not file.exists()  # An empty one would call the slide free of tumor.
         page.keyboard.press("z")
         page.click("#finish")
-        expect(page.locator("#summary code")).to_have_text(shlex.join(["gpuroi", "refit", str(whole)]))
+        expect(page.locator("#command code")).to_have_text(shlex.join(["gpuroi", "refit", str(whole)]))
         assert read_annotations(file).outlines[0].geometry.equals(clicked.geometry)
 
 
@@ -310,7 +314,7 @@ def test_a_slip_of_the_pen_or_eraser_changes_nothing_and_the_later_correction_wi
         undo(page)
         assert corrections() == {"Tumor": triangle}
         page.click("#finish")
-        expect(page.locator("#summary code")).to_contain_text(f"--slides {study / 'slides'}")
+        expect(page.locator("#command code")).to_contain_text(f"--slides {study / 'slides'}")
 
 
 def test_a_refit_runs_once_in_the_background_and_its_result_shows(study, whole, visit, monkeypatch):
@@ -329,7 +333,7 @@ def test_a_refit_runs_once_in_the_background_and_its_result_shows(study, whole, 
         settled(page).keyboard.press("+")
         before, share = shown(page), page.locator("#figures dd").first.inner_text()
         page.click("#refit")
-        expect(page.locator("#refit-state")).to_contain_text("failed: there are no corrections")
+        expect(page.locator("#problems")).to_contain_text("failed: there are no corrections")
         page.click("#refit")
         expect(page.locator("#refit")).to_be_disabled()
         assert ask(server.url + "refit", {})[1]["refit"]["is_running"]  # As from another tab.
@@ -363,8 +367,7 @@ def test_cells_show_by_grade_and_the_grid_follows_the_chosen_score(tmp_path, vis
         greens = []
         for score in ("Positive cells", "H-score"):
             page.select_option("#score", score)
-            colors = page.locator(".core").evaluate_all("discs => discs.map(disc => disc.style.background)")
-            weak, strong, negative = (int(color.split(",")[1]) for color in colors)
+            weak, strong, negative = (float(color.split()[2]) for color in disc_colors(page))
             assert negative < min(weak, strong)
             greens.append(weak)
         assert greens[0] > greens[1]  # A weak cell counts as positive, but adds a third of the most H-score.
@@ -376,13 +379,13 @@ def test_a_missing_slide_and_a_failed_one_get_a_message(study, whole, visit):
         file.write_text(file.read_text().replace(str(study / "slides"), str(whole / "gone")))
     with open_review(whole, browser=False) as server:
         page = visit(server.url)
-        expect(page.locator(".notice")).to_contain_text(
+        expect(page.locator("#notice")).to_contain_text(
             "the slide is not there; give its new place with --slides"
         )
         rgb = shown(page)
         assert share_of(rgb, STROMA) > 0.2 and share_of(rgb, TUMOR_COLOR) > 0.002
         page.keyboard.press("ArrowUp")
-        expect(page.locator(".notice")).to_contain_text("the file is empty")
+        expect(page.locator("#notice")).to_contain_text("the file is empty")
         expect(page.locator("#accepted")).to_be_disabled()
 
 

@@ -2,6 +2,7 @@ import asyncio
 import re
 import threading
 from importlib.resources import files
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
@@ -28,7 +29,7 @@ def saved():
 @pytest.fixture
 def site(saved):
     writes = {"save": lambda text: saved.append(text) or {}}
-    return Site("review.html", {"twice": lambda number: {"is": 2 * number}, "refuse": refuse}, writes, {})
+    return Site("review", Path(), {"twice": lambda number: {"is": 2 * number}, "refuse": refuse}, writes, {})
 
 
 @pytest.fixture
@@ -106,6 +107,6 @@ def test_it_runs_beside_a_notebook_s_event_loop_until_the_page_stops_it(site):
 
 
 def test_the_pages_name_no_other_host_and_set_no_markup():
-    for file in (files("gpuroi.app") / "static").iterdir():
+    for file in (file for part in ("static", "templates") for file in (files("gpuroi.app") / part).iterdir()):
         text = file.read_text("utf-8").replace("http://www.w3.org/2000/svg", "")
         assert not re.search(r"https?:|innerHTML|outerHTML|insertAdjacentHTML|document\.write", text), file

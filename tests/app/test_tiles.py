@@ -7,9 +7,9 @@ import pytest
 import shapely
 import tifffile
 
-from gpuroi.app.label.live_map import LiveMap
+from gpuroi.app.live_map import LiveMap
 from gpuroi.app.overlays import heat_palette
-from gpuroi.app.review.command import open_review
+from gpuroi.app.review import open_review
 from gpuroi.app.tiles import TILE_PX, Tile
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.predict.command import measure, predict

@@ -4,7 +4,7 @@ import pytest
 import shapely
 
 import gpuroi
-from gpuroi.app.review.items import items_of
+from gpuroi.app.review_items import items_of
 from gpuroi.labels.formats import qupath_properties, read_annotations, write_geojson
 from gpuroi.measuring.measurements import MEASUREMENTS, Column, Measurement
 from gpuroi.results.result import is_unedited, read_results

@@ -8,7 +8,7 @@ from PIL import Image
 
 import gpuroi
 from gpuroi.app.overlays import inked, written_outlines
-from gpuroi.app.review.command import open_review
+from gpuroi.app.review import open_review
 from gpuroi.app.tiles import TILE_PX, Tile
 from gpuroi.jobs.demo.synthetic import ihc_image
 from gpuroi.results.drawing import Drawing, number_of, png_of

@@ -16,7 +16,7 @@ import shapely
 import tifffile
 
 import gpuroi
-from gpuroi.app.review.command import open_review
+from gpuroi.app.review import open_review
 from gpuroi.app.tiles import Tile
 from gpuroi.cli.main import main
 from gpuroi.jobs.predict.command import earlier_calls, predict_again

@@ -1,25 +1,23 @@
-// `gpuroi label`: one square after another, and the model's map to correct.
+// `gpuroi label`: one square after another, the model's score, and its map to correct.
 
-import { slideLayer } from "./layers.js";
-import { MapView } from "./map.js";
-import { byId, classButton, counted, css, element, keepAsking, latest, onKeys } from "./page.js";
-import { isSaving, request, save, tab, toast, undo } from "./page.js";
-import { showScore } from "./score.js";
-import { Viewer, corners, outline, within } from "./viewer.js";
+import * as list from "./list.js";
+import { byId, counted, css, element, hasChanged, keepAsking, keyButton, latest, onKeys } from "./page.js";
+import { isSaving, request, save, showLines, tab, toast, undo, within } from "./page.js";
+import * as pen from "./pen.js";
+import * as viewer from "./viewer.js";
 
 const SQUARE_SHARES = [0.2, 0.3]; // Of the screen's height. Coarse pixels get the lower, and are less blurred.
 const MOST_OFF_CENTER = 0.4;
 const UNSURE_COLOR = [155, 162, 181];
 
 const project = await request("project");
-const viewer = new Viewer(byId("stage"));
-const map = new MapView(viewer, project.slides, refresh);
 const thumbnails = new Map();
 
 let state;
 let square = null;
+let isMap = false;
+let mapped = null; // The slide on the map.
 
-const sceneOf = ({ slide }) => ({ ...slide, layers: [slideLayer(slide)] });
 const colorOf = (label) => state.classes.find(({ name }) => name === label)?.color ?? UNSURE_COLOR;
 const isDropped = () => square && !square.label && !state.queue.some(({ id }) => id === square.id);
 const nameOf = (label) => (label === project.unsure ? "Unsure" : label);
@@ -38,9 +36,8 @@ function cameraFor({ box, slide }) {
 
 function showSquare(next) {
   square = next ?? null;
-  if (map.isShown) return;
-  const canShow = square && !square.slide.problem;
-  viewer.show(canShow ? sceneOf(square) : null, () => cameraFor(next));
+  if (isMap) return;
+  viewer.show(square?.slide, square && !square.slide.problem && (() => cameraFor(next)));
   byId("stage").dataset.square = square?.id ?? "";
   byId("name").textContent = square?.slide.name ?? "";
   byId("question").textContent = square?.label
@@ -57,38 +54,36 @@ function waitingMessage({ status }) {
 
 /** The square on the screen is never swapped unasked, since a key may be on its way. */
 function take(answer) {
-  const isNew = (key) => JSON.stringify(state?.[key]) !== JSON.stringify(answer[key]);
-  const [hasNewClasses, hasNewCounts, hasNewAnswers] = ["classes", "counts", "recent"].map(isNew);
   state = answer;
   const isOpen = !square || square.slide.problem || (isDropped() && !viewer.hasShownTissue);
   if (isOpen) showSquare(state.queue[0]);
-  if (hasNewClasses || hasNewCounts) showButtons();
-  if (hasNewClasses) byId("class-list").replaceChildren(...state.classes.map(classForm));
-  if (hasNewAnswers) showRecent();
-  byId("count").textContent = counted(
-    state.counts.reduce((sum, [, count]) => sum + count, 0),
-    "answer",
-  );
+  if (hasChanged("buttons", [state.classes, state.counts])) showButtons();
+  if (hasChanged("forms", state.classes)) byId("class-list").replaceChildren(...state.classes.map(classForm));
+  if (hasChanged("recent", [state.classes, state.recent])) showRecent();
+  if (hasChanged("overlays", state.overlays) && mapped) viewer.update(withOverlays(mapped));
+  byId("recently").hidden = !state.recent.length || isMap;
   showScore(state);
-  map.take(state);
-  if (map.isShown) return;
-  viewer.say(square ? square.slide.problem : (state.status.error ?? waitingMessage(state)));
-  const ahead = state.queue.filter(({ id, slide }) => id !== square?.id && !slide.problem).slice(0, 3);
-  viewer.fetchAhead(ahead.map((next) => ({ scene: sceneOf(next), camera: cameraFor(next) })));
+  pen.offer(isMap ? state.classes : []);
+  list.refresh();
+  const upcoming = state.queue.filter(({ id, slide }) => id !== square?.id && !slide.problem).slice(0, 3);
+  viewer.fetchAhead(isMap ? [] : upcoming.map((next) => [next.slide, cameraFor(next)]));
+  if (isMap) viewer.say(mapped?.problem ?? (state.overlays.length ? null : "There is no model to show yet."));
+  else viewer.say(square ? square.slide.problem : (state.status.error ?? waitingMessage(state)));
 }
 
 async function refresh() {
   take(await latest(`state/${tab}`));
-  await map.pen.load();
+  await pen.load();
   return [...state.problems, ...state.queue.map(({ slide }) => slide.problem)];
 }
 
 function showButtons() {
   const counts = new Map(state.counts);
-  const button = (own, label = own.name) =>
-    classButton(own, { onclick: () => answer(label) }, counts.get(label));
+  const button = (own, label) => keyButton(own, { onclick: () => answer(label) }, counts.get(label));
+  const total = state.counts.reduce((sum, [, count]) => sum + count, 0);
+  byId("count").textContent = counted(total, "answer");
   byId("answers").replaceChildren(
-    ...state.classes.map((own) => button(own)),
+    ...state.classes.map((own) => button(own, own.name)),
     button({ name: "Mixed or unsure", key: "u" }, project.unsure),
   );
 }
@@ -104,18 +99,36 @@ function showRecent() {
       showSquare(answered);
       take(state);
     };
-    const button = element(
-      "button.answered",
-      { title, onclick },
-      thumbnails.get(id),
-      element("span", {}, nameOf(label)),
-    );
-    button.style.setProperty("--class", css(colorOf(label)));
-    return button;
+    const properties = { title, onclick, style: `--class: ${css(colorOf(label))}` };
+    return element("button.answered", properties, thumbnails.get(id), element("span", {}, nameOf(label)));
   });
   byId("recent").replaceChildren(...buttons);
-  byId("recently").hidden = !buttons.length || map.isShown;
   for (const id of thumbnails.keys()) if (!state.recent.some((own) => own.id === id)) thumbnails.delete(id);
+}
+
+/** A figure with its interval. `place` puts a value on the track, from 0 to 1, and 1 gets a tick. */
+function estimate(name, [value, low, high], text, place) {
+  const at = (number) => `${100 * within(place(number), 0, 1)}%`;
+  const style = `--value: ${at(value)}; --low: ${at(low)}; --high: ${at(high)}; --ideal: ${at(1)}`;
+  const interval = element("small", {}, `${text(low)} to ${text(high)}`);
+  const figure = element("dd", {}, element("b", {}, text(value)), interval);
+  return element("div.estimate", {}, element("dt", {}, name), figure, element("dd.track", { style }));
+}
+
+function showScore({ score, overlays, status, notes }) {
+  const { accuracy, area_ratio: ratio } = score ?? {};
+  const percent = (share) => `${Math.round(100 * share)}%`;
+  const times = (number) => `${number.toFixed(2)}×`;
+  const estimates = [
+    accuracy && estimate("Accuracy", accuracy, percent, (share) => 2 * share - 1),
+    ratio && estimate("Area / true area", ratio, times, (number) => (Math.log2(number) + 1) / 2),
+  ];
+  byId("estimates").replaceChildren(...estimates.filter(Boolean));
+  showLines("advice", "p.muted", notes);
+  const learned = overlays.length ? `from ${counted(status.learned, "answer")}` : "";
+  const sampled = `Sampled ${status.sampled_slides} of ${counted(status.slides, "slide")}`;
+  byId("fitting").textContent = status.is_fitting ? "learning…" : learned;
+  byId("sampling").textContent = status.is_growing ? sampled : "";
 }
 
 /** The next square shows only when the server has this answer on disk. */
@@ -131,32 +144,59 @@ async function answer(label) {
   toast(`That square has meanwhile been answered ${theirs}. Answer again to confirm or change it.`, true);
 }
 
+const withOverlays = (slide) => ({ ...slide, overlays: state.overlays });
+
+async function showMap(number = list.current ?? 0) {
+  list.select(number);
+  const slide = await request(`slide_with_tissue/${number}`);
+  if (number !== list.current || !isMap) return;
+  if (mapped?.problem || mapped?.number !== number) {
+    mapped = slide;
+    byId("map-name").textContent = slide.name;
+    viewer.show(withOverlays(slide), !slide.problem && (() => viewer.framing(slide.tissue)));
+    take(state);
+  }
+  await pen.load(number);
+}
+
+function describeSlide(number) {
+  const count = state?.slide_counts[number];
+  const about = state?.unscored.includes(number) ? "not in the score yet" : "";
+  return { name: project.slides[number], about, value: count ? counted(count, "answer") : "" };
+}
+
+function listSlides() {
+  const words = byId("filter").value.toLowerCase();
+  list.fill([...project.slides.keys()].filter((at) => project.slides[at].toLowerCase().includes(words)));
+}
+
 /** An answer's square is shown again, and a correction's place on the map. */
 async function showUndone({ square: asked, slide, box }) {
   await refresh();
   if (asked) return showTab(false, asked);
-  await (map.isShown ? map.show(slide) : showTab(true, { slide: { number: slide } }));
-  map.pen.pointAt(box);
+  await (isMap ? showMap(slide) : showTab(true, { slide: { number: slide } }));
+  pen.pointAt(box);
 }
 
 /** The squares from `first` on, or the map of its slide. */
-async function showTab(isMap, first = isMap ? square : state?.queue[0]) {
+async function showTab(toMap, first = toMap ? square : state?.queue[0]) {
   if (!state) return;
-  map.setShown(isMap);
+  [isMap, mapped] = [toMap, null];
   byId("to-squares").ariaPressed = byId("slides").hidden = byId("correcting").hidden = !isMap;
   byId("to-map").ariaPressed = byId("asking").hidden = isMap;
-  viewer.decorate = isMap ? (context) => map.pen.draw(context) : frameSquare;
-  showRecent();
-  if (!isMap) showSquare(first);
+  pen.load(null);
+  if (isMap) viewer.show(null);
+  else showSquare(first);
   take(state);
-  if (isMap) await map.show(first?.slide.number);
+  if (isMap) await showMap(first?.slide.number);
 }
 
 /** The frame lies just outside the square, and hides none of it. */
 function frameSquare(context) {
+  if (isMap) return;
   const margin = 2 * viewer.camera.step;
-  const frame = viewer.path(corners(square.box.map((edge, place) => edge + (place < 2 ? -margin : margin))));
-  outline(context, frame, square.label ? css(colorOf(square.label)) : "#fff");
+  const frame = viewer.corners(square.box.map((edge, place) => edge + (place < 2 ? -margin : margin)));
+  viewer.outline(context, viewer.path(frame), square.label ? css(colorOf(square.label)) : "#fff");
 }
 
 function editClasses() {
@@ -168,16 +208,16 @@ function editClasses() {
 async function changeClass(event, path, change) {
   event.preventDefault();
   byId("class-error").textContent = "";
-  await save(path, change).then(take, (error) => (byId("class-error").textContent = error.message));
+  await save(path, change).then(refresh, (error) => (byId("class-error").textContent = error.message));
   return !byId("class-error").textContent;
 }
 
 function classForm({ name, key }) {
   const input = element("input", { type: "text", value: name, ariaLabel: name, required: true });
-  const remove = (event) => changeClass(event, "remove-class", { name });
+  const remove = (event) => changeClass(event, "remove_class", { name });
   return element(
     "form",
-    { onsubmit: (event) => changeClass(event, "rename-class", { name, new_name: input.value }) },
+    { onsubmit: (event) => changeClass(event, "rename_class", { name, new_name: input.value }) },
     element("kbd", {}, key.toUpperCase()),
     input,
     element("button", {}, "Rename"),
@@ -186,29 +226,24 @@ function classForm({ name, key }) {
 }
 
 byId("class-form").onsubmit = async (event) => {
-  if (await changeClass(event, "add-class", { name: byId("class-name").value })) byId("classes").close();
+  if (await changeClass(event, "add_class", { name: byId("class-name").value })) byId("classes").close();
 };
 
-document.title = `${project.title} · gpuroi label`;
-byId("title").textContent = project.title;
+byId("filter").oninput = listSlides;
 byId("to-squares").onclick = () => showTab(false);
 byId("to-map").onclick = () => showTab(true);
 byId("undo").onclick = () => undo(showUndone);
 byId("add-class").onclick = editClasses;
 
-viewer.decorate = frameSquare;
+Object.assign(list.options, { describe: describeSlide, onPick: showMap });
+pen.options.onChange = () => isMap && refresh();
+viewer.decorations.push(frameSquare);
+listSlides();
 keepAsking(refresh, () => (square ? 1000 : 200));
 
 onKeys(() => {
-  if (!state) return {};
   const z = () => undo(showUndone);
-  const shared = { ...viewer.keys, m: () => showTab(!map.isShown), n: editClasses, z };
-  if (map.isShown) return { ...shared, ...map.keys };
-  return {
-    ...shared,
-    ...Object.fromEntries(state.classes.map(({ name, key }) => [key, () => answer(name)])),
-    u: () => answer(project.unsure),
-    backspace: z,
-    escape: () => square?.label && showTab(false),
-  };
+  const shared = { ...viewer.keys, m: () => showTab(!isMap), n: editClasses, z };
+  if (isMap) return { ...shared, ...list.keys, escape: () => pen.hold(null) };
+  return { ...shared, backspace: z, escape: () => square?.label && showTab(false) };
 });

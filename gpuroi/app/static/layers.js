@@ -1,91 +1,60 @@
-// The switches for what is drawn over a slide, and their opacity.
+// What is drawn over a slide: a switch and a legend for each overlay, and their opacity.
+//
+// An overlay is { name, path, legend }, or has a `ramp` and `classes` to choose from. It may be a `fill`.
 
-import { byId, css, element } from "./page.js";
+import { byId, css, element, hasChanged, keyButton, swatch } from "./page.js";
 
-const HEAT_OPACITY = 0.6; // At the slider's end, so that some tissue always shows through.
+const FILL_OPACITY = 0.6; // At the slider's end, so that some tissue always shows through.
+const KEYS = { outlines: "o", heat: "p", grades: "c" };
 
-/** The first layer of a scene. */
-export function slideLayer({ number, version }) {
-  return { path: `pixels/${number}`, finest: 0, opacity: 1, version };
+// Both hold from slide to slide.
+const switchedOn = new Set(["Outlines", "Cells"]);
+let chosenClass = null;
+
+const placeIn = (classes) => Math.max(0, classes.indexOf(chosenClass));
+
+export function tissueLayer({ number, version }) {
+  return { path: `pixels/${number}`, isTissue: true, finest: 0, opacity: 1, version };
 }
 
-/**
- * A slide's `overlays` are each { name, key, path, legend }, and may be a `fill` or have `classes` to choose
- * from. A switch holds from slide to slide.
- */
-export class LayerSwitches {
-  #isOn;
-  #overlays = [];
-  #chosenClass = null;
-  #shown = "";
+/** Those that can be seen, from the bottom up. */
+export function layersOf(slide) {
+  const layers = (slide.overlays ?? []).map((overlay) => ({
+    version: slide.version,
+    ...overlay,
+    path: `${overlay.path}/${slide.number}${overlay.classes ? `/${placeIn(overlay.classes)}` : ""}`,
+    finest: -6,
+    opacity: (byId("opacity").value / 100) * (overlay.fill ? FILL_OPACITY : 1),
+  }));
+  layers.sort((one, other) => Boolean(other.fill) - Boolean(one.fill));
+  return [tissueLayer(slide), ...layers.filter(({ name, opacity }) => switchedOn.has(name) && opacity)];
+}
 
-  constructor(onChange, ...switchedOn) {
-    this.onChange = onChange;
-    this.#isOn = new Set(switchedOn);
-    byId("opacity").oninput = onChange;
-  }
+function legendOf({ path, legend, ramp, classes }, onChange) {
+  const mark = path === "outlines" ? "i.line" : "i.swatch";
+  if (legend) return legend.map(([name, color]) => element("span", {}, swatch(color, mark), name));
+  const onchange = (event) => {
+    chosenClass = event.target.value;
+    onChange();
+  };
+  const options = classes.map((name, place) => new Option(name, name, false, place === placeIn(classes)));
+  const choice = options[1] ? element("select", { onchange, ariaLabel: "Class" }, ...options) : classes[0];
+  const bar = element("i.ramp", { style: `background: linear-gradient(to right, ${ramp.map(css)})` });
+  return [element("span", {}, choice), element("span", {}, "0", bar, "1")];
+}
 
-  get keys() {
-    return Object.fromEntries(this.#overlays.map(({ key, name }) => [key, () => this.#toggle(name)]));
-  }
-
-  #toggle(name) {
-    if (!this.#isOn.delete(name)) this.#isOn.add(name);
-    this.onChange();
-  }
-
-  #place(overlay) {
-    return Math.max(0, overlay.classes.indexOf(this.#chosenClass));
-  }
-
-  scene(slide, version = slide.version) {
-    const opacity = byId("opacity").valueAsNumber / 100;
-    const layers = slide.overlays.map((overlay) => ({
-      ...overlay,
-      path: `${overlay.path}/${slide.number}${overlay.classes ? `/${this.#place(overlay)}` : ""}`,
-      finest: -6,
-      opacity: this.#isOn.has(overlay.name) * opacity * (overlay.fill ? HEAT_OPACITY : 1),
-      version,
-    }));
-    layers.sort((one, other) => Boolean(other.fill) - Boolean(one.fill));
-    return { ...slide, layers: [slideLayer(slide), ...layers] };
-  }
-
-  show(overlays) {
-    // A list that is replaced would lose the focus, and pass its arrow keys on.
-    if (this.#shown === (this.#shown = JSON.stringify([overlays, ...this.#isOn]))) return;
-    this.#overlays = overlays;
-    byId("layers").hidden = !overlays.length;
-    byId("switches").replaceChildren(
-      ...overlays.map(({ name, key }) => {
-        const properties = { onclick: () => this.#toggle(name), ariaPressed: this.#isOn.has(name) };
-        return element("button", properties, element("kbd", {}, key.toUpperCase()), name);
-      }),
-    );
-    const shown = overlays.filter(({ name }) => this.#isOn.has(name));
-    byId("legend").replaceChildren(...shown.map((overlay) => element("div", {}, ...this.#legend(overlay))));
-  }
-
-  #legend(overlay) {
-    if (!overlay.classes) {
-      return overlay.legend.map(([name, color]) => {
-        const mark = element(overlay.path === "outlines" ? "i.line" : "i.swatch");
-        mark.style.background = css(color);
-        return element("span", {}, mark, name);
-      });
-    }
-    const ramp = element("i.ramp");
-    ramp.style.background = `linear-gradient(to right, ${overlay.legend.map(css)})`;
-    const onchange = (event) => {
-      this.#chosenClass = event.target.value;
-      this.onChange();
+export function showSwitches(overlays, onChange) {
+  if (!hasChanged("switches", [overlays, ...switchedOn])) return;
+  const switches = overlays.map(({ name, path }) => {
+    const onclick = () => {
+      if (!switchedOn.delete(name)) switchedOn.add(name);
+      showSwitches(overlays, onChange);
+      onChange();
     };
-    const options = overlay.classes.map(
-      (name, place) => new Option(name, name, false, place === this.#place(overlay)),
-    );
-    const choice = options[1]
-      ? element("select", { onchange, ariaLabel: "Class" }, ...options)
-      : overlay.classes[0];
-    return [element("span", {}, choice), element("span", {}, "0", ramp, "1")];
-  }
+    return keyButton({ name, key: KEYS[path] }, { onclick, ariaPressed: switchedOn.has(name) });
+  });
+  const shown = overlays.filter(({ name }) => switchedOn.has(name));
+  byId("layers").hidden = !overlays.length;
+  byId("switches").replaceChildren(...switches);
+  byId("legend").replaceChildren(...shown.map((own) => element("div", {}, ...legendOf(own, onChange))));
 }

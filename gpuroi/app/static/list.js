@@ -1,70 +1,62 @@
 // The list beside the viewer. Only the rows in sight exist, so ten thousand cores are as quick as ten.
 
-import { byId, element } from "./page.js";
+import { byId, element, hasChanged } from "./page.js";
 
 const ROW_PX = 42; // app.css has the same.
 
-export class List {
-  entries = [];
-  #current = null;
-  #box = byId("list");
-  #rows = this.#box.appendChild(element("div"));
-  #shown = "";
+/** `describe(entry)` gives a row's { name, about, value }, and may add `verdict` and `isFlagged`. */
+export const options = { describe: null, onPick: null };
+export let entries = [];
+export let current = null;
 
-  /** `describe(entry)` gives its { name, value }, and may add `about`, `verdict` and `isFlagged`. */
-  constructor(describe, onPick) {
-    Object.assign(this, { describe, onPick });
-    this.#box.onscroll = () => this.refresh();
-    new ResizeObserver(() => this.refresh()).observe(this.#box);
-  }
+const box = byId("list");
+const rows = box.appendChild(element("div"));
 
-  fill(entries) {
-    this.entries = entries;
-    this.#rows.style.height = `${entries.length * ROW_PX}px`;
-    this.select(this.#current);
-  }
-
-  select(entry) {
-    const [box, top] = [this.#box, this.entries.indexOf((this.#current = entry)) * ROW_PX];
-    if (top >= 0) box.scrollTop = Math.min(top, Math.max(box.scrollTop, top + 2 * ROW_PX - box.clientHeight));
-    this.refresh();
-  }
-
-  step(by) {
-    const at = this.entries.indexOf(this.#current);
-    const next = this.entries[at < 0 ? 0 : at + by];
-    if (next !== undefined) this.onPick(next);
-  }
-
-  get keys() {
-    const [forward, back] = [() => this.step(1), () => this.step(-1)];
-    return { arrowright: forward, arrowdown: forward, arrowleft: back, arrowup: back };
-  }
-
-  refresh() {
-    const first = Math.floor(this.#box.scrollTop / ROW_PX);
-    const entries = this.entries.slice(first, first + 2 + this.#box.clientHeight / ROW_PX);
-    const rows = entries.map((entry) => ({ ...this.describe(entry), isCurrent: entry === this.#current }));
-    // A row that is replaced between a press and its release would swallow the click.
-    if (this.#shown === (this.#shown = JSON.stringify([first, rows]))) return;
-    this.#rows.style.paddingTop = `${first * ROW_PX}px`;
-    this.#rows.replaceChildren(...rows.map((row, place) => this.#row(row, entries[place])));
-  }
-
-  #row({ name, about = "", value, verdict, isFlagged, isCurrent }, entry) {
-    const row = element(
-      isFlagged ? "div.flagged" : "div",
-      {
-        role: "option",
-        ariaSelected: isCurrent,
-        title: `${name}\n${about}`.trim(),
-        onclick: () => this.onPick(entry),
-      },
-      verdict !== undefined && element("i.verdict"),
-      element("span.name", {}, name, element("small", {}, about)),
-      element("span.value", {}, value),
-    );
-    row.dataset.verdict = verdict ?? "";
-    return row;
-  }
+export function fill(listed) {
+  entries = listed;
+  rows.style.height = `${entries.length * ROW_PX}px`;
+  select(current);
 }
+
+export function select(entry) {
+  current = entry;
+  const top = entries.indexOf(entry) * ROW_PX;
+  if (top >= 0) box.scrollTop = Math.min(top, Math.max(box.scrollTop, top + 2 * ROW_PX - box.clientHeight));
+  refresh();
+}
+
+function step(by) {
+  const at = entries.indexOf(current);
+  const next = entries[at < 0 ? 0 : at + by];
+  if (next !== undefined) options.onPick(next);
+}
+
+const [forward, back] = [() => step(1), () => step(-1)];
+export const keys = { arrowright: forward, arrowdown: forward, arrowleft: back, arrowup: back };
+
+function rowOf({ name, about, value, verdict, isFlagged, isCurrent }, at) {
+  const title = `${name}\n${about}`.trim();
+  return element(
+    isFlagged ? "div.flagged" : "div",
+    { role: "option", ariaSelected: isCurrent, title, onclick: () => options.onPick(entries[at]) },
+    verdict && element(`i.verdict.${verdict}`),
+    element("span.name", {}, name, element("small", {}, about)),
+    element("span.value", {}, value),
+  );
+}
+
+export function refresh() {
+  const first = Math.floor(box.scrollTop / ROW_PX);
+  const inSight = entries.slice(first, first + 2 + box.clientHeight / ROW_PX);
+  const described = inSight.map((entry) => ({ ...options.describe(entry), isCurrent: entry === current }));
+  if (!hasChanged("list", [first, described])) return;
+  rows.style.paddingTop = `${first * ROW_PX}px`;
+  rows.replaceChildren(...described.map((row, place) => rowOf(row, first + place)));
+}
+
+box.onscroll = refresh;
+new ResizeObserver(refresh).observe(box);
+byId("filter").onkeydown = (event) => {
+  if (event.key === "Enter" && entries.length) options.onPick(entries[0]);
+  if (event.key === "Enter" || event.key === "Escape") event.target.blur();
+};

@@ -3,6 +3,7 @@
 export const byId = (id) => document.getElementById(id);
 export const css = (color) => `rgb(${color.join(" ")})`;
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const within = (value, least, most) => Math.max(least, Math.min(most, value));
 
 export function element(name, properties = {}, ...children) {
   const [tag, ...classes] = name.split(".");
@@ -12,10 +13,26 @@ export function element(name, properties = {}, ...children) {
   return made;
 }
 
-function swatch(color) {
-  const dot = element("i.swatch");
-  dot.style.background = css(color);
-  return dot;
+export const swatch = (color, kind = "i.swatch") => element(kind, { style: `background: ${css(color)}` });
+
+/** A button that its `key` presses too, while it can be seen. */
+export function keyButton({ name, color, key }, properties, count) {
+  const label = [element("kbd", {}, key.toUpperCase()), color && swatch(color), element("span", {}, name)];
+  const own = { title: name, ariaKeyShortcuts: key, ...properties };
+  return element("button.wide", own, ...label, count && element("small", {}, count));
+}
+
+const lastSeen = new Map();
+
+/** Elements that are replaced without need lose the focus, a selection, or a click that is under way. */
+export function hasChanged(name, value) {
+  const before = lastSeen.get(name);
+  lastSeen.set(name, JSON.stringify(value));
+  return lastSeen.get(name) !== before;
+}
+
+export function showLines(id, kind, lines) {
+  if (hasChanged(id, lines)) byId(id).replaceChildren(...lines.map((line) => element(kind, {}, line)));
 }
 
 let toastTimer;
@@ -78,12 +95,6 @@ export async function undo(showPlace) {
   await showPlace(place).finally(() => actsUnderWay--);
 }
 
-/** Lines that have not changed stay, so that they can be selected. */
-export function showLines(box, kind, lines) {
-  if (box.textContent === lines.join("")) return;
-  box.replaceChildren(...lines.map((line) => element(kind, {}, line)));
-}
-
 /** The message of a request that failed. A fault of the page itself also goes to the console. */
 function messageOf(error) {
   if (error instanceof TypeError || error instanceof ReferenceError) reportError(error);
@@ -102,7 +113,7 @@ export async function keepAsking(ask, pauseMs) {
       const problems = await ask().catch((error) => [byId("gone").hidden && messageOf(error)]);
       const shown = [...new Set(problems.filter(Boolean))].slice(0, 20);
       byId("problems").hidden = !shown.length || hasFinished;
-      showLines(byId("problem-list"), "p.warning", shown);
+      showLines("problem-list", "p.warning", shown);
     }
     await new Promise((resolve) => setTimeout(resolve, pauseMs()));
   }
@@ -115,29 +126,24 @@ async function stopServer() {
   byId("ending").addEventListener("close", () => byId("ending").showModal());
 }
 
-function commandBox(command) {
-  const copy = async () => {
-    await navigator.clipboard.writeText(command);
-    button.textContent = "Copied";
-  };
-  const button = element("button", { onclick: copy }, "Copy");
-  return element("div.command", {}, element("code", {}, command), button);
-}
-
 export async function offerToStop() {
-  byId("summary").replaceChildren(element("p.muted", {}, "One moment…"));
+  const showClosing = ({ lines, command = "" }) => {
+    showLines("summary", "p", lines);
+    byId("command").firstChild.textContent = command;
+    byId("copy").textContent = "Copy";
+  };
+  showClosing({ lines: ["One moment…"] });
   byId("ending").showModal();
-  const { lines, commands } = await request("finish", {}).catch((error) => ({
-    lines: [error.message],
-    commands: [],
-  }));
-  byId("summary").replaceChildren(
-    ...lines.map((line) => element("p", {}, line)),
-    ...commands.map(commandBox),
-  );
+  showClosing(await request("finish", {}).catch((error) => ({ lines: [error.message] })));
 }
 
-/** `actions()` gives a function for each key. Only the arrows repeat while they are held. */
+/** What a key does through the button in sight that has it. */
+function buttonAction(key) {
+  const buttons = [...document.querySelectorAll("[aria-keyshortcuts]")];
+  return buttons.find((button) => button.ariaKeyShortcuts === key && button.offsetParent)?.onclick;
+}
+
+/** `actions()` gives a function for each further key. Only the arrows repeat while they are held. */
 export function onKeys(actions) {
   window.addEventListener("keydown", (event) => {
     // By place, the digits also work on keyboards that need Shift for them.
@@ -147,7 +153,7 @@ export function onKeys(actions) {
     if (event.repeat && key === "enter") event.preventDefault(); // It would press its button again.
     if (document.querySelector("dialog[open]")) return;
     if (event.target.matches(isArrow ? "input, select" : "[type=search]")) return;
-    const action = key === "?" ? () => byId("help").showModal() : actions()[key];
+    const action = key === "?" ? () => byId("help").showModal() : (actions()[key] ?? buttonAction(key));
     if (!action || event.altKey || ((event.ctrlKey || event.metaKey) && key !== "z")) return;
     event.preventDefault();
     if (!event.repeat || isArrow) action();
@@ -163,21 +169,10 @@ function filterClick(event) {
   event.preventDefault();
 }
 
-export function classButton({ name, color, key }, properties, count) {
-  return element(
-    "button.class",
-    { title: name, ...properties },
-    element("kbd", {}, key.toUpperCase()),
-    color && swatch(color),
-    element("span", {}, name),
-    count && element("small", {}, count),
-  );
-}
-
 window.addEventListener("click", filterClick, { capture: true });
-byId("filter").onkeydown = (event) => {
-  if (event.key === "Enter") byId("list").querySelector("[role=option]")?.click();
-  if (event.key === "Enter" || event.key === "Escape") event.target.blur();
+byId("copy").onclick = async () => {
+  await navigator.clipboard.writeText(byId("command").firstChild.textContent);
+  byId("copy").textContent = "Copied";
 };
 byId("stop").onclick = stopServer;
 byId("finish").onclick = offerToStop;

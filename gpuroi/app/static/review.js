@@ -1,20 +1,13 @@
 // `gpuroi review`: stepping through slides or cores, judging each, and marking corrections.
 
-import { showGrid } from "./grid.js";
-import { LayerSwitches } from "./layers.js";
-import { List } from "./list.js";
+import * as list from "./list.js";
 import { byId, counted, element, keepAsking, latest, offerToStop, onKeys } from "./page.js";
 import { isSaving, request, save, toast, undo } from "./page.js";
-import { Pen } from "./pen.js";
-import { Viewer, corners, outline } from "./viewer.js";
+import * as pen from "./pen.js";
+import * as viewer from "./viewer.js";
 
 const VERDICT_COLORS = { accepted: "#4fd58b", rejected: "#ff7a70" };
 const byName = new Intl.Collator("en", { numeric: true }).compare;
-
-const viewer = new Viewer(byId("stage"));
-const switches = new LayerSwitches(showLayers, "Outlines", "Cells");
-const pen = new Pen(viewer, showDetails, { draws: true });
-const list = new List(describe, show);
 
 let results = { items: [] };
 let current = null;
@@ -25,10 +18,10 @@ const isJudged = (item) => item.verdict in VERDICT_COLORS;
 const canBeJudged = (item) => item.status !== "failed" && item.status !== "missing";
 const itemAt = (number, region) =>
   results.items.find((item) => item.slide.number === number && item.region === region);
-const score = () => results.measures.find(({ name }) => name === byId("score").value);
+const score = () => byId("score").value;
+const joined = (...parts) => parts.filter(Boolean).join(" · ");
 const fullName = (item) => (item.region === null ? item.name : `${item.slide.name} ${item.name}`);
-const cameraFor = ({ bounds, slide }) =>
-  viewer.framing(bounds ?? slide.details.tissue ?? [0, 0, slide.width, slide.height], 0.88);
+const cameraFor = ({ bounds, slide }) => viewer.framing(bounds ?? slide.details.tissue, 0.88, slide);
 const holds = ({ bounds }, box) =>
   [0, 1].every((axis) => {
     const middle = (box[axis] + box[axis + 2]) / 2;
@@ -37,21 +30,20 @@ const holds = ({ bounds }, box) =>
 
 // The list
 
-function describe({ name, region, slide, flags, status, values, verdict, case: patient }) {
-  const value = values[score()?.name];
+function describe({ name, region, slide, flags, status, texts, verdict, case: patient }) {
   const slideName = region !== null && results.slides.length > 1 && slide.name;
   return {
     name,
-    about: [slideName, patient, ...flags].filter(Boolean).join(" · "),
-    value: status === "failed" ? "failed" : value === undefined ? "–" : score().text(value),
-    verdict,
+    about: joined(slideName, patient, ...flags),
+    value: status === "failed" ? "failed" : (texts[score()] ?? "–"),
+    verdict: verdict ? verdict.split(" ")[0] : "none",
     isFlagged: flags.length > 0 || status === "failed",
   };
 }
 
 function showList() {
   const words = byId("filter").value.toLowerCase();
-  const { name } = score() ?? {};
+  const name = score();
   const value = (item) => item.values[name];
   const orders = {
     doubt: (one, other) => other.doubt - one.doubt,
@@ -77,17 +69,35 @@ function showVerdicts() {
   byId("progress-text").textContent = `${byId("progress").value} of ${wanted.length} reviewed`;
   if (!current) return;
   for (const verdict of Object.keys(VERDICT_COLORS)) {
-    Object.assign(byId(verdict), {
-      ariaPressed: current.verdict === verdict,
-      disabled: !canBeJudged(current),
-    });
+    byId(verdict).ariaPressed = current.verdict === verdict;
+    byId(verdict).disabled = !canBeJudged(current);
   }
   byId("outdated").textContent =
     current.verdict && !isJudged(current) ? `The numbers have ${current.verdict}.` : "";
   const cores = results.items.filter((item) => item.slide === current.slide && item.row !== null);
   byId("array").hidden = !cores.length;
-  if (cores.length) showGrid(cores, score(), current, show);
+  if (cores.length) showGrid(cores, results.scores[score()]);
   viewer.redraw();
+}
+
+/** A TMA's cores in their rows and columns, colored by the chosen score, of which `most` is the highest. */
+function showGrid(cores, most) {
+  const discs = cores.map((core) => {
+    const [share, text] = [core.values[score()] / most, core.texts[score()]];
+    const disabled = core.status === "missing";
+    const scored = text ? `${score()} ${text}` : disabled ? "missing" : "no score";
+    const title = joined(core.name, core.case, scored, core.verdict, ...core.flags);
+    const style = `grid-area: ${core.row + 1} / ${core.column + 1}; --share: ${share}`;
+    return element(
+      !text ? "button.core.unscored" : share > 0.65 ? "button.core.pale" : "button.core",
+      { title, ariaLabel: title, disabled, style, ariaCurrent: core === current, onclick: () => show(core) },
+      { accepted: "✓", rejected: "✕" }[core.verdict],
+    );
+  });
+  const count = (side) => Math.max(...cores.map((core) => core[side])) + 1;
+  byId("grid").style = `--columns: ${count("column")}; --rows: ${count("row")}`;
+  byId("grid").replaceChildren(...discs);
+  byId("grid-most").textContent = most === 1 ? "100%" : (most ?? "");
 }
 
 /** All others that can be judged, from the next one on and then from the top. */
@@ -98,65 +108,42 @@ function following(item) {
 
 // One result
 
-function showFigures(item) {
-  byId("name").textContent = item.name;
-  byId("about").textContent = [item.region !== null && item.slide.name, item.case, item.marker]
-    .filter(Boolean)
-    .join(" · ");
-  byId("flags").replaceChildren(...item.flags.map((flag) => element("span.flag", {}, flag)));
-  const figures = results.measures.filter(({ name }) => name in item.values);
-  byId("figures").replaceChildren(
-    ...figures.map(({ name, text }) =>
-      element("div", {}, element("dt", {}, name), element("dd", {}, text(item.values[name]))),
-    ),
-  );
-  byId("inside").textContent = item.note ?? "";
-  byId("grades").replaceChildren(...(item.grades ? gradeRows(item.grades) : []));
+function showFigures({ name, region, slide, case: patient, marker, flags, texts, note, grades }) {
+  const figure = ([label, text]) => element("div", {}, element("dt", {}, label), element("dd", {}, text));
+  const row = (cells, at) => element("tr", {}, ...cells.map((cell) => element(at ? "td" : "th", {}, cell)));
+  byId("name").textContent = name;
+  byId("about").textContent = joined(region !== null && slide.name, patient, marker);
+  byId("flags").replaceChildren(...flags.map((flag) => element("span.flag", {}, flag)));
+  byId("figures").replaceChildren(...Object.entries(texts).map(figure));
+  byId("grades").replaceChildren(...grades.map(row));
+  byId("inside").textContent = note ?? "";
 }
 
-/** What an H-score can be checked with: each grade's cut, count and share. */
-function gradeRows({ unit, counts, cuts }) {
-  const total = counts.reduce((sum, { count }) => sum + count, 0);
-  const row = (kind, ...cells) => element("tr", {}, ...cells.map((cell) => element(kind, {}, cell)));
-  const rows = counts.map(({ name, count }, grade) => {
-    const cut = cuts && (grade ? `≥ ${cuts[grade - 1]}` : `< ${cuts[0]}`);
-    const share = (100 * count) / (total || 1);
-    return row("td", name, cut, count.toLocaleString("en"), `${share.toFixed(1)}%`);
-  });
-  return [row("th", "grade", "DAB", unit, "share"), ...rows];
-}
-
-async function show(item, { keepsView } = {}) {
+async function show(item, keepsView) {
   [current, place] = [item, null];
   if ((item.region !== null) !== listsRegions && item.slide.has_regions) {
     listsRegions = item.region !== null;
     showList();
   }
   list.select(item);
-  history.replaceState(null, "", `#${item.number}`);
+  history.replaceState(null, "", `#${results.items.indexOf(item)}`);
   showFigures(item);
   byId("correcting").hidden = !item.slide.classes.length;
   pen.offer(item.slide.classes);
   const marksLoaded = pen.load(item.slide.classes.length ? item.slide.number : null);
 
-  if (!keepsView || item.status === "failed") viewer.show(null);
+  if (keepsView && item.status !== "failed") viewer.update(item.slide);
+  else viewer.show(item.slide);
   showDetails();
   showVerdicts();
-  switches.show(item.slide.overlays);
   if (item.slide.status === "failed") return;
   await loadDetails(item.slide);
   if (item !== current) return;
-  if (!viewer.scene) viewer.show(switches.scene(item.slide), () => cameraFor(item));
+  if (!viewer.slide) viewer.show(item.slide, () => cameraFor(item));
   showDetails();
-  await Promise.all([showLayers(), marksLoaded]);
-}
-
-async function showLayers() {
-  switches.show(current.slide.overlays);
-  viewer.changeLayers(switches.scene(current.slide));
-  const next = following(current).slice(0, 2);
-  await Promise.all(next.map((item) => loadDetails(item.slide)));
-  viewer.fetchAhead(next.map((item) => ({ scene: switches.scene(item.slide), camera: cameraFor(item) })));
+  const upcoming = following(item).slice(0, 2);
+  await Promise.all([marksLoaded, ...upcoming.map((next) => loadDetails(next.slide))]);
+  viewer.fetchAhead(upcoming.map((next) => [next.slide, cameraFor(next)]));
 }
 
 /** A slide with a problem is asked about again, since its drive may be back. */
@@ -177,43 +164,37 @@ function showDetails() {
     ? `${places.indexOf(place) + 1} of ${places.length}: ${place.why}`
     : counted(places.length, "doubtful place");
   viewer.redraw();
-  byId("mark-count").textContent = pen.marks.length ? `${pen.marks.length} on this slide` : "";
 }
 
 function nextPlace() {
   const places = placesOf(current);
   place = places[places.indexOf(place) + 1];
-  if (viewer.scene) viewer.moveTo(place ? viewer.framing(place.box, 0.45) : cameraFor(current));
+  if (viewer.slide) viewer.moveTo(place ? viewer.framing(place.box, 0.45) : cameraFor(current));
   showDetails();
 }
 
-viewer.decorate = (context) => {
+/** A core's ring, and over a core or region that is wide enough its name. */
+function drawRegion(context, item) {
+  const ring = item.slide.details?.rings[item.name];
+  context.strokeStyle = item === current ? "#6752e0" : "#6752e070";
+  context.lineWidth = item === current ? 2 : 1;
+  if (ring) context.stroke(viewer.path(ring));
+  const [[left, top], [right]] = [viewer.onScreen(...item.bounds), viewer.onScreen(...item.bounds.slice(2))];
+  if (right - left < 36) return;
+  const width = context.measureText(item.name).width + 10;
+  context.fillStyle = "#15161ccc";
+  context.fillRect((left + right - width) / 2, top - 9, width, 18);
+  context.fillStyle = VERDICT_COLORS[item.verdict] ?? (item === current ? "#fff" : "#b9aefc");
+  context.fillText(item.name, (left + right) / 2, top + 4);
+}
+
+viewer.decorations.unshift((context) => {
+  Object.assign(context, { font: "600 12px system-ui, sans-serif", textAlign: "center" });
   for (const item of results.items) {
-    if (item.slide !== current.slide || !item.bounds || item.status === "missing") continue;
-    const [[left, top], [right]] = [
-      viewer.onScreen(...item.bounds),
-      viewer.onScreen(...item.bounds.slice(2)),
-    ];
-    const ring = current.slide.details?.rings[item.name];
-    const color = VERDICT_COLORS[item.verdict] ?? (item === current ? "#fff" : "#b9aefc");
-    const line =
-      item === current
-        ? { strokeStyle: "#6752e0", lineWidth: 2 }
-        : { strokeStyle: "#6752e070", lineWidth: 1 };
-    if (ring) Object.assign(context, line).stroke(viewer.path(ring));
-    if (right - left < 36) continue;
-    Object.assign(context, {
-      font: "600 12px system-ui, sans-serif",
-      textAlign: "center",
-      fillStyle: "#15161ccc",
-    });
-    const width = context.measureText(item.name).width + 10;
-    context.fillRect((left + right - width) / 2, top - 9, width, 18);
-    Object.assign(context, { fillStyle: color }).fillText(item.name, (left + right) / 2, top + 4);
+    if (item.slide === current.slide && item.bounds && item.status !== "missing") drawRegion(context, item);
   }
-  if (place) outline(context, viewer.path(corners(place.box)), "#fff", 1);
-  pen.draw(context);
-};
+  if (place) viewer.outline(context, viewer.path(viewer.corners(place.box)), "#fff", 1);
+});
 
 // Results, verdicts and corrections
 
@@ -222,22 +203,15 @@ async function loadResults() {
   const [loaded, before] = [await latest("results"), current];
   if (loaded.version === results.version) return;
   results = loaded;
-  for (const measure of results.measures) {
-    const digits = { minimumFractionDigits: measure.digits, maximumFractionDigits: measure.digits };
-    measure.text = (value) => `${value.toLocaleString("en", digits)}${measure.unit}`;
-  }
   for (const item of results.items) item.slide = results.slides[item.slide];
   const hasRegions = results.items.some((item) => item.region !== null);
-  const scores = results.measures.filter((measure) => measure.most).map(({ name }) => name);
-  const chosen = byId("score").value;
+  const options = Object.keys(results.scores).map((name) => new Option(name, name, false, name === score()));
   listsRegions &&= hasRegions;
-  document.title = `${results.title} · gpuroi review`;
-  byId("title").textContent = results.title;
   byId("refit").hidden = !results.slides.some((slide) => slide.classes.length);
   byId("kinds").hidden = !hasRegions;
   byId("of-regions").textContent = results.items.some((item) => item.row !== null) ? "Cores" : "Regions";
-  byId("score").replaceChildren(...scores.map((name) => new Option(name, name, false, name === chosen)));
-  byId("score").hidden = !scores.length;
+  byId("score").replaceChildren(...options);
+  byId("score").hidden = !options.length;
 
   current = before ? itemAt(before.slide.number, before.region) : results.items[location.hash.slice(1)];
   takeVerdicts(results.verdicts);
@@ -246,20 +220,18 @@ async function loadResults() {
   const isSameSize = (slide) => slide.width === before.slide.width && slide.height === before.slide.height;
   if (before && current && current.slide.version !== before.slide.version) toast("This is the new result");
   const keepsView = before && current && isSameSize(current.slide);
-  await show(current ?? first ?? results.items[0], { keepsView });
+  await show(current ?? first ?? results.items[0], keepsView);
 }
 
 function takeVerdicts(verdicts) {
-  if (results.items.every((item) => item.verdict === verdicts[item.number])) return;
-  for (const item of results.items) item.verdict = verdicts[item.number];
+  if (results.items.every((item, at) => item.verdict === verdicts[at])) return;
+  results.items.forEach((item, at) => (item.verdict = verdicts[at]));
   showVerdicts();
 }
 
 async function take({ version, verdicts, refit }) {
   byId("refit").disabled = refit.is_running;
-  byId("refitting").hidden = !refit.message;
-  byId("refit-state").textContent = refit.message;
-  byId("refit-state").className = refit.has_failed ? "warning" : "muted";
+  byId("refit-state").textContent = refit.news;
   if (version === results.version) takeVerdicts(verdicts);
   else await loadResults();
 }
@@ -268,7 +240,7 @@ async function refresh() {
   const state = await latest("state");
   await take(state);
   await pen.load();
-  return state.problems ?? [];
+  return state.problems;
 }
 
 async function judge(verdict) {
@@ -298,6 +270,10 @@ async function showUndone({ slide, region, box }) {
 
 // The start
 
+Object.assign(list.options, { describe, onPick: show });
+pen.options.draws = true;
+pen.options.onChange = (marks) =>
+  (byId("mark-count").textContent = marks.length ? `${marks.length} on this slide` : "");
 for (const control of ["order", "score", "filter"]) byId(control).oninput = showList;
 byId("of-slides").onclick = () => show(itemAt(current.slide.number, null));
 byId("of-regions").onclick = () => {
@@ -313,13 +289,12 @@ byId("refit").onclick = async () => take(await request("refit", {}));
 
 onKeys(() => ({
   ...viewer.keys,
-  ...switches.keys,
-  ...pen.keys,
   ...list.keys,
   a: () => judge("accepted"),
   r: () => judge("rejected"),
   u: () => judge(null),
   d: nextPlace,
+  escape: () => pen.hold(null),
   z: () => undo(showUndone),
 }));
 

@@ -8,7 +8,7 @@ import shapely
 import tifffile
 
 import gpuroi
-from gpuroi.app.review.command import open_review
+from gpuroi.app.review import open_review
 from gpuroi.app.tiles import TILE_PX, Tile
 from gpuroi.box import Box
 from gpuroi.jobs.demo.synthetic import MPP, smooth_noise, stained_image, write_pyramid

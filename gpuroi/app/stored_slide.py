@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import shapely
+import simplejpeg
 
 from gpuroi.app import overlays
 from gpuroi.app.marks import ring_of
@@ -55,16 +56,15 @@ def overlays_of(result: Result) -> list[overlays.Overlay]:
     if result.status == FAILED:
         return []
     classes, mode = classes_of(result), result.ihc["mode"] if result.ihc else None
-    offered = [overlays.outlines_overlay(class_colors(classes) | {"Tissue": TISSUE_COLOR})]
-    offered += [overlays.probability_overlay(classes)] if classes else []
+    offered = overlays.offered(class_colors(classes) | {"Tissue": TISSUE_COLOR}, classes)
     grades = list(zip(GRADE_NAMES, GRADE_COLORS, strict=True))
     if mode == NUCLEAR:
         if classes:
             grades.append(("Not scored", UNSCORED_COLOR))
-        hint = "Zoom in to see the cells"
-        offered.append(overlays.grades_overlay("Cells", grades, coarsest=_coarsest_cells(result), hint=hint))
+        zoom = {"coarsest": _coarsest_cells(result), "hint": "Zoom in to see the cells"}
+        offered.append({"name": "Cells", "path": "grades", "legend": grades, **zoom})
     elif mode == AREA:
-        offered.append(overlays.grades_overlay("Stain", grades, fill=True))
+        offered.append({"name": "Stain", "path": "grades", "legend": grades, "fill": True})
     return offered
 
 
@@ -99,8 +99,6 @@ class StoredSlide:
             raise NotServedError(f"{result.slide}: it has no finished result")
         self.folder, self.result, self._path, self._slides = folder, result, path, slides
         self.extent, self.classes = Box(0, 0, result.width, result.height), classes_of(result)
-        x, y = result.bounds_offset or (0, 0)
-        self.offset = x, y
 
     def _within(self, tile: Tile) -> Tile:
         return tile.within(self.extent.width, self.extent.height)
@@ -111,9 +109,7 @@ class StoredSlide:
             raise InputError(f"{self._path}: the slide is not there", "give its new place with {slides=}")
         status, measured = self._path.stat(), self.result.manifest.keys.get("slide")
         if measured not in (None, _fingerprint(self._path, status.st_size, status.st_mtime_ns)):
-            raise InputError(
-                f"{self._path}: it is not the file that was measured", "give that with {slides=}"
-            )
+            raise InputError(f"{self._path}: it is not the file that was measured", "give that by {slides=}")
         return self._slides.get(self._path, self.result.reader)
 
     def problem(self) -> str | None:
@@ -125,10 +121,9 @@ class StoredSlide:
 
     @cached_property
     def _thumbnail(self) -> HostArray | None:
-        file = self.folder / THUMBNAIL_FILE
-        contents = np.fromfile(file, np.uint8) if file.is_file() else None
-        bgr = cv2.imdecode(contents, cv2.IMREAD_COLOR) if contents is not None and contents.size else None
-        return None if bgr is None else cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
+        with suppress(OSError, ValueError):
+            return simplejpeg.decode_jpeg((self.folder / THUMBNAIL_FILE).read_bytes())
+        return None
 
     def pixels(self, tile: Tile) -> TileImage:
         try:
@@ -151,8 +146,8 @@ class StoredSlide:
         return probability_level(self.result.settings["threshold"])
 
     def _outlines_in(self, name: str) -> Sequence[Any]:
-        file = self.folder / name
-        return read_annotations(file, self.offset).outlines if file.exists() else []
+        file, (x, y) = self.folder / name, self.result.bounds_offset or (0, 0)
+        return read_annotations(file, (x, y)).outlines if file.exists() else []
 
     @cached_property
     def _tissue_edges(self) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 from collections import OrderedDict
+from functools import cache
 
 import numpy as np
 
@@ -27,19 +28,16 @@ class LiveMap:
         self.model, self.scale, self._canvas, self._device = model, canvas.scale, canvas, device
         self._fine: OrderedDict[Box, list[HostArray]] = OrderedDict()
         self._coarse: dict[Box, list[list[HostArray]]] = {}
-        self._interiors: dict[Box, Box | None] = {}
+        self._interior = cache(self._part_with_tissue)
 
     def _blocks(self, level: int, box: Box) -> list[Box]:
         inside = box.scaled(LEVEL_STEP**level).clipped(self._canvas.extent)
         return [] if inside.is_empty else list(inside.aligned(_BLOCK_PX).tiles(_BLOCK_PX))
 
-    def _interior(self, block: Box) -> Box | None:
-        """The part that holds its tissue."""
-        if block not in self._interiors:
-            inside = block.clipped(self._canvas.extent)
-            tissue = self._canvas.mask.bounds(inside, self.scale)
-            self._interiors[block] = tissue and tissue.aligned(TILE_STEP_PX).clipped(inside)
-        return self._interiors[block]
+    def _part_with_tissue(self, block: Box) -> Box | None:
+        inside = block.clipped(self._canvas.extent)
+        tissue = self._canvas.mask.bounds(inside, self.scale)
+        return tissue and tissue.aligned(TILE_STEP_PX).clipped(inside)
 
     def advance(self, level: int, box: Box) -> bool:
         """Predict the missing block that is nearest to the box's middle. True if no other is missing."""
@@ -53,10 +51,8 @@ class LiveMap:
     def _predict(self, block: Box) -> None:
         interior = self._interior(block)
         assert interior
-        predicted, tissue = (
-            self._canvas.predict(self.model, interior, self._device),
-            self._canvas.tissue(interior),
-        )
+        predicted = self._canvas.predict(self.model, interior, self._device)
+        tissue = self._canvas.tissue(interior)
         pyramid = [[np.zeros(block.shape, np.uint8) for _ in predicted]]
         for plane, part in zip(pyramid[0], predicted, strict=True):
             plane[interior.relative_to(block).slices] = part * tissue

@@ -1,23 +1,35 @@
-"""What the labelling page asks for, and what it saves.
+"""`gpuroi label`: answering squares in the browser, while the model is refitted.
 
 The page never learns a square's kind or the model's guess for it, which keeps the random squares blind.
 """
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, fields
 from functools import lru_cache, partial
 from itertools import filterfalse, islice
+from pathlib import Path
 from typing import Any
 
 from gpuroi.app import marks, overlays
-from gpuroi.app.label.live_map import LiveMap
-from gpuroi.app.server import Closing, NotServedError, Site, TileImage
+from gpuroi.app.live_map import LiveMap
+from gpuroi.app.server import (
+    Closing,
+    NotServedError,
+    Server,
+    Site,
+    TileImage,
+    by_name,
+    print_closing,
+    serving,
+)
 from gpuroi.app.tiles import OpenSlides, SlideTiles, Tile, jpeg, numbered
 from gpuroi.box import Box
 from gpuroi.errors import InputError, UsageError
 from gpuroi.files.record import Tab, Undone
+from gpuroi.jobs.suggest.command import open_labelling
 from gpuroi.jobs.suggest.labelling import Labelling, Status
 from gpuroi.jobs.suggest.project import Square
 from gpuroi.labels.squares import UNSURE, AnsweredError
@@ -25,6 +37,7 @@ from gpuroi.models.base import Model, probability_level
 from gpuroi.models.score import Score, advice, coverage, score_lines
 from gpuroi.results.report.class_colors import Color, class_colors
 from gpuroi.runtime.worker_side import chosen_device
+from gpuroi.settings.run import ServerOptions, split_options
 from gpuroi.slides.finding import pixel_size
 
 _SQUARES_AHEAD = 5
@@ -32,11 +45,8 @@ _RECENT_ANSWERS = 8
 _CLAIM_S = 600
 _LARGEST_CROP_PX = 2048
 
-
-def _colors(classes: Sequence[str], model: Model) -> dict[str, Color]:
-    """Those of the page's own classes, whatever their order in the model."""
-    colors = class_colors(dict.fromkeys((*classes, *model.classes)))
-    return {name: colors[name] for name in model.classes}
+_Slides = Sequence[Path | str] | Path | str
+_Model = Model | Path | str | None
 
 
 def _no_model(status: Status) -> str:
@@ -65,29 +75,19 @@ class LabelPage:
         self._slides, self._map = OpenSlides(), lru_cache(2)(self._new_map)
 
     def site(self) -> Site:
+        project = self._project
+        writes = {
+            "add_class": lambda tab, name: {"name": project.add_class(name)},
+            "rename_class": lambda tab, name, new_name: project.rename_class(name, new_name, tab),
+            "remove_class": lambda tab, name: project.remove_class(name, tab),
+        }
         return Site(
-            "label.html",
-            reads={
-                "project": self.project,
-                "state": self.state,
-                "slide": self.slide_with_tissue,
-                "marks": self.marks,
-            },
-            writes={
-                "answer": self.answer,
-                "undo": self.undo,
-                "mark": self.mark,
-                "erase": self.erase,
-                "add-class": self.add_class,
-                "rename-class": self.rename_class,
-                "remove-class": self.remove_class,
-                "finish": self.closing,
-            },
-            tiles={
-                "pixels": lambda slide, level, x, y: jpeg(self._tiles(slide).read(Tile(level, x, y))),
-                "crop": self.crop,
-            },
-            predictions={"outlines": self.outlines, "heat": self.heat},
+            "label",
+            project.folder,
+            reads=by_name(self.project, self.state, self.slide_with_tissue, self.marks),
+            writes=writes | by_name(self.answer, self.undo, self.mark, self.erase, self.finish),
+            tiles=by_name(self.pixels, self.crop),
+            predictions=by_name(self.outlines, self.heat),
         )
 
     def _tiles(self, number: int) -> SlideTiles:
@@ -112,7 +112,7 @@ class LabelPage:
         return described | {"tissue": bounds}
 
     def project(self) -> dict[str, Any]:
-        return {"title": self._project.folder.resolve().name, "slides": list(self._numbers), "unsure": UNSURE}
+        return {"slides": list(self._numbers), "unsure": UNSURE}
 
     def _described(self, square: Square) -> dict[str, Any]:
         slide = self.slide(self._numbers[square.slide])
@@ -133,25 +133,22 @@ class LabelPage:
             self._claims[tab] = queue[0].id, now
         return queue
 
+    def _colors(self, model: Model) -> dict[str, Color]:
+        """Those of the page's own classes, whatever their order in the model."""
+        colors = class_colors(dict.fromkeys((*self._project.classes(), *model.classes)))
+        return {name: colors[name] for name in model.classes}
+
+    def _overlays(self, model: Model) -> list[overlays.Overlay]:
+        live = {"version": model.hash, "slow": True, "hint": "Predicting this view…"}
+        return [overlay | live for overlay in overlays.offered(self._colors(model), model.classes)]
+
     def state(self, tab: Tab) -> dict[str, Any]:
         """All that may change while the page is open."""
         squares = [square for square in self._project.squares() if square.slide in self._numbers]
         answered = [square for square in squares if square.label is not None]
         asked = sorted((s for s in answered if s.kind != "correction"), key=lambda s: -(s.answered_at or 0))
         pending = [square for square in squares if square.label is None]
-        fit, status, model = self._work.fit, self._work.status(), None
-        if fit:
-            offered = (
-                overlays.outlines_overlay(_colors(self._project.classes(), fit.model)),
-                overlays.probability_overlay(fit.model.classes),
-            )
-            model = {
-                "version": fit.model.hash,
-                "overlays": [
-                    overlay | {"slow": True, "hint": "Predicting this view…"} for overlay in offered
-                ],
-                "score": fit.score and asdict(fit.score),
-            }
+        fit, status = self._work.fit, self._work.status()
         return {
             "queue": list(map(self._described, self._queue(tab, pending))),
             "recent": list(map(self._described, asked[:_RECENT_ANSWERS])),
@@ -161,7 +158,8 @@ class LabelPage:
             "unscored": [self._numbers[name] for name in status.unscored if name in self._numbers],
             "status": status._asdict(),
             "problems": [status.error, *status.problems.values(), *status.warnings],
-            "model": model,
+            "overlays": self._overlays(fit.model) if fit else [],
+            "score": fit and fit.score and asdict(fit.score),
             "notes": _notes(fit.score) if fit else [_no_model(status)],
         }
 
@@ -187,18 +185,6 @@ class LabelPage:
 
         return marks.undo_last(partial(self._project.undo_last, tab), place_of)
 
-    def add_class(self, tab: Tab, name: str) -> dict[str, Any]:
-        self._project.add_class(name)
-        return self.state(tab)
-
-    def rename_class(self, tab: Tab, name: str, new_name: str) -> dict[str, Any]:
-        self._project.rename_class(name, new_name, tab)
-        return self.state(tab)
-
-    def remove_class(self, tab: Tab, name: str) -> dict[str, Any]:
-        self._project.remove_class(name, tab)
-        return self.state(tab)
-
     def _answered_on(self, slide: int) -> list[Square]:
         name = numbered(self._refs, slide).name
         return [square for square in self._project.squares() if square.slide == name and square.label]
@@ -217,6 +203,9 @@ class LabelPage:
             self._project.withdraw(ids[touched], tab)
         return self.marks(slide)
 
+    def pixels(self, slide: int, level: int, column: int, row: int) -> TileImage:
+        return jpeg(self._tiles(slide).read(Tile(level, column, row)))
+
     def crop(self, slide: int, x0: int, y0: int, x1: int, y1: int) -> TileImage:
         if (box := Box(x0, y0, x1, y1)).is_empty or max(box.shape) > _LARGEST_CROP_PX:
             raise NotServedError("that is no square")
@@ -225,33 +214,25 @@ class LabelPage:
     def _new_map(self, number: int, model: Model) -> LiveMap:
         return LiveMap(model, self._work.canvas(self._refs[number].name), chosen_device(self._run.device)[0])
 
-    def _drawn(self, number: int, tile: Tile, draw: Callable[[LiveMap], TileImage]) -> TileImage:
+    def _advanced_map(self, number: int, tile: Tile) -> tuple[LiveMap, bool]:
+        """The slide's map with one more of the tile's blocks, and whether it now has them all."""
         if not (fit := self._work.fit):
             raise UsageError("there is no model yet; answer some squares first")
-        info = self._tiles(number).info
-        live = self._map(number, fit.model)
-        is_complete = live.advance(*overlays.window_for(live, tile.within(info.width, info.height)))
-        return draw(live)._replace(is_complete=is_complete)
+        info, live = self._tiles(number).info, self._map(number, fit.model)
+        window = overlays.Window.of(live, tile.within(info.width, info.height))
+        return live, live.advance(window.level, window.box)
 
     def outlines(self, slide: int, level: int, column: int, row: int) -> TileImage:
-        tile = Tile(level, column, row)
-
-        def draw(live: LiveMap) -> TileImage:
-            colors, threshold = (
-                list(_colors(self._project.classes(), live.model).values()),
-                live.model.threshold,
-            )
-            return overlays.inked(overlays.class_outlines(live, tile, colors, probability_level(threshold)))
-
-        return self._drawn(slide, tile, draw)
+        live, is_complete = self._advanced_map(slide, tile := Tile(level, column, row))
+        colors, least = list(self._colors(live.model).values()), probability_level(live.model.threshold)
+        drawing = overlays.class_outlines(live, tile, colors, least)
+        return overlays.inked(drawing)._replace(is_complete=is_complete)
 
     def heat(self, slide: int, place: int, level: int, column: int, row: int) -> TileImage:
-        tile = Tile(level, column, row)
-        return self._drawn(
-            slide, tile, lambda live: overlays.heat(live, tile, place % len(live.model.classes))
-        )
+        live, is_complete = self._advanced_map(slide, tile := Tile(level, column, row))
+        return overlays.heat(live, tile, place % len(live.model.classes))._replace(is_complete=is_complete)
 
-    def closing(self) -> Closing:
+    def finish(self) -> Closing:
         self._work.catch_up()
         return closing_of(self._work)
 
@@ -259,6 +240,20 @@ class LabelPage:
 def closing_of(work: Labelling) -> Closing:
     """The model's score and place, and the command that uses it."""
     if not (fit := work.fit):
-        return Closing(lines=[_no_model(work.status())], commands=[])
+        return Closing(lines=[_no_model(work.status())])
     lines = [*score_lines(fit.score), f"The model is {work.project.model_path}. To measure the slides, run:"]
-    return Closing(lines=lines, commands=[work.predict_command()])
+    return Closing(lines=lines, command=work.predict_command())
+
+
+@contextmanager
+def open_label(slides: _Slides, output: Path | str, model: _Model = None, **options: Any) -> Iterator[Server]:
+    """Serve the page while the block runs. `options` are those of the server and of `open_labelling`."""
+    own = {each.name: options.pop(each.name, None) for each in fields(ServerOptions)}
+    [settings] = split_options(own, ServerOptions)
+    with (
+        ExitStack() as at_the_end,  # Also after Ctrl-C. By then the model has learned the last answer.
+        open_labelling(slides, output, model, **options) as work,
+        serving(LabelPage(work).site(), settings) as server,
+    ):
+        at_the_end.callback(print_closing, partial(closing_of, work))
+        yield server

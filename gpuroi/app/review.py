@@ -1,9 +1,12 @@
-"""What the review page asks for, and what it saves."""
+"""`gpuroi review`: a folder's results over their slides, to accept, reject and correct."""
 
+import logging
 import shlex
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -11,22 +14,55 @@ from typing import Any
 import numpy as np
 
 from gpuroi.app import marks
-from gpuroi.app.review.background import Refitting
-from gpuroi.app.review.stored_slide import StoredSlide, classes_of, doubtful_places, overlays_of
-from gpuroi.app.review.watching import Snapshot, WatchedResults
-from gpuroi.app.server import Closing, NotServedError, Site
+from gpuroi.app.review_items import Snapshot, WatchedResults
+from gpuroi.app.server import Closing, NotServedError, Server, Site, by_name, print_closing, serving
+from gpuroi.app.stored_slide import StoredSlide, classes_of, doubtful_places, overlays_of
 from gpuroi.app.tiles import SLIDES_KEPT_OPEN, OpenSlides, Tile, numbered
-from gpuroi.errors import GpuroiError, InputError, UsageError
+from gpuroi.errors import GpuroiError, InputError, UsageError, worded
 from gpuroi.files.record import Tab, Undone
 from gpuroi.labels.squares import square_at
-from gpuroi.results.folder import ResultFolder
-from gpuroi.results.result import FAILED, Result
+from gpuroi.measuring.measurements import figures_of
+from gpuroi.results.folder import ResultFolder, clear_abandoned
+from gpuroi.results.overview import write_overview
+from gpuroi.results.report.page import PREDICTIONS_FOLDER
+from gpuroi.results.result import FAILED, Result, read_results
 from gpuroi.results.reviews import Reviews
-from gpuroi.results.verdicts import ACCEPTED, REJECTED, Verdicts, basis_of, record_verdict
+from gpuroi.results.verdicts import ACCEPTED, REJECTED, VERDICTS_FILE, Verdicts, record_verdict
 from gpuroi.settings.classes import MOST_CLASSES
-from gpuroi.settings.run import REST_CLASS
+from gpuroi.settings.run import REST_CLASS, ServerOptions, split_options
 from gpuroi.slides.finding import find_slides
 from gpuroi.slides.parts import name_key
+
+_TABLES_LAG_S = 1.0
+
+_Slides = Sequence[Path | str] | Path | str
+_log = logging.getLogger("gpuroi")
+
+
+@contextmanager
+def keeping_tables(folder: Path) -> Iterator[Callable[[], None]]:
+    """Yields a call that has the tables written soon. Many calls in a row cause one writing."""
+    is_due, is_ending = threading.Lock(), threading.Event()
+
+    def write() -> None:
+        is_ending.wait(_TABLES_LAG_S)
+        is_due.release()
+        try:
+            write_overview(folder)
+        except GpuroiError as error:
+            _log.warning(worded("%s; the verdicts are saved, and {report()} updates the tables", error))
+
+    def ask() -> None:
+        if is_due.acquire(blocking=False):
+            writer.submit(write)
+
+    with ThreadPoolExecutor(1) as writer:
+        try:
+            if (folder / VERDICTS_FILE).exists():  # An earlier review may have been killed.
+                ask()
+            yield ask
+        finally:
+            is_ending.set()
 
 
 def _pen_places(result: Result) -> dict[str, int]:
@@ -44,26 +80,15 @@ class Review:
         self._moved = {name_key(ref.name): ref.path for ref in found}
         self._watched, self._reviews = WatchedResults(folder), Reviews(folder)
         self._slides, self._opened = OpenSlides(), lru_cache(SLIDES_KEPT_OPEN)(self._open)
-        self.refitting = Refitting(folder, slides)
+        self._refitting, self._refit_news, self._refit_error = threading.Thread(), "", ""
         self._watched.now()
 
     def site(self) -> Site:
         return Site(
-            "review.html",
-            reads={
-                "results": self.results,
-                "state": self.state,
-                "details": self.details,
-                "marks": self.marks,
-            },
-            writes={
-                "judge": self.judge,
-                "mark": self.mark,
-                "erase": self.erase,
-                "undo": self.undo,
-                "refit": self.refit,
-                "finish": self.closing,
-            },
+            "review",
+            self._folder,
+            reads=by_name(self.results, self.state, self.details, self.marks),
+            writes=by_name(self.judge, self.mark, self.erase, self.undo, self.refit, self.finish),
             tiles={
                 "pixels": lambda slide, level, x, y: self._slide(slide).pixels(Tile(level, x, y)),
                 "outlines": lambda slide, level, x, y: self._slide(slide).outlines(Tile(level, x, y)),
@@ -104,21 +129,15 @@ class Review:
             }
             for number, result in shown.results.items()
         ]
-        items = [
-            item.described() | {"number": number, "basis": basis_of(item.result, item.row)}
-            for number, item in enumerate(shown.items)
-        ]
-        fullest_first = sorted((item.figures() for item in shown.items), key=len, reverse=True)
-        measures = dict.fromkeys(measure for figures in fullest_first for measure in figures)
-        return self._state_of(shown) | {
-            "title": self._folder.resolve().name,
-            "slides": slides,
-            "items": items,
-            "measures": [measure._asdict() for measure in measures],
-        }
+        items = [item.described() for item in shown.items]
+        columns = figures_of(*(item.measured for item in shown.items))
+        filled = set().union(*(item["values"] for item in items))
+        scores = {column.label: column.full for column in columns if column.full and column.label in filled}
+        return self._state_of(shown) | {"slides": slides, "items": items, "scores": scores}
 
     def _state_of(self, shown: Snapshot) -> dict[str, Any]:
-        state = {"version": shown.version, "refit": self.refitting.state._asdict()}
+        refit = {"is_running": self._refitting.is_alive(), "news": self._refit_news}
+        state = {"version": shown.version, "refit": refit, "problems": [self._refit_error]}
         try:
             given = Verdicts(self._folder)
         except GpuroiError as error:  # The slides can still be looked at.
@@ -175,8 +194,29 @@ class Review:
         return marks.undo_last(partial(self._reviews.undo_last, tab), place_of)
 
     def refit(self) -> dict[str, Any]:
-        self.refitting.start()
+        """Start `gpuroi refit` in the background, unless it is running."""
+        if not self._refitting.is_alive():
+            self._refit_news = "Refitting. Each slide's new result shows when it is ready."
+            self._refit_error = ""
+            self._refitting = threading.Thread(target=self._refit, name="gpuroi-refit", daemon=True)
+            self._refitting.start()
         return self.state()
+
+    def _refit(self) -> None:
+        try:
+            from gpuroi.jobs.refit import refit  # Its imports would slow the page's start.
+
+            refit(self._folder, slides=self._given_slides)
+            self._refit_news = "These are the refitted model's results. The earlier model is kept."
+        except Exception as error:
+            _log.error("%s", error, exc_info=not isinstance(error, GpuroiError | OSError))
+            self._refit_news, self._refit_error = "", f"The refit failed: {error}"
+
+    def end(self) -> None:
+        if self._refitting.is_alive():
+            _log.info(worded("Waiting for the refit to end. If you stop it, run {refit()} later."))
+            self._refitting.join()
+        print_closing(self.finish)
 
     def _counts(self) -> Iterator[str]:
         given, items = Verdicts(self._folder), self._watched.now().items
@@ -190,15 +230,33 @@ class Review:
         if given.slides:
             yield f"The tables in {self._folder} show the verdicts, in the column review."
 
-    def closing(self) -> Closing:
+    def finish(self) -> Closing:
         """The count of verdicts, and the command that learns from the corrections."""
         lines = list(self._counts())
-        if self.refitting.state.is_running:
-            return Closing(lines=[*lines, "The refit is still running. gpuroi ends after it."], commands=[])
+        if self._refitting.is_alive():
+            return Closing(lines=[*lines, "The refit is still running. gpuroi ends after it."])
         if not self._reviews.corrections():
-            return Closing(lines=lines, commands=[])
+            return Closing(lines=lines)
         lines.append("To refit the model with the corrections and predict again, run:")
         words = ["gpuroi", "refit", str(self._folder)]
         for path in self._given_slides:
             words += ["--slides", str(path)]
-        return Closing(lines=lines, commands=[shlex.join(words)])
+        return Closing(lines=lines, command=shlex.join(words))
+
+
+@contextmanager
+def open_review(folder: Path | str, slides: _Slides = (), **options: Any) -> Iterator[Server]:
+    """Serve the page while the block runs. `slides` says where they are now, if they have moved."""
+    [settings], folder = split_options(options, ServerOptions), Path(folder)
+    clear_abandoned(folder)
+    found = next((each for each in (folder, folder / PREDICTIONS_FOLDER) if read_results(each)), None)
+    if not found:
+        raise UsageError(f"{folder}: no results here; give a folder that predict or measure wrote")
+    moved = [Path(slides)] if isinstance(slides, Path | str) else list(map(Path, slides))
+    with keeping_tables(found) as write_tables:
+        work = Review(found, moved, write_tables)
+        with serving(work.site(), settings) as server:
+            try:
+                yield server
+            finally:  # Also after Ctrl-C.
+                work.end()

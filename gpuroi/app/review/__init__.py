@@ -1,1 +1,0 @@
-"""`gpuroi review`."""
