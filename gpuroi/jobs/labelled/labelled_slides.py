@@ -151,11 +151,11 @@ def in_windows(
     canvases = {slide.ref: surveys.canvas(slide.ref, mpp) for slide in slides}
     tasks = [(each.ref.path, partial(labelled_windows, each.labels, canvases[each.ref])) for each in slides]
     raise_all(found := list(for_each_slide("Finding labelled tissue", tasks, workers)))
-    return [
-        WindowedSlide(**vars(slide), survey=surveys[slide.ref], canvas=canvases[slide.ref], windows=windows)
-        for slide, windows in zip(slides, found, strict=True)
-        if not isinstance(windows, InputError)
-    ]
+    windowed = []
+    for slide, windows in zip(slides, found, strict=True):
+        added = {"survey": surveys[slide.ref], "canvas": canvases[slide.ref], "windows": windows}
+        windowed.append(WindowedSlide(**vars(slide) | added))
+    return windowed
 
 
 def seed_for(*parts: object) -> int:

@@ -157,6 +157,7 @@ class Classifier:
     def __init__(self, taught: Taught, first: str, start: Start, with_further: bool = True) -> None:
         self.taught, self.first, self._start = taught, first, start
         self._first = self._process(first, taught)
+        self._furthest_cut = _FURTHEST_CUT * min(1, len(taught.labels) / _ANSWERS_FOR_FURTHEST_CUT)
         counts = Counter(taught.labels.tolist())
         known = [name for name in start.classes if start.column(name) != start.column(first)]
         known += [NO_CLASS] * bool(known and not start.divides_all_tissue)
@@ -209,10 +210,6 @@ class Classifier:
 
     def _some_of(self, sample: Placed) -> Placed:
         return sample.take(slice(None, None, len(sample.vectors) // _SQUARES_FOR_AREAS + 1))
-
-    @property
-    def _furthest_cut(self) -> float:
-        return _FURTHEST_CUT * min(1, len(self.taught.labels) / _ANSWERS_FOR_FURTHEST_CUT)
 
     def cut(self, sample: Placed) -> float:
         """The logit from which a point is of the first class, so that it gets the area that is expected.
