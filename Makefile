@@ -2,14 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test quick lint
 
 demo: $(VENV)/.installed
 	$(BIN)/gpuroi demo
 
 # Each pytest worker is a process, so the libraries need no threads of their own.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
+
 test: $(VENV)/.installed-test
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal $(TESTS)
+	$(PYTEST) $(TESTS)
+
+# tests/quick.py says what it leaves out.
+quick: $(VENV)/.installed-test
+	$(PYTEST) -p tests.quick $(TESTS)
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .
