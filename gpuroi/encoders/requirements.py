@@ -17,7 +17,7 @@ _Answer = TypeVar("_Answer")
 def require(purpose: str, *packages: str) -> None:
     """Raise unless PyTorch and these packages are installed. It imports none, as that takes seconds."""
     if missing := [name for name in ("torch", *packages) if not find_spec(name)]:
-        raise EncoderError(f"{purpose} needs {' and '.join(missing)}; run pip install 'gpuroi[torch]'")
+        raise EncoderError(purpose + f" needs {' and '.join(missing)}; run pip install 'gpuroi[torch]'")
 
 
 def ask_hub(question: Callable[[], _Answer]) -> _Answer:

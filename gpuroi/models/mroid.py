@@ -21,7 +21,7 @@ from gpuroi.models.base import (
     probes_in,
 )
 from gpuroi.models.fitting import holdout
-from gpuroi.models.fitting.estimators import Tree, fit_forest, fit_linear_svm
+from gpuroi.models.fitting.estimators import Tree, fit_by, forest, linear_svm
 from gpuroi.models.fitting.familiarity import familiarity_shapes, fit_familiarity, is_unfamiliar
 from gpuroi.models.fitting.sampling import choose_samples
 from gpuroi.ops.arrays import Array, Device, HostArray, array_module, to_host
@@ -226,7 +226,7 @@ def fit_classifier(
     descriptors: HostArray, tumor: HostArray, settings: MroidSettings, device: Device, seed: int
 ) -> Fitted:
     if settings.classifier == "forest":
-        trees = fit_forest(descriptors, tumor, _TREES, _DEPTH, _LEAF_SAMPLES, device, seed)
+        trees = fit_by(forest, device, descriptors, tumor, _TREES, _DEPTH, _LEAF_SAMPLES, seed)
         return Fitted(forest_arrays(trees), 1 / (_TREES * FULL_VOTE), -0.5)
     samples = descriptors.astype(np.float32)
     is_stain = np.isin(np.arange(samples.shape[1]) % FEATURES, _STAIN_FEATURES)
@@ -235,7 +235,7 @@ def fit_classifier(
     mean = samples.mean(axis=0)
     samples -= mean
     samples *= gain
-    weights, bias = fit_linear_svm(samples, tumor, _TOTAL_COST / len(samples), device)
+    weights, bias = fit_by(linear_svm, device, samples, tumor, _TOTAL_COST / len(samples))
     arrays, unit = linear_arrays(weights * gain)
     return Fitted(arrays, unit, bias - unit * float(arrays["weights"] @ mean.astype(np.float64)))
 

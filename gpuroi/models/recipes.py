@@ -22,7 +22,8 @@ def choose_settings(method: str, preset: str, changes: dict[str, Any]) -> Any:
         changes = {"keep_coarser_mpp": False, **changes}
     settings = replace(settings, **changes)
     for name in sorted(changes.keys() & settings.idle.keys()):
-        raise UsageError(option_name(name) + " does nothing with " + settings.idle[name], "leave it out")
+        option = worded("{" + name + "=True}") if changes[name] is True else option_name(name)
+        raise UsageError(option + " does nothing with " + settings.idle[name], "leave it out")
     return settings
 
 

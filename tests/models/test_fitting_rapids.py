@@ -35,9 +35,10 @@ def test_without_a_visible_gpu_fitting_falls_back(monkeypatch, caplog):
 def test_cuml_fits_what_scikit_learn_does(caplog):
     samples = np.random.default_rng(0).normal(size=(6000, 6))
     tumor = samples[:, 0] + samples[:, 1] > 0.5
-    weights, bias = estimators.fit_linear_svm(samples, tumor, 0.01, "cuda")
-    np.testing.assert_allclose(weights, estimators.fit_linear_svm(samples, tumor, 0.01, "cpu")[0], atol=0.1)
+    weights, bias = estimators.fit_by(estimators.linear_svm, "cuda", samples, tumor, 0.01)
+    np.testing.assert_allclose(weights, estimators.linear_svm("cpu", samples, tumor, 0.01)[0], atol=0.1)
     assert ((samples @ weights + bias > 0) == tumor).mean() > 0.97
     assert estimators.fit_kmeans(samples, 5, "cuda", 0).shape == (5, 6)
-    assert {tree.feature[0] for tree in estimators.fit_forest(samples, tumor, 20, 4, 5, "cuda", 0)} >= {0, 1}
+    trees = estimators.fit_by(estimators.forest, "cuda", samples, tumor, 20, 4, 5, 0)
+    assert {tree.feature[0] for tree in trees} >= {0, 1}
     assert "cannot be used" not in caplog.text

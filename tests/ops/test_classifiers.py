@@ -1,7 +1,7 @@
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
-from gpuroi.models.fitting.estimators import fit_forest
+from gpuroi.models.fitting import estimators
 from gpuroi.models.mroid import FULL_VOTE, forest_arrays
 from gpuroi.ops.arrays import to_host
 from gpuroi.ops.classifiers import forest_scores, linear_scores
@@ -16,7 +16,7 @@ def check(place):
         np.testing.assert_array_equal(to_host(scores), descriptors.astype(int) @ weights)
 
     seen, tumor = descriptors[:100], descriptors[:100, 5] > descriptors[:100, 700]
-    forest = forest_arrays(fit_forest(seen, tumor, 40, 6, 2, "cpu", 1))
+    forest = forest_arrays(estimators.fit_by(estimators.forest, "cpu", seen, tumor, 40, 6, 2, 1))
     expected = RandomForestClassifier(40, max_depth=6, min_samples_leaf=2, random_state=1).fit(seen, tumor)
     votes = to_host(forest_scores(place(descriptors), place(forest["nodes"]), place(forest["roots"])))
     np.testing.assert_allclose(

@@ -222,10 +222,10 @@ def suggest(
     for name in failed.keys() - work.sample.failed.keys():
         _log.error("%s", failed[name])
     pending = sum(square.label is None for square in squares)
-    answers, where = len(squares) - pending, (len({square.slide for square in added}), project.labels.folder)
+    answers, on_slides = len(squares) - pending, len({square.slide for square in added})
     _log.info(
         "Added %d square(s) on %d slide(s) to %s. %d wait for an answer, and %d have one.",
-        *(len(added), *where, pending, answers),
+        *(len(added), on_slides, project.labels.folder, pending, answers),
     )
     if len(added) < count:
         _log.info("The sample has no square left.")

@@ -16,12 +16,12 @@ from gpuroi.errors import DeviceError, worded
 from gpuroi.ops.arrays import Device, HostArray
 from gpuroi.ops.device import choose_device, first_line
 
-_failure: str | None = None
 LEAST_SAMPLES_FOR_CUML = 5000
 """Starting cuML takes some ten seconds, in which scikit-learn has long fitted fewer."""
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger("gpuroi")
+_failure: str | None = None
 
 
 @cache
@@ -93,12 +93,14 @@ def kmeans(device: Device, points: HostArray, clusters: int, seed: int) -> HostA
 
 
 def linear_svm(device: Device, samples: HostArray, tumor: HostArray, cost: float) -> tuple[HostArray, float]:
-    fitted = svm_estimator(device, cost).fit(samples, tumor)
+    """The weights and the bias of a squared-hinge SVM."""
+    fitted = svm_estimator(device, cost).fit(samples, tumor.astype(np.int32))
     return np.asarray(fitted.coef_, np.float64).ravel(), float(np.ravel(fitted.intercept_)[0])
 
 
 def forest(device: Device, samples: HostArray, tumor: HostArray, *arguments: int) -> list[Tree]:
-    fitted = forest_estimator(device, *arguments).fit(samples, tumor)
+    """`arguments` are those of `forest_estimator`."""
+    fitted = forest_estimator(device, *arguments).fit(samples, tumor.astype(np.int32))
     trees = (each.tree_ for each in (fitted.as_sklearn() if device == "cuda" else fitted).estimators_)
     return [
         Tree(
@@ -124,7 +126,8 @@ def where_possible(fit: Callable[[Device], _Result], device: Device) -> _Result:
     return fit("cpu")
 
 
-def _fit(function: Callable[..., _Result], device: Device, samples: HostArray, *arguments: Any) -> _Result:
+def fit_by(function: Callable[..., _Result], device: Device, samples: HostArray, *arguments: Any) -> _Result:
+    """Call `kmeans`, `linear_svm` or `forest`, with cuML where that pays and works."""
     arguments = np.ascontiguousarray(samples, np.float32), *arguments
     if device == "cuda" and len(samples) >= LEAST_SAMPLES_FOR_CUML and find_spec("cuml"):
         with suppress(DeviceError):
@@ -134,18 +137,5 @@ def _fit(function: Callable[..., _Result], device: Device, samples: HostArray, *
 
 def fit_kmeans(points: HostArray, clusters: int, device: Device, seed: int) -> HostArray:
     """(clusters, dimensions) centers. With too few points, the centers repeat."""
-    centers = _fit(kmeans, device, points, min(clusters, len(points)), seed)
+    centers = fit_by(kmeans, device, points, min(clusters, len(points)), seed)
     return np.resize(centers, (clusters, points.shape[1]))
-
-
-def fit_linear_svm(
-    samples: HostArray, tumor: HostArray, cost: float, device: Device
-) -> tuple[HostArray, float]:
-    """The weights and the bias of a squared-hinge SVM."""
-    return _fit(linear_svm, device, samples, tumor.astype(np.int32), cost)
-
-
-def fit_forest(
-    samples: HostArray, tumor: HostArray, trees: int, depth: int, leaf_samples: int, device: Device, seed: int
-) -> list[Tree]:
-    return _fit(forest, device, samples, tumor.astype(np.int32), trees, depth, leaf_samples, seed)

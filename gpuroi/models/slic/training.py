@@ -17,7 +17,7 @@ from gpuroi.encoders.transformer.encoder import pinned
 from gpuroi.errors import worded
 from gpuroi.models.base import LabelledWindow
 from gpuroi.models.fitting import holdout
-from gpuroi.models.fitting.estimators import fit_linear_svm, where_possible
+from gpuroi.models.fitting.estimators import fit_by, linear_svm, where_possible
 from gpuroi.models.fitting.holdout import Apart, unbiased_threshold
 from gpuroi.models.fitting.network import Network, fit_network
 from gpuroi.models.slic.features import layout_for, recipe_for
@@ -136,7 +136,7 @@ class Fitter:
         count = 2 * min(_SVM_SAMPLES // 2, int(np.count_nonzero(among)))
         order = np.argsort(self.tumor, kind="stable")
         drawn = order[np.searchsorted(np.cumsum(chance[order]), (np.arange(count) + 0.5) * 2 / count)]
-        return Network.linear(*fit_linear_svm(inputs.rows(drawn), self.tumor[drawn], cost, self.device))
+        return Network.linear(*fit_by(linear_svm, self.device, inputs.rows(drawn), self.tumor[drawn], cost))
 
     def held_out_scores(self, folds: holdout.Folds, scored: HostArray, cost: float | None) -> HostArray:
         score = np.empty(len(self.tumor))
