@@ -133,7 +133,7 @@ def label(
     --------
     >>> model = gpuroi.label("slides", "project", classes=["Tumor", "Stroma"])  # doctest: +SKIP
     """
-    from gpuroi.app.label.command import open_label
+    from gpuroi.app.label import open_label
     from gpuroi.jobs.suggest.project import MODEL_FILE
 
     folder, start = plain_path("output", output), None if model is None else _model_or_path(model)
