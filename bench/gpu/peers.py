@@ -22,12 +22,11 @@ from gpuroi.ops.arrays import to_host
 from gpuroi.ops.convolve import Filters, convolve, drawn_filters, stem
 from gpuroi.ops.dense import dense
 from gpuroi.ops.descriptor import FEATURES, describe
-from gpuroi.ops.fade_dab import COUNTERSTAIN, fade_dab
 from gpuroi.ops.lab import packed_lab
 from gpuroi.ops.paint import paint
 from gpuroi.ops.pool import CELL_STEPS, gaussian_taps, interpolate, pool
 from gpuroi.ops.resample import resample
-from gpuroi.ops.restain import STAINS
+from gpuroi.ops.restain import COUNTERSTAIN, STAINS, fade_dab
 from gpuroi.ops.slic import grid_superpixels
 from gpuroi.ops.texture import CELL_PX
 from gpuroi.ops.words import nearest_words

@@ -24,9 +24,9 @@ from gpuroi.models.base import LabelledWindow
 from gpuroi.ops.classifiers import forest_scores
 from gpuroi.ops.cuda import launch, trials
 from gpuroi.ops.dab_samples import dab_samples
-from gpuroi.ops.fade_dab import fade_dab
 from gpuroi.ops.masking import CoarseMask, fill_below
 from gpuroi.ops.nuclei import find_nuclei
+from gpuroi.ops.restain import fade_dab
 from gpuroi.ops.rings import Rings, WordMap, ring_histograms, ring_sums
 from gpuroi.ops.sharpness import sharpness
 from gpuroi.ops.transfer import downloaded, staging, uploaded

@@ -14,9 +14,7 @@ from bench.data.ocelot import evaluated, ocelot
 from gpuroi.box import Box
 from gpuroi.models.fitting.holdout import balanced
 from gpuroi.models.mroid import WindowFeatures, fit_classifier, is_positive, refine_all
-from gpuroi.ops.block_grid import BlockGrid
-from gpuroi.ops.block_labels import labels_in
-from gpuroi.ops.block_statistics import superpixel_totals
+from gpuroi.ops.blocks import BlockGrid, labels_in, superpixel_totals
 from gpuroi.ops.boundary_sweeps import first_level
 from gpuroi.settings.mroid import PRESETS
 

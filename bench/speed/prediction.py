@@ -26,7 +26,7 @@ from gpuroi.jobs.predict.plan import tile_interiors
 from gpuroi.jobs.predict.tile import TileTask, predict_tile
 from gpuroi.jobs.survey import survey_slide
 from gpuroi.models.base import probability_level
-from gpuroi.ops.cpu.dot_products import REGISTER_BYTES
+from gpuroi.ops.cpu.simd import REGISTER_BYTES
 from gpuroi.ops.cpu.threads import set_thread_count
 from gpuroi.settings.run import RunOptions
 from gpuroi.slides.finding import SlideRef

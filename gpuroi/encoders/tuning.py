@@ -19,6 +19,7 @@ from gpuroi.ops.resnet import BLOCKS, CHANNELS
 from gpuroi.settings.encoders import IMAGENET
 
 _TUNED = "layer2.", "layer3.0."
+_NORM_PARTS = "running_mean", "running_var", "weight", "bias"
 _UNITS = 64
 _LABEL_STEP_PX = 4
 _UNKNOWN = 255
@@ -43,8 +44,8 @@ def trunk_features(rgb: Any, weights: Mapping[str, Any], learning: bool = False)
     def layer(values: Any, conv: str, norm: str, stride: int = 1, first: int = 0) -> Any:
         taps = weights[f"{conv}.weight"]
         sums = functional.conv2d(_replicated(values, taps.shape[-1] // 2, first), taps, None, stride)
-        parts = (weights[f"{norm}.{part}"] for part in ("running_mean", "running_var", "weight", "bias"))
-        return functional.batch_norm(sums, *parts, training=learning and norm.startswith(_TUNED))
+        parts = {name: weights[f"{norm}.{name}"] for name in _NORM_PARTS}
+        return functional.batch_norm(sums, **parts, training=learning and norm.startswith(_TUNED))
 
     mean, spread = 255 * torch.tensor(IMAGENET, device=rgb.device)
     colors = ((rgb - mean) / spread).permute(0, 3, 1, 2)

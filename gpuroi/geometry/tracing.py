@@ -186,7 +186,7 @@ def _rings(
     points, partners = np.empty((2, 2 * counts.max()), np.int64)
     xy, starts = np.empty((5 * len(corners) // 2, 2), np.int32), np.empty(len(corners) // 2 + 1, np.int64)
     shells = np.empty_like(offsets)
-    walk_rings(corners, offsets, counts, waiting, points, partners, xy, starts, shells)
+    walk_rings(corners, offsets, counts, (waiting, points, partners), (xy, starts, shells))
     return TracedBatch(xy[: starts[shells[-1]]], starts[: shells[-1] + 1], shells, means)
 
 

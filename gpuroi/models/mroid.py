@@ -25,10 +25,8 @@ from gpuroi.models.fitting.estimators import Tree, fit_by, forest, linear_svm
 from gpuroi.models.fitting.familiarity import familiarity_shapes, fit_familiarity, is_unfamiliar
 from gpuroi.models.fitting.sampling import choose_samples
 from gpuroi.ops.arrays import Array, Device, HostArray, array_module, to_host
-from gpuroi.ops.block_grid import BlockGrid
-from gpuroi.ops.block_labels import labels_in, with_neighbors
-from gpuroi.ops.block_statistics import AREA, BLUE, RED, TWICE_X, TWICE_Y
 from gpuroi.ops.block_superpixels import settled_levels
+from gpuroi.ops.blocks import AREA, BLUE, RED, TWICE_X, TWICE_Y, BlockGrid, labels_in, with_neighbors
 from gpuroi.ops.boundary_sweeps import BlockLevel, Energy, first_level, next_level, settle
 from gpuroi.ops.classifiers import FEATURE, LEFT, RIGHT, forest_scores, linear_scores
 from gpuroi.ops.paint import paint

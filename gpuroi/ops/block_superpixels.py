@@ -10,8 +10,7 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.ops.arrays import Array, array_module
-from gpuroi.ops.block_grid import BlockGrid
-from gpuroi.ops.block_labels import labels_in
+from gpuroi.ops.blocks import BlockGrid, labels_in
 from gpuroi.ops.boundary_sweeps import MAX_BLOCK_PX, BlockLevel, Energy, first_level, next_level, settle
 from gpuroi.ops.slic import as_rgb_bytes
 

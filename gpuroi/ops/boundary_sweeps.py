@@ -19,9 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuroi.ops.arrays import Array, HostArray, array_module, on_device, twin
-from gpuroi.ops.block_grid import BlockGrid
-from gpuroi.ops.block_labels import labels_at
-from gpuroi.ops.block_statistics import block_colors, color_type, superpixel_totals
+from gpuroi.ops.blocks import BlockGrid, block_colors, color_type, labels_at, superpixel_totals
 from gpuroi.ops.cuda.launch import blocks_for, launch, thread_per_pixel
 from gpuroi.ops.transfer import table, uploaded
 

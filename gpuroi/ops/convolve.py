@@ -33,6 +33,18 @@ class Filters(NamedTuple):
     shifts: Array
 
 
+class Layer(NamedTuple):
+    """How filters are applied, as `convolve` describes it."""
+
+    stride: int = 1
+    first: int = 0
+    adds: bool = False
+    lowest: int = 0
+
+
+STEM_LAYER = Layer(stride=2)
+
+
 def _strided(values: Array, stride: int, channels: int) -> Array:
     height, width = (-(-side // stride) for side in values.shape[:2])
     return array_module(values).empty((height, width, channels), np.int8)
@@ -62,11 +74,11 @@ def convolve(
     With `add_to`, they are added to it before that limit, in place.
     """
     filtered = _strided(values, stride, len(filters.biases)) if add_to is None else add_to
-    layer = values, filters, stride, first, add_to is not None, lowest, filtered
+    inputs = values, filters, Layer(stride, first, add_to is not None, lowest), filtered
     if on_device(values):
-        _launch_convolve(values.shape[2] % _MMA_CHANNELS == 0 and has_tensor_cores(_trial, values), *layer)
+        _launch_convolve(not values.shape[2] % _MMA_CHANNELS and has_tensor_cores(_trial, values), *inputs)
     else:
-        twin("convolve").convolve(*layer)
+        twin("convolve").convolve(*inputs)
     return filtered
 
 
@@ -96,21 +108,15 @@ def _launch_stem(on_tensor_cores: bool, rgb: Array, filters: Filters, pooled: Ar
     else:
         colors, filtered = _strided(rgb, 1, 4), _strided(rgb, 2, count)
         launch("convolve", "colors", *thread_per_item(height * width), rgb, height * width, colors)
-        _launch_convolve(False, colors, filters, 2, 0, False, 0, filtered)
+        _launch_convolve(False, colors, filters, STEM_LAYER, filtered)
         _launch_per_quad("maxima", filtered, pooled)
 
 
 def _launch_convolve(
-    on_tensor_cores: bool,
-    values: Array,
-    filters: Filters,
-    stride: int,
-    first: int,
-    adds: bool,
-    lowest: int,
-    filtered: Array,
+    on_tensor_cores: bool, values: Array, filters: Filters, layer: Layer, filtered: Array
 ) -> None:
     (height, width, channels), (rows, columns, count) = values.shape, filtered.shape
+    stride, first, adds, lowest = layer
     groups, placing = count // CHANNEL_GROUP, (len(filters.weights), stride, first, columns)
     if on_tensor_cores:
         grid = groups, blocks_for(columns, _MMA_TILE_PX), blocks_for(rows, _MMA_TILE_PX)
@@ -136,5 +142,5 @@ def _trial(like: Array, on_tensor_cores: bool) -> Array:
     rgb, *arrays = uploaded(like, rng.integers(0, 256, (70, 30, 3), np.uint8), *drawn)
     pooled, filtered = _strided(rgb, 4, 128), _strided(rgb, 4, 64)
     _launch_stem(on_tensor_cores, rgb, Filters(*arrays[:3]), pooled)
-    _launch_convolve(on_tensor_cores, pooled, Filters(*arrays[3:]), 1, 0, False, -128, filtered)
+    _launch_convolve(on_tensor_cores, pooled, Filters(*arrays[3:]), Layer(lowest=-128), filtered)
     return filtered

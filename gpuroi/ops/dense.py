@@ -42,7 +42,7 @@ def readout(units: Array, biases: Array, weights: Array, offset: int, table: Arr
         inputs = units, biases, weights, table, offset, *units.shape, len(table)
         launch("dense", "readout", grid, (256,), *inputs, probability)
     else:
-        twin("dense").readout(units, biases, weights, offset, table, probability)
+        twin("dense").readout(units, (biases, weights, offset), table, probability)
     return probability
 
 

@@ -28,9 +28,7 @@ class CoarseMask(NamedTuple):
             is_inside.append(start < stop)
         (top, bottom), (left, right) = edges
         part = self.grades[:, (x0 := left.min()) : right.max()]
-        in_rows = [
-            part[first:stop].max(axis=0, initial=0) >= least for first, stop in zip(top, bottom, strict=True)
-        ]
+        in_rows = [part[y0:y1].max(axis=0, initial=0) >= least for y0, y1 in zip(top, bottom, strict=True)]
         counts = np.pad(np.cumsum(in_rows, axis=1), ((0, 0), (1, 0)))
         return np.asarray((counts[:, right - x0] > counts[:, left - x0]) & np.outer(*is_inside))
 
@@ -42,4 +40,6 @@ def fill_below(pixels: Array, mask: CoarseMask, least: int, value: int) -> None:
         arguments = *mask, mask.grades.shape[1], *pixels.shape, least, value, pixels
         launch("masking", "fill_below", *thread_per_pixel(pixels.shape, (64, 4)), *arguments)
     else:
-        twin("masking").fill_below(pixels, mask, least, value)
+        spans = mask.columns.searchsorted(range(mask.grades.shape[1] + 1)) * pixels.shape[2]
+        lines = pixels.reshape(len(pixels), -1)
+        twin("masking").fill_below(mask.rows, spans, mask.grades < least, value, lines)

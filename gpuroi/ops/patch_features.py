@@ -30,9 +30,6 @@ FULL_SHARE = 255 * 255
 DENSITY_OFFSET = 51
 """Added to each channel's density, so that their shares are steady on glass."""
 
-PATTERN_MARGINS = (61, 49)
-"""A clear difference in each stain plane: the density of red, and its share of 4096 in all three."""
-
 
 def _hue_and_saturation() -> HostArray:
     """By red's and green's shares of the density, in 128ths; after van der Laak et al., Cytometry 2000."""
@@ -61,10 +58,13 @@ class Patches(NamedTuple):
 def patch_features(rgb: Array, patches: Patches) -> Array:
     """(patch rows, patch columns, FEATURES) uint16 of a contiguous (H, W, 3) uint8 image."""
     run = _launch_features if on_device(rgb) else twin("patch_features").patch_features
-    return run(rgb, *map(patches.spans, rgb.shape[:2]))
+    rows, columns = map(patches.spans, rgb.shape[:2])
+    features = array_module(rgb).empty((len(rows), len(columns), FEATURES), np.uint16)
+    run(rgb, rows, columns, features)
+    return features
 
 
-def _launch_features(rgb: Array, rows: HostArray, columns: HostArray) -> Array:
+def _launch_features(rgb: Array, rows: HostArray, columns: HostArray, features: Array) -> None:
     cupy, run = array_module(rgb), partial(launch, "patch_features")
     tables = table(rgb, DENSITY.copy), table(rgb, HUE_AND_SATURATION.copy), *uploaded(rgb, rows, columns)
     shapes = [Box.of_shape(rgb.shape).in_cells(1 << level).shape for level in range(PYRAMID_LEVELS)]
@@ -73,7 +73,5 @@ def _launch_features(rgb: Array, rows: HostArray, columns: HostArray) -> Array:
     run("stain_planes", *thread_per_pixel(shapes[1]), rgb, *shapes[0], tables[0], levels[0], half_rgb)
     for finer, coarser in pairwise(levels):
         run("halve", *thread_per_pixel(coarser.shape), finer, *finer.shape[:2], coarser)
-    features = cupy.empty((len(rows), len(columns), FEATURES), np.uint16)
     arguments = *levels, half_rgb, *shapes[0], *tables, len(columns), features
     run("count_patches", (len(rows) * len(columns),), (128,), *arguments)
-    return features

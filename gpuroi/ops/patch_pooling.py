@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuroi.ops.arrays import Array, HostArray, array_module, on_device, twin
-from gpuroi.ops.block_grid import BlockGrid
-from gpuroi.ops.block_labels import labels_at
+from gpuroi.ops.blocks import BlockGrid, labels_at
 from gpuroi.ops.cuda.launch import launch, warp_per_item
 from gpuroi.ops.patch_features import FEATURES, Patches
 
@@ -53,5 +52,5 @@ def pool_patches(
         arguments = features, *features.shape[:2], probed, totals, wanted, wanted.size, *rules, descriptors
         launch("patch_pooling", "pool_patches", *warp_per_item(wanted.size, 4), *arguments)
     else:
-        twin("patch_pooling").pool_patches(features, probed, totals, wanted, *rules, descriptors)
+        twin("patch_pooling").pool_patches(features, (probed, totals, wanted), rules, descriptors)
     return descriptors

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.ops.arrays import Array, HostArray, array_module, on_device, twin
-from gpuroi.ops.block_labels import take_labels
+from gpuroi.ops.blocks import take_labels
 from gpuroi.ops.cuda.launch import launch, thread_per_pixel
 from gpuroi.ops.transfer import uploaded
 

@@ -46,30 +46,27 @@ def ring_histograms(word_map: WordMap, rings: Rings, slots: Array) -> tuple[Arra
 
     A superpixel is in its own window. A neighbor at distance d < radius is in ring floor(count * d / radius).
     """
-    xp = array_module(slots)
-    counts = xp.zeros((len(slots), rings.count * rings.words), np.int32)
-    members = xp.empty(len(slots), np.int32)
-    _gather(word_map, rings, slots, None, counts, members)
-    return counts, members
+    counts = array_module(slots).zeros((len(slots), rings.count * rings.words), np.int32)
+    return counts, _gather(word_map, rings, slots, None, counts)
 
 
 def ring_sums(word_map: WordMap, rings: Rings, slots: Array, table: Array) -> Array:
     """`counts @ table / members`, rounded towards zero, for an int32 table of (bins, units)."""
-    xp = array_module(slots)
-    sums = xp.empty((len(slots), table.shape[1]), np.int32)
-    _gather(word_map, rings, slots, table, sums, xp.empty(len(slots), np.int32))
+    sums = array_module(slots).empty((len(slots), table.shape[1]), np.int32)
+    _gather(word_map, rings, slots, table, sums)
     return sums
 
 
-def _gather(
-    word_map: WordMap, rings: Rings, slots: Array, table: Array | None, results: Array, members: Array
-) -> None:
+def _gather(word_map: WordMap, rings: Rings, slots: Array, table: Array | None, results: Array) -> Array:
+    """Fills `results`, and gives the number of superpixels in each window."""
+    members = array_module(slots).empty(len(slots), np.int32)
     if not on_device(slots):
-        twin("rings").gather(word_map, rings, slots, table, results, members)
-        return
+        twin("rings").gather(word_map, rings, slots, table, (results, members))
+        return members
     rows, columns = word_map.area.shape
     around = *word_map[:3], columns, rows, 16 * word_map.cell_px, 16 * rings.radius_px
     bins = transfer.table(slots, Rings.edges, rings), rings.count, rings.words
     arguments = *around, *bins, len(slots), results.shape[1], slots, table, results, members
     defines = {"REACH": rings.reach_cells(word_map.cell_px), "PAIRS": int(rings.pairs)}
     launch("rings", "gather", *warp_per_item(len(slots), 4), *arguments, **defines)
+    return members

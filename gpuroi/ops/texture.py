@@ -36,6 +36,9 @@ HALO_CELLS = 6
 DENSITY = np.rint(-1024 * np.log((np.arange(256) + 8) / 263)).astype(np.int32)
 """Optical density in 1024ths, by intensity."""
 
+PATTERN_MARGINS = (61, 49)
+"""A clear difference in each stain plane: the density of red, and its share of 4096 in all three."""
+
 _CELL_THREADS = 128
 
 

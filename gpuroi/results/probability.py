@@ -16,9 +16,8 @@ from gpuroi.box import Box
 from gpuroi.files.atomic import atomic_path
 from gpuroi.geometry.raster import Edges
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.cpu.deflate import deflate_block
 from gpuroi.ops.cpu.map_blocks import LEVEL_STEP as LEVEL_STEP
-from gpuroi.ops.cpu.map_blocks import REDUCED_PX, look_up_points, reduce_block
+from gpuroi.ops.cpu.map_blocks import REDUCED_PX, deflate_block, look_up_points, reduce_block
 from gpuroi.results.result import CLASS_MAP_FILE, PROBABILITY_FILE
 from gpuroi.settings.classes import ONLY_TUMOR, TUMOR_CLASS
 from gpuroi.settings.run import TILE_STEP_PX as BLOCK_PX

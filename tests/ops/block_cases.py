@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from gpuroi.ops.block_grid import BlockGrid
+from gpuroi.ops.blocks import BlockGrid
 from gpuroi.ops.boundary_sweeps import Energy
 
 

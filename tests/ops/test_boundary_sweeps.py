@@ -5,9 +5,8 @@ from skimage.measure import label as pieces
 
 from gpuroi.jobs.demo.synthetic import stained_image
 from gpuroi.ops.arrays import to_host
-from gpuroi.ops.block_grid import BlockGrid
-from gpuroi.ops.block_statistics import superpixel_totals
 from gpuroi.ops.block_superpixels import settled_levels
+from gpuroi.ops.blocks import BlockGrid, superpixel_totals
 from gpuroi.ops.boundary_sweeps import PENDING, VISITED, Energy, first_level, next_level, phases, settle
 from gpuroi.ops.cpu import threads
 from tests.ops.block_cases import random_case

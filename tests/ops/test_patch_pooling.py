@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from gpuroi.ops.arrays import to_host
-from gpuroi.ops.block_grid import BlockGrid
 from gpuroi.ops.block_superpixels import settled_levels
+from gpuroi.ops.blocks import BlockGrid
 from gpuroi.ops.boundary_sweeps import Energy, first_level
 from gpuroi.ops.patch_features import FEATURES, FULL_SHARE, Patches
 from gpuroi.ops.patch_pooling import Pooling, pool_patches

@@ -2,7 +2,7 @@ import numba
 import numpy as np
 
 from gpuroi.ops.cpu import simd
-from gpuroi.ops.cpu.dot_products import dot_pairs
+from gpuroi.ops.cpu.simd import dot_pairs
 
 interleave = simd.shuffle([lane // 2 + 16 * (lane % 2) for lane in range(32)])
 RANDOM = np.random.default_rng(0)

@@ -21,8 +21,7 @@ from gpuroi.models.fitting.holdout import Apart, Folds, split_folds
 from gpuroi.models.slic.observation import COUNTERSTAINS
 from gpuroi.models.slic.training import SlicTrainer
 from gpuroi.ops.arrays import HostArray, to_host
-from gpuroi.ops.fade_dab import fade_dab
-from gpuroi.ops.restain import Restaining, restain
+from gpuroi.ops.restain import Restaining, fade_dab, restain
 from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.runtime.progress import track
 

@@ -126,7 +126,7 @@ class Outliner:
         (gates, gate_starts), scale = _gates(batch), self._canvas.scale
         values = [sample(gates) for sample in (self._samplers if place else self._samplers[:1])]
         leads, crossings = class_lead(values, place, self._level), np.empty((len(gates), 5), np.int32)
-        loops.cross_gates(gates, leads, self._claimed(place, gates), *self._grid, crossings)
+        loops.cross_gates(gates, leads, self._claimed(place, gates), self._grid, crossings)
         path_starts = np.empty_like(gate_starts)
         path = np.empty((2 * len(gates) + len(gate_starts), PATH_COLUMNS), np.int32)
         loops.square_off(crossings, gate_starts, batch.is_shell, path, path_starts)
@@ -134,7 +134,7 @@ class Outliner:
         xy, starts = np.empty((path_starts[-1], 2), np.int32), np.empty_like(path_starts)
         is_followed = place < len(self._samplers) - 1
         crossed = np.empty(len(gates) if is_followed else 0, np.int32)
-        loops.simplify(path, path_starts, tolerances, xy, starts, crossed)
+        loops.simplify(path, path_starts, tolerances, (xy, starts), crossed)
         if is_followed:  # Later classes need the place at which these outlines cross each gate.
             order = np.argsort(keys := _keys(gates))
             self._claims[place].append((keys[order[0]], keys[order[-1]], len(self._spool)))

@@ -18,7 +18,7 @@ from imagecodecs import ZstdError, zstd_decode, zstd_encode
 from gpuroi.geometry.tracing import UNITS_PER_PX, TracedBatch, cut_up
 from gpuroi.labels.formats.outline import Geometry
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.cpu.stamps import BACK, DOWN, FIRST_EDGE, GOES_ON, LEAST_REST, put_stamps, put_steps
+from gpuroi.ops.cpu.polygons import BACK, DOWN, FIRST_EDGE, GOES_ON, LEAST_REST, put_stamps, put_steps
 from gpuroi.settings.classes import TUMOR_CLASS
 
 _ROUNDING_PX = 0.006
@@ -134,7 +134,7 @@ def stamped(
         is_cut[:-1] = batch.xy[1:, 0] != batch.xy[:-1, 0]
     inward = np.where((batch.ring_areas > 0) == batch.is_shell, 1, -1)
     xy, starts = np.empty((3 * len(batch.xy), 2), np.int32), np.empty_like(batch.starts)
-    put_stamps(batch.xy, batch.starts, inward, is_due, is_cut, lengths, xy, starts)
+    put_stamps(batch.xy, batch.starts, (inward, is_due, is_cut), lengths, (xy, starts))
     return replace(batch, xy=xy[: starts[-1]], starts=starts, is_stamped=True)
 
 

@@ -17,10 +17,10 @@ from gpuroi.ops.arrays import Array, HostArray, array_module, to_host
 from gpuroi.ops.copies import contiguous, copy_into, joined
 from gpuroi.ops.dense import UNIT_GROUP
 from gpuroi.ops.descriptor import Superpixels, describe
-from gpuroi.ops.fade_dab import fade_dab
 from gpuroi.ops.follow_edges import HALO_PX, NODE_PX, follow_edges, shades_of
 from gpuroi.ops.paint import paint
 from gpuroi.ops.pool import CELL_STEPS, gaussian_taps, grid_points, interpolate, pool, pool_at, window_reach
+from gpuroi.ops.restain import fade_dab
 from gpuroi.ops.slic import REACH_CELLS, grid_superpixels, halo_cells
 from gpuroi.ops.texture import CELL_PX
 from gpuroi.ops.transfer import BroadcastArrays, table, uploaded

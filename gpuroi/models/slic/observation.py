@@ -13,10 +13,9 @@ from gpuroi.models.slic.features import Features, SlicRecipe, as_seen, extract, 
 from gpuroi.ops.arrays import Array, HostArray, to_host
 from gpuroi.ops.copies import contiguous
 from gpuroi.ops.descriptor import Superpixels
-from gpuroi.ops.fade_dab import fade_dab
 from gpuroi.ops.masking import CoarseMask, fill_below
 from gpuroi.ops.resample import resample
-from gpuroi.ops.restain import Restaining, restain
+from gpuroi.ops.restain import Restaining, fade_dab, restain
 from gpuroi.ops.transfer import BroadcastArrays, downloaded, uploaded
 from gpuroi.settings.classes import MOST_CLASSES
 from gpuroi.settings.slic import SlicSettings

@@ -1,11 +1,12 @@
 """The Numba twin of kernels/boundary_sweeps.cu."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.block_statistics import AREA, BLUE, FLOOR, GREEN, RED, TWICE_X, TWICE_Y
+from gpuroi.ops.blocks import AREA, BLUE, FLOOR, GREEN, RED, TWICE_X, TWICE_Y
 from gpuroi.ops.boundary_sweeps import (
     COLOR_WEIGHT,
     MAY_LEAVE,
@@ -16,7 +17,7 @@ from gpuroi.ops.boundary_sweeps import (
     Energy,
 )
 from gpuroi.ops.cpu import simd
-from gpuroi.ops.cpu.block_statistics import add_block
+from gpuroi.ops.cpu.blocks import add_block
 from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
 
 _EVERY_OTHER_BIT = 0x5555555555555555
@@ -57,10 +58,8 @@ def _update_means(totals: HostArray, opponent: bool, stale: HostArray, means: Ho
         if stale[label]:
             stale[label] = False
             total = totals[label]
-            sums = _on_axes(total[RED], total[GREEN], total[BLUE], opponent) + (  # noqa: RUF005
-                MEAN_STEPS // 2 * total[TWICE_X],
-                MEAN_STEPS // 2 * total[TWICE_Y],
-            )
+            first, second, third = _on_axes(total[RED], total[GREEN], total[BLUE], opponent)
+            sums = first, second, third, MEAN_STEPS // 2 * total[TWICE_X], MEAN_STEPS // 2 * total[TWICE_Y]
             # Exact: the quotient of two integers below 2**53 never rounds to a whole number.
             for index in range(5):
                 means[label, index] = np.floor((sums[index] + total[AREA] // 2) / total[AREA])
@@ -85,22 +84,11 @@ def _shared(label: int, sides: tuple[int, ...], width: int, height: int) -> int:
 
 @compiled
 def _propose(
-    start: int,
-    stop: int,
-    phase: int,
-    y_edges: HostArray,
-    x_edges: HostArray,
-    colors: HostArray,
-    labels: HostArray,
-    state: HostArray,
-    means: HostArray,
-    position_weight: int,
-    boundary_weight: int,
-    opponent: bool,
-    moves: HostArray,
-    move_counts: HostArray,
+    start: int, stop: int, phase: int, flat: Any, energy: Energy, moves: HostArray, move_counts: HostArray
 ) -> None:
     """List the (column, new label) of every block that would move, for each row of the phase."""
+    y_edges, x_edges, colors, labels, state, means = flat
+    position_weight, boundary_weight, opponent = energy
     rows, columns = len(y_edges) - 1, len(x_edges) - 1
     for phase_row in range(start, stop):
         row = 2 * phase_row + phase // 2
@@ -150,9 +138,8 @@ def _propose(
                     other = south if untried & 4 else west
                     other = east if untried & 2 else other
                     other = north if untried & 1 else other
-                    untried &= ~(
-                        (north == other) | (east == other) << 1 | (south == other) << 2 | (west == other) << 3
-                    )
+                    tried = (north == other) | (east == other) << 1 | (south == other) << 2
+                    untried &= ~(tried | (west == other) << 3)
                     cost = _cost(means, other, block, position_weight)
                     cost -= boundary_weight * _shared(other, sides, width, height)
                     better = (cost < lowest) | ((cost == lowest) & (other < best))
@@ -164,19 +151,9 @@ def _propose(
 
 
 @compiled
-def _apply(
-    phase: int,
-    y_edges: HostArray,
-    x_edges: HostArray,
-    colors: HostArray,
-    labels: HostArray,
-    state: HostArray,
-    totals: HostArray,
-    moves: HostArray,
-    move_counts: HostArray,
-    stale: HostArray,
-) -> int:
+def _apply(phase: int, level: Any, moves: HostArray, move_counts: HostArray, stale: HostArray) -> int:
     """Make the moves that the size floor allows, and count them."""
+    y_edges, x_edges, colors, labels, totals, state = level
     slack = np.empty(len(totals), np.int64)
     for label in range(len(totals)):
         slack[label] = totals[label, AREA] - totals[label, FLOOR]
@@ -195,8 +172,8 @@ def _apply(
             if slack[old] < 0:
                 continue
             labels[row, column] = new
-            add_block(totals, old, -1, colors, y_edges, x_edges, row, column)
-            add_block(totals, new, 1, colors, y_edges, x_edges, row, column)
+            add_block(totals, old, -1, (colors, y_edges, x_edges), row, column)
+            add_block(totals, new, 1, (colors, y_edges, x_edges), row, column)
             stale[old] = stale[new] = True
             for dy in range(3):
                 for dx in range(3):
@@ -219,8 +196,8 @@ def phases(level: BlockLevel, energy: Energy, sweeps: int, movable: HostArray) -
         for phase in range(4):
             _update_means(totals, energy.opponent, stale, means)
             move_counts = np.empty((rows + 1 - phase // 2) // 2, np.int32)
-            in_bands(_propose, len(move_counts), phase, *flat, *energy, moves, move_counts)
-            moved += _apply(phase, y_edges, x_edges, colors, labels, state, totals, moves, move_counts, stale)
+            in_bands(_propose, len(move_counts), phase, flat, energy, moves, move_counts)
+            moved += _apply(phase, level[1:], moves, move_counts, stale)
             yield
         if not moved:
             return

@@ -35,9 +35,8 @@ def forest_scores(
                 walking = False
                 for walker in range(walkers):
                     node = reached[walker]
-                    goes_right = (
-                        descriptors[first + walker, np.uint32(nodes[node, FEATURE])] > nodes[node, CUT]
-                    )
+                    value = descriptors[first + walker, np.uint32(nodes[node, FEATURE])]
+                    goes_right = value > nodes[node, CUT]
                     is_split = nodes[node, LEFT] >= 0
                     reached[walker] = nodes[node, LEFT + goes_right] if is_split else node
                     walking |= is_split

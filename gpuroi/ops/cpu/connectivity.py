@@ -1,7 +1,10 @@
 """The twin of kernels/connectivity.cu.
 
-A label's pixels become a bitmap of the 3 × 3 cells around its home, one uint64 for 64 pixels of a line.
-Pieces are flooded a tile of 32 such words at a time; with 16 px cells most need a single tile.
+To keep its largest piece, a label's pixels become a bitmap of the 3 × 3 cells around its home, one uint64 for
+64 pixels of a line. Pieces are flooded a tile of 32 such words at a time; with 16 px cells most need one.
+
+To give its strays a label, a cell is copied to flat 16-bit planes, with an empty column between its lines. A
+label is one bit, at its choice, so a round is the OR of four neighbors, masked by those that a pixel accepts.
 """
 
 from typing import Any
@@ -9,16 +12,121 @@ from typing import Any
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.cpu import connectivity_growth as growth
+from gpuroi.ops.connectivity import COLOR_LIMITS, OWN_CELL
 from gpuroi.ops.cpu import simd
 from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
 
+_KEPT = 16
+"""Set in a kept pixel's choice. Other bands go on reading the bits below it, which never change."""
+
+_STRIP = 16
+_LANES = 32
+_AHEAD_PX = 64
+
+# The planes: labels before and after a round, the three channels, and what each stage accepts.
+_CHANNELS, _ACCEPTED, _ANY, _PLANES = 2, 5, 8, 9
 _WORD = 64
 _LINES = 32
-_LANES = 16
 
 _from_above = simd.shuffle([_LINES, *range(_LINES - 1)])
 _from_below = simd.shuffle(range(1, _LINES + 1))
+
+
+@inlined
+def _copy_cell(
+    choices: HostArray, lab: HostArray, corner: int, height: int, width: int, planes: HostArray, first: int
+) -> int:
+    """Gives the number of strays."""
+    plane, strays = planes.shape[1], 0
+    for y in range(height):
+        for x in range(0, width, _STRIP):
+            pixel, at = corner + y * lab.shape[1] + x, first + y * (width + 1) + x
+            simd.prefetch(lab, pixel + _AHEAD_PX)
+            choice = simd.convert(simd.load_within(choices, pixel, _STRIP), np.int16)
+            inside = simd.iota(np.int16, _STRIP) < min(width - x, _STRIP)
+            stray = inside & (choice < _KEPT)
+            strays += simd.count_ones(simd.to_bits(stray))
+            simd.store(planes, at, simd.select(inside ^ stray, 1 << (choice & 15), 0))
+            simd.store(planes, _ANY * plane + at, -simd.convert(stray, np.int16))
+            color = simd.load_within(lab, pixel, _STRIP)
+            for channel in range(3):
+                values = simd.convert(color >> 8 * channel & 255, np.int16)
+                simd.store(planes, (_CHANNELS + channel) * plane + at, values)
+    return strays
+
+
+@inlined
+def _find_accepted(
+    colors: HostArray, row: int, column: int, planes: HostArray, first: int, size: int
+) -> None:
+    plane = planes.shape[1]
+    for at in range(first, first + size, _LANES):
+        lightness = simd.load(planes, _CHANNELS * plane + at, _LANES)
+        a = simd.load(planes, (_CHANNELS + 1) * plane + at, _LANES)
+        b = simd.load(planes, (_CHANNELS + 2) * plane + at, _LANES)
+        near = middle = far = simd.splat(np.int16(0), _LANES)
+        for down in range(3):
+            for across in range(3):
+                center_row = min(max(row + down - 1, 0), colors.shape[0] - 1)
+                color = colors[center_row, min(max(column + across - 1, 0), colors.shape[1] - 1)]
+                distance = simd.absolute(lightness - (color & 255)) + simd.absolute(a - (color >> 8 & 255))
+                distance += simd.absolute(b - (color >> 16))
+                label = 1 << 4 * down + across
+                near = simd.select(distance <= COLOR_LIMITS[0], near | label, near)
+                middle = simd.select(distance <= COLOR_LIMITS[1], middle | label, middle)
+                far = simd.select(distance <= COLOR_LIMITS[2], far | label, far)
+        stray = simd.load(planes, _ANY * plane + at, _LANES)
+        simd.store(planes, _ACCEPTED * plane + at, near & stray)
+        simd.store(planes, (_ACCEPTED + 1) * plane + at, middle & stray)
+        simd.store(planes, (_ACCEPTED + 2) * plane + at, far & stray)
+
+
+@inlined
+def _round(planes: HostArray, here: int, there: int, accepted: int, pitch: int, size: int) -> int:
+    """Gives the number of pixels that took a label."""
+    taken = 0
+    for at in range(0, size, _LANES):
+        old = simd.load(planes, here + at, _LANES)
+        around = simd.load(planes, here + at - 1, _LANES) | simd.load(planes, here + at + 1, _LANES)
+        around |= simd.load(planes, here + at - pitch, _LANES) | simd.load(planes, here + at + pitch, _LANES)
+        around &= simd.load(planes, accepted + at, _LANES)
+        takes = (old == 0) & (around != 0)
+        simd.store(planes, there + at, simd.select(takes, around & -around, old))
+        taken += simd.count_ones(simd.to_bits(takes))
+    return taken
+
+
+@compiled
+def _grow_cells(
+    choices: HostArray, lab: HostArray, colors: HostArray, cell: int, row: int, planes: HostArray
+) -> None:
+    """Replace one row of cells in `lab` with their labels."""
+    image_height, image_width = lab.shape
+    columns, plane = colors.shape[1], planes.shape[1]
+    height = min(cell, image_height - row * cell)
+    first = (min(cell, image_width) // _LANES + 1) * _LANES
+    for column in range(columns):
+        width = min(cell, image_width - column * cell)
+        corner, pitch = row * cell * image_width + column * cell, width + 1
+        if column in (0, columns - 1):
+            planes[:] = 0
+        strays = _copy_cell(choices, lab, corner, height, width, planes, first)
+        here, there = first, plane + first
+        if 0 < strays < height * width:
+            _find_accepted(colors, row, column, planes, first, height * pitch)
+            for stage in range(_ACCEPTED, _PLANES):
+                rounds, taken = 0, 1
+                while strays and taken and (rounds < cell or stage == _ANY):
+                    taken = _round(planes, here, there, stage * plane + first, pitch, height * pitch)
+                    here, there, rounds, strays = there, here, rounds + 1, strays - taken
+
+        first_label = (row - 1) * columns + column - 1
+        for y in range(height):
+            for x in range(0, width, _STRIP):
+                bit = simd.convert(simd.load(planes, here + y * pitch + x, _STRIP), np.int32)
+                choice = simd.select(bit == 0, OWN_CELL, simd.count_ones(bit - 1))
+                label = (choice >> 2) * columns + (choice & 3) + first_label
+                simd.store_first(lab, corner + y * image_width + x, label, width - x)
 
 
 @inlined
@@ -73,10 +181,8 @@ def _flood(scratch: Any, slot: int, at: int, seed: Any, pitch: int, wide: bool) 
             tiles[slot, 0] += 1
             tiles[slot, tiles[slot, 0]] = at
 
-        upward, downward = (
-            simd.lane(piece, 0) & free[at - 1],
-            simd.lane(piece, _LINES - 1) & free[at + _LINES],
-        )
+        upward = simd.lane(piece, 0) & free[at - 1]
+        downward = simd.lane(piece, _LINES - 1) & free[at + _LINES]
         if upward | downward:
             depth = _queue(seeds, stack, depth, at - _LINES, simd.select(line == _LINES - 1, upward, none))
             depth = _queue(seeds, stack, depth, at + _LINES, simd.select(line == 0, downward, none))
@@ -107,15 +213,9 @@ def _bitmap_shape(choices: HostArray, cell: int) -> tuple[int, int]:
 
 @compiled
 def _keep_pieces(
-    choices: HostArray,
-    cell: int,
-    row: int,
-    band_top: int,
-    band_bottom: int,
-    homeward: HostArray,
-    scratch: Any,
+    choices: HostArray, cell: int, row: int, band: range, homeward: HostArray, scratch: Any
 ) -> None:
-    """Mark the pieces that one row of labels keeps, as far as they lie between two lines."""
+    """Mark the pieces that one row of labels keeps, as far as they lie in a band of lines."""
     free, _, _, pieces, tiles = scratch
     height, width = choices.shape
     pitch = _bitmap_shape(choices, cell)[1]
@@ -132,9 +232,8 @@ def _keep_pieces(
             for source in range(max(row - 1, 0), row + 2):
                 wanted = across + 4 * (row + 1 - source)
                 for y in range(source * cell, min((source + 1) * cell, bottom)):
-                    bits = (
-                        simd.to_bits(simd.load_within(choices, y * width + x, _WORD) & 15 == wanted) & inside
-                    )
+                    own = simd.load_within(choices, y * width + x, _WORD) & 15 == wanted
+                    bits = simd.to_bits(own) & inside
                     free[np.uint64((word + 1) * pitch + _LINES + y - top)] = bits
                     remaining += simd.count_ones(bits)
                     first_line = min(first_line, y - top if bits else pitch)
@@ -149,10 +248,8 @@ def _keep_pieces(
             # Tiles start at the label's first line, so that fewer labels need two.
             tile_line = (y - first_line) % _LINES
             for word in range(home_left // _WORD, min(-(-home_right // _WORD), words)):
-                at, home = (
-                    (word + 1) * pitch + _LINES + y,
-                    _span(home_left - word * _WORD, home_right - word * _WORD),
-                )
+                at = (word + 1) * pitch + _LINES + y
+                home = _span(home_left - word * _WORD, home_right - word * _WORD)
                 while best_area < remaining:
                     bits = np.int64(free[at]) & home
                     if not bits:
@@ -171,49 +268,37 @@ def _keep_pieces(
             while lines:
                 y = tile_top + simd.lowest_bit(lines)
                 lines &= lines - 1
-                if band_top <= y < band_bottom:
+                if band.start <= y < band.stop:
                     kept = simd.from_bits(pieces[best, np.uint64(at + y - tile_top)], _WORD)
                     old = simd.load_within(choices, y * width + x, _WORD)
-                    simd.store_first(
-                        choices, y * width + x, simd.select(kept, old | growth.KEPT, old), width - x
-                    )
+                    simd.store_first(choices, y * width + x, simd.select(kept, old | _KEPT, old), width - x)
         _forget(scratch, best)
 
 
 @compiled
-def _connect(
-    start: int,
-    stop: int,
-    choices: HostArray,
-    lab: HostArray,
-    colors: HostArray,
-    cell: int,
-    homeward: HostArray,
-) -> None:
+def _connect(start: int, stop: int, choices: HostArray, lab: HostArray, colors: HostArray, cell: int) -> None:
     height, width = choices.shape
     words, pitch = _bitmap_shape(choices, cell)
     size = words * pitch
-    scratch = (
-        np.zeros(size, np.uint64),
-        np.zeros(size, np.uint64),
-        np.zeros(size, np.int64),
-        np.zeros((2, size), np.uint64),
-        np.zeros((2, size), np.int64),
-    )
-    planes = growth.make_planes(min(cell, height), min(cell, width))
+    free, seeds, stack = np.zeros(size, np.uint64), np.zeros(size, np.uint64), np.zeros(size, np.int64)
+    scratch = free, seeds, stack, np.zeros((2, size), np.uint64), np.zeros((2, size), np.int64)
+    # For each x in three cells side by side, the column of the choice that means the middle one.
+    homeward = np.empty(3 * cell + _WORD, np.uint8)
+    for x in range(len(homeward)):
+        homeward[x] = 2 - x // cell
+    plane = ((min(cell, height) + 2) * (min(cell, width) + 1) // _LANES + 3) * _LANES
+    planes = np.zeros((_PLANES, plane), np.int16)
     rows = -(-height // cell)
     for row in range(max(start - 1, 0), stop + 1):
         if row < rows:
-            scratch[0][:] = 0
-            _keep_pieces(choices, cell, row, start * cell, stop * cell, homeward, scratch)
+            free[:] = 0
+            _keep_pieces(choices, cell, row, range(start * cell, stop * cell), homeward, scratch)
         if row > start:
-            growth.grow_cells(choices, lab, colors, cell, row - 1, planes)
+            _grow_cells(choices, lab, colors, cell, row - 1, planes)
 
 
 def connect(choices: HostArray, lab: HostArray, colors: HostArray, cell_px: int) -> None:
-    # For each x in three cells side by side, the column of the choice that means the middle one.
-    homeward = (2 - np.arange(3 * cell_px + _WORD) // cell_px).astype(np.uint8)
-    in_bands(_connect, -(-len(choices) // cell_px), choices, lab, colors, cell_px, homeward)
+    in_bands(_connect, -(-len(choices) // cell_px), choices, lab, colors, cell_px)
 
 
 @compiled
@@ -226,8 +311,8 @@ def _find_used(start: int, stop: int, labels: HostArray, cell: int, used: HostAr
             found = 0
             for step in range(lines):
                 at = (row * cell + (step + lines // 2) % lines) * width
-                for x in range(column * cell, min((column + 1) * cell, width), _LANES):
-                    own = simd.load_within(labels, at + x, _LANES) == row * used.shape[1] + column
+                for x in range(column * cell, min((column + 1) * cell, width), _STRIP):
+                    own = simd.load_within(labels, at + x, _STRIP) == row * used.shape[1] + column
                     found |= simd.to_bits(own) & _span(0, width - x)
                 if found:
                     break

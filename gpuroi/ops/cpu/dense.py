@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
@@ -19,9 +21,8 @@ def _dense(start: int, stop: int, values: HostArray, weights: HostArray, units: 
             for index in range(len(target)):
                 target[index] = source[index]
         for group in range(len(weights)):
-            sums = add_pairs(
-                (zero, zero, zero, zero, zero, zero), words, 0, pairs, weights, group * pairs, pairs
-            )
+            sums = zero, zero, zero, zero, zero, zero
+            sums = add_pairs(sums, words, 0, pairs, weights, (group * pairs, pairs), 0)
             for row in range(rows):
                 at = (first + row) * count + group * FILTERS
                 simd.store_first(units, at, sums[row] >> PRODUCT_SHIFT, count - group * FILTERS)
@@ -29,15 +30,9 @@ def _dense(start: int, stop: int, values: HostArray, weights: HostArray, units: 
 
 @banded
 def readout(
-    start: int,
-    stop: int,
-    units: HostArray,
-    biases: HostArray,
-    weights: HostArray,
-    offset: int,
-    table: HostArray,
-    probability: HostArray,
+    start: int, stop: int, units: HostArray, layer: Any, table: HostArray, probability: HostArray
 ) -> None:
+    biases, weights, offset = layer
     for row in range(start, stop):
         logit = offset
         for unit in range(len(biases)):

@@ -1,22 +1,28 @@
-"""The innermost loop of the CPU's convolutions: a group of filters at six places, summed in registers."""
+"""The innermost loop of the CPU's convolutions: a group of filters at six places, summed in registers.
+
+A quad is four neighboring bytes of a line, whose products one instruction sums. Without VNNI they come out in
+16 bits, and widening them costs as much again. So they are summed in 16 bits for as long as no input could
+overflow that, which the weights alone decide. Such a run of a filter's quads is a span.
+"""
 
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
-from gpuroi.ops.cpu.dot_products import HAS_VNNI, REGISTER_BYTES, dot_bytes, dot_pairs, dot_words
 from gpuroi.ops.cpu.threads import borrowing, inlined
 
 _Prepared = TypeVar("_Prepared")
 
 PIXELS = 6
-FILTERS = 64 if REGISTER_BYTES == 64 else 16
+FILTERS = 64 if simd.REGISTER_BYTES == 64 else 16
 """Their sums at that many pixels just fit the registers."""
 _SHORT_LANES, _QUAD_LANES = 2 * FILTERS, 4 * FILTERS
+_MOST_WEIGHT = (2**15 - 1) // 127
+"""Of one sign, in one lane of a span. Inputs are from 0 to 127."""
 
 
 def once_for_each(prepare: Callable[[HostArray], _Prepared]) -> Callable[[HostArray], _Prepared]:
@@ -71,45 +77,34 @@ def _adding(word_items: int, dot: Any) -> Callable[..., Any]:
     return add
 
 
-_add_pair, _add_quad = _adding(1, dot_words), _adding(4, dot_words if HAS_VNNI else dot_bytes)
+_add_pair, _add_quad = (
+    _adding(1, simd.dot_words),
+    _adding(4, simd.dot_words if simd.HAS_VNNI else simd.dot_bytes),
+)
 
 
 @borrowing
 def add_pairs(
-    sums: Any,
-    values: HostArray,
-    start: int,
-    step: int,
-    weights: HostArray,
-    first: int,
-    count: int,
-    ahead: int = 0,
+    sums: Any, values: HostArray, start: int, step: int, weights: HostArray, rows: tuple[int, int], ahead: int
 ) -> Any:
-    """Each of `sums` plus `count` words of two int16, times the rows of weights from `first`.
+    """Each of `sums` plus words of two int16, times the `rows` of weights: the first and their count.
 
     For each row, a quarter of a row of weights is fetched into the cache, from the row `ahead` on.
     """
+    first, count = rows
     for row in range(count):
         simd.prefetch(weights, (4 * ahead + row) * (_SHORT_LANES // 4))
-        sums = _add_pair(
-            sums, values, start + row, step, simd.load(weights, (first + row) * _SHORT_LANES, _SHORT_LANES)
-        )
+        taps = simd.load(weights, (first + row) * _SHORT_LANES, _SHORT_LANES)
+        sums = _add_pair(sums, values, start + row, step, taps)
     return sums
 
 
 @borrowing
 def _add_quads(
-    sums: Any,
-    values: HostArray,
-    start: int,
-    step: int,
-    weights: HostArray,
-    places: HostArray,
-    first: int,
-    stop: int,
+    sums: Any, values: HostArray, start: int, step: int, weights: HostArray, places: HostArray, rows: range
 ) -> Any:
-    """Each of `sums` plus the quads at `places` from `start`, times the weights' rows `first` to `stop`."""
-    for row in range(first, stop):
+    """Each of `sums` plus the quads at `places` from `start`, times the `rows` of weights."""
+    for row in rows:
         taps = simd.load(weights, row * _QUAD_LANES, _QUAD_LANES)
         sums = _add_quad(sums, values, start + places[np.uint64(row)], step, taps)
     return sums
@@ -117,36 +112,52 @@ def _add_quads(
 
 @borrowing
 def _add_quads_in_16_bits(
-    sums: Any,
-    values: HostArray,
-    start: int,
-    step: int,
-    weights: HostArray,
-    places: HostArray,
-    first: int,
-    stop: int,
+    sums: Any, values: HostArray, start: int, step: int, weights: HostArray, places: HostArray, rows: range
 ) -> Any:
     zero, one = simd.splat(np.int16(0), _SHORT_LANES), simd.splat(np.int16(1), _SHORT_LANES)
-    short = _add_quads(
-        (zero, zero, zero, zero, zero, zero), values, start, step, weights, places, first, stop
-    )
+    short = _add_quads((zero, zero, zero, zero, zero, zero), values, start, step, weights, places, rows)
     return (
-        sums[0] + dot_pairs(short[0], one),
-        sums[1] + dot_pairs(short[1], one),
-        sums[2] + dot_pairs(short[2], one),
-        sums[3] + dot_pairs(short[3], one),
-        sums[4] + dot_pairs(short[4], one),
-        sums[5] + dot_pairs(short[5], one),
+        sums[0] + simd.dot_pairs(short[0], one),
+        sums[1] + simd.dot_pairs(short[1], one),
+        sums[2] + simd.dot_pairs(short[2], one),
+        sums[3] + simd.dot_pairs(short[3], one),
+        sums[4] + simd.dot_pairs(short[4], one),
+        sums[5] + simd.dot_pairs(short[5], one),
     )
 
 
-add_quads = _add_quads if HAS_VNNI else _add_quads_in_16_bits
+add_quads = _add_quads if simd.HAS_VNNI else _add_quads_in_16_bits
 
 
-@borrowing
-def finish(value: Any, adds: bool, lowest: int, filtered: HostArray, at: int) -> None:
-    if adds:
-        value = value + simd.convert(simd.load(filtered, at, FILTERS), np.int32)
-    # With these limits, clamping is part of the instruction that narrows.
-    narrowed = simd.convert(simd.minimum(simd.maximum(value, -128), 127), np.int8)
-    simd.store(filtered, at, simd.maximum(narrowed, lowest))
+class QuadSpans(NamedTuple):
+    weights: HostArray
+    """As `grouped` gives them, with each group's rows in the order of its spans."""
+    quads: HostArray
+    """For each row, its line of the filter and its quad in that line."""
+    stops: HostArray
+    """For each row, where its span ends. Rows are counted through all groups."""
+
+
+def _span_numbers(rows: HostArray) -> HostArray:
+    """For int8 (groups, rows, lanes). The heaviest go first, each to the first span that has room."""
+    signed = np.concatenate([rows, -rows.astype(np.int16)], axis=2).clip(min=0)
+    loads = signed[..., ::2] + signed[..., 1::2]
+    totals, numbers, groups = np.zeros_like(loads), np.zeros(rows.shape[:2], np.int64), np.arange(len(rows))
+    for row in np.argsort(-loads.max(axis=2), axis=1, kind="stable").T:
+        own = loads[groups, row]
+        has_room = (totals[:, : numbers.max() + 2] + own[:, None]).max(axis=2) <= _MOST_WEIGHT
+        numbers[groups, row] = span = has_room.argmax(axis=1)
+        totals[groups, span] += own
+    return numbers
+
+
+def in_spans(weights: HostArray) -> QuadSpans:
+    """From int8 (lines, quads, filters, 4)."""
+    groups = grouped(weights)
+    rows = groups.reshape(len(groups), -1, groups.shape[3])
+    numbers = np.zeros(rows.shape[:2], np.int64) if simd.HAS_VNNI else _span_numbers(rows)
+    order = np.argsort(numbers, axis=1, kind="stable")
+    rows[:] = np.take_along_axis(rows, order[..., None], axis=1)
+    spans = (np.sort(numbers, axis=1) + np.arange(len(rows))[:, None] * rows.shape[1]).ravel()
+    quads = np.column_stack(np.divmod(order.ravel(), groups.shape[2]))
+    return QuadSpans(groups, quads, np.searchsorted(spans, spans, "right"))

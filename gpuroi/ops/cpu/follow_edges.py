@@ -75,9 +75,8 @@ def enlarge(start: int, stop: int, nodes: HostArray, x0: int, y0: int, pixels: H
             at = np.uint32(min(column, columns - 1))
             right = upper[at] * (8 - share) + lower[at] * share
             for part in range(4):
-                line[np.uint32(4 * column + part)] = (
-                    left * (7 - 2 * part) + right * (2 * part + 1) + 512 >> 10
-                )
+                mixed = left * (7 - 2 * part) + right * (2 * part + 1)
+                line[np.uint32(4 * column + part)] = mixed + 512 >> 10
             left = right
         source, target = line[x0 + 2 :], pixels[y]
         for x in range(len(target)):

@@ -1,9 +1,11 @@
 """The Numba twin of kernels/patch_pooling.cu."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.block_statistics import AREA, TWICE_X, TWICE_Y
+from gpuroi.ops.blocks import AREA, TWICE_X, TWICE_Y
 from gpuroi.ops.cpu import simd
 from gpuroi.ops.cpu.threads import banded, compiled, inlined
 from gpuroi.ops.patch_features import FEATURES
@@ -60,18 +62,10 @@ def _finish(sums: HostArray, total: int, descriptor: HostArray) -> None:
 
 @banded
 def pool_patches(
-    start: int,
-    stop: int,
-    features: HostArray,
-    probed: HostArray,
-    totals: HostArray,
-    wanted: HostArray,
-    step_px: int,
-    least_probes: int,
-    reach_px: int,
-    context_px: int,
-    descriptors: HostArray,
+    start: int, stop: int, features: HostArray, superpixels: Any, rules: tuple[int, ...], pooled: HostArray
 ) -> None:
+    probed, totals, wanted = superpixels
+    step_px, least_probes, reach_px, context_px = rules
     sums = np.zeros(FEATURES)  # whole numbers below 2**53, so exact
     for index in range(start, stop):
         label = wanted[index]
@@ -92,6 +86,6 @@ def pool_patches(
                     total += hits
         if not total:
             total = _add_tent(sums, features, x, y, step_px, step_px)
-        _finish(sums, total, descriptors[index])
+        _finish(sums, total, pooled[index])
         if context_px:
-            _finish(sums, _add_tent(sums, features, x, y, context_px, step_px), descriptors[index, FEATURES:])
+            _finish(sums, _add_tent(sums, features, x, y, context_px, step_px), pooled[index, FEATURES:])

@@ -34,10 +34,8 @@ def _filter(
                 total = simd.load(values, lines[line + reach] + x, 16) * taps[reach] + 128
                 for tap in range(reach):
                     before, after = lines[np.uint64(line + tap)], lines[np.uint64(line + 2 * reach - tap)]
-                    total = (
-                        total
-                        + (simd.load(values, before + x, 16) + simd.load(values, after + x, 16)) * taps[tap]
-                    )
+                    pair = simd.load(values, before + x, 16) + simd.load(values, after + x, 16)
+                    total += pair * taps[tap]
                 _store(filtered, line * width + x, total >> 8, adds)
 
 
@@ -52,20 +50,15 @@ def interpolate(
 ) -> None:
     rows, columns, units = grid.shape
     for index in range(start, stop):
-        x, y = (
-            min(max(points[index, 0], 0), 256 * (columns - 1)),
-            min(max(points[index, 1], 0), 256 * (rows - 1)),
-        )
+        x = min(max(points[index, 0], 0), 256 * (columns - 1))
+        y = min(max(points[index, 1], 0), 256 * (rows - 1))
         upper = ((y >> 8) * columns + (x >> 8)) * units
         lower = upper + (y & 255 > 0) * columns * units
         right = (x & 255 > 0) * units
         for unit in range(0, units, 16):
-            top = _blend(
-                simd.load(grid, upper + unit, 16), simd.load(grid, upper + right + unit, 16), x & 255
-            )
-            bottom = _blend(
-                simd.load(grid, lower + unit, 16), simd.load(grid, lower + right + unit, 16), x & 255
-            )
+            above, below = upper + unit, lower + unit
+            top = _blend(simd.load(grid, above, 16), simd.load(grid, above + right, 16), x & 255)
+            bottom = _blend(simd.load(grid, below, 16), simd.load(grid, below + right, 16), x & 255)
             _store(values, index * units + unit, _blend(top, bottom, y & 255), adds)
 
 

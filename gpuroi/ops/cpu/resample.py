@@ -4,7 +4,6 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
-from gpuroi.ops.cpu.dot_products import dot_words
 from gpuroi.ops.cpu.threads import compiled, in_bands
 from gpuroi.ops.resample import WEIGHT_BITS, Taps
 
@@ -18,15 +17,9 @@ _packed = simd.shuffle([min(lane + lane // 3, 15) for lane in range(16)])
 
 @compiled
 def _resample_rows(
-    start: int,
-    stop: int,
-    source: HostArray,
-    first_row: HostArray,
-    row_weights: HostArray,
-    first_column: HostArray,
-    column_weights: HostArray,
-    result: HostArray,
+    start: int, stop: int, source: HostArray, rows: Taps, columns: Taps, result: HostArray
 ) -> None:
+    (first_row, row_weights), (first_column, column_weights) = rows, columns
     (_, across, height, length), width = source.shape, result.shape[1]
     mixed = np.zeros(across * length + _LANES, np.uint32)
     lines, weights = np.empty(row_weights.shape[1], np.int64), np.empty(row_weights.shape[1], np.int32)
@@ -43,9 +36,8 @@ def _resample_rows(
                 down = simd.splat(np.int32(0), _LANES)
                 for tap in range(taps):
                     values = simd.load_within(source, lines[tap] + tile * height * length + at, _LANES)
-                    down = dot_words(
-                        down, weights[tap], simd.bitcast(simd.convert(values, np.int32), np.int16)
-                    )
+                    pairs = simd.bitcast(simd.convert(values, np.int32), np.int16)
+                    down = simd.dot_words(down, weights[tap], pairs)
                 simd.store(mixed, tile * length + at, down)
         # A pixel takes four lanes, of which the last is dropped.
         line = result[y]
@@ -66,6 +58,6 @@ def _resample_rows(
 def resample(tiles: HostArray, rows: Taps, columns: Taps, result: HostArray) -> None:
     source = tiles.reshape(*tiles.shape[:3], -1)
     source.flags.writeable = False  # one compiled signature for both kinds of array
-    whole_fours = np.arange(len(columns.first) + 3 & -4).reshape(-1, 4).clip(max=len(columns.first) - 1)
-    weights = columns.weights[whole_fours].swapaxes(1, 2).astype(np.uint32, order="C")
-    in_bands(_resample_rows, len(result), source, *rows, columns.first[whole_fours.ravel()], weights, result)
+    fours = np.arange(len(columns.first) + 3 & -4).reshape(-1, 4).clip(max=len(columns.first) - 1)
+    weights = columns.weights[fours].swapaxes(1, 2).astype(np.uint32, order="C")
+    in_bands(_resample_rows, len(result), source, rows, Taps(columns.first[fours.ravel()], weights), result)

@@ -1,8 +1,9 @@
+from typing import Any
+
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
-from gpuroi.ops.cpu.dot_products import dot_pairs
 from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
 from gpuroi.ops.rings import Rings, WordMap
 
@@ -11,16 +12,10 @@ _NO_TABLE = np.zeros((0, 0), np.int32)
 
 @inlined
 def _neighbor_bins(
-    slot: int,
-    centers: HostArray,
-    area: HostArray,
-    words: HostArray,
-    sizes: tuple[int, int, int, int],
-    edges: HostArray,
-    bins: HostArray,
-    offsets: HostArray,
+    slot: int, word_map: Any, sizes: tuple[int, ...], edges: HostArray, bins: HostArray, offsets: HostArray
 ) -> int:
     """List the bin and the offset (x, y) of each superpixel in the window, 16 candidates at a time."""
+    centers, area, words = word_map
     cell, reach, radius, word_count = sizes
     rows, columns = area.shape
     row, column = slot // columns, slot % columns
@@ -34,16 +29,14 @@ def _neighbor_bins(
             at = y * columns + x
             cells = simd.select(is_y, y - row, (lanes >> 1) + (x - column))
             offset = simd.load_within(centers, 2 * at, 32) + cells * cell - own
-            distance = dot_pairs(offset, offset)
+            distance = simd.dot_pairs(offset, offset)
             inside = (distance < radius * radius) & (simd.load_within(area, at, 16) > 0)
             found = simd.to_bits(inside & (simd.iota(np.int32, 16) <= last - x))
             if not found:
                 continue
             found_bins = simd.convert(simd.load_within(words, at, 16), np.int32)
             for edge in edges:
-                found_bins = found_bins + simd.select(
-                    distance >= edge, simd.splat(np.int32(word_count), 16), 0
-                )
+                found_bins += simd.select(distance >= edge, simd.splat(np.int32(word_count), 16), 0)
             simd.store(row_bins, 0, found_bins)
             simd.store(row_offsets, 0, offset)
             while found:
@@ -77,26 +70,17 @@ def _pair_bins(
 
 @compiled
 def _gather(
-    start: int,
-    stop: int,
-    centers: HostArray,
-    area: HostArray,
-    words: HostArray,
-    sizes: tuple[int, int, int, int],
-    edges: HostArray,
-    pairs: bool,
-    slots: HostArray,
-    table: HostArray,
-    results: HostArray,
-    members: HostArray,
+    start: int, stop: int, word_map: Any, window: Any, slots: HostArray, table: HostArray, outputs: Any
 ) -> None:
+    sizes, edges, pairs = window
+    results, members = outputs
     candidates = (2 * sizes[1] + 1) ** 2
     neighbors, offsets = np.empty(candidates + 16, np.int32), np.empty(candidates + 16, np.int32)
     bins = np.empty(candidates**2 // 2, np.int32) if pairs else neighbors
     neighbor_edges = edges[:0] if pairs else edges
     units = table.shape[1]
     for index in range(start, stop):
-        count = _neighbor_bins(slots[index], centers, area, words, sizes, neighbor_edges, neighbors, offsets)
+        count = _neighbor_bins(slots[index], word_map, sizes, neighbor_edges, neighbors, offsets)
         members[index] = count
         if pairs:
             count = _pair_bins(neighbors[:count], offsets, sizes[3], edges, bins)
@@ -111,16 +95,7 @@ def _gather(
             simd.store(results, index * units + unit, simd.convert(mean, np.int32))
 
 
-def gather(
-    word_map: WordMap,
-    rings: Rings,
-    slots: HostArray,
-    table: HostArray | None,
-    results: HostArray,
-    members: HostArray,
-) -> None:
+def gather(word_map: WordMap, rings: Rings, slots: HostArray, table: HostArray | None, outputs: Any) -> None:
     sizes = 16 * word_map.cell_px, rings.reach_cells(word_map.cell_px), 16 * rings.radius_px, rings.words
     table = _NO_TABLE if table is None else table
-    in_bands(
-        _gather, len(slots), *word_map[:3], sizes, rings.edges(), rings.pairs, slots, table, results, members
-    )
+    in_bands(_gather, len(slots), word_map[:3], (sizes, rings.edges(), rings.pairs), slots, table, outputs)

@@ -31,8 +31,7 @@ def sharpness(
                         at, count = 3 * (y * width + x) + 1, count + 1
                         for octave in range(OCTAVES):
                             across = _squared_difference(values, at, 3 * step << octave)
-                            sums[octave] += across + _squared_difference(
-                                values, at, 3 * width * step << octave
-                            )
+                            down = _squared_difference(values, at, 3 * width * step << octave)
+                            sums[octave] += across + down
             for octave in range(OCTAVES):
                 sums[octave] = 8 * sums[octave] // max(count, 1)

@@ -10,7 +10,6 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
-from gpuroi.ops.cpu.dot_products import dot_pairs
 from gpuroi.ops.cpu.threads import compiled, in_bands, inlined
 from gpuroi.ops.slic import SPATIAL_CAP, SUBDIVISIONS
 
@@ -43,10 +42,8 @@ def _add_record(sums: HostArray, record: int, columns: Any, left: int, top: int)
     """Add a tile's column sums: (L, b), and (a, y) with the count in the five top bits."""
     lb, ay = columns
     count = ay >> 27 & 31
-    nx = count | simd.bitcast(
-        simd.bitcast(count << 16, np.int16) * simd.bitcast(simd.iota(np.int32, _TILE) << 16, np.int16),
-        np.int32,
-    )
+    x = simd.bitcast(simd.iota(np.int32, _TILE) << 16, np.int16)
+    nx = count | simd.bitcast(simd.bitcast(count << 16, np.int16) * x, np.int32)
     ay &= (1 << 27) - 1
     both, rest = _firsts(lb, ay) + _seconds(lb, ay), _firsts(nx, nx) + _seconds(nx, nx)
     total = _first_pairs(both, rest) + _second_pairs(both, rest)
@@ -73,13 +70,11 @@ def _candidate(tile: Any, down: int, across: int) -> Any:
     # Beyond the grid, the nearest center stands in a second time.
     down = min(max(down, 1 - row), centers.shape[0] - row)
     across = min(max(across, 1 - column), centers.shape[1] - column)
-    center = simd.load(
-        centers, ((row + down - 1) * centers.shape[1] + column + across - 1) * _RECORD, _RECORD
-    )
+    record = (row + down - 1) * centers.shape[1] + column + across - 1
+    center = simd.load(centers, record * _RECORD, _RECORD)
     constant = simd.lane(center, _SQUARED) + 4 * down + across
-    simd.store(
-        by_row, slot * _TILE, _spatial(top + (2 - down) * cell, simd.lane(center, _Y), weight) + constant
-    )
+    row_scores = _spatial(top + (2 - down) * cell, simd.lane(center, _Y), weight) + constant
+    simd.store(by_row, slot * _TILE, row_scores)
     return (
         simd.bitcast(simd.splat(simd.lane(center, _LB_FACTORS), _TILE), np.int16),
         simd.bitcast(simd.splat(simd.lane(center, _A_FACTOR), _TILE), np.int16),
@@ -94,7 +89,7 @@ def _three_candidates(tile: Any, down: int) -> Any:
 
 @inlined
 def _score(candidate: Any, lb: Any, a: Any, row_score: int) -> Any:
-    return candidate[2] + row_score + dot_pairs(lb, candidate[0]) + dot_pairs(a, candidate[1])
+    return candidate[2] + row_score + simd.dot_pairs(lb, candidate[0]) + simd.dot_pairs(a, candidate[1])
 
 
 @inlined
@@ -128,21 +123,13 @@ def _add_three_records(sums: HostArray, record: int, three: Any, left: int, top:
 
 @compiled
 def _visit_cells(
-    start: int,
-    stop: int,
-    lab: HostArray,
-    cell: int,
-    weight: float,
-    centers: HostArray,
-    sums: HostArray,
-    choices: HostArray,
-    first: bool,
-    last: bool,
+    start: int, stop: int, lab: HostArray, cell: int, weight: float, state: Any, first: bool, last: bool
 ) -> None:
     """Assign the pixels of some rows of cells; at `first`, to their own cell. Add them up unless `last`.
 
     `sums[row, down]` is what that row gives to the centers of row + down - 1, so bands share nothing.
     """
+    centers, sums, choices = state
     height, width = lab.shape
     by_row, picked = np.empty(9 * _TILE, np.int32), np.empty(_TILE * _TILE, np.int32)
     zero = simd.splat(np.int32(0), _TILE)
@@ -171,11 +158,9 @@ def _visit_cells(
                         continue
 
                     tile = (centers, by_row, row, column, left, top, cell, weight)
-                    above, level, below = (
-                        _three_candidates(tile, 0),
-                        _three_candidates(tile, 1),
-                        _three_candidates(tile, 2),
-                    )
+                    above = _three_candidates(tile, 0)
+                    level = _three_candidates(tile, 1)
+                    below = _three_candidates(tile, 2)
                     for y in range(lines):
                         simd.prefetch(lab, corner + y * width + _AHEAD_PX)
                         lb, a = _halves(simd.load_within(lab, corner + y * width, _TILE))
@@ -207,10 +192,8 @@ def _visit_cells(
 @compiled
 def _move_centers(start: int, stop: int, sums: HostArray, centers: HostArray, colors: HostArray) -> None:
     rows, columns, _ = centers.shape
-    # L is stored doubled.
-    scale = simd.select(
-        simd.iota(np.int64, _RECORD) == _L, SUBDIVISIONS // 2, simd.splat(np.int64(SUBDIVISIONS), _RECORD)
-    )
+    scale = simd.splat(np.int64(SUBDIVISIONS), _RECORD)
+    scale = simd.select(simd.iota(np.int64, _RECORD) == _L, SUBDIVISIONS // 2, scale)  # L is stored doubled.
     for row in range(start, stop):
         for column in range(columns):
             total = simd.splat(np.int64(0), _RECORD)
@@ -230,9 +213,7 @@ def _move_centers(start: int, stop: int, sums: HostArray, centers: HostArray, co
             colors[row, column] = lightness + 4 >> 3 | (a + 8 >> 4) << 8 | (b + 8 >> 4) << 16
 
 
-def cluster(
-    lab: HostArray, cell_px: int, spatial_weight: float, iterations: int
-) -> tuple[HostArray, HostArray]:
+def cluster(lab: HostArray, cell_px: int, weight: float, iterations: int) -> tuple[HostArray, HostArray]:
     """Each pixel's choice, and each center's packed color."""
     rows, columns = (-(-size // cell_px) for size in lab.shape)
     centers = np.empty((rows, columns, _RECORD), np.int32)
@@ -240,7 +221,7 @@ def cluster(
     choices, colors = np.empty(lab.shape, np.uint8), np.empty((rows, columns), np.int32)
     for step in range(iterations + 1):
         last = step == iterations
-        in_bands(_visit_cells, rows, lab, cell_px, spatial_weight, centers, sums, choices, step == 0, last)
+        in_bands(_visit_cells, rows, lab, cell_px, weight, (centers, sums, choices), step == 0, last)
         if not last:
             in_bands(_move_centers, rows, sums, centers, colors)
     return choices, colors

@@ -39,18 +39,10 @@ def list_gates(
 
 @compiled
 def cross_gates(
-    points: HostArray,
-    leads: HostArray,
-    claims: HostArray,
-    lines: HostArray,
-    counts: tuple[int, int],
-    pitch: float,
-    tissue: HostArray,
-    tissue_lines: tuple[HostArray, HostArray],
-    tissue_step: int,
-    crossings: HostArray,
+    points: HostArray, leads: HostArray, claims: HostArray, grid: Any, crossings: HostArray
 ) -> None:
     """For each gate: its kind and axis, its line, and on that its innermost, best and outermost crossing."""
+    lines, counts, pitch, tissue, tissue_lines, tissue_step = grid
     margin = max(GAP_UNITS, int(pitch) // _GATE_PER_MARGIN)
     for gate in range(len(points)):
         axis = int(points[gate, 0, 0] == points[gate, 1, 0])
@@ -134,17 +126,13 @@ def _narrowed(cone: Any, right_x: float, right_y: float, left_x: float, left_y: 
 
 @compiled
 def simplify(
-    path: HostArray,
-    starts: HostArray,
-    tolerances: HostArray,
-    xy: HostArray,
-    xy_starts: HostArray,
-    crossed: HostArray,
+    path: HostArray, starts: HostArray, tolerances: HostArray, outputs: Any, crossed: HostArray
 ) -> None:
     """From each vertex, go to the furthest crossing in the cone of directions that suit all before it.
 
     Unless it is empty, `crossed` gets the place at which each gate is crossed in the end.
     """
+    xy, xy_starts = outputs
     count = 0
     for ring in range(len(starts) - 1):
         xy_starts[ring], vertex, last = count, starts[ring], starts[ring + 1] - 1
@@ -161,9 +149,8 @@ def simplify(
                 dx, dy = float(row[0] - x), float(row[1] - y)
                 if (dx * cone[2] >= dy * cone[1]) & (dx * cone[4] <= dy * cone[3]):
                     reached = at
-                cone = _narrowed(
-                    cone, float(row[2] - x), float(row[3] - y), float(row[4] - x), float(row[5] - y)
-                )
+                right_x, right_y = float(row[2] - x), float(row[3] - y)
+                cone = _narrowed(cone, right_x, right_y, float(row[4] - x), float(row[5] - y))
                 length, aside = math.sqrt(dx * dx + dy * dy), tolerances[row[_KIND] >> 1]
                 if length > aside:
                     ahead_x, ahead_y, aside_x, aside_y = dx * length, dy * length, -dy * aside, dx * aside

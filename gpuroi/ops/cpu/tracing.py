@@ -33,9 +33,8 @@ def _find_runs(plane: HostArray, level: int, runs: HostArray) -> int:
         start = -1
         for first in range(0, width + 1, _LANES):
             values = simd.load_within(plane, y * width + first, _LANES)
-            inside = simd.to_bits(
-                (values >= np.uint8(level)) & (simd.iota(np.int32, _LANES) < np.int32(width - first))
-            )
+            in_row = simd.iota(np.int32, _LANES) < np.int32(width - first)
+            inside = simd.to_bits((values >= np.uint8(level)) & in_row)
             edges = inside ^ (inside << 1 | (start >= 0))
             while edges:
                 x, edges = first + simd.lowest_bit(edges), edges & edges - 1
@@ -124,18 +123,10 @@ def _pair(corners: HostArray, waiting: HostArray, points: HostArray, partners: H
 
 
 @compiled
-def walk_rings(
-    corners: HostArray,
-    offsets: HostArray,
-    counts: HostArray,
-    waiting: HostArray,
-    points: HostArray,
-    partners: HostArray,
-    xy: HostArray,
-    starts: HostArray,
-    shells: HostArray,
-) -> None:
+def walk_rings(corners: HostArray, offsets: HostArray, counts: HostArray, scratch: Any, outputs: Any) -> None:
     """Fill `xy`, `starts` and `shells` with the rings of each region's corners, each from its top left."""
+    waiting, points, partners = scratch
+    xy, starts, shells = outputs
     count = rings = 0
     for region in range(len(offsets) - 1):
         shells[region] = rings

@@ -2,7 +2,6 @@ import numpy as np
 
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
-from gpuroi.ops.cpu.dot_products import dot_pairs
 from gpuroi.ops.cpu.threads import banded, compiled, in_bands
 
 
@@ -31,7 +30,7 @@ def _nearest(
             for pair in range(len(pairs)):
                 own = simd.bitcast(simd.splat(pairs[pair], 16), np.int16)
                 difference = simd.load(codebook, (group * len(pairs) + pair) * 32, 32) - own
-                distance = distance + dot_pairs(difference, difference)
+                distance = distance + simd.dot_pairs(difference, difference)
             word = simd.select(distance < best, simd.iota(np.int32, 16) + 16 * group, word)
             best = simd.minimum(best, distance)
         distances[row] = simd.min_lanes(best)

@@ -28,10 +28,7 @@ def passes(trial: Trial, like: Array, warning: str, oldest_capability: int = 0) 
     gpu = cupy.cuda.Device()
     with _trying:
         if (key := (trial, cupy, gpu.id)) not in verdicts:
-            is_tried = int(gpu.compute_capability) >= oldest_capability
-            verdicts[key] = is_tried and np.array_equal(*downloaded(trial(like, True), trial(like, False)))
-            if is_tried and not verdicts[key]:
-                _log.warning(warning, gpu_label())
+            verdicts[key] = int(gpu.compute_capability) >= oldest_capability and _agree(trial, like, warning)
         return verdicts[key]
 
 
@@ -39,3 +36,10 @@ def has_tensor_cores(trial: Trial, like: Array) -> bool:
     """Whether the GPU has int8 tensor cores that give the plain product's result."""
     warning = "The tensor cores of %s gave a wrong product, so slower kernels are used."
     return passes(trial, like, warning, TENSOR_CORE_CAPABILITY)
+
+
+def _agree(trial: Trial, like: Array, warning: str) -> bool:
+    fast, plain = downloaded(trial(like, True), trial(like, False))
+    if not (same := np.array_equal(fast, plain)):
+        _log.warning(warning, gpu_label())
+    return same
