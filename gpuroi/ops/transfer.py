@@ -74,10 +74,10 @@ def staging(shape: tuple[int, ...], device: Device, dtype: Any = np.uint8) -> Ho
         return np.empty(shape, dtype)
     cupy, size = import_module("cupy"), math.prod(shape) * np.dtype(dtype).itemsize
     if size >= LARGE_BYTES:
-        memory: HostArray = _pool(cupy).lend(size)
+        memory = _pool(cupy).lend(size)
     else:
         memory = np.frombuffer(cupy.cuda.alloc_pinned_memory(max(1, size)), np.uint8, size)
-    return memory.view(dtype).reshape(shape)
+    return np.asarray(memory.view(dtype)).reshape(shape)
 
 
 def uploaded(like: Array, *arrays: HostArray, blocking: bool = False) -> list[Array]:
