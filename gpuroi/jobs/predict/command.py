@@ -28,7 +28,7 @@ from gpuroi.ops.arrays import Device
 from gpuroi.results.folder import ResultFolder
 from gpuroi.results.overview import check_writable, write_overview
 from gpuroi.results.report.predictions import prepare_predictions_page
-from gpuroi.results.result import FAILED, Result, read_result
+from gpuroi.results.result import FAILED, Result, read_result, stored_results
 from gpuroi.runtime.pool import WorkerPool
 from gpuroi.runtime.workers import open_workers
 from gpuroi.settings.ihc import IhcOptions
@@ -185,7 +185,7 @@ def check_slide(asked: tuple[Request, SlideRef, RegionFiles | None], _device: De
 
 def _dry_run(request: Request, refs: Sequence[SlideRef], folder: Path) -> list[Result]:
     jobs, failures = _jobs(request, refs, folder), []
-    renames = find_renames(folder, {job.ref: job.contents for job in jobs})
+    renames = find_renames(folder, {job.ref: job.contents for job in jobs}, stored_results(folder))
     old_names = {ref: name for name, ref in renames.items()}
     with open_workers(request.run, [job.ref.path for job in jobs]) as workers:
         for job in jobs:

@@ -36,9 +36,11 @@ def contents_of(path: Path) -> Contents:
         return error
 
 
-def find_renames(root: Path, slides: Mapping[SlideRef, Contents]) -> dict[str, SlideRef]:
+def find_renames(
+    root: Path, slides: Mapping[SlideRef, Contents], stored: list[Result]
+) -> dict[str, SlideRef]:
     """By the name of a finished result, its slide under a new name. A copy is no rename."""
-    results = {result.slide: result for result in stored_results(root) if result.status != FAILED}
+    results = {result.slide: result for result in stored if result.status != FAILED}
     held = {name: result.contents for name, result in results.items()}
     refs, now = {ref.name: ref for ref in slides}, {ref.name: slides[ref] for ref in slides}
     in_run = set(slides.values())
@@ -118,27 +120,32 @@ def _is_corrected(
     return all(are_kept) or (any(are_kept) and failure.patient in gained - {None})
 
 
-def _clear_failures(root: Path, slides: Mapping[SlideRef, Contents]) -> None:
-    """A failure stands while a list or folder that named its slide still does, and has not been corrected."""
+def _clear_failures(root: Path, slides: Mapping[SlideRef, Contents], before: list[Result]) -> None:
+    """A failure stands while a list or folder that named its slide still does, and has not been corrected.
+
+    `before` has the results under the names by which earlier lists know them.
+    """
     given, named = {str(ref.source) for ref in slides}, {ref.name: ref for ref in slides}
-    lists = set(filter(os.path.isfile, given))
+    lists, rows_of = set(filter(os.path.isfile, given)), cache(_rows_of)
     listed = {ref: contents for ref, contents in slides.items() if str(ref.source) in lists}
-    results, rows_of = stored_results(root), cache(_rows_of)
-    for failure in (result for result in results if result.status == FAILED):
+    for failure in (result for result in stored_results(root) if result.status == FAILED):
         folder, ref = ResultFolder(root, failure.slide), named.get(failure.slide)
-        if ref and (str(ref.path) == failure.path or failure.earlier):
-            continue  # It is tried again.
         others = [source for source in failure.named_in if source not in given]
         if listed:
-            others = [own for own in others if not _is_corrected(rows_of(own), failure, results, listed)]
+            others = [own for own in others if not _is_corrected(rows_of(own), failure, before, listed)]
         with suppress(OutputError):  # Another user's failure must not hold up the run.
-            if (failure.named_in and not others) or _is_mended(failure, others, slides):
+            if ref and (str(ref.path) == failure.path or failure.earlier):  # It is tried again.
+                others = [source for source in failure.named_in if source in given or source in others]
+            elif (failure.named_in and not others) or _is_mended(failure, others, slides):
                 folder.remove()
+                continue
             elif ref and others and ref.patient != failure.patient:  # It would be replaced by a stranger.
                 folder.rename(side_name(failure.slide, failure.path))
-            elif others != failure.named_in:
-                with folder.locked():
-                    folder.replace_result(replace(failure, named_in=others))
+                continue
+            if others != failure.named_in:
+                with folder.locked() as still_there:
+                    if still_there == failure:
+                        folder.replace_result(replace(failure, named_in=others))
 
 
 def match_results(root: Path, slides: Mapping[SlideRef, Contents]) -> None:
@@ -147,8 +154,9 @@ def match_results(root: Path, slides: Mapping[SlideRef, Contents]) -> None:
         clear_abandoned(root)
         adopt_reviews(root)
         with writing_in(root), FolderLock(root):
-            _follow(root, find_renames(root, slides))
-            _clear_failures(root, slides)
+            before = stored_results(root)
+            _follow(root, find_renames(root, slides, before))
+            _clear_failures(root, slides, before)
 
 
 def _cases_of(result: Result) -> set[tuple[str, str]]:
