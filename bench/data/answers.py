@@ -12,8 +12,8 @@ from bench.data.ocelot import UNKNOWN
 from gpuroi.box import Box
 from gpuroi.files.scratch import open_spool
 from gpuroi.jobs.canvas import SlideCanvas
+from gpuroi.jobs.predict.outlining import called_classes
 from gpuroi.jobs.survey import survey_slide
-from gpuroi.measuring.classes import called_classes
 from gpuroi.models.base import probability_level
 from gpuroi.models.slic.features import as_seen, extract
 from gpuroi.ops.resample import sample_nearest

@@ -16,7 +16,7 @@ from gpuroi.app.server import TileImage
 from gpuroi.app.tiles import Tile
 from gpuroi.box import Box
 from gpuroi.geometry.raster import Edges
-from gpuroi.measuring.classes import called_classes
+from gpuroi.jobs.predict.outlining import called_classes
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.drawing import Drawing, number_of, png_of
 from gpuroi.results.probability import LEVEL_STEP

@@ -16,9 +16,8 @@ from gpuroi.files.scratch import Spool
 from gpuroi.geometry import tracing
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.predict import outlining
-from gpuroi.jobs.predict.outlining import TOLERANCE_PX, Outliner, at_points, traced_classes
+from gpuroi.jobs.predict.outlining import TOLERANCE_PX, Outliner, at_points, called_classes, traced_classes
 from gpuroi.labels.formats.signature import TUMOR_STAMP, Ringed, stamped
-from gpuroi.measuring.classes import called_classes
 from gpuroi.tissue.mask import TISSUE, TissueMask
 from tests.geometry.test_tracing import random_boxes
 

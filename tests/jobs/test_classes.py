@@ -16,8 +16,8 @@ from gpuroi.cli.main import main
 from gpuroi.errors import UsageError
 from gpuroi.jobs.demo.synthetic import MPP, smooth_noise, stained_image
 from gpuroi.jobs.predict import tile
+from gpuroi.jobs.predict.outlining import called_classes
 from gpuroi.labels.formats import read_annotations
-from gpuroi.measuring.classes import called_classes
 from gpuroi.models.model_file import load_model, model_bytes
 from tests.drawn import rectangle, write_features
 from tests.jobs.predicting import files_of, slide_at, summary_of

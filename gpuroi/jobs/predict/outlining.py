@@ -1,4 +1,4 @@
-"""From a map's planes to each class's outlines: exact along working pixels, or smooth on a coarser grid.
+"""From a map's planes to each class's pixels and outlines: exact, or smooth on a coarser grid.
 
 Smooth ones are marching squares, simplified without a change of topology. The map's points lie in the middle
 of squares of `step` × `step` working pixels, from the slide's origin on.
@@ -30,7 +30,6 @@ from gpuroi.geometry.tracing import (
     trace,
 )
 from gpuroi.jobs.canvas import SlideCanvas
-from gpuroi.measuring.classes import called_classes, class_lead
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import smoothing as loops
 from gpuroi.ops.cpu.smoothing import GAP_UNITS, PATH_COLUMNS, UNCLAIMED
@@ -45,6 +44,28 @@ _SHARED_TOLERANCE_PX = 0.08
 """The same beside an earlier class, so that both turn at the same places."""
 Sampler = Callable[[HostArray], HostArray]
 """A class's uint8 probabilities at (..., 2) points, as x and y. Beyond the map they may be anything."""
+
+
+def called_classes(is_first: HostArray, planes: Sequence[HostArray]) -> HostArray:
+    """Each pixel's place among the uint8 `planes`, or the next for none.
+
+    The first class goes by its threshold. Elsewhere the likeliest wins, and on a tie the earlier.
+    """
+    best = 255 - sum(planes[1:], planes[0])
+    called = np.full(best.shape, len(planes), np.uint8)
+    for place in range(len(planes) - 1, 0, -1):
+        np.copyto(called, np.uint8(place), where=(planes[place] >= best) & (planes[place] > 0))
+        np.maximum(best, planes[place], out=best)
+    called *= ~is_first
+    return called
+
+
+def _class_lead(planes: Sequence[HostArray], place: int, level: int) -> HostArray:
+    """By how many half levels a class wins, as `called_classes` has it. The first has only its `level`."""
+    if not place:
+        return np.asarray(2 * planes[0].astype(np.int16) - (2 * level - 1))
+    rivals = [255 - sum(planes[1:], planes[0]), *planes[1:place], *planes[place + 1 :]]
+    return np.asarray(2 * (planes[place].astype(np.int16) - np.max(rivals, axis=0)))
 
 
 def at_points(mask: CoarseMask, step: int) -> CoarseMask:
@@ -125,7 +146,7 @@ class Outliner:
     def _smoothed(self, place: int, batch: TracedBatch) -> TracedBatch:
         (gates, gate_starts), scale = _gates(batch), self._canvas.scale
         values = [sample(gates) for sample in (self._samplers if place else self._samplers[:1])]
-        leads, crossings = class_lead(values, place, self._level), np.empty((len(gates), 5), np.int32)
+        leads, crossings = _class_lead(values, place, self._level), np.empty((len(gates), 5), np.int32)
         loops.cross_gates(gates, leads, self._claimed(place, gates), self._grid, crossings)
         path_starts = np.empty_like(gate_starts)
         path = np.empty((2 * len(gates) + len(gate_starts), PATH_COLUMNS), np.int32)

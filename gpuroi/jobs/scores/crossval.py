@@ -28,7 +28,7 @@ from gpuroi.jobs.labelled.observing import (
     log_learned,
     observe_window,
 )
-from gpuroi.jobs.predict.outlining import at_points, outlines_within
+from gpuroi.jobs.predict.outlining import at_points, called_classes, outlines_within
 from gpuroi.jobs.scores.files import ImageScore, about_model, check_folder, write_scores
 from gpuroi.jobs.scores.measures import BOUNDARY_REACH_PX
 from gpuroi.jobs.scores.windows import (
@@ -39,7 +39,6 @@ from gpuroi.jobs.scores.windows import (
     preview_of,
     score_window,
 )
-from gpuroi.measuring.classes import called_classes
 from gpuroi.models.base import Model, Trainer, probability_level
 from gpuroi.models.fitting import estimators
 from gpuroi.ops.arrays import Device, HostArray

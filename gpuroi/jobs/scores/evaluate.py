@@ -19,12 +19,12 @@ from gpuroi.jobs.labelled.labelled_slides import (
     open_labelled,
 )
 from gpuroi.jobs.predict.command import check_slide, loaded, predict_slides
+from gpuroi.jobs.predict.outlining import called_classes
 from gpuroi.jobs.predict.request import Request
 from gpuroi.jobs.predict.resume import describe_failure
 from gpuroi.jobs.scores.files import TRAINING, ImageScore, about_model, check_folder, write_scores
 from gpuroi.jobs.scores.windows import SlideScore, at_working_size, called_inside, score_window
 from gpuroi.jobs.survey import SURVEY_FILES, Survey, for_each_slide, survey_slide
-from gpuroi.measuring.classes import called_classes
 from gpuroi.models.base import Model, probability_level
 from gpuroi.ops.arrays import Device
 from gpuroi.results.outlines import outline_batches
