@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import shapely
@@ -150,11 +150,12 @@ def in_windows(
     raise_all(surveys.update([slide.ref for slide in slides], lambda: workers).values())
     canvases = {slide.ref: surveys.canvas(slide.ref, mpp) for slide in slides}
     tasks = [(each.ref.path, partial(labelled_windows, each.labels, canvases[each.ref])) for each in slides]
-    raise_all(found := list(for_each_slide("Finding labelled tissue", tasks, workers)))
+    found: list[Any] = list(for_each_slide("Finding labelled tissue", tasks, workers))
+    raise_all(found)
     windowed = []
     for slide, windows in zip(slides, found, strict=True):
-        added = {"survey": surveys[slide.ref], "canvas": canvases[slide.ref], "windows": windows}
-        windowed.append(WindowedSlide(**vars(slide) | added))
+        labelled = slide.ref, slide.info, slide.mpp, slide.fingerprint, slide.labels
+        windowed.append(WindowedSlide(*labelled, surveys[slide.ref], canvases[slide.ref], windows))
     return windowed
 
 
