@@ -15,7 +15,6 @@ from gpuroi.box import Box
 from gpuroi.errors import BrokenSlideError, InputError, NotASlideError
 from gpuroi.settings import limits
 from gpuroi.slides.opening import open_slide
-from gpuroi.slides.readers.tiff import TiffSlide
 from tests.drawn import corrupt_tile, reduced, textured, truncate, write_pyramid, write_sparse, write_svs
 
 RGB = textured(300, 420)
@@ -206,16 +205,16 @@ def test_a_jpeg_with_a_hole_in_it_is_an_error(tmp_path):
 
 def test_a_read_is_tried_twice_and_one_that_hangs_is_given_up(tmp_path, monkeypatch):
     slide = open_slide(write_pyramid(tmp_path / "a.tif", RGB))
-    decode, faults, release = TiffSlide._decode, [OSError(5, "Input/output error")], threading.Event()
+    pread, faults, release = os.pread, [OSError(5, "Input/output error")], threading.Event()
 
     def flaky(*arguments):
         if faults:
             raise faults.pop()
-        return decode(*arguments)
+        return pread(*arguments)
 
-    monkeypatch.setattr(TiffSlide, "_decode", flaky)
+    monkeypatch.setattr(os, "pread", flaky)
     assert np.array_equal(slide.read(0, Box(0, 0, 9, 9)), RGB[:9, :9])
-    monkeypatch.setattr(TiffSlide, "_decode", lambda *arguments: release.wait(30) and decode(*arguments))
+    monkeypatch.setattr(os, "pread", lambda *arguments: release.wait(30) and pread(*arguments))
     monkeypatch.setattr(limits, "READ_TIMEOUT_S", 0.1)
     with pytest.raises(BrokenSlideError, match="did not return"):
         slide.read(0, slide.info.extent)
