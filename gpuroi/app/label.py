@@ -3,8 +3,9 @@
 The page never learns a square's kind or the model's guess for it, which keeps the random squares blind.
 """
 
+import math
 import time
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, fields
@@ -13,40 +14,102 @@ from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Any
 
-from gpuroi.app import marks, overlays
-from gpuroi.app.live_map import LiveMap
-from gpuroi.app.server import (
-    Closing,
-    NotServedError,
-    Server,
-    Site,
-    TileImage,
-    by_name,
-    print_closing,
-    serving,
-)
+import numpy as np
+
+from gpuroi.app import pages, tiles
+from gpuroi.app.server import NotServedError, Server, Site, TileImage, by_name, serving
 from gpuroi.app.tiles import OpenSlides, SlideTiles, Tile, jpeg, numbered
 from gpuroi.box import Box
 from gpuroi.errors import InputError, UsageError
 from gpuroi.files.record import Tab, Undone
+from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.suggest.command import open_labelling
 from gpuroi.jobs.suggest.labelling import Labelling, Status
 from gpuroi.jobs.suggest.project import Square
 from gpuroi.labels.squares import UNSURE, AnsweredError
 from gpuroi.models.base import Model, probability_level
 from gpuroi.models.score import Score, advice, coverage, score_lines
+from gpuroi.ops.arrays import Device, HostArray
+from gpuroi.results.probability import LEVEL_STEP
 from gpuroi.results.report.class_colors import Color, class_colors
 from gpuroi.runtime.worker_side import chosen_device
-from gpuroi.settings.run import ServerOptions, split_options
+from gpuroi.settings.run import TILE_STEP_PX, ServerOptions, split_options
 from gpuroi.slides.finding import pixel_size
+from gpuroi.tissue.overview import shrunk
 
 _SQUARES_AHEAD = 5
 _RECENT_ANSWERS = 8
 _CLAIM_S = 600
 _LARGEST_CROP_PX = 2048
+_BLOCK_PX = 1024
+_FINE_BLOCKS_KEPT = 48
+"""More than a screen shows. The coarser levels of every block stay, at a fifteenth of its size."""
 
 _Slides = Sequence[Path | str] | Path | str
 _Model = Model | Path | str | None
+
+
+class LiveMap:
+    """A model's map of a slide, predicted a block at a time where the user looks, and zero elsewhere.
+
+    It is for one thread.
+    """
+
+    levels = 5
+
+    def __init__(self, model: Model, canvas: SlideCanvas, device: Device) -> None:
+        self.model, self.scale, self._canvas, self._device = model, canvas.scale, canvas, device
+        self._fine: OrderedDict[Box, list[HostArray]] = OrderedDict()
+        self._coarse: dict[Box, list[list[HostArray]]] = {}
+        self._interiors: dict[Box, Box | None] = {}
+
+    def _blocks(self, level: int, box: Box) -> list[Box]:
+        inside = box.scaled(LEVEL_STEP**level).clipped(self._canvas.extent)
+        return [] if inside.is_empty else list(inside.aligned(_BLOCK_PX).tiles(_BLOCK_PX))
+
+    def _interior(self, block: Box) -> Box | None:
+        """The part that holds its tissue."""
+        if block not in self._interiors:
+            inside = block.clipped(self._canvas.extent)
+            tissue = self._canvas.mask.bounds(inside, self.scale)
+            self._interiors[block] = tissue and tissue.aligned(TILE_STEP_PX).clipped(inside)
+        return self._interiors[block]
+
+    def advance(self, level: int, box: Box) -> bool:
+        """Predict the missing block that is nearest to the box's middle. True if no other is missing."""
+        done = self._coarse if level else self._fine
+        missing = [block for block in self._blocks(level, box) if block not in done and self._interior(block)]
+        if missing:
+            middle = box.scaled(LEVEL_STEP**level)
+            self._predict(min(missing, key=lambda block: math.dist(block, middle)))
+        return len(missing) < 2
+
+    def _predict(self, block: Box) -> None:
+        interior = self._interior(block)
+        assert interior
+        predicted = self._canvas.predict(self.model, interior, self._device)
+        tissue = self._canvas.tissue(interior)
+        pyramid = [[np.zeros(block.shape, np.uint8) for _ in predicted]]
+        for plane, part in zip(pyramid[0], predicted, strict=True):
+            plane[interior.relative_to(block).slices] = part * tissue
+        for _ in range(1, self.levels):
+            pyramid.append([shrunk(plane, LEVEL_STEP) for plane in pyramid[-1]])
+        self._fine[block], *self._coarse[block] = pyramid
+        if len(self._fine) > _FINE_BLOCKS_KEPT:
+            self._fine.popitem(last=False)
+
+    def read(self, level: int, box: Box) -> list[HostArray]:
+        planes = [np.zeros(box.shape, np.uint8) for _ in self.model.classes]
+        for block in self._blocks(level, box):
+            if block in (self._coarse if level else self._fine):
+                held = block.in_cells(LEVEL_STEP**level)
+                shared = held.clipped(box)
+                parts = self._coarse[block][level - 1] if level else self._fine[block]
+                for plane, part in zip(planes, parts, strict=True):
+                    plane[shared.relative_to(box).slices] = part[shared.relative_to(held).slices]
+                if not level:
+                    self._fine.move_to_end(block)
+        return planes
 
 
 def _no_model(status: Status) -> str:
@@ -138,9 +201,9 @@ class LabelPage:
         colors = class_colors(dict.fromkeys((*self._project.classes(), *model.classes)))
         return {name: colors[name] for name in model.classes}
 
-    def _overlays(self, model: Model) -> list[overlays.Overlay]:
+    def _overlays(self, model: Model) -> list[tiles.Overlay]:
         live = {"version": model.hash, "slow": True, "hint": "Predicting this view…"}
-        return [overlay | live for overlay in overlays.offered(self._colors(model), model.classes)]
+        return [overlay | live for overlay in tiles.overlays_for(self._colors(model), model.classes)]
 
     def state(self, tab: Tab) -> dict[str, Any]:
         """All that may change while the page is open."""
@@ -152,7 +215,7 @@ class LabelPage:
         return {
             "queue": list(map(self._described, self._queue(tab, pending))),
             "recent": list(map(self._described, asked[:_RECENT_ANSWERS])),
-            "classes": marks.pens(self._project.class_places()),
+            "classes": pages.pens(self._project.class_places()),
             "counts": list(Counter(square.label for square in answered).items()),
             "slide_counts": Counter(self._numbers[square.slide] for square in answered),
             "unscored": [self._numbers[name] for name in status.unscored if name in self._numbers],
@@ -183,14 +246,14 @@ class LabelPage:
                     return place | {"square": self._described(square)}
             return place
 
-        return marks.undo_last(partial(self._project.undo_last, tab), place_of)
+        return pages.undo_last(partial(self._project.undo_last, tab), place_of)
 
     def _answered_on(self, slide: int) -> list[Square]:
         name = numbered(self._refs, slide).name
         return [square for square in self._project.squares() if square.slide == name and square.label]
 
     def marks(self, slide: int) -> dict[str, Any]:
-        return marks.described(square.mark for square in self._answered_on(slide))
+        return pages.described_marks(square.mark for square in self._answered_on(slide))
 
     def mark(self, tab: Tab, slide: int, label: str, points: list[list[float]], step: float) -> Any:
         x, y = points[0]
@@ -199,7 +262,7 @@ class LabelPage:
 
     def erase(self, tab: Tab, slide: int, point: list[float], step: float) -> dict[str, Any]:
         ids = {square.mark: square.id for square in self._answered_on(slide)}
-        if touched := marks.mark_at(list(ids), point, step):
+        if touched := pages.mark_at(list(ids), point, step):
             self._project.withdraw(ids[touched], tab)
         return self.marks(slide)
 
@@ -219,30 +282,30 @@ class LabelPage:
         if not (fit := self._work.fit):
             raise UsageError("there is no model yet; answer some squares first")
         info, live = self._tiles(number).info, self._map(number, fit.model)
-        window = overlays.Window.of(live, tile.within(info.width, info.height))
+        window = tiles.Window.of(live, tile.within(info.width, info.height))
         return live, live.advance(window.level, window.box)
 
     def outlines(self, slide: int, level: int, column: int, row: int) -> TileImage:
         live, is_complete = self._advanced_map(slide, tile := Tile(level, column, row))
         colors, least = list(self._colors(live.model).values()), probability_level(live.model.threshold)
-        drawing = overlays.class_outlines(live, tile, colors, least)
-        return overlays.inked(drawing)._replace(is_complete=is_complete)
+        drawing = tiles.class_outlines(live, tile, colors, least)
+        return tiles.inked(drawing)._replace(is_complete=is_complete)
 
     def heat(self, slide: int, place: int, level: int, column: int, row: int) -> TileImage:
         live, is_complete = self._advanced_map(slide, tile := Tile(level, column, row))
-        return overlays.heat(live, tile, place % len(live.model.classes))._replace(is_complete=is_complete)
+        return tiles.heat(live, tile, place % len(live.model.classes))._replace(is_complete=is_complete)
 
-    def finish(self) -> Closing:
+    def finish(self) -> pages.Closing:
         self._work.catch_up()
         return closing_of(self._work)
 
 
-def closing_of(work: Labelling) -> Closing:
+def closing_of(work: Labelling) -> pages.Closing:
     """The model's score and place, and the command that uses it."""
     if not (fit := work.fit):
-        return Closing(lines=[_no_model(work.status())])
+        return pages.Closing(lines=[_no_model(work.status())])
     lines = [*score_lines(fit.score), f"The model is {work.project.model_path}. To measure the slides, run:"]
-    return Closing(lines=lines, command=work.predict_command())
+    return pages.Closing(lines=lines, command=work.predict_command())
 
 
 @contextmanager
@@ -255,5 +318,5 @@ def open_label(slides: _Slides, output: Path | str, model: _Model = None, **opti
         open_labelling(slides, output, model, **options) as work,
         serving(LabelPage(work).site(), settings) as server,
     ):
-        at_the_end.callback(print_closing, partial(closing_of, work))
+        at_the_end.callback(pages.print_closing, partial(closing_of, work))
         yield server

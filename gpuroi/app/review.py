@@ -6,17 +6,17 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpuroi.app import marks
+from gpuroi.app import pages
 from gpuroi.app.review_items import Snapshot, WatchedResults
-from gpuroi.app.server import Closing, NotServedError, Server, Site, by_name, print_closing, serving
-from gpuroi.app.stored_slide import StoredSlide, classes_of, doubtful_places, overlays_of
+from gpuroi.app.server import NotServedError, Server, Site, by_name, serving
+from gpuroi.app.stored_slide import StoredSlide, classes_of, overlays_of
 from gpuroi.app.tiles import SLIDES_KEPT_OPEN, OpenSlides, Tile, numbered
 from gpuroi.errors import GpuroiError, InputError, UsageError, worded
 from gpuroi.files.record import Tab, Undone
@@ -32,6 +32,7 @@ from gpuroi.settings.classes import MOST_CLASSES
 from gpuroi.settings.run import REST_CLASS, ServerOptions, split_options
 from gpuroi.slides.finding import find_slides
 from gpuroi.slides.parts import name_key
+from gpuroi.tissue.regions import MISSING
 
 _TABLES_LAG_S = 1.0
 
@@ -124,7 +125,7 @@ class Review:
                 **{name: getattr(result, name) for name in ("status", "width", "height", "mpp")},
                 "error": result.error if result.status == FAILED else None,
                 "has_regions": bool(result.regions),
-                "classes": marks.pens(_pen_places(result)),
+                "classes": pages.pens(_pen_places(result)),
                 "overlays": overlays_of(result),
             }
             for number, result in shown.results.items()
@@ -149,12 +150,7 @@ class Review:
         return self._state_of(self._watched.now())
 
     def details(self, number: int) -> dict[str, Any]:
-        slide = self._slide(number)
-        details: dict[str, Any] = {"problem": slide.problem(), "tissue": None, "rings": {}, "places": []}
-        with suppress(InputError):  # The tiles say which of the result's files is damaged.
-            details |= {"tissue": slide.tissue_bounds(), "rings": slide.core_rings()}
-            details["places"] = doubtful_places(slide)
-        return details
+        return self._slide(number).details()
 
     def judge(self, tab: Tab, slide: int, region: str | None, verdict: str | None, basis: str) -> Any:
         record_verdict(self._folder, self._result(slide).slide, region, verdict, basis, tab)
@@ -162,7 +158,7 @@ class Review:
         return self.state()
 
     def marks(self, slide: int) -> dict[str, Any]:
-        return marks.described(self._reviews.marks(self._result(slide)))
+        return pages.described_marks(self._reviews.marks(self._result(slide)))
 
     def mark(self, tab: Tab, slide: int, label: str, points: list[list[float]], step: float) -> Any:
         """One point stands for a square around it, and more for the outline through them."""
@@ -172,13 +168,13 @@ class Review:
         if len(xy) == 1:
             shapes = [square_at(xy[0, 0], xy[0, 1], own.result.mpp, own.extent)]
         else:
-            shapes = marks.enclosed(xy.tolist(), step, own.extent)
+            shapes = pages.enclosed(xy.tolist(), step, own.extent)
         self._reviews.correct(own.result, shapes, label, tab)
         return self.marks(slide)
 
     def erase(self, tab: Tab, slide: int, point: list[float], step: float) -> dict[str, Any]:
         result = self._result(slide)
-        if touched := marks.mark_at(self._reviews.marks(result), point, step):
+        if touched := pages.mark_at(self._reviews.marks(result), point, step):
             inside = touched.geometry.point_on_surface()
             self._reviews.erase(result, inside.x, inside.y, tab)
         return self.marks(slide)
@@ -191,7 +187,7 @@ class Review:
                 return None
             return {"slide": self._watched.names.index(act.slide), "region": act.region, "box": act.box}
 
-        return marks.undo_last(partial(self._reviews.undo_last, tab), place_of)
+        return pages.undo_last(partial(self._reviews.undo_last, tab), place_of)
 
     def refit(self) -> dict[str, Any]:
         """Start `gpuroi refit` in the background, unless it is running."""
@@ -216,13 +212,14 @@ class Review:
         if self._refitting.is_alive():
             _log.info(worded("Waiting for the refit to end. If you stop it, run {refit()} later."))
             self._refitting.join()
-        print_closing(self.finish)
+        pages.print_closing(self.finish)
 
     def _counts(self) -> Iterator[str]:
-        given, items = Verdicts(self._folder), self._watched.now().items
+        given = Verdicts(self._folder)
+        items = [item for item in self._watched.now().items if item.status not in (FAILED, MISSING)]
         has_regions = any(item.row for item in items)
         for kind, is_region in (("Slides", False), ("Cores and regions", True)):
-            own = (item for item in items if bool(item.row) == is_region and item.can_be_judged)
+            own = (item for item in items if bool(item.row) == is_region)
             counts = Counter(given.of(item.result, item.row).holding for item in own)
             if counts.keys() - {None} or is_region == has_regions:
                 judged = f"{counts[ACCEPTED]} accepted, {counts[REJECTED]} rejected"
@@ -230,18 +227,18 @@ class Review:
         if given.slides:
             yield f"The tables in {self._folder} show the verdicts, in the column review."
 
-    def finish(self) -> Closing:
+    def finish(self) -> pages.Closing:
         """The count of verdicts, and the command that learns from the corrections."""
         lines = list(self._counts())
         if self._refitting.is_alive():
-            return Closing(lines=[*lines, "The refit is still running. gpuroi ends after it."])
+            return pages.Closing(lines=[*lines, "The refit is still running. gpuroi ends after it."])
         if not self._reviews.corrections():
-            return Closing(lines=lines)
+            return pages.Closing(lines=lines)
         lines.append("To refit the model with the corrections and predict again, run:")
         words = ["gpuroi", "refit", str(self._folder)]
         for path in self._given_slides:
             words += ["--slides", str(path)]
-        return Closing(lines=lines, command=shlex.join(words))
+        return pages.Closing(lines=lines, command=shlex.join(words))
 
 
 @contextmanager

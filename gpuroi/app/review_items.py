@@ -10,28 +10,17 @@ from typing import Any, NamedTuple
 
 from gpuroi.measuring.ihc.scores import GRADE_COUNTS, GRADE_NAMES
 from gpuroi.measuring.measurements import Measured, RegionRow, figures_of
-from gpuroi.results.result import FAILED, REGIONS_FILE, RESULT_FILE, Manifest, Result, doubt_of, read_results
+from gpuroi.results.result import REGIONS_FILE, RESULT_FILE, Manifest, Result, doubt_of, read_results
 from gpuroi.results.verdicts import basis_of
 from gpuroi.settings.ihc import NUCLEAR
-from gpuroi.tissue.regions import MISSING
 
 
 class ReviewItem(NamedTuple):
     slide: int
     result: Result
     row: RegionRow | None
-
-    @property
-    def measured(self) -> Measured:
-        return self.row or self.result.measured
-
-    @property
-    def status(self) -> str:
-        return self.row["status"] if self.row else self.result.status
-
-    @property
-    def can_be_judged(self) -> bool:
-        return self.status not in (FAILED, MISSING)
+    measured: Measured
+    status: str
 
     def grades(self) -> list[Sequence[str]]:
         """A table of each grade's cut, count and share, from which a score can be checked."""
@@ -69,7 +58,8 @@ class ReviewItem(NamedTuple):
 
 def items_of(results: Iterable[Result]) -> Iterator[ReviewItem]:
     for slide, result in enumerate(results):
-        yield from (ReviewItem(slide, result, row) for row in (None, *(result.regions or ())))
+        yield ReviewItem(slide, result, None, result.measured, result.status)
+        yield from (ReviewItem(slide, result, row, row, row["status"]) for row in result.regions or ())
 
 
 class Snapshot(NamedTuple):

@@ -18,7 +18,7 @@ from functools import partial
 from importlib.resources import files
 from inspect import signature
 from pathlib import Path
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader
 from tornado.httpserver import HTTPServer
@@ -57,25 +57,6 @@ class TileImage(NamedTuple):
     """If not, the page shows it and asks again."""
 
 
-class Closing(TypedDict):
-    """What a page ends with, which the terminal repeats."""
-
-    lines: list[str]
-    command: NotRequired[str]
-    """What to run next."""
-
-
-def print_closing(closing_of: Callable[[], Closing]) -> None:
-    try:
-        closing = closing_of()
-    except GpuroiError as error:  # It must not hide why the page ended.
-        closing = Closing(lines=[str(error)])
-    for line in closing["lines"]:
-        _log.info("%s", line)
-    if "command" in closing:
-        print(closing["command"])
-
-
 class Site(NamedTuple):
     """A GET's path holds its function's name and whole numbers. A POST's body is its keyword arguments."""
 
@@ -102,9 +83,6 @@ class Server:
         self._finished = threading.Event()
         self._lanes = {lane: ThreadPoolExecutor(count, "gpuroi-app") for lane, count in _LANE_THREADS.items()}
         self.url = f"http://{_ADDRESS}:{port}/{self._token}/"
-
-    def __repr__(self) -> str:
-        return f"<gpuroi page at {self.url}>"
 
     def wait(self) -> None:
         """Until the user ends it in the page."""

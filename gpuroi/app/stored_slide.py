@@ -11,8 +11,8 @@ import numpy as np
 import shapely
 import simplejpeg
 
-from gpuroi.app import overlays
-from gpuroi.app.marks import ring_of
+from gpuroi.app import tiles
+from gpuroi.app.pages import rings_of
 from gpuroi.app.server import NotServedError, TileImage
 from gpuroi.app.tiles import OpenSlides, SlideTiles, Tile, cut_from, jpeg, numbered
 from gpuroi.box import Box
@@ -52,11 +52,11 @@ def classes_of(result: Result) -> tuple[str, ...]:
     return tuple(result.classes or ONLY_TUMOR) if result.model_hash and result.status != FAILED else ()
 
 
-def overlays_of(result: Result) -> list[overlays.Overlay]:
+def overlays_of(result: Result) -> list[tiles.Overlay]:
     if result.status == FAILED:
         return []
     classes, mode = classes_of(result), result.ihc["mode"] if result.ihc else None
-    offered = overlays.offered(class_colors(classes) | {"Tissue": TISSUE_COLOR}, classes)
+    offered = tiles.overlays_for(class_colors(classes) | {"Tissue": TISSUE_COLOR}, classes)
     grades = list(zip(GRADE_NAMES, GRADE_COLORS, strict=True))
     if mode == NUCLEAR:
         if classes:
@@ -112,13 +112,6 @@ class StoredSlide:
             raise InputError(f"{self._path}: it is not the file that was measured", "give that by {slides=}")
         return self._slides.get(self._path, self.result.reader)
 
-    def problem(self) -> str | None:
-        try:
-            self._source()
-        except InputError as error:
-            return f"{error}. This is only its thumbnail." if self._thumbnail is not None else str(error)
-        return None
-
     @cached_property
     def _thumbnail(self) -> HostArray | None:
         with suppress(OSError, ValueError):
@@ -154,13 +147,6 @@ class StoredSlide:
         shapes = np.array([outline.geometry for outline in self._outlines_in(TISSUE_FILE)], object)
         return shapely.STRtree(shapely.get_parts(shapely.boundary(shapes)))
 
-    def tissue_bounds(self) -> list[float] | None:
-        edges = self._tissue_edges.geometries
-        return shapely.total_bounds(edges).tolist() if len(edges) else None
-
-    def core_rings(self) -> dict[str, list[list[float]]]:
-        return {core.name: ring_of(core.geometry) for core in self._outlines_in(CORE_OUTLINES_FILE)}
-
     @cached_property
     def _smooth_outlines(self) -> dict[str, Any] | None:
         """An STRtree for each class, if its outlines run between the map's points and are as written."""
@@ -177,19 +163,19 @@ class StoredSlide:
         colors = class_colors(self.classes)
         # Where the map's points are wider than the tile's pixels, they cannot say where an outline runs.
         if self.planes.scale > tile.step and (trees := self._smooth_outlines):
-            return overlays.written_outlines({colors[name]: own for name, own in trees.items()}, tile)
+            return tiles.written_outlines({colors[name]: own for name, own in trees.items()}, tile)
         least_area_px = self.result.settings.get("min_area", 0) / (self.result.mpp or 1) ** 2
-        return overlays.class_outlines(self.planes, tile, list(colors.values()), self.level, least_area_px)
+        return tiles.class_outlines(self.planes, tile, list(colors.values()), self.level, least_area_px)
 
     def outlines(self, tile: Tile) -> TileImage:
         tile = self._within(tile)
-        drawing = self._class_outlines(tile) if self.classes else overlays.blank_drawing(tile)
-        drawing.add_lines([overlays.lines_near(self._tissue_edges, tile)], TISSUE_COLOR)
-        return overlays.inked(drawing)
+        drawing = self._class_outlines(tile) if self.classes else tiles.blank_drawing(tile)
+        drawing.add_lines([tiles.lines_near(self._tissue_edges, tile)], TISSUE_COLOR)
+        return tiles.inked(drawing)
 
     def heat(self, place: int, tile: Tile) -> TileImage:
         numbered(self.classes, place)
-        return overlays.heat(self.planes, self._within(tile), place)
+        return tiles.heat(self.planes, self._within(tile), place)
 
     @cached_property
     def _densities(self) -> StoredPlanes:
@@ -200,32 +186,44 @@ class StoredSlide:
         ihc, tile = self.result.ihc, self._within(tile)
         if ihc and ihc["mode"] == AREA:
             starts = [1, *(1 + math.ceil(100 * cut - 1e-9) for cut in ihc["cuts"])]
-            return overlays.graded(self._densities, tile, starts, GRADE_COLORS)
+            return tiles.graded(self._densities, tile, starts, GRADE_COLORS)
         if not ihc or ihc["mode"] != NUCLEAR or tile.level > _coarsest_cells(self.result):
             raise NotServedError(f"{self.result.slide}: it has no cells to show at this zoom")
         box = tile.covered().grown(math.ceil(_NUCLEUS_REACH_UM / (self.result.mpp or 1)))
-        drawing = overlays.blank_drawing(tile)
+        drawing = tiles.blank_drawing(tile)
         drawing.add_cells(read_cells(self.folder, self.result, box))
-        return overlays.inked(drawing)
+        return tiles.inked(drawing)
 
+    def _close_calls(self) -> list[list[float]]:
+        """The squares with most tissue near the threshold. A large slide is sampled evenly."""
+        step = self.result.map_step_px
+        level = min(1, self.planes.levels - 1) if step == 1 else 0
+        stored, side = self.planes.maps[level][0], _PLACE_SIDE_PX // (step * LEVEL_STEP**level)
+        size, blocks, found = self.planes.scale * LEVEL_STEP**level, stored.varied_blocks(), []
+        for block in blocks[:: len(blocks) // _MOST_BLOCKS + 1]:
+            values = self.planes.read(level, block)[0].astype(np.int16)
+            is_close = (abs(values - self.level) < 255 * CLOSE_CALL) & (values > 0)
+            for square in block.tiles(side):
+                if (share := is_close[square.relative_to(block).slices].mean()) >= _LEAST_CLOSE_SHARE:
+                    found.append((share, [edge * size for edge in square.clipped(stored.extent)]))
+        return [box for _, box in sorted(found, reverse=True)[:_MOST_PLACES]]
 
-def _close_calls(slide: StoredSlide) -> list[tuple[float, list[float]]]:
-    """Squares with much tissue near the threshold, and how much. A large slide is sampled evenly."""
-    step = slide.result.map_step_px
-    level = min(1, slide.planes.levels - 1) if step == 1 else 0
-    stored, side = slide.planes.maps[level][0], _PLACE_SIDE_PX // (step * LEVEL_STEP**level)
-    size, blocks, found = slide.planes.scale * LEVEL_STEP**level, stored.varied_blocks(), []
-    for block in blocks[:: len(blocks) // _MOST_BLOCKS + 1]:
-        values = slide.planes.read(level, block)[0].astype(np.int16)
-        is_close = (abs(values - slide.level) < 255 * CLOSE_CALL) & (values > 0)
-        for square in block.tiles(side):
-            if (share := float(is_close[square.relative_to(block).slices].mean())) >= _LEAST_CLOSE_SHARE:
-                found.append((share, [edge * size for edge in square.clipped(stored.extent)]))
-    return sorted(found, reverse=True)[:_MOST_PLACES]
-
-
-def doubtful_places(slide: StoredSlide) -> list[dict[str, Any]]:
-    summaries = {why: getattr(slide.result, field) for field, why in _REASONS.items()}
-    places = [{"why": why, "box": box} for why, own in summaries.items() if own for box in own["places"]]
-    close_calls = _close_calls(slide) if slide.classes else []
-    return places + [{"why": "a close call", "box": box} for _, box in close_calls]
+    def details(self) -> dict[str, Any]:
+        """Why its pixels cannot be shown, its tissue's bounds, its cores' edges, and its doubtful places."""
+        details: dict[str, Any] = {"problem": None, "tissue": None, "rings": {}, "places": []}
+        try:
+            self._source()
+        except InputError as error:
+            shown = "" if self._thumbnail is None else ". This is only its thumbnail."
+            details["problem"] = f"{error}{shown}"
+        for field, why in _REASONS.items():
+            if summary := getattr(self.result, field):
+                details["places"] += [{"why": why, "box": box} for box in summary["places"]]
+        with suppress(InputError):  # The tiles say which of the result's files is damaged.
+            if len(edges := self._tissue_edges.geometries):
+                details["tissue"] = shapely.total_bounds(edges).tolist()
+            for core in self._outlines_in(CORE_OUTLINES_FILE):
+                details["rings"][core.name] = rings_of(core.geometry)
+            if self.classes:
+                details["places"] += [{"why": "a close call", "box": box} for box in self._close_calls()]
+        return details

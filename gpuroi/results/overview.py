@@ -13,7 +13,7 @@ from gpuroi.files.keeping import FileRecord, is_as_recorded, is_as_written, repl
 from gpuroi.files.tables import csv_bytes, write_csv
 from gpuroi.results.folder import ResultFolder, clear_abandoned
 from gpuroi.results.privacy import for_passing_on
-from gpuroi.results.report.predictions import write_predictions_page
+from gpuroi.results.report.page import write_predictions_page
 from gpuroi.results.result import (
     CORES_FILE,
     OTHER_MODEL_FLAG,

@@ -139,8 +139,9 @@ def test_answers_make_a_model_whose_map_is_corrected_and_whose_command_runs(
         page.fill("#class-name", CLASS)
         page.keyboard.press("Enter")
         expect(page.locator("#pens")).to_contain_text(CLASS)
-        page.keyboard.press("3")
-        page.mouse.click(*on_canvas(page))
+        for pen in "23":  # The later replaces the earlier.
+            page.keyboard.press(pen)
+            answered(page, "mark", lambda: page.mouse.click(*on_canvas(page)))
         expect(page.locator("#fitting")).to_have_text("from 15 answers")
         assert np.abs(shown(page) - first_map)[:200].max() > 0  # Far from the click's own mark.
         [correction] = (square for square in Project(folder / "project").squares() if square.label == CLASS)
@@ -151,6 +152,8 @@ def test_answers_make_a_model_whose_map_is_corrected_and_whose_command_runs(
         expect(page.locator("#finish")).to_be_in_viewport(ratio=1)
 
         page.keyboard.press("m")
+        undo(page)
+        assert CLASS not in answers(folder).values() and len(answers(folder)) == 15
         undo(page)
         expect(page.locator("#count")).to_have_text("14 answers")
         expect(page.locator("#map-name")).to_be_visible()
@@ -226,11 +229,26 @@ def test_the_score_names_its_baseline_and_the_slides_that_it_covers(folder, draw
         page = visit(server.url)
         expect(page.locator("#advice")).to_contain_text("covers only the first 1 of the 2 slides")
         expect(page.locator("#advice")).to_contain_text(re.compile(r"Calling nothing tumor .* \d+%"))
+        assert f"predict {folder / 'slides'} " in ask(server.url + "finish", {})[1]["command"]
         page.keyboard.press("m")
         expect(page.locator("[role=option]", has_text="not in the score")).to_contain_text(NAMES[1])
 
         (folder / "project/answers.jsonl").write_bytes(bytes(8) + b"\n")
         expect(page.locator("#problems")).to_contain_text("answers.jsonl: line 1 cannot be read")
+
+
+def test_an_unknown_pixel_size_is_named_and_a_restart_never_denies_the_answers(folder, drawn, visit):
+    cv2.imwrite(str(slide := folder / "plain.png"), drawn["a"][0][..., ::-1])
+    with open_label(slide, folder / "project", browser=False) as server:
+        page = visit(server.url)
+        press(page, folder, "1")
+        expect(page.locator("#problems")).to_contain_text("No pixel size is known for plain")
+    with open_label(slide, folder / "project", browser=False) as server:
+        states = [ask(server.url + "state/1")[1]]
+        while states[-1]["status"]["is_growing"]:
+            states.append(ask(server.url + "state/1")[1])
+    for state in states:
+        assert state["counts"] == [["Tumor", 1]] and "no square has" not in str(state["notes"]).lower()
 
 
 def test_two_tabs_get_their_own_squares_and_neither_overwrites_the_other(folder, visit):
@@ -251,6 +269,9 @@ def test_two_tabs_get_their_own_squares_and_neither_overwrites_the_other(folder,
         assert answers(folder) == given | {square.id: "Tumor"}
         press(tabs[1], folder, "u")
         assert answers(folder) == given | {square.id: UNSURE}
+        undo(tabs[1])
+        assert square_in(tabs[1], folder).id == square.id
+        assert answers(folder) == given | {square.id: "Tumor"}
 
 
 def test_a_slide_that_goes_missing_gets_a_message_and_the_others_go_on(folder, visit):

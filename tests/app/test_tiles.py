@@ -7,10 +7,9 @@ import pytest
 import shapely
 import tifffile
 
-from gpuroi.app.live_map import LiveMap
-from gpuroi.app.overlays import heat_palette
+from gpuroi.app.label import LiveMap
 from gpuroi.app.review import open_review
-from gpuroi.app.tiles import TILE_PX, Tile
+from gpuroi.app.tiles import TILE_PX, Tile, heat_palette
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.predict.command import measure, predict
 from gpuroi.jobs.survey import survey_slide

@@ -7,9 +7,8 @@ import shapely
 from PIL import Image
 
 import gpuroi
-from gpuroi.app.overlays import inked, written_outlines
 from gpuroi.app.review import open_review
-from gpuroi.app.tiles import TILE_PX, Tile
+from gpuroi.app.tiles import TILE_PX, Tile, inked, written_outlines
 from gpuroi.jobs.demo.synthetic import ihc_image
 from gpuroi.results.drawing import Drawing, number_of, png_of
 from gpuroi.results.report.class_colors import COLORS, GRADE_COLORS, TUMOR_COLOR, class_colors

@@ -195,8 +195,8 @@ async function showTab(toMap, first = toMap ? square : state?.queue[0]) {
 function frameSquare(context) {
   if (isMap) return;
   const margin = 2 * viewer.camera.step;
-  const frame = viewer.corners(square.box.map((edge, place) => edge + (place < 2 ? -margin : margin)));
-  viewer.outline(context, viewer.path(frame), square.label ? css(colorOf(square.label)) : "#fff");
+  const box = square.box.map((edge, place) => edge + (place < 2 ? -margin : margin));
+  viewer.frame(context, box, square.label ? css(colorOf(square.label)) : "#fff");
 }
 
 function editClasses() {

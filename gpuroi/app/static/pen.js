@@ -66,12 +66,11 @@ async function change(path, what) {
 viewer.decorations.push((context) => {
   for (const { label, rings } of marks) {
     const color = css(classes.find(({ name }) => name === label)?.color ?? OTHER_COLOR);
-    const path = new Path2D();
-    for (const ring of rings) path.addPath(viewer.path(ring));
+    const path = viewer.path(rings);
     Object.assign(context, { fillStyle: color, globalAlpha: 0.12 }).fill(path, "evenodd");
     context.globalAlpha = 1;
     viewer.outline(context, path, color, 2.5);
   }
-  if (stroke) viewer.outline(context, viewer.path(stroke, false), css(held?.color ?? OTHER_COLOR));
-  if (undoneBox) viewer.outline(context, viewer.path(viewer.corners(undoneBox)), "#fff", 1);
+  if (stroke) viewer.outline(context, viewer.path([stroke]), css(held?.color ?? OTHER_COLOR));
+  if (undoneBox) viewer.frame(context, undoneBox, "#fff", 1);
 });

@@ -175,10 +175,9 @@ function nextPlace() {
 
 /** A core's ring, and over a core or region that is wide enough its name. */
 function drawRegion(context, item) {
-  const ring = item.slide.details?.rings[item.name];
   context.strokeStyle = item === current ? "#6752e0" : "#6752e070";
   context.lineWidth = item === current ? 2 : 1;
-  if (ring) context.stroke(viewer.path(ring));
+  context.stroke(viewer.path(item.slide.details?.rings[item.name] ?? []));
   const [[left, top], [right]] = [viewer.onScreen(...item.bounds), viewer.onScreen(...item.bounds.slice(2))];
   if (right - left < 36) return;
   const width = context.measureText(item.name).width + 10;
@@ -193,7 +192,7 @@ viewer.decorations.unshift((context) => {
   for (const item of results.items) {
     if (item.slide === current.slide && item.bounds && item.status !== "missing") drawRegion(context, item);
   }
-  if (place) viewer.outline(context, viewer.path(viewer.corners(place.box)), "#fff", 1);
+  if (place) viewer.frame(context, place.box, "#fff", 1);
 });
 
 // Results, verdicts and corrections

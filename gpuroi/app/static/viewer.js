@@ -79,7 +79,7 @@ export function reveal(box) {
   const { x, y, step } = target;
   const isInside = ([across, down]) =>
     Math.abs(across - x) < (size.width * step) / 2 && Math.abs(down - y) < (size.height * step) / 2;
-  const isSeen = corners(box).every(isInside) && step < framing(box, 0.02).step;
+  const isSeen = isInside(box) && isInside(box.slice(2)) && step < framing(box, 0.02).step;
   moveTo(isSeen ? target : framing(box, 0.25));
 }
 
@@ -117,11 +117,13 @@ export function onScreen(x, y) {
   return [(x - camera.x) / camera.step + size.width / 2, (y - camera.y) / camera.step + size.height / 2];
 }
 
-/** A ring of level-0 points as a path on the screen. */
-export function path(ring, isClosed = true) {
+/** Lines of level-0 points as a path on the screen. A ring ends with its first point. */
+export function path(lines) {
   const made = new Path2D();
-  for (const point of ring) made.lineTo(...onScreen(...point));
-  if (isClosed) made.closePath();
+  for (const points of lines) {
+    made.moveTo(...onScreen(...points[0]));
+    for (const point of points) made.lineTo(...onScreen(...point));
+  }
   return made;
 }
 
@@ -219,9 +221,9 @@ function drawNavigator() {
   const side = (bitmap.width * 2 ** topLevel(slide)) / step;
   context.drawImage(bitmap, 0, 0, side, side);
   const [across, down] = [Math.max(5, width), Math.max(5, height)];
-  const frame = new Path2D();
-  frame.rect(camera.x / step - across / 2, camera.y / step - down / 2, across, down);
-  outline(context, frame, "#ffe14d", 1.5);
+  const seen = new Path2D();
+  seen.rect(camera.x / step - across / 2, camera.y / step - down / 2, across, down);
+  outline(context, seen, "#ffe14d", 1.5);
 }
 
 function drawScale() {
@@ -253,12 +255,12 @@ export function outline(context, line, color, width = 2) {
   Object.assign(context, { strokeStyle: color, lineWidth: width }).stroke(line);
 }
 
-export const corners = ([x0, y0, x1, y1]) => [
-  [x0, y0],
-  [x1, y0],
-  [x1, y1],
-  [x0, y1],
-];
+/** The outline of a level-0 box. */
+export function frame(context, [x0, y0, x1, y1], color, width) {
+  const line = new Path2D();
+  line.rect(...onScreen(x0, y0), (x1 - x0) / camera.step, (y1 - y0) / camera.step);
+  outline(context, line, color, width);
+}
 
 function showBare(isOn) {
   isBare = isOn;

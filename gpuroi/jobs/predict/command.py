@@ -27,7 +27,7 @@ from gpuroi.models.model_file import load_model, model_bytes, with_encoder_folde
 from gpuroi.ops.arrays import Device
 from gpuroi.results.folder import ResultFolder
 from gpuroi.results.overview import check_writable, write_overview
-from gpuroi.results.report.predictions import prepare_predictions_page
+from gpuroi.results.report.page import prepare_predictions_page
 from gpuroi.results.result import FAILED, Result, read_result, stored_results
 from gpuroi.runtime.pool import WorkerPool
 from gpuroi.runtime.workers import open_workers

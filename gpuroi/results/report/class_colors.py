@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from gpuroi.settings.classes import TUMOR_CLASS
+from gpuroi.tissue.regions import MISSING, OFF_GRID
 
 Color = tuple[int, int, int]
 
@@ -11,35 +12,28 @@ TUMOR_COLOR: Color = (0, 225, 90)
 GRADE_COLORS: tuple[Color, ...] = ((40, 110, 255), (255, 215, 0), (255, 130, 0), (230, 0, 40))
 """Negative, 1+, 2+ and 3+, in the hues that QuPath's users know."""
 UNSCORED_COLOR, TISSUE_COLOR = (120, 120, 120), (60, 64, 72)
-REGION_COLOR, MISSING_COLOR, OFF_GRID_COLOR = (30, 70, 160), (140, 140, 140), (210, 40, 30)
-_FURTHER = [
-    (red, green, blue)
-    for red, green, blue in map(
-        bytes.fromhex,
-        [
-            "ffc400",
-            "0090ff",
-            "ff4d00",
-            "202020",
-            "00e5e5",
-            "8000ff",
-            "8a5a00",
-            "ff00c8",
-            "0000b4",
-            "b4f000",
-            "006e64",
-            "a00028",
-            "8c9bb4",
-            "6e7800",
-            "ffaa82",
-            "b996ff",
-        ],
-    )
-]
-COLORS = (
-    *(TISSUE_COLOR, REGION_COLOR, MISSING_COLOR, OFF_GRID_COLOR),
-    *(UNSCORED_COLOR, *GRADE_COLORS, *_FURTHER, TUMOR_COLOR),
+REGION_COLOR = (30, 70, 160)
+STATUS_COLORS = {MISSING: (140, 140, 140), OFF_GRID: (210, 40, 30)}
+_FURTHER = (
+    (255, 196, 0),
+    (0, 144, 255),
+    (255, 77, 0),
+    (32, 32, 32),
+    (0, 229, 229),
+    (128, 0, 255),
+    (138, 90, 0),
+    (255, 0, 200),
+    (0, 0, 180),
+    (180, 240, 0),
+    (0, 110, 100),
+    (160, 0, 40),
+    (140, 155, 180),
+    (110, 120, 0),
+    (255, 170, 130),
+    (185, 150, 255),
 )
+_EDGE_COLORS = (TISSUE_COLOR, REGION_COLOR, *STATUS_COLORS.values())
+COLORS = (*_EDGE_COLORS, UNSCORED_COLOR, *GRADE_COLORS, *_FURTHER, TUMOR_COLOR)
 """All that can be drawn, of which there may be 31."""
 
 

@@ -6,7 +6,7 @@ the bare tissue, which a new threshold or new cuts leave as it is, and a PNG of 
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -18,12 +18,12 @@ from gpuroi.ops.arrays import HostArray
 from gpuroi.results.cells import has_cells, read_cells
 from gpuroi.results.drawing import Drawing, png_of
 from gpuroi.results.report.class_colors import REGION_COLOR, class_colors
-from gpuroi.results.report.crop_choice import choose_crops
 from gpuroi.results.report.overlay import write_picture
 from gpuroi.results.result import Pictures, Result
 from gpuroi.slides.opening import WHITE, Slide
 from gpuroi.slides.view import best_level
 from gpuroi.tissue.mask import TissueMask
+from gpuroi.tissue.overview import shrunk
 from gpuroi.tissue.regions import Region
 
 CROPS_SHEET, CORES_SHEET = "crops", "cores"
@@ -42,6 +42,11 @@ _SHRINK_AT_MOST = 4
 _CELL_REACH_PX = 48
 _WIDEST_WITH_CELLS_UM = 4000
 """In a wider picture the dots would run together, and there could be millions."""
+_THUMBNAIL_SHRINK = 8
+_EVEN_ODDS = 127.5
+_FULL_ENOUGH = 0.9
+_PALEST_SHARE = 0.15
+"""Of the tissue, which is mostly fat and lumen, and would show nothing."""
 
 
 class Sheet(NamedTuple):
@@ -78,11 +83,61 @@ def _squares(regions: Sequence[Region]) -> list[Box]:
     return [Box(*edges) for edges in np.hstack([corners, corners + sides]).astype(int).tolist()]
 
 
+def _brightness(tissue: TissueMask, centers: HostArray) -> HostArray:
+    gray = shrunk(cv2.cvtColor(tissue.thumbnail_pixels, cv2.COLOR_RGB2GRAY), _THUMBNAIL_SHRINK)
+    x, y = (centers // (tissue.thumbnail_step * _THUMBNAIL_SHRINK)).astype(int).T
+    return np.asarray(cv2.blur(gray, (3, 3))[y.clip(0, len(gray) - 1), x.clip(0, gray.shape[1] - 1)], float)
+
+
+def _wanted(
+    result: Result, centers: HostArray, is_full: HostArray, brightness: HostArray, probability: Any
+) -> Iterator[tuple[str, HostArray]]:
+    """Each crop's caption, and how badly each center suits it."""
+    if probability is None:
+        for caption, share in (("Dark tissue", 0.1), ("Typical tissue", 0.5), ("Pale tissue", 0.8)):
+            wanted = np.quantile(brightness[is_full], share)
+            yield caption, np.where(is_full, abs(brightness - wanted), np.inf)
+    else:
+        shows_much = is_full & (brightness <= np.quantile(brightness[is_full], 1 - _PALEST_SHARE))
+        yield "Highest probability", np.where(is_full, -probability, np.inf)
+        yield "Closest call", np.where(is_full, abs(probability - _EVEN_ODDS), np.inf)
+        yield "Lowest probability", np.where(shows_much, probability, np.inf)
+    doubts = {"Unlike the training data": result.unfamiliar, "Out of focus": result.out_of_focus}
+    for caption, summary in doubts.items():
+        if summary and summary["places"]:
+            middle = np.reshape(summary["places"][0], (2, 2)).mean(axis=0)
+            yield caption, abs(centers - middle).sum(axis=1)
+
+
+def _choose_crops(result: Result, tissue: TissueMask, probes: Probes, side_px: int) -> list[tuple[str, Box]]:
+    """Captions and level-0 squares on the slide that do not overlap. No threshold or cut has a say."""
+    rows, columns = np.nonzero(probes.judged)
+    if not len(rows):
+        return []
+
+    def around(plane: HostArray) -> HostArray:
+        window = (max(2, round(side_px / probes.step_px) - 1) | 1,) * 2
+        sums = cv2.boxFilter(plane, cv2.CV_32S, window, normalize=False, borderType=cv2.BORDER_CONSTANT)
+        return np.asarray(sums[rows, columns])
+
+    counts = around(probes.judged.view(np.uint8))
+    centers = np.column_stack([columns, rows]) * probes.step_px
+    corners = (centers - side_px / 2).clip(0, (tissue.width - side_px, tissue.height - side_px)).astype(int)
+    probability = None if probes.probability is None else around(probes.probability) / counts
+    is_full, is_free, crops = counts >= _FULL_ENOUGH * counts.max(), np.ones(len(rows), bool), []
+    for caption, cost in _wanted(result, centers, is_full, _brightness(tissue, centers), probability):
+        if np.isfinite((cost := np.where(is_free, cost, np.inf))[best := cost.argmin()]):
+            x, y = corners[best].tolist()
+            crops.append((caption, Box(x, y, x + side_px, y + side_px)))
+            is_free &= abs(corners - (x, y)).max(axis=1) >= side_px
+    return crops
+
+
 def lay_out(result: Result, tissue: TissueMask, probes: Probes, regions: Sequence[Region]) -> Pictures:
     """The `pictures` of a result. `regions` are those that are there."""
     shorter = min(tissue.width, tissue.height)
     side_px = min(_side_px(shorter / 4), shorter)
-    crops = choose_crops(result, tissue, probes, side_px)
+    crops = _choose_crops(result, tissue, probes, side_px)
     layout: Pictures = {
         "crop_px": side_px,
         "crops": [{"shows": shows, "x": box.x0, "y": box.y0} for shows, box in crops],
@@ -111,34 +166,29 @@ def bare_files(layout: Pictures) -> list[str]:
     return [f"{CROPS_SHEET}.jpg", *cores] if layout["crops"] else cores
 
 
-class _Camera:
-    def __init__(self, slide: Slide, tissue: TissueMask) -> None:
-        self._slide, self._tissue = slide, tissue
-
-    def picture(self, box: Box, side_px: int) -> HostArray:
-        """From a level of about its size. The thumbnail stands in for a level that is far too fine."""
-        info, scale = self._slide.info, box.width / side_px
-        level = best_level(info, scale * _ENLARGE_AT_MOST) if scale > 1 else 0
-        downsample, step = info.levels[level].downsample, self._tissue.thumbnail_step
-        if scale > _SHRINK_AT_MOST * downsample or 1 < step <= scale:
-            held = Box(*(round(edge / step) for edge in box))
-            pixels: HostArray = np.full((*held.shape, 3), WHITE, np.uint8)
-            if not (inside := held.clipped(Box.of_shape(self._tissue.thumbnail_pixels.shape))).is_empty:
-                pixels[inside.relative_to(held).slices] = self._tissue.thumbnail_pixels[inside.slices]
-        else:
-            pixels = self._slide.read(level, info.box_in(level, box, 0))
-        while len(pixels) >= 2 * side_px:  # Halving is the only fast way of OpenCV's to average.
-            even = pixels[: len(pixels) & ~1, : pixels.shape[1] & ~1]
-            pixels = cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-        return cv2.resize(pixels, (side_px, side_px))
+def _picture(slide: Slide, tissue: TissueMask, box: Box, side_px: int) -> HostArray:
+    """From a level of about its size. The thumbnail stands in for a level that is far too fine."""
+    info, scale = slide.info, box.width / side_px
+    level = best_level(info, scale * _ENLARGE_AT_MOST) if scale > 1 else 0
+    downsample, step = info.levels[level].downsample, tissue.thumbnail_step
+    if scale > _SHRINK_AT_MOST * downsample or 1 < step <= scale:
+        held = Box(*(round(edge / step) for edge in box))
+        pixels: HostArray = np.full((*held.shape, 3), WHITE, np.uint8)
+        if not (inside := held.clipped(Box.of_shape(tissue.thumbnail_pixels.shape))).is_empty:
+            pixels[inside.relative_to(held).slices] = tissue.thumbnail_pixels[inside.slices]
+    else:
+        pixels = slide.read(level, info.box_in(level, box, 0))
+    while len(pixels) >= 2 * side_px:  # Halving is the only fast way of OpenCV's to average.
+        even = pixels[: len(pixels) & ~1, : pixels.shape[1] & ~1]
+        pixels = cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return cv2.resize(pixels, (side_px, side_px))
 
 
 def write_bare_sheets(
     folder: Path, layout: Pictures, slide: Slide, tissue: TissueMask, regions: Sequence[Region]
 ) -> None:
-    camera = _Camera(slide, tissue)
     for sheet in (crop_sheet(layout), *core_sheets(layout, regions)):
-        if pictures := [camera.picture(box, sheet.side_px) for box in sheet.boxes]:
+        if pictures := [_picture(slide, tissue, box, sheet.side_px) for box in sheet.boxes]:
             write_picture(folder / f"{sheet.name}.jpg", sheet.joined(pictures, WHITE))
 
 
@@ -160,18 +210,16 @@ class Marks:
     ) -> None:
         self._write_sheet(crop_sheet(self._layout), self._crops.values(), result)
         left = iter(regions)
-        for sheet in core_sheets(self._layout, regions):
-            cores = (self._core(next(left), box, sheet.side_px, drawn) for box in sheet.boxes)
-            self._write_sheet(sheet, cores, result)
 
-    def _core(
-        self, region: Region, box: Box, side_px: int, drawn: Mapping[str, Sequence[TracedBatch]]
-    ) -> Drawing:
-        drawing = Drawing((side_px, side_px), box.width / side_px, box[:2])
-        for name, batches in drawn.items():
-            drawing.add_areas((batch.near(region.outline.bounds) for batch in batches), self._colors[name])
-        drawing.add_lines([region.outline], REGION_COLOR)
-        return drawing
+        def draw_next_core(box: Box, side_px: int) -> Drawing:
+            outline, drawing = next(left).outline, Drawing((side_px, side_px), box.width / side_px, box[:2])
+            for name, batches in drawn.items():
+                drawing.add_areas((batch.near(outline.bounds) for batch in batches), self._colors[name])
+            drawing.add_lines([outline], REGION_COLOR)
+            return drawing
+
+        for sheet in core_sheets(self._layout, regions):
+            self._write_sheet(sheet, (draw_next_core(box, sheet.side_px) for box in sheet.boxes), result)
 
     def _write_sheet(self, sheet: Sheet, drawings: Iterable[Drawing], result: Result) -> None:
         pictures = []

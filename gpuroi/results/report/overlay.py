@@ -12,21 +12,14 @@ from gpuroi.box import Box
 from gpuroi.files.atomic import write_atomically
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.drawing import LINE_PX, Drawing, number_of
-from gpuroi.results.report.class_colors import (
-    MISSING_COLOR,
-    OFF_GRID_COLOR,
-    REGION_COLOR,
-    TISSUE_COLOR,
-    class_colors,
-)
+from gpuroi.results.report.class_colors import REGION_COLOR, STATUS_COLORS, TISSUE_COLOR, class_colors
 from gpuroi.settings.classes import TUMOR_CLASS
 from gpuroi.tissue.mask import TissueMask
-from gpuroi.tissue.regions import MISSING, OFF_GRID, Region
+from gpuroi.tissue.regions import Region
 
 OVERLAY_FILE = "overlay.jpg"
 THUMBNAIL_FILE = "thumbnail.jpg"
 
-_STATUS_COLORS = {MISSING: MISSING_COLOR, OFF_GRID: OFF_GRID_COLOR}
 _SIDE_PER_LINE_PX = 500
 _LEAST_SIDE_WITH_NAMES_PX = 1400
 
@@ -66,16 +59,15 @@ def draw_regions(
 ) -> None:
     """Draw each region's edge and name, in place, with whatever `drawing` holds."""
     drawing, font = drawing or Drawing(rgb.shape, step), cv2.FONT_HERSHEY_SIMPLEX
-    colors = [_STATUS_COLORS.get(region.status, REGION_COLOR) for region in regions]
+    colors = [STATUS_COLORS.get(region.status, REGION_COLOR) for region in regions]
     for region, color in zip(regions, colors, strict=True):
         drawing.add_lines([region.outline], color)
     drawing.lay_over(rgb, max(LINE_PX, round(max(rgb.shape) / _SIDE_PER_LINE_PX)))
     for region, color in zip(regions, colors, strict=True):
         left, top, right, _ = (edge / step for edge in region.outline.bounds)
         text = region.name[:40]
-        size = float(
-            np.clip(0.8 * (right - left) / cv2.getTextSize(text + "00", font, 1, 1)[0][0], 0.36, 1.2)
-        )
+        unit_width = cv2.getTextSize(text + "00", font, 1, 1)[0][0]
+        size = min(max(0.8 * (right - left) / unit_width, 0.36), 1.2)
         (width, height), _ = cv2.getTextSize(text, font, size, 1)
         x, y = round((left + right - width) / 2), max(round(top + height), height + 2)
         cv2.rectangle(rgb, (x - 1, y - height - 1), (x + width + 1, y + 2), color, cv2.FILLED)

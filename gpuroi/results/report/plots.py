@@ -79,6 +79,12 @@ def plot_boundary_distance(path: Path, by_distance: HostArray, bin_px: int, mpp:
             axes.stairs(share[:-1], edges, label=f"{name} ({share[-1]:.0%} lie further)", **style)
 
 
+def _with_unknown(grey: HostArray, is_unknown: HostArray) -> Image.Image:
+    picture = Image.fromarray(grey).convert("RGB")
+    picture.paste(_UNKNOWN, mask=Image.fromarray(is_unknown))
+    return picture
+
+
 def _class_views(classes: Sequence[str], truth: HostArray, called: HostArray) -> dict[str, Image.Image]:
     colors, palette = class_colors(classes), np.full((256, 3), _UNKNOWN, np.uint8)
     palette[: len(classes) + 1] = *colors.values(), (255, 255, 255)
@@ -92,11 +98,7 @@ def _class_views(classes: Sequence[str], truth: HostArray, called: HostArray) ->
         "Classes (white: none, pale blue: not said)": legend,
         "Annotated classes": Image.fromarray(palette[truth]),
         "Predicted classes": Image.fromarray(palette[called]),
-        "Wrong class (black)": Image.fromarray(
-            np.where(
-                (truth > len(classes))[..., None], palette[-1], (truth == called)[..., None] * np.uint8(255)
-            )
-        ),
+        "Wrong class (black)": _with_unknown((truth == called) * np.uint8(255), truth > len(classes)),
     }
 
 
@@ -119,28 +121,21 @@ def draw_panel(
     first = classes[0] if classes and classes[0] != TUMOR_CLASS else "tumor"
     difference = np.full(truth.shape, 128, np.uint8)
     difference[called & (truth == 0)], difference[~called & (truth == 1)] = 255, 0
-
-    def with_unknown(plane: HostArray) -> Image.Image:
-        picture = Image.fromarray(plane).convert("RGB")
-        picture.paste(tuple(_UNKNOWN), mask=Image.fromarray(truth > 1))
-        return picture
-
+    annotation = _with_unknown((truth == 1) * np.uint8(255), truth > 1)
     views = {
         "Image": image,
-        f"Annotation (white: {first}, blue: no label)": with_unknown((truth == 1) * np.uint8(255)),
+        f"Annotation (white: {first}, blue: no label)": annotation,
         f"{first[0].upper()}{first[1:]} probability": Image.fromarray(probability),
-        "Difference (white: false, black: missed)": with_unknown(difference),
+        "Difference (white: false, black: missed)": _with_unknown(difference, truth > 1),
     } | (_class_views(classes, *class_planes) if classes else {})
     width, height = (max(1, side * PANEL_SIDE_PX // max(truth.shape)) for side in truth.shape[::-1])
     row_px = _CAPTION_PX + height
     panel = Image.new("RGB", (4 * PANEL_SIDE_PX + 3 * _GAP_PX, len(views) // 4 * row_px), "white")
     for place, (caption, view) in enumerate(views.items()):
-        left, top = place % 4 * (PANEL_SIDE_PX + _GAP_PX), place // 4 * row_px
-        panel.paste(_caption(caption), (left, top))
+        left, top = place % 4 * (PANEL_SIDE_PX + _GAP_PX), place // 4 * row_px + _CAPTION_PX
+        panel.paste(_caption(caption), (left, top - _CAPTION_PX))
         shown = cv2.resize(np.asarray(view), (width, height), interpolation=cv2.INTER_LINEAR)
-        panel.paste(Image.fromarray(shown), (left, top + _CAPTION_PX))
-        ImageDraw.Draw(panel).rectangle(
-            (left, top + _CAPTION_PX, left + width - 1, top + row_px - 1), outline="grey"
-        )
+        panel.paste(Image.fromarray(shown), (left, top))
+        ImageDraw.Draw(panel).rectangle((left, top, left + width - 1, top + height - 1), outline="grey")
     panel.save(jpeg := BytesIO(), "JPEG", quality=88)
     return jpeg.getvalue()

@@ -78,7 +78,7 @@ def test_damage_that_only_the_pictures_meet_fails_no_slide(tmp_path, monkeypatch
     def broken(*_):
         raise BrokenSlideError("a.tif: a tile cannot be decoded")
 
-    monkeypatch.setattr("gpuroi.results.report.close_ups._Camera.picture", broken)
+    monkeypatch.setattr("gpuroi.jobs.predict.finish.write_bare_sheets", broken)
     [result] = gpuroi.predict(slide_at(tmp_path / "a.tif"), darkness_model(), tmp_path / "out", device="cpu")
     assert (result["status"], result["pictures"]) == ("ok", None)
     assert (

@@ -1,13 +1,14 @@
-"""What both pages do with marks: pens, drawn outlines, the eraser and undo."""
+"""What both pages do: pens, drawn outlines, the eraser, undo, and closing."""
 
+import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import shapely
 
 from gpuroi.box import Box
-from gpuroi.errors import UsageError
+from gpuroi.errors import GpuroiError, UsageError
 from gpuroi.files.record import ChangedError, Undone
 from gpuroi.labels.formats import Geometry
 from gpuroi.labels.squares import Mark
@@ -32,21 +33,13 @@ def pens(places: Mapping[str, int]) -> list[dict[str, Any]]:
     ]
 
 
-def _points_of(geometry: Geometry) -> list[list[float]]:
-    return list(shapely.get_coordinates(geometry).round(2).tolist())
+def rings_of(geometry: Geometry) -> list[list[list[float]]]:
+    rings = shapely.get_rings(shapely.get_parts(geometry))
+    return [shapely.get_coordinates(ring).round(2).tolist() for ring in rings]
 
 
-def ring_of(geometry: Geometry) -> list[list[float]]:
-    """The outer edge of its largest part."""
-    largest = max(shapely.get_parts(geometry), key=lambda part: part.area)
-    return _points_of(getattr(largest, "exterior", largest))
-
-
-def described(marks: Iterable[Mark]) -> dict[str, Any]:
-    def rings(mark: Mark) -> list[list[list[float]]]:
-        return list(map(_points_of, shapely.get_rings(shapely.get_parts(mark.geometry))))
-
-    return {"marks": [{"label": mark.label, "rings": rings(mark)} for mark in marks]}
+def described_marks(marks: Iterable[Mark]) -> dict[str, Any]:
+    return {"marks": [{"label": mark.label, "rings": rings_of(mark.geometry)} for mark in marks]}
 
 
 def mark_at(marks: Sequence[Mark], point: Sequence[float], step: float) -> Mark | None:
@@ -75,3 +68,22 @@ def undo_last(undo: Callable[[], Undone | None], place_of: Callable[[Undone], An
     except ChangedError as error:
         return {"message": str(error), "is_refused": True, "place": place_of(error.place)}
     return {"message": undone.text, "place": place_of(undone)}
+
+
+class Closing(TypedDict):
+    """What a page ends with, which the terminal repeats."""
+
+    lines: list[str]
+    command: NotRequired[str]
+    """What to run next."""
+
+
+def print_closing(closing_of: Callable[[], Closing]) -> None:
+    try:
+        closing = closing_of()
+    except GpuroiError as error:  # It must not hide why the page ended.
+        closing = Closing(lines=[str(error)])
+    for line in closing["lines"]:
+        logging.getLogger("gpuroi").info("%s", line)
+    if "command" in closing:
+        print(closing["command"])
