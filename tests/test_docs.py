@@ -25,8 +25,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
-# These need a cluster, a GPU or the reader's own data. The demo and the pages have tests of their own.
-ONLY_PARSED = re.compile(r"--scheduler|--device[ =]cuda|\$|^gpuroi (demo|label|review)")
+# These need a cluster, a GPU or the reader's own data. The demo, the pages and refit have tests of their own.
+ONLY_PARSED = re.compile(r"--scheduler|--device[ =]cuda|\$|^gpuroi (demo|label|review|refit)")
 NEEDS_A_GPU = re.compile(r"import cupy")
 
 
