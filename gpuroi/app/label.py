@@ -272,7 +272,7 @@ class LabelPage:
     def crop(self, slide: int, x0: int, y0: int, x1: int, y1: int) -> TileImage:
         if (box := Box(x0, y0, x1, y1)).is_empty or max(box.shape) > _LARGEST_CROP_PX:
             raise NotServedError("that is no square")
-        return jpeg(self._tiles(slide).crop(box))
+        return jpeg(self._tiles(slide).slide.read(0, box))
 
     def _new_map(self, number: int, model: Model) -> LiveMap:
         return LiveMap(model, self._work.canvas(self._refs[number].name), chosen_device(self._run.device)[0])
@@ -282,7 +282,7 @@ class LabelPage:
         if not (fit := self._work.fit):
             raise UsageError("there is no model yet; answer some squares first")
         info, live = self._tiles(number).info, self._map(number, fit.model)
-        window = tiles.Window.of(live, tile.within(info.width, info.height))
+        window = tiles.Window.of(live, tile.within(info.extent))
         return live, live.advance(window.level, window.box)
 
     def outlines(self, slide: int, level: int, column: int, row: int) -> TileImage:

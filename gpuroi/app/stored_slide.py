@@ -100,9 +100,6 @@ class StoredSlide:
         self.folder, self.result, self._path, self._slides = folder, result, path, slides
         self.extent, self.classes = Box(0, 0, result.width, result.height), classes_of(result)
 
-    def _within(self, tile: Tile) -> Tile:
-        return tile.within(self.extent.width, self.extent.height)
-
     def _source(self) -> SlideTiles:
         """Never another slide's pixels under these outlines."""
         if not self._path.exists():
@@ -125,7 +122,7 @@ class StoredSlide:
             if self._thumbnail is None:
                 raise
             step = 2 ** round(math.log2(max(self.extent.shape) / max(self._thumbnail.shape[:2])))
-            return jpeg(cut_from(self._thumbnail, step, self._within(tile)))
+            return jpeg(cut_from(self._thumbnail, step, tile.within(self.extent)))
         return jpeg(source.read(tile))
 
     @cached_property
@@ -168,14 +165,14 @@ class StoredSlide:
         return tiles.class_outlines(self.planes, tile, list(colors.values()), self.level, least_area_px)
 
     def outlines(self, tile: Tile) -> TileImage:
-        tile = self._within(tile)
+        tile = tile.within(self.extent)
         drawing = self._class_outlines(tile) if self.classes else tiles.blank_drawing(tile)
         drawing.add_lines([tiles.lines_near(self._tissue_edges, tile)], TISSUE_COLOR)
         return tiles.inked(drawing)
 
     def heat(self, place: int, tile: Tile) -> TileImage:
         numbered(self.classes, place)
-        return tiles.heat(self.planes, self._within(tile), place)
+        return tiles.heat(self.planes, tile.within(self.extent), place)
 
     @cached_property
     def _densities(self) -> StoredPlanes:
@@ -183,7 +180,7 @@ class StoredSlide:
         return StoredPlanes(self.folder / DENSITY_FILE, 1, 4 * self.result.ihc["scale"])
 
     def grades(self, tile: Tile) -> TileImage:
-        ihc, tile = self.result.ihc, self._within(tile)
+        ihc, tile = self.result.ihc, tile.within(self.extent)
         if ihc and ihc["mode"] == AREA:
             starts = [1, *(1 + math.ceil(100 * cut - 1e-9) for cut in ihc["cuts"])]
             return tiles.graded(self._densities, tile, starts, GRADE_COLORS)

@@ -70,10 +70,10 @@ class Tile(NamedTuple):
         edges = np.multiply(self.box, self.step / pixel_size)
         return Box(*map(int, np.floor(edges[:2])), *map(int, np.ceil(edges[2:])))
 
-    def within(self, width: int, height: int, finest_level: int = _FINEST_LEVEL) -> "Tile":
+    def within(self, extent: Box, finest_level: int = _FINEST_LEVEL) -> "Tile":
         """Itself, if a slide of this size has it."""
-        has_level = finest_level <= self.level <= (max(width, height) // TILE_PX).bit_length()
-        if not has_level or self.covered().clipped(Box(0, 0, width, height)).is_empty:
+        has_level = finest_level <= self.level <= (max(extent.shape) // TILE_PX).bit_length()
+        if not has_level or self.covered().clipped(extent).is_empty:
             raise NotServedError("the slide has no such tile")
         return self
 
@@ -97,10 +97,10 @@ class SlideTiles:
     """Any number of threads may read it."""
 
     def __init__(self, path: Path, reader: str) -> None:
-        self._slide = open_slide(path, reader)
-        self.info = self._slide.info
+        self.slide = open_slide(path, reader)
+        self.info = self.slide.info
         self._overview_step = max(
-            step_for_side(self._slide, _OVERVIEW_SIDE_PX), finest_pyramid_step(self._slide)
+            step_for_side(self.slide, _OVERVIEW_SIDE_PX), finest_pyramid_step(self.slide)
         )
         self._overview: HostArray | None = None
         self._lock = threading.Lock()
@@ -108,19 +108,16 @@ class SlideTiles:
     def _whole(self) -> HostArray:
         with self._lock:
             if self._overview is None:
-                self._overview = read_overview(self._slide, self._overview_step)
+                self._overview = read_overview(self.slide, self._overview_step)
             return self._overview
 
     def read(self, tile: Tile) -> HostArray:
-        tile.within(self.info.width, self.info.height, finest_level=0)
+        tile.within(self.info.extent, finest_level=0)
         if tile.step >= self._overview_step:
             return cut_from(self._whole(), self._overview_step, tile)
-        if SlideView(self._slide, tile.step).level:
+        if SlideView(self.slide, tile.step).level:
             self._whole()  # It finds the levels that contradict level 0, which are then not shown.
-        return np.asarray(SlideView(self._slide, tile.step).read(tile.box))
-
-    def crop(self, box: Box) -> HostArray:
-        return self._slide.read(0, box)
+        return np.asarray(SlideView(self.slide, tile.step).read(tile.box))
 
 
 class OpenSlides:

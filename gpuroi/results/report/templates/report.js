@@ -8,7 +8,7 @@ const MOST_LISTED = 1000;
 const [SHEET_COLUMNS, SHEET_PICTURES] = [{{ close_ups.SHEET_COLUMNS }}, {{ close_ups.SHEET_PICTURES }}];
 const SCORE_KEYS = ["percent_positive", "h_score", "allred", "positive_area_fraction"];
 const WORDS = { ok: "", no_tissue: "no tissue", off_grid: "off the grid" };
-const chosen = { measure: null, order: "position" };
+const chosen = {};
 
 function add(parent, tag, className = "", text = "") {
   return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent: text }));
@@ -61,12 +61,14 @@ function addTags(parent, row) {
   for (const flag of row.flags?.split("; ").filter(Boolean) ?? []) add(parent, "span", "tag flag", flag);
 }
 
-function addChoice(parent, label, options, value, change) {
+// `name` is its key in `chosen`, which holds from slide to slide. `draw` is given the choice, now and at each change.
+function addChoice(parent, name, label, options, draw) {
   const select = add(parent, "select");
   select.ariaLabel = label;
   for (const [key, text] of options) add(select, "option", "", text).value = key;
-  select.value = value;
-  select.addEventListener("change", () => change(select.value));
+  if (options.some(([key]) => key === chosen[name])) select.value = chosen[name];
+  select.addEventListener("change", () => draw((chosen[name] = select.value)));
+  draw(select.value);
 }
 
 function listRows(parent, { columns, rows }, filter) {
@@ -131,13 +133,10 @@ function drawArray(parent, packed) {
   if (!measures.length || !packed.letters.length) return;
   const heading = add(parent, "h3", "", "Cores by ");
   const holder = add(parent, "div");
-  const find = () => measures.find(({ key }) => key === chosen.measure) ?? measures[0];
-  addChoice(heading, "Color the cores by", measures.map(({ key, label }) => [key, label]), find().key, (key) => {
-    chosen.measure = key;
+  addChoice(heading, "measure", "Color the cores by", measures.map(({ key, label }) => [key, label]), (key) => {
     holder.replaceChildren();
-    drawGrid(holder, packed, find());
+    drawGrid(holder, packed, measures.find((measure) => measure.key === key));
   });
-  drawGrid(holder, packed, find());
 }
 
 function tileOf(region, index, { pictured, grades }, headline, path) {
@@ -181,12 +180,10 @@ function drawPictures(parent, packed) {
     doubt: ["the most doubtful first", (a, b) => b.doubt - a.doubt],
     value: ["the highest first", (a, b) => (b[headline?.key] ?? -1) - (a[headline?.key] ?? -1)],
   };
-  const arrange = (order) => {
-    chosen.order = order;
+  const options = Object.entries(orders).map(([key, [text]]) => [key, text]);
+  addChoice(heading, "order", "Order of the pictures", options, (order) => {
     gallery.replaceChildren(...[...present].sort(orders[order][1]).map(({ tile }) => tile));
-  };
-  addChoice(heading, "Order of the pictures", Object.entries(orders).map(([key, [text]]) => [key, text]), chosen.order, arrange);
-  arrange(chosen.order);
+  });
 }
 
 function choose(row) {
