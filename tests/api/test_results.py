@@ -122,14 +122,14 @@ def test_a_core_or_a_box_is_shown_alone(results):
 
 
 @pytest.mark.parametrize("fate", ["there", "gone", "changed"])
-def test_outlines_lie_on_the_pixels_of_a_slide_scanned_in_part(tmp_path, monkeypatch, caplog, fate):
-    monkeypatch.setattr("gpuroi.tissue.mask._THUMBNAIL_SIDE_PX", 256)
-    write_scn(slide := tmp_path / "a.scn", drawn_cores())
+def test_outlines_lie_on_the_pixels_of_a_slide_scanned_in_part(tmp_path, caplog, fate):
+    wider_than_a_thumbnail = np.pad(drawn_cores(), ((0, 0), (0, 3600), (0, 0)), "edge")
+    write_scn(slide := tmp_path / "a.scn", wider_than_a_thumbnail)
     results = predicted(slide, tmp_path / "out")
     if fate != "there":
         slide.unlink()
     if fate == "changed":
-        write_scn(slide, 255 - drawn_cores())
+        write_scn(slide, 255 - wider_than_a_thumbnail)
     ax = plotted(results, box=(421, 221, 621, 421))
     rgb, (left, right, _, top) = ax.images[0].get_array(), ax.images[0].get_extent()
     step = (right - left) / rgb.shape[1]
