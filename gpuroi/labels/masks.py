@@ -134,6 +134,9 @@ class TiffMask(TiffSlide):
     def _blank(self, shape: tuple[int, int], device: Device = "cpu") -> HostArray:
         return np.zeros(shape, self._dtype)
 
+    def jpeg_tiles(self, level: int) -> None:
+        """A mask's need converting as well as decoding."""
+
     def _marked(self, rgb: HostArray, where: HostArray) -> HostArray:
         return np.asarray(where & (rgb != 0))
 

@@ -46,6 +46,12 @@ def test_every_way_to_save_a_mask_gives_the_same_labels(tmp_path, load, name, va
     assert np.array_equal(labels.read(Box(2, 1, 20, 25), 4), TUMOR[2::4, 2::4][1:, 2:20])
 
 
+@pytest.mark.parametrize("tile", [None, (32, 32)])
+def test_a_mask_may_be_a_tiff_of_color_jpegs(tmp_path, load, tile):
+    tifffile.imwrite(tmp_path / "a_mask.tif", colored([255] * 3, [0] * 3), tile=tile, compression="jpeg")
+    assert np.array_equal(load().read(ALL, 1), TUMOR)
+
+
 def test_a_palette_mask_holds_indices_unless_it_is_grey(tmp_path, load):
     for indices, palette in (
         (colored(1, 0), [255, 255, 255, 200, 0, 0]),

@@ -261,9 +261,9 @@ class TiffSlide(GriddedSlide):
         return (full.sizes.max(axis=0) > 0, full.shape) if full.page.is_tiled else None
 
     def _decode(self, level: int, chunk: Box, into: HostArray | None) -> HostArray:
+        if (coded := self.jpeg_tiles(level)) and coded.has(chunk):
+            return coded.decoded(chunk, into)
         tiles = self.tiles[level]
-        if tiles.jpeg_tiles and tiles.jpeg_tiles.has(chunk):
-            return tiles.jpeg_tiles.decoded(chunk, into)
         samples = tiles.samples(chunk)
         return self._left_out(level, chunk) if samples is None else self._convert(samples, tiles.page)
 
