@@ -82,9 +82,10 @@ def test_a_correction_mends_its_place_and_spares_the_tumor_beside_it(taught, tmp
     # Tissue of the first lab is nothing like it.
     rgb = stained_image(512, 512, 99)[0]
     assert np.abs(model.predict(rgb, MPP) - taught[1].predict(rgb, MPP)).max() < 0.02
-    # It goes by the look, and not by the place.
-    moved = np.roll(new_slide(10)[0], (203, 171), (0, 1))
-    assert (model.predict(moved, MPP) >= model.threshold)[308:418, 276:386].mean() < 0.3
+    # On another slide, a like gland moves towards the correction, and the true tumor does not.
+    rgb, tumor = new_slide(11)
+    fall = taught[1].predict(rgb, MPP) - model.predict(rgb, MPP)
+    assert fall[SPOT.slices].mean() > 0.05 > 0.005 > abs(fall[tumor]).mean()
 
 
 def test_a_sparse_mask_corrects_as_an_outline_does_whatever_unlabeled_says(taught, tmp_path):
@@ -145,3 +146,15 @@ def test_refit_needs_no_first_labels_keeps_the_earlier_model_and_forgets_what_is
     assert reviews.erase(after[0], SPOT.x0 + 5, SPOT.y0 + 5)
     assert gpuroi.refit(out).hash == first.hash
     assert [each.tumor_area_px for each in read_results(out)] == [each.tumor_area_px for each in before]
+
+
+def test_a_mistake_that_is_corrected_on_three_slides_lessens_on_a_fourth(taught, tmp_path):
+    folder, first = taught
+    for seed in (12, 13, 14):
+        Image.fromarray(new_slide(seed)[0]).save(tmp_path / f"{seed}.png", compress_level=1)
+        fixes = write_corrections(tmp_path / f"fixes/{seed}.geojson", ("Stroma", SPOT))
+    slides = [folder / "images", *tmp_path.glob("*.png")]
+    model = gpuroi.train(slides, labels=[folder / "masks", fixes], **SETTINGS)
+    rgb, tumor = new_slide(11)
+    fall = first.predict(rgb, MPP) - model.predict(rgb, MPP)
+    assert fall[SPOT.slices].mean() > 0.2 > 0.005 > abs(fall[tumor]).mean()

@@ -200,7 +200,7 @@ class Learner:
                 for points, label in corrected_points(own, self._sample.canvas(ref)):
                     if (name := self._class_names([label])[0]) != UNSURE:
                         rows = self._sample.rows_at(ref, np.hstack([points, points + 1]))
-                        yield ref, Correction(rows, name)
+                        yield ref, Correction(rows, name, ref.name)
             except InputError as error:
                 self.problems[ref.name] = str(error)
 
@@ -277,7 +277,9 @@ class Learner:
         if self._corrections:
             assert isinstance(model, SlicModel)
             refs, corrections = zip(*self._corrections, strict=True)
-            model = corrected(model, corrections, self.cohort.some_rows)
+            model = corrected(
+                model, corrections, self.cohort.some_rows(), self.cohort.some_rows(dict.fromkeys(refs))
+            )
             seen = {self._sample.surveys[ref].fingerprint for ref in refs}
             model.training["fingerprints"] = sorted(seen.union(model.training.get("fingerprints", ())))
         return Fit(model, score)

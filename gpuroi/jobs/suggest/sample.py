@@ -2,9 +2,9 @@
 
 import logging
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 from threading import Event
 from typing import NamedTuple
@@ -209,13 +209,17 @@ class Cohort:
         path = self.sample.cache.path(key)
         raise UsageError(f"{path}: it was removed or damaged just now; run the command again")
 
-    def _some_patches(self) -> Iterator[tuple[dict[str, HostArray], SquareRows]]:
-        """From all of the sample, each with the few of its rows that a space is fitted to."""
-        counts = self._counts[:: len(self._counts) // _SQUARES_FOR_SPACE + 1]
-        for key, _ in counts:
+    def _some_patches(
+        self, refs: Collection[SlideRef] = ()
+    ) -> Iterator[tuple[dict[str, HostArray], SquareRows]]:
+        """From these slides or from all, each with the few of its rows that a space is fitted to."""
+        keys = [key for ref in refs for key, boxes in self.patches.get(ref, ()) if len(boxes)]
+        keys = keys or [key for key, _ in self._counts]
+        keys = keys[:: len(keys) // _SQUARES_FOR_SPACE + 1]
+        for key in keys:
             rows = rows_in(arrays := self._arrays(key))
             # Taking by indices copies, which frees the rest of the patch.
-            yield arrays, rows.take(np.arange(len(rows.prior))[: -(-_SQUARES_FOR_SPACE // len(counts))])
+            yield arrays, rows.take(np.arange(len(rows.prior))[: -(-_SQUARES_FOR_SPACE // len(keys))])
 
     def _fitted_space(self, recipe: SlicRecipe) -> Space:
         parts, shifts, copies = [], [], []
@@ -242,9 +246,8 @@ class Cohort:
             cache.put(_COHORT_KEY, arrays, sources=self._counts)
         return space, placed
 
-    @cached_property
-    def some_rows(self) -> SquareRows:
-        return SquareRows.joined([rows for _, rows in self._some_patches()])
+    def some_rows(self, refs: Collection[SlideRef] = ()) -> SquareRows:
+        return SquareRows.joined([rows for _, rows in self._some_patches(refs)])
 
     def at(self, ref: SlideRef, box: Box) -> Placed:
         """One square, in the sample or not. Raises InputError if that needs a slide which cannot be read."""
