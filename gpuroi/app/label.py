@@ -139,7 +139,7 @@ class LabelPage:
 
     def site(self) -> Site:
         project = self._project
-        writes = {
+        writes: dict[str, Any] = {
             "add_class": lambda tab, name: {"name": project.add_class(name)},
             "rename_class": lambda tab, name, new_name: project.rename_class(name, new_name, tab),
             "remove_class": lambda tab, name: project.remove_class(name, tab),

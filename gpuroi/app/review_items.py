@@ -24,7 +24,8 @@ class ReviewItem(NamedTuple):
 
     def grades(self) -> list[Sequence[str]]:
         """A table of each grade's cut, count and share, from which a score can be checked."""
-        if not (ihc := self.measured.get("ihc")) or not self.result.ihc:
+        ihc: Mapping[str, Any] | None = self.measured.get("ihc")
+        if not ihc or not self.result.ihc:
             return []
         counts, cuts = [ihc[key] for key in GRADE_COUNTS], self.result.ihc.get("cuts")
         ranges = [f"< {cuts[0]:g}", *(f"≥ {cut:g}" for cut in cuts)] if cuts else [""] * len(counts)

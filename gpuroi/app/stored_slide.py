@@ -112,7 +112,7 @@ class StoredSlide:
     @cached_property
     def _thumbnail(self) -> HostArray | None:
         with suppress(OSError, ValueError):
-            return simplejpeg.decode_jpeg((self.folder / THUMBNAIL_FILE).read_bytes())
+            return np.asarray(simplejpeg.decode_jpeg((self.folder / THUMBNAIL_FILE).read_bytes()))
         return None
 
     def pixels(self, tile: Tile) -> TileImage:
