@@ -1,4 +1,4 @@
-"""Accuracy from few images, from a few small outlines, and after a correction.
+"""Accuracy from few images, and from a few small outlines.
 
 python -m bench accuracy.few_labels
 """
@@ -90,39 +90,6 @@ def few_outlines():
         yield path.stem, *(f"{score:.3f}" for score in np.mean(scores, axis=0))
 
 
-def corrections(model):
-    """In four fields, one small disc is given the class that the model is surest it does not have."""
-    radius, rng, chosen = round(OUTLINE_RADIUS_UM / FIELD_MPP), np.random.default_rng(0), []
-    with scratch() as folder:
-        for field in patients_first(fields("train"), 0):
-            to_tumor = len(chosen) % 2 == 1
-            sure = np.abs(model.predict(field.rgb, FIELD_MPP) - to_tumor) > 0.9
-            if (
-                len(chosen) < 4
-                and cv2.erode(sure.view(np.uint8), np.ones((4 * radius,) * 2), borderValue=0).any()
-            ):
-                centers = discs_inside(sure, radius, 1, rng)
-                write_discs(
-                    Path(folder, f"{field.path.stem}.geojson"),
-                    {"Tumor" if to_tumor else "Stroma": centers},
-                    radius,
-                )
-                chosen.append(
-                    (
-                        field,
-                        to_tumor,
-                        cv2.circle(np.zeros(sure.shape, np.uint8), centers[0], radius, 1, -1) > 0,
-                    )
-                )
-        options = ocelot("train")
-        corrected = gpuroi.train(
-            **options | {"labels": [options["labels"], folder], "tumor": [options["tumor"], "Tumor"]}
-        )
-    for field, to_tumor, disc in chosen:
-        before, after = ((tumor_of(each, field.rgb)[disc] == to_tumor).mean() for each in (model, corrected))
-        yield field.path.stem, "tumor" if to_tumor else "non-tumor", f"{before:.0%}", f"{after:.0%}"
-
-
 def leave_one_out():
     with scratch() as folder:
         breast = data_folder() / "breast"
@@ -144,7 +111,6 @@ def main():
         ["region", "gpuroi", "pixel forest", "everything is tumor"],
         few_outlines(),
     )
-    print_table("Corrections", ["field", "corrected to", "that class before", "after"], corrections(model))
     print_table(
         "Learning curve", ["training fields", "F1 on ocelot/test", "over three draws"], learning_curve(model)
     )
