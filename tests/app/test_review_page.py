@@ -175,6 +175,7 @@ def test_undo_takes_back_this_tab_s_last_act_and_shows_where_it_was(tma, visit):
         judge(page, "B-2", "a")  # Over the other tab's, whose undo must not remove it.
         undo(other)
         expect(other.locator("#name")).to_have_text("B-2")
+        expect(other.locator("#toast")).to_contain_text("changed elsewhere")
     assert verdicts(tma) == {"A-1": "accepted", "B-2": "accepted"}
 
 
