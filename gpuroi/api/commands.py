@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, Unpack
 
 import gpuroi
 from gpuroi.api.keywords import (
-    AnyPath,
     DeviceKeywords,
     EvaluateKeywords,
     LabelKeywords,
@@ -28,7 +27,7 @@ from gpuroi.api.keywords import (
 from gpuroi.errors import UsageError, in_python
 from gpuroi.models.score import held_out_text
 from gpuroi.runtime.workers import preparing_workers
-from gpuroi.settings.fields import plain_path
+from gpuroi.settings.fields import AnyPath, plain_path
 from gpuroi.settings.run import RunOptions
 
 if TYPE_CHECKING:

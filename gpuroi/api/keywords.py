@@ -4,7 +4,6 @@ Editors and type checkers read the classes. A test compares their names and choi
 """
 
 import inspect
-import os
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import Field
@@ -15,7 +14,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, dataclass_transform, get_
 
 from gpuroi.errors import UnknownKeywordError, called_from_python, in_python
 from gpuroi.settings import mroid, slic
-from gpuroi.settings.fields import option_fields, plain_path, several
+from gpuroi.settings.fields import AnyPath, option_fields, plain_path, several
 from gpuroi.settings.ihc import IhcOptions
 from gpuroi.settings.labels import LabelRules
 from gpuroi.settings.run import (
@@ -29,7 +28,6 @@ from gpuroi.settings.run import (
     TrainingOptions,
 )
 
-AnyPath: TypeAlias = str | os.PathLike[str]
 _Export: TypeAlias = Literal["asap", "mask", "clam", "trident", "cells"]
 _Turn: TypeAlias = Literal["as-is", "rotate-90", "rotate-180", "rotate-270"]
 _Orientation: TypeAlias = Literal[_Turn, "flip-horizontal", "flip-vertical", "transpose", "transverse"]

@@ -6,7 +6,7 @@ The page never learns a square's kind or the model's guess for it, which keeps t
 import math
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, fields
 from functools import lru_cache, partial
@@ -33,6 +33,7 @@ from gpuroi.ops.arrays import Device, HostArray
 from gpuroi.results.probability import LEVEL_STEP
 from gpuroi.results.report.class_colors import Color, class_colors
 from gpuroi.runtime.worker_side import chosen_device
+from gpuroi.settings.fields import Paths
 from gpuroi.settings.run import TILE_STEP_PX, ServerOptions, split_options
 from gpuroi.slides.finding import pixel_size
 from gpuroi.tissue.overview import shrunk
@@ -45,7 +46,6 @@ _BLOCK_PX = 1024
 _FINE_BLOCKS_KEPT = 48
 """More than a screen shows. The coarser levels of every block stay, at a fifteenth of its size."""
 
-_Slides = Sequence[Path | str] | Path | str
 _Model = Model | Path | str | None
 
 
@@ -309,7 +309,7 @@ def closing_of(work: Labelling) -> pages.Closing:
 
 
 @contextmanager
-def open_label(slides: _Slides, output: Path | str, model: _Model = None, **options: Any) -> Iterator[Server]:
+def open_label(slides: Paths, output: Path | str, model: _Model = None, **options: Any) -> Iterator[Server]:
     """Serve the page while the block runs. `options` are those of the server and of `open_labelling`."""
     own = {each.name: options.pop(each.name, None) for each in fields(ServerOptions)}
     [settings] = split_options(own, ServerOptions)

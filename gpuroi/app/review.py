@@ -29,6 +29,7 @@ from gpuroi.results.result import FAILED, Result, read_results
 from gpuroi.results.reviews import Reviews
 from gpuroi.results.verdicts import ACCEPTED, REJECTED, VERDICTS_FILE, Verdicts, record_verdict
 from gpuroi.settings.classes import MOST_CLASSES
+from gpuroi.settings.fields import Paths, several
 from gpuroi.settings.run import REST_CLASS, ServerOptions, split_options
 from gpuroi.slides.finding import find_slides
 from gpuroi.slides.parts import name_key
@@ -36,7 +37,6 @@ from gpuroi.tissue.regions import MISSING
 
 _TABLES_LAG_S = 1.0
 
-_Slides = Sequence[Path | str] | Path | str
 _log = logging.getLogger("gpuroi")
 
 
@@ -242,14 +242,14 @@ class Review:
 
 
 @contextmanager
-def open_review(folder: Path | str, slides: _Slides = (), **options: Any) -> Iterator[Server]:
+def open_review(folder: Path | str, slides: Paths = (), **options: Any) -> Iterator[Server]:
     """Serve the page while the block runs. `slides` says where they are now, if they have moved."""
     [settings], folder = split_options(options, ServerOptions), Path(folder)
     clear_abandoned(folder)
     found = next((each for each in (folder, folder / PREDICTIONS_FOLDER) if read_results(each)), None)
     if not found:
         raise UsageError(f"{folder}: no results here; give a folder that predict or measure wrote")
-    moved = [Path(slides)] if isinstance(slides, Path | str) else list(map(Path, slides))
+    moved = list(map(Path, several(slides)))
     with keeping_tables(found) as write_tables:
         work = Review(found, moved, write_tables)
         with serving(work.site(), settings) as server:

@@ -1,6 +1,5 @@
 """What is reviewed: a folder's slides and their cores or regions, read again whenever a run changes one."""
 
-import hashlib
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -8,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gpuroi.files.cache import short_hash
 from gpuroi.measuring.ihc.scores import GRADE_COUNTS, GRADE_NAMES
 from gpuroi.measuring.measurements import Measured, RegionRow, figures_of
 from gpuroi.results.result import REGIONS_FILE, RESULT_FILE, Manifest, Result, doubt_of, read_results
@@ -71,14 +71,10 @@ class Snapshot(NamedTuple):
     version: str
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
-
-
 def _version_of(result: Result) -> str:
     """A digest of all but what a verdict changes, which is the table of regions."""
     files = {name: own for name, own in result.manifest.files.items() if Path(name).name != REGIONS_FILE}
-    return _digest(replace(result, manifest=Manifest(files=files)))
+    return short_hash(replace(result, manifest=Manifest(files=files)))
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:
@@ -111,5 +107,5 @@ class WatchedResults:
         self.names += [name for name in found if name not in self.names]
         results = {number: found[name] for number, name in enumerate(self.names) if name in found}
         versions = {number: _version_of(result) for number, result in results.items()}
-        self._snapshot = Snapshot(results, versions, list(items_of(results.values())), _digest(versions))
+        self._snapshot = Snapshot(results, versions, list(items_of(results.values())), short_hash(versions))
         self._stamps = dict(stamps)

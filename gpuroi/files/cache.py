@@ -29,8 +29,16 @@ class Entry(NamedTuple):
     about: dict[str, Any]
 
 
+def digest(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()[:16]
+
+
+def json_hash(value: Any) -> str:
+    return digest(json.dumps(value, sort_keys=True).encode())
+
+
 def short_hash(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+    return digest(repr(parts).encode())
 
 
 def _checksum(arrays: Arrays, about: Mapping[str, Any]) -> int:

@@ -5,7 +5,6 @@ missing line is noticed, while a line that a kill tore off before it was counted
 """
 
 import codecs
-import hashlib
 import json
 import os
 import threading
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.files.atomic import clear_partials, write_atomically, writing_in
+from gpuroi.files.cache import json_hash
 from gpuroi.files.locks import FolderLock
 
 Entry = dict[str, Any]
@@ -43,17 +43,13 @@ class ChangedError(UsageError):
         self.place = place
 
 
-def _checksum(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
 def _signed(entry: Entry) -> Entry:
     fields = {name: value for name, value in entry.items() if name != "checksum"}
-    return fields | {"checksum": _checksum(fields)}
+    return fields | {"checksum": json_hash(fields)}
 
 
 def _count_of(entries: Sequence[Entry]) -> bytes:
-    return f"{len(entries)} {_checksum([entry['checksum'] for entry in entries])}".encode()
+    return f"{len(entries)} {json_hash([entry['checksum'] for entry in entries])}".encode()
 
 
 def _contents(path: Path) -> bytes | None:
@@ -126,7 +122,7 @@ class Record:
     def _parse(self, text: bytes, upgrades: dict[str, Entry]) -> Entry:
         entry = json.loads(text)
         if not (isinstance(entry, dict) and entry.keys() & {"id", "checksum"}):
-            checksum = _checksum(entry)
+            checksum = json_hash(entry)
             entry = (upgrades.get(checksum) or self._upgrade(entry)) | {"checksum": checksum}
         elif entry != _signed(entry):
             raise ValueError

@@ -1,4 +1,4 @@
-"""Scratch space in TMPDIR: folders that go with their run or are cleared by the next, and lists on disk."""
+"""Scratch space: folders that go with their run or are cleared by the next, and lists and results on disk."""
 
 import os
 import pickle
@@ -7,16 +7,18 @@ import socket
 import tempfile
 import weakref
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
-from gpuroi.files.atomic import writing_in
+from gpuroi.files.atomic import PARTIAL_PREFIX, writing_in
 from gpuroi.files.locks import FolderLock
 
 _FILES = "files"
 """Made only once the lock is held, so a folder that has it and is unlocked is a dead run's."""
+_shared: "weakref.WeakValueDictionary[str, ScratchFolder]" = weakref.WeakValueDictionary()
+"""Without a `scratch`, results share one folder in TMPDIR for as long as any of them lives."""
 
 
 def writing_scratch(folder: Path | str | None = None) -> AbstractContextManager[None]:
@@ -98,3 +100,32 @@ def open_spool() -> Iterator[Spool]:
     finally:
         with suppress(OSError):  # On a full disk, closing tries the failed write again.
             file.close()
+
+
+class SpilledResult:
+    """A result that waits on a worker's disk for as long as this lives. Pickling takes the files along."""
+
+    scratch: ClassVar[str | None] = None
+    """Where they lie on a Dask worker."""
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        if not (parent := self.scratch):
+            root = tempfile.gettempdir()
+            self._parent = _shared[root] = _shared.get(root) or ScratchFolder()
+            parent = str(self._parent.path)
+        self.path = Path(tempfile.mkdtemp(prefix=PARTIAL_PREFIX, dir=parent))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+        for name, contents in files.items():
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.path / name).write_bytes(contents)
+
+    @property
+    def files(self) -> dict[str, Path]:
+        return {f.relative_to(self.path).as_posix(): f for f in sorted(self.path.rglob("*")) if f.is_file()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SpilledResult, ({name: file.read_bytes() for name, file in self.files.items()},)
+
+    def __sizeof__(self) -> int:
+        """By this Dask sends a task to its inputs, and limits how much it moves at once."""
+        return sum(file.stat().st_size for file in self.files.values())

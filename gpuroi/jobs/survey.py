@@ -1,5 +1,6 @@
 """A slide's survey: its size, tissue mask and stain. It depends on no label or model, and so is cached."""
 
+import operator
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -124,15 +125,11 @@ def survey_slide(ref: SlideRef, options: RunOptions, device: Device = "cpu") -> 
         return Survey(slide.info, mpp, tissue, find_stain(tissue, mpp))
 
 
-def _call(task: Callable[[Device], _Result], device: Device) -> _Result:
-    return task(device)
-
-
 def for_each_slide(
     title: str, tasks: Sequence[tuple[Path, Callable[[Device], _Result]]], workers: WorkerPool
 ) -> Iterator[_Result | InputError]:
     """Run each slide's task, and yield in order its result or the error that its file caused."""
-    started = workers.start_each(_call, [task for _, task in tasks])
+    started = workers.start_each(operator.call, [task for _, task in tasks])
     with track(title, len(tasks)) as advance:
         for (path, _), handle in zip(tasks, started, strict=True):
             try:

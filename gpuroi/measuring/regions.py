@@ -1,6 +1,5 @@
 """Named parts of a slide, from `--regions`, `--tma` and `--tma-map`, each with its own areas and case."""
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -14,6 +13,7 @@ import numpy as np
 import shapely
 
 from gpuroi.errors import InputError, UsageError
+from gpuroi.files.cache import digest, short_hash
 from gpuroi.labels.formats import NO_CLASS, read_annotations
 from gpuroi.labels.predictions import is_predicted
 from gpuroi.measuring.ihc.scores import Grades
@@ -144,10 +144,10 @@ def find_region_files(refs: Sequence[SlideRef], options: RegionOptions) -> dict[
     for name in (ref.name for ref in refs):
         cases = [read_tma_map(maps[name], way, aloud=way).tolist() for way in (False, True)] if maps else None
         try:
-            key = _digest(outlines[name].read_bytes()) if outlines else "tma"
+            key = digest(outlines[name].read_bytes()) if outlines else "tma"
         except OSError as error:
             raise UsageError(f"{outlines[name]}: cannot read it: {error.strerror}") from error
-        map_key = _digest(repr((cases, options.tma_orientation)).encode())
+        map_key = short_hash(cases, options.tma_orientation)
         files[name] = RegionFiles(outlines.get(name), maps.get(name), options.tma_orientation, key, map_key)
     return files
 
@@ -165,10 +165,6 @@ def _file_for_each(
             f"give a folder with a file for each slide, like {lacking[0]}{suffixes[0]}"
         )
     return found
-
-
-def _digest(contents: bytes) -> str:
-    return hashlib.sha256(contents).hexdigest()[:16]
 
 
 def found_cores(slide: Slide, mpp: float | None, files: RegionFiles | None) -> list[Region]:

@@ -17,8 +17,8 @@ from gpuroi.encoders.base import ArrayShapes
 from gpuroi.errors import UsageError, called_from_python
 from gpuroi.ops.arrays import Array, Device, HostArray, array_module, to_host
 from gpuroi.ops.copies import contiguous
+from gpuroi.ops.paint import tally
 from gpuroi.ops.resample import resample, sample_nearest
-from gpuroi.ops.tally import tally
 from gpuroi.ops.transfer import BroadcastArrays, uploaded
 from gpuroi.settings.classes import ONLY_TUMOR, TUMOR_CLASS
 from gpuroi.tissue.stain import Stain
@@ -236,7 +236,7 @@ class LabelledWindow(NamedTuple):
     """Where `rgb` starts on the slide."""
 
     def tallies(self, labels: Array, interior: Box, count: int) -> HostArray:
-        """`ops.tally` for `count` superpixels, whose `labels` hold this window's interior at `interior`."""
+        """`tally` for `count` superpixels, whose `labels` hold this window's interior at `interior`."""
         outlines = np.zeros(self.truth.shape, np.int32) if self.outlines is None else self.outlines
         truth, ids = uploaded(labels, self.truth, outlines)
         return to_host(tally(labels, interior, truth, ids, count))

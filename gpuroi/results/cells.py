@@ -3,6 +3,7 @@
 That order is the file's only index, and does not depend on how the slide was tiled.
 """
 
+import json
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,10 +13,11 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.files.atomic import atomic_path
-from gpuroi.measuring.ihc.scores import PER_DENSITY, grades_of
+from gpuroi.measuring.ihc.scores import GRADE_NAMES, PER_DENSITY, grades_of
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.nuclei import NUCLEUS
-from gpuroi.results.result import CELLS_FILE, Result
+from gpuroi.results.report.class_colors import GRADE_COLORS
+from gpuroi.results.result import CELL_OUTLINES_FILE, CELLS_FILE, Result
 from gpuroi.settings.classes import ONLY_TUMOR, TISSUE_CLASS, TUMOR_CLASS
 from gpuroi.settings.ihc import NUCLEAR
 
@@ -31,6 +33,12 @@ _READ_CELL = np.dtype(
         *(("area_um2", np.float32), ("grade", np.uint8), ("label", np.uint8), ("scored", bool)),
         ("outline", np.float32, (8, 2)),
     ]
+)
+_RING = ",".join(["[%.1f,%.1f]"] * 9)
+_FEATURE = (
+    f'{{"type":"Feature","geometry":{{"type":"Polygon","coordinates":[[{_RING}]]}},'
+    '"properties":{"objectType":"detection","classification":%s,'
+    '"measurements":{"dab":%.3f,"hematoxylin":%.3f,"area_um2":%.1f}}}'
 )
 
 
@@ -115,3 +123,28 @@ def read_cells(slide_folder: Path, result: Result, box: Box | None = None) -> Ho
         return np.concatenate([np.empty(0, _READ_CELL), *cell_batches(slide_folder, result)])
     pixels = Box(*np.ceil(np.divide(box, result.ihc["scale"]) - 0.5).astype(int).tolist())
     return _graded(stored_cells(slide_folder / CELLS_FILE, pixels), result)
+
+
+def _classifications(result: Result) -> Iterator[str]:
+    """For each label, its four grades. Cells that the score leaves out are paler."""
+    assert result.ihc
+    for label in cell_labels(result):
+        is_pale = result.ihc["inside"] == TUMOR_CLASS != label
+        for grade, color in zip(GRADE_NAMES, GRADE_COLORS, strict=True):
+            named = {"name": grade} if label == TISSUE_CLASS else {"names": [label, grade]}
+            shown = [(value + 255) // 2 if is_pale else value for value in color]
+            yield json.dumps(named | {"color": shown}, separators=(",", ":"))
+
+
+def write_cell_outlines(slide_folder: Path, result: Result) -> None:
+    """The nuclei as QuPath's detections, with the classes that its own positive cell detection gives."""
+    classes = np.array(list(_classifications(result)), object).reshape(-1, len(GRADE_NAMES))
+    with atomic_path(slide_folder / CELL_OUTLINES_FILE) as new, new.open("w", encoding="utf-8") as file:
+        file.write('{"type":"FeatureCollection","features":[')
+        for batch, cells in enumerate(cell_batches(slide_folder, result)):
+            rings = cells["outline"][:, [*range(8), 0]] - np.array(result.bounds_offset or (0, 0))
+            columns = (*rings.reshape(len(cells), -1).T, classes[cells["label"], cells["grade"]])
+            columns += cells["dab"], cells["hematoxylin"], cells["area_um2"]
+            rows = zip(*(column.tolist() for column in columns), strict=True)
+            file.write((",\n" if batch else "\n") + ",\n".join(map(_FEATURE.__mod__, rows)))
+        file.write("\n]}\n")

@@ -1,6 +1,5 @@
 """A slide's result, and result.json. docs/outputs.md describes the fields."""
 
-import hashlib
 import json
 import math
 import re
@@ -15,6 +14,7 @@ from typing import Any, Self, TypedDict, cast
 
 from gpuroi import __version__
 from gpuroi.errors import Message, in_python
+from gpuroi.files.cache import json_hash
 from gpuroi.files.keeping import FileRecord
 from gpuroi.measuring.ihc.scores import IhcScores
 from gpuroi.measuring.measurements import MEASUREMENTS, ClassArea, Doubt, Measured, RegionRow, share_in_doubt
@@ -212,7 +212,7 @@ def _checksum(stored: dict[str, object]) -> str:
     """Of all but where and how fast it ran, so that equal results have equal checksums."""
     left_out = ("checksum", "path", "device", "seconds")
     counted = {name: value for name, value in stored.items() if name not in left_out}
-    return hashlib.sha256(json.dumps(counted, sort_keys=True).encode()).hexdigest()[:16]
+    return json_hash(counted)
 
 
 def is_unedited(slide_folder: Path) -> bool:

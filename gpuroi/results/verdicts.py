@@ -5,8 +5,6 @@ acceptance holds while the numbers that were judged stay the same. A rejection h
 a fold is still a fold under another threshold, or another name.
 """
 
-import hashlib
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
@@ -15,6 +13,7 @@ from typing import Any, NamedTuple
 
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
+from gpuroi.files.cache import json_hash
 from gpuroi.files.record import ChangedError, Entry, Record, Tab, Undone
 from gpuroi.measuring.measurements import RegionRow
 from gpuroi.results.result import FAILED, Result, read_result, read_results
@@ -55,8 +54,7 @@ def basis_of(result: Result, row: RegionRow | None = None, names: Iterable[str] 
     """A digest of what is judged: the slide's pixels, and its numbers or those of one of its `regions`."""
     measured: Mapping[str, object] = vars(result) if row is None else row
     judged = {name: measured[name] for name in names if measured.get(name) is not None}
-    text = json.dumps([result.manifest.keys.get("slide"), judged], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return json_hash([_fingerprint(result), judged])
 
 
 def _items(results: Iterable[Result]) -> Iterator[tuple[Result, RegionRow | None]]:

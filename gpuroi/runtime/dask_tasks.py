@@ -17,11 +17,11 @@ from distributed.utils import sync
 
 import gpuroi
 from gpuroi.errors import ClusterLostError, DeviceError, GpuFaultError, GpuroiError
+from gpuroi.files.scratch import SpilledResult
 from gpuroi.ops.cpu.threads import load_numba
 from gpuroi.ops.device import gpu_label
 from gpuroi.ops.transfer import BroadcastArrays
 from gpuroi.runtime.processes import collect_rarely
-from gpuroi.runtime.spilled import SpilledResult
 from gpuroi.runtime.worker_side import chosen_device, gpu_lanes_for, run_task
 
 DEVICE_SETTING = "gpuroi.device"

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from gpuroi.errors import UsageError, worded
 from gpuroi.files.tables import check_id, read_records, read_text
+from gpuroi.settings.fields import Paths, several
 from gpuroi.slides import parts
 from gpuroi.slides.parts import SLIDE_SUFFIXES, fingerprint, match_by_name, name_key, without_slide_suffix
 from gpuroi.slides.readers.base import SlideInfo
@@ -256,14 +257,12 @@ def _expand(inputs: Sequence[Path], excluded: Collection[Path]) -> Iterator[Slid
             yield SlideRef.of(path)
 
 
-def find_slides(
-    inputs: Iterable[Path | str] | Path | str, exclude: Iterable[Path | str] = ()
-) -> tuple[list[SlideRef], list[Skipped]]:
+def find_slides(inputs: Paths, exclude: Iterable[Path | str] = ()) -> tuple[list[SlideRef], list[Skipped]]:
     """The slides in files, folders and lists, and what was passed over. No slide is opened.
 
     `exclude` names folders not to search, such as those of the labels and the results.
     """
-    paths = [Path(path) for path in ([inputs] if isinstance(inputs, str | Path) else inputs)]
+    paths = list(map(Path, several(inputs)))
     by_file: dict[str, SlideRef] = {}
     by_name: dict[str, SlideRef] = {}
     skipped = []

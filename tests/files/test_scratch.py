@@ -11,7 +11,7 @@ from gpuroi.files.scratch import ScratchFolder, clear_dead_scratch
 HOLDERS = {
     "arrays": "import numpy as np; from gpuroi.api.arrays import as_files\n"
     "(held := as_files(np.zeros((8, 8, 3), 'u1'), np.zeros((8, 8), 'u1'), None, None)).__enter__()",
-    "tiles": "from gpuroi.runtime.spilled import SpilledResult; held = SpilledResult({'a.tif': b'a'})",
+    "tiles": "from gpuroi.files.scratch import SpilledResult; held = SpilledResult({'a.tif': b'a'})",
 }
 
 

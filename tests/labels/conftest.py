@@ -1,6 +1,6 @@
 import pytest
 
-from gpuroi.labels import load_labels
+from gpuroi.labels.loading import load_labels
 from gpuroi.settings.labels import LabelRules
 from gpuroi.slides.finding import SlideRef
 from gpuroi.slides.opening import Level, SlideInfo

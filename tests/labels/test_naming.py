@@ -7,8 +7,7 @@ from PIL import Image
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.jobs.labelled.observing import classes_of
-from gpuroi.labels import UNKNOWN
-from gpuroi.labels.classes import UNSAID
+from gpuroi.labels.classes import UNKNOWN, UNSAID
 from gpuroi.settings.labels import LabelRules
 from tests.drawn import rectangle, write_features
 

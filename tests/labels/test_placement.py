@@ -6,8 +6,8 @@ import gpuroi
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.jobs.demo.synthetic import stained_image
-from gpuroi.labels import TUMOR, load_labels
-from gpuroi.labels.loading import ground_of
+from gpuroi.labels.classes import TUMOR
+from gpuroi.labels.loading import ground_of, load_labels
 from gpuroi.settings.labels import LabelRules
 from gpuroi.slides.finding import SlideRef
 from gpuroi.slides.opening import open_slide

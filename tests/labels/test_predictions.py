@@ -17,11 +17,11 @@ from gpuroi.errors import UsageError
 from gpuroi.geometry.raster import vertical_spans
 from gpuroi.geometry.tracing import TracedBatch, along_pixels, joined, pixel_edges, trace
 from gpuroi.jobs.predict.outlining import outlines_within
-from gpuroi.labels import OTHER, TUMOR, UNKNOWN
+from gpuroi.labels.classes import OTHER, TUMOR, UNKNOWN
 from gpuroi.labels.formats import Outline, qupath_properties, write_geojson
 from gpuroi.labels.formats.signature import stamp_of, stamped_if_valid
 from gpuroi.labels.predictions import with_predictions_known
-from gpuroi.results.exports.outlines import write_asap
+from gpuroi.results.exports import write_asap
 from tests.drawn import write_features
 from tests.geometry.test_smoothing import canvas_of, noise, outlines_of
 from tests.rasterized import rasterize

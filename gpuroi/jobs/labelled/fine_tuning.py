@@ -15,7 +15,7 @@ from gpuroi.encoders.backbone import pretrained_weights, quantize_resnet
 from gpuroi.errors import UsageError, worded
 from gpuroi.files.scratch import open_spool
 from gpuroi.jobs.labelled.observing import TrainingSet
-from gpuroi.labels import UNKNOWN
+from gpuroi.labels.classes import UNKNOWN
 from gpuroi.models.base import LabelledWindow, Model, Trainer
 from gpuroi.models.fitting.holdout import Apart, Folds, split_folds
 from gpuroi.models.slic.observation import COUNTERSTAINS

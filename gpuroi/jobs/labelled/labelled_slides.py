@@ -2,13 +2,12 @@
 
 import hashlib
 import logging
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -17,12 +16,14 @@ from gpuroi.box import Box
 from gpuroi.errors import InputError
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.survey import Survey, Surveys, for_each_slide
-from gpuroi.labels import UNKNOWN, SlideLabels, load_labels
+from gpuroi.labels.classes import UNKNOWN
 from gpuroi.labels.drawn import Shapes
 from gpuroi.labels.finding import current_labels, find_answers
-from gpuroi.labels.loading import Ground, ground_of
+from gpuroi.labels.loading import Ground, ground_of, load_labels
+from gpuroi.labels.slide_labels import SlideLabels
 from gpuroi.ops.arrays import Device
 from gpuroi.runtime.pool import WorkerPool
+from gpuroi.settings.fields import AnyPath, Paths
 from gpuroi.settings.labels import LabelRules
 from gpuroi.settings.run import RunOptions, TrainingOptions
 from gpuroi.slides.finding import SlideRef, find_slides, fingerprint, pixel_size, read_groups
@@ -31,8 +32,6 @@ from gpuroi.slides.opening import SlideInfo, open_slide
 WINDOW_PX = 1024
 """Training and scoring go by squares of this many working pixels, from the slide's origin."""
 
-AnyPath: TypeAlias = str | os.PathLike[str]
-Images: TypeAlias = AnyPath | Iterable[AnyPath]
 _SAMPLES_PER_WINDOW = 100
 _LEAST_WINDOWS = 4
 _WINDOWS_FOR_OUTLINES = 256
@@ -69,15 +68,11 @@ class WindowedSlide(LabelledSlide):
     """Those with labelled tissue, or with tumor that the tissue mask missed."""
 
 
-def paths_of(images: Images) -> list[Path]:
-    return [Path(images)] if isinstance(images, str | os.PathLike) else list(map(Path, images))
-
-
 def find_images(
-    images: Images, groups: AnyPath | None, exclude: Iterable[Path], dry_run: bool
+    images: Paths, groups: AnyPath | None, exclude: Iterable[Path], dry_run: bool
 ) -> list[SlideRef]:
     """The slides with their patients, by name, so that the order of the arguments changes nothing."""
-    refs, skipped = find_slides(paths_of(images), exclude)
+    refs, skipped = find_slides(images, exclude)
     if dry_run:
         for path, reason in skipped:
             _log.info("Skipped %s: %s.", path, reason)

@@ -32,8 +32,8 @@ from gpuroi.jobs.labelled.labelled_slides import (
     window_limit,
 )
 from gpuroi.jobs.survey import Surveys
-from gpuroi.labels import UNKNOWN, SlideLabels
-from gpuroi.labels.classes import UNSAID_CLASS
+from gpuroi.labels.classes import UNKNOWN, UNSAID_CLASS
+from gpuroi.labels.slide_labels import SlideLabels
 from gpuroi.models.base import LabelledWindow, Model, Trainer, model_hash, working_scale
 from gpuroi.models.fitting.holdout import Apart
 from gpuroi.models.recipes import choose_settings, trainer_for

@@ -31,12 +31,12 @@ from gpuroi.results.report.page import prepare_predictions_page
 from gpuroi.results.result import FAILED, Result, read_result, stored_results
 from gpuroi.runtime.pool import WorkerPool
 from gpuroi.runtime.workers import open_workers
+from gpuroi.settings.fields import Paths
 from gpuroi.settings.ihc import IhcOptions
 from gpuroi.settings.run import ExportOptions, OutputOptions, RegionOptions, RunOptions, split_options
 from gpuroi.slides.finding import SlideRef, find_slides, pixel_size
 from gpuroi.slides.opening import SlideInfo, open_slide
 
-_Slides = Iterable[Path | str] | Path | str
 _Results = list[dict[str, Any]]
 _SETTINGS = RunOptions, OutputOptions, ExportOptions, RegionOptions, IhcOptions
 _FINGERPRINT_THREADS = 8
@@ -45,7 +45,7 @@ _FIRST_TASKS_SECONDS = 0.1
 _log = logging.getLogger("gpuroi")
 
 
-def predict(slides: _Slides, model: Model | Path | str, output: Path | str, **options: Any) -> _Results:
+def predict(slides: Paths, model: Model | Path | str, output: Path | str, **options: Any) -> _Results:
     """Outline the tumor in slides, and write the results, a summary and a report to a folder.
 
     Slides that are finished there already are skipped. A slide that fails raises nothing: see its result."""
@@ -59,7 +59,7 @@ def request_for(model: Model | Path | str, options: dict[str, Any]) -> Request:
     return Request(loaded(model, encoder_folder, settings[0]), *settings)
 
 
-def measure(slides: _Slides, output: Path | str, **options: Any) -> _Results:
+def measure(slides: Paths, output: Path | str, **options: Any) -> _Results:
     """Like `predict` without a model: the tissue, its cores or regions, and their IHC scores.
 
     Exports are of the tissue.
@@ -68,7 +68,7 @@ def measure(slides: _Slides, output: Path | str, **options: Any) -> _Results:
     return run_request(request, _found(request, slides, output), output)
 
 
-def _found(request: Request, slides: _Slides, output: Path | str) -> list[SlideRef]:
+def _found(request: Request, slides: Paths, output: Path | str) -> list[SlideRef]:
     refs, skipped = find_slides(slides, exclude=[output])
     if request.run.dry_run:
         for path, reason in skipped:

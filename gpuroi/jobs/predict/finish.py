@@ -18,7 +18,7 @@ import shapely
 from gpuroi.errors import InputError, OutputError
 from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import file_record
-from gpuroi.files.scratch import Spool, writing_scratch
+from gpuroi.files.scratch import SpilledResult, Spool, writing_scratch
 from gpuroi.files.tables import write_csv
 from gpuroi.geometry.tracing import Pieces, TracedBatch, spooled
 from gpuroi.jobs.predict.ihc_finish import IhcScorer
@@ -31,8 +31,8 @@ from gpuroi.labels.formats.signature import stamp_of, stamped, stamped_if_valid
 from gpuroi.measuring.doubts import Probes
 from gpuroi.measuring.measurements import MEASUREMENTS, Areas, Part, measured
 from gpuroi.ops.arrays import Device
-from gpuroi.results.exports.cells import write_cell_outlines
-from gpuroi.results.exports.outlines import write_exports
+from gpuroi.results.cells import write_cell_outlines
+from gpuroi.results.exports import write_exports
 from gpuroi.results.outlines import polygon_measures, write_cores
 from gpuroi.results.probability import MapSampler, ProbabilityWriter, stored_maps, write_maps
 from gpuroi.results.report.class_colors import class_colors
@@ -41,7 +41,6 @@ from gpuroi.results.report.overlay import write_overlay
 from gpuroi.results.result import CLASSES_FILE, NO_TISSUE, OK, REGIONS_FILE, TISSUE_FILE, TUMOR_FILE, Result
 from gpuroi.results.tables import own_region_table
 from gpuroi.runtime.pool import TaskHandle, WorkerPool
-from gpuroi.runtime.spilled import SpilledResult
 from gpuroi.settings.classes import TISSUE_CLASS, TUMOR_CLASS
 
 _DRAWN_STEP = 1.5

@@ -1,6 +1,5 @@
 """One slide's job: how much of it an earlier result already holds, and what a failure leaves of that."""
 
-import hashlib
 import json
 import logging
 import os
@@ -16,13 +15,14 @@ from imagecodecs import deflate_crc32
 from gpuroi import __version__
 from gpuroi.errors import GpuroiError, InputError, OutputError, UnfamiliarError, UsageError, changed, worded
 from gpuroi.files.atomic import write_atomically
+from gpuroi.files.cache import digest
 from gpuroi.jobs.predict.identity import Contents
 from gpuroi.jobs.predict.ihc_tile import DAB_FILES
 from gpuroi.jobs.predict.plan import KEPT_PATTERNS
 from gpuroi.jobs.predict.request import Request
 from gpuroi.jobs.predict.stain_check import REFUSAL_FLAGS, NotIhcError
 from gpuroi.measuring.regions import RegionFiles
-from gpuroi.results.exports.outlines import PATCH_EXPORTS
+from gpuroi.results.exports import PATCH_EXPORTS
 from gpuroi.results.folder import BYTES_FILE, MOVED_FILE, ResultFolder, side_name
 from gpuroi.results.probability import map_file
 from gpuroi.results.result import CELL_OUTLINES_FILE, FAILED, TISSUE_FILE, Manifest, Result
@@ -117,7 +117,7 @@ class Work(Enum):
 
 
 def _digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+    return digest(json.dumps(parts).encode())
 
 
 def _size(path: str | Path) -> int | None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuroi.box import Box
-from gpuroi.files.scratch import writing_scratch
+from gpuroi.files.scratch import SpilledResult, writing_scratch
 from gpuroi.geometry.tracing import Pieces
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.predict.ihc_tile import Dab, DabMeter, IhcPlan, restored
@@ -19,7 +19,6 @@ from gpuroi.ops.masking import fill_below
 from gpuroi.ops.sharpness import OCTAVES, reach_px, sharpness
 from gpuroi.ops.transfer import downloaded
 from gpuroi.results.probability import MapBlock, decode_blocks, encode_blocks
-from gpuroi.runtime.spilled import SpilledResult
 from gpuroi.runtime.worker_side import reading_lane
 from gpuroi.tissue.mask import TISSUE
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.errors import UsageError
-from gpuroi.labels import UNKNOWN
+from gpuroi.labels.classes import UNKNOWN
 from gpuroi.labels.formats import NO_CLASS
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.result import OK

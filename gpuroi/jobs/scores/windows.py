@@ -15,7 +15,8 @@ from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.labelled.labelled_slides import Window
 from gpuroi.jobs.scores.measures import BOUNDARY_REACH_PX, Tally, confusion_of, tally_window
 from gpuroi.jobs.survey import Survey
-from gpuroi.labels import UNKNOWN, SlideLabels
+from gpuroi.labels.classes import UNKNOWN
+from gpuroi.labels.slide_labels import SlideLabels
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.follow_edges import between_nodes
 from gpuroi.results.report.plots import PANEL_SIDE_PX, draw_panel

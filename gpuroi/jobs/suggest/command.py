@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuroi.errors import InputError, UsageError, worded
-from gpuroi.jobs.labelled.labelled_slides import AnyPath, Images, find_images, paths_of
+from gpuroi.jobs.labelled.labelled_slides import find_images
 from gpuroi.jobs.labelled.observing import TrainingRequest, log_learned
 from gpuroi.jobs.suggest.encoding import Encoding, suits_answers
 from gpuroi.jobs.suggest.labelling import Labelling, listed
@@ -21,6 +21,7 @@ from gpuroi.models.fitting import estimators
 from gpuroi.models.model_file import load_model, with_encoder_folder
 from gpuroi.models.slic.model import SlicModel
 from gpuroi.results.overview import check_writable
+from gpuroi.settings.fields import AnyPath, Paths, several
 from gpuroi.settings.run import (
     DEFAULT_CLASSES,
     REST_CLASS,
@@ -85,7 +86,7 @@ def _classes(options: SampleOptions, start: Model | None, state: ProjectState) -
 
 
 def open_project(
-    slides: Images, folder: AnyPath, model: Model | AnyPath | None, options: dict[str, Any]
+    slides: Paths, folder: AnyPath, model: Model | AnyPath | None, options: dict[str, Any]
 ) -> Labelling | None:
     """Make a project, or take it up again with the options that it remembers. None for a dry run."""
     run, chosen = split_options(options, RunOptions, SampleOptions)
@@ -93,7 +94,7 @@ def open_project(
     if folder.is_file():
         raise UsageError(f"{folder}: it is a file", "give {output=} a folder for the project")
     project = Project(folder, run)
-    refs = _given_slides(paths_of(slides), project, run.dry_run)
+    refs = _given_slides(several(slides), project, run.dry_run)
     is_new = not (folder / PROJECT_FILE).exists() and not (folder / SAMPLE_FOLDER).is_dir()
     if is_new and project.labels.files():
         meaning = "They count as answers: nothing is assumed of other tissue."
@@ -129,7 +130,7 @@ def open_project(
     return Labelling(project, Sample(folder / SAMPLE_FOLDER, refs, project.surveys, wanted, project))
 
 
-def _given_slides(paths: Sequence[Path], project: Project, dry_run: bool) -> list[SlideRef]:
+def _given_slides(paths: Sequence[AnyPath], project: Project, dry_run: bool) -> list[SlideRef]:
     """Without `paths`, the project's own that are still there."""
     if paths:
         found = find_images(paths, None, [project.folder], dry_run)
@@ -182,7 +183,7 @@ def _take_in(refs: Sequence[SlideRef], state: ProjectState) -> None:
 
 @contextmanager
 def open_labelling(
-    slides: Images, folder: AnyPath, model: Model | AnyPath | None = None, **options: Any
+    slides: Paths, folder: AnyPath, model: Model | AnyPath | None = None, **options: Any
 ) -> Iterator[Labelling]:
     """`options` are those of SampleOptions and RunOptions."""
     if not (work := open_project(slides, folder, model, options)):
@@ -194,7 +195,7 @@ def open_labelling(
 
 
 def suggest(
-    slides: Images, output: AnyPath, *, model: Model | AnyPath | None = None, **options: Any
+    slides: Paths, output: AnyPath, *, model: Model | AnyPath | None = None, **options: Any
 ) -> Suggestion | None:
     """Add squares to answer to the project `output`, and refit its model. None for a dry run.
 

@@ -15,14 +15,7 @@ from gpuroi.errors import InputError, UsageError, worded
 from gpuroi.files.keeping import replacing_file
 from gpuroi.files.scratch import ScratchFolder, open_spool
 from gpuroi.jobs.labelled.fine_tuning import fine_tuned
-from gpuroi.jobs.labelled.labelled_slides import (
-    AnyPath,
-    Images,
-    LabelledSlide,
-    find_images,
-    open_labelled,
-    seed_for,
-)
+from gpuroi.jobs.labelled.labelled_slides import LabelledSlide, find_images, open_labelled, seed_for
 from gpuroi.jobs.labelled.observing import TrainingRequest, TrainingSet, log_learned
 from gpuroi.jobs.labelled.unoutlined import check_outlined
 from gpuroi.jobs.suggest.encoding import Encoding, suits_answers
@@ -41,6 +34,7 @@ from gpuroi.models.slic.model import SlicModel
 from gpuroi.results.overview import check_writable
 from gpuroi.runtime.workers import open_workers
 from gpuroi.settings.classes import class_identity
+from gpuroi.settings.fields import AnyPath, Paths
 from gpuroi.settings.labels import LabelRules
 from gpuroi.settings.run import REST_CLASS
 from gpuroi.slides.finding import SlideRef
@@ -223,7 +217,7 @@ def _train_on_outlines(refs: Sequence[SlideRef], request: TrainingRequest) -> Mo
 
 
 def train(
-    images: Images, output: AnyPath | None = None, *, groups: AnyPath | None = None, **options: Any
+    images: Paths, output: AnyPath | None = None, *, groups: AnyPath | None = None, **options: Any
 ) -> Model | None:
     """Train a model, as `gpuroi train` does. None for a dry run."""
     request = TrainingRequest.of(options)

@@ -22,7 +22,7 @@ class Samples(NamedTuple):
 def choose_samples(tallies: HostArray, area: HostArray, count: int, rng: np.random.Generator) -> Samples:
     """About `count` superpixels, in proportion from each class of each outline, but with a floor for each.
 
-    `tallies` are those of `ops.tally`, and `area` the superpixels' whole areas.
+    `tallies` are those of `ops.paint.tally`, and `area` the superpixels' whole areas.
     """
     known, outline = tallies[:, 0] + tallies[:, 1], tallies[:, 2]
     best_of_outline = np.zeros(outline.max() + 1, known.dtype)

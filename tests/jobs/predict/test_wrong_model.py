@@ -9,7 +9,7 @@ import gpuroi
 from gpuroi.cli.main import main
 from gpuroi.errors import InputError
 from gpuroi.jobs.predict import client
-from gpuroi.models.implied_stains import implied_stains
+from gpuroi.models.model_file import implied_stains
 from gpuroi.slides.finding import fingerprint
 from gpuroi.tissue.stain import HE, IHC, OTHER, Stain
 from tests.jobs.predicting import MPP, darkness_model, result_in, summary_of

@@ -10,8 +10,9 @@ from gpuroi.errors import UsageError
 from gpuroi.jobs.demo.synthetic import MPP, write_pyramid
 from gpuroi.jobs.suggest.command import suggest
 from gpuroi.jobs.suggest.project import Project
-from gpuroi.labels import UNKNOWN, load_labels
+from gpuroi.labels.classes import UNKNOWN
 from gpuroi.labels.formats import qupath_properties, write_geojson
+from gpuroi.labels.loading import load_labels
 from gpuroi.models.model_file import load_model
 from gpuroi.settings.labels import LabelRules
 from gpuroi.settings.slic import PRESETS

@@ -6,8 +6,9 @@ import shapely
 from gpuroi.box import Box
 from gpuroi.files.scratch import open_spool
 from gpuroi.jobs.labelled.labelled_slides import WINDOW_PX, Window, choose_windows, window_limit
-from gpuroi.labels import OTHER, TUMOR, SlideLabels
+from gpuroi.labels.classes import OTHER, TUMOR
 from gpuroi.labels.drawn import Shapes
+from gpuroi.labels.slide_labels import SlideLabels
 from gpuroi.settings.run import TrainingOptions
 
 SLIDE = Box(0, 0, 40, 40).scaled(WINDOW_PX)

@@ -8,9 +8,9 @@ import pytest
 import shapely
 
 from gpuroi.errors import UsageError
-from gpuroi.labels import load_labels
 from gpuroi.labels.formats import read_annotations
-from gpuroi.results.exports.outlines import write_exports
+from gpuroi.labels.loading import load_labels
+from gpuroi.results.exports import write_exports
 from gpuroi.settings.labels import LabelRules
 from gpuroi.settings.run import ExportOptions
 from gpuroi.slides.finding import SlideRef

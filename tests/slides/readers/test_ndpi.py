@@ -6,7 +6,7 @@ import tifffile
 
 from gpuroi.box import Box
 from gpuroi.errors import BrokenSlideError
-from gpuroi.results.exports.outlines import write_exports
+from gpuroi.results.exports import write_exports
 from gpuroi.settings.run import ExportOptions
 from gpuroi.slides.opening import open_slide
 from gpuroi.slides.readers.base import Slide
