@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import cv2
 import numpy as np
 import pytest
 import shapely
@@ -86,6 +87,21 @@ def test_a_correction_mends_its_place_and_spares_the_tumor_beside_it(taught, tmp
     rgb, tumor = new_slide(11)
     fall = taught[1].predict(rgb, MPP) - model.predict(rgb, MPP)
     assert fall[SPOT.slices].mean() > 0.05 > 0.005 > abs(fall[tumor]).mean()
+
+
+def test_a_correction_does_not_teach_the_look_of_its_slide(taught, tmp_path):
+    """The slide differs much from the first lab's, and its false place only a little from its tumor."""
+    gland, tumor = np.zeros((700, 700), bool), stained_image(700, 700, 10)[1]
+    gland[GLANDS[0].slices], tumor[GLANDS[0].grown(50).slices] = True, False
+    rgb = stained_image(700, 700, 10, tumor=tumor | gland)[0] * np.array([0.8, 1.1, 1.05])
+    rgb[gland] *= 1.08, 1.03, 1.0
+    rgb = cv2.GaussianBlur(rgb, (0, 0), 1.2).clip(0, 255).astype(np.uint8)
+    Image.fromarray(rgb).save(slide := tmp_path / "10.png")
+    (folder, first), fixes = taught, write_corrections(tmp_path / "fixes/10.geojson", ("Stroma", SPOT))
+    model = gpuroi.train([folder / "images", slide], labels=[folder / "masks", fixes], **SETTINGS)
+    before, after = (each.predict(rgb, MPP) >= each.threshold for each in (first, model))
+    assert before[SPOT.slices].mean() > 0.9 and after[SPOT.slices].mean() < 0.3
+    assert after[tumor].mean() > before[tumor].mean() - 0.01
 
 
 def test_a_sparse_mask_corrects_as_an_outline_does_whatever_unlabeled_says(taught, tmp_path):
