@@ -16,6 +16,8 @@ DYES = {
     "faded hematoxylin": (0.2 * HEMATOXYLIN, EOSIN),
     "positive": ((0.30, 0.55, 0.80), 0.2 * _COUNTERSTAIN),
     "negative": (0.6 * _COUNTERSTAIN, 0.2 * _COUNTERSTAIN),
+    "giemsa": ((1.25, 0.80, 0.30), (0.85, 0.55, 0.20)),
+    "silver": ((0.50, 0.90, 1.50), (0.35, 0.90, 2.00)),
     "trichrome": ((0.60, 0.55, 0.50), (1.10, 0.30, 0.55)),
     "alcian blue": ((0.85, 0.45, 0.15), (0.90, 0.30, 0.10)),
 }
@@ -34,6 +36,13 @@ def section(stain, seed=0):
     """A section on glass, and its tumor."""
     amounts, tumor = _amounts(seed)
     return np.rint(GLASS * np.exp(-amounts @ np.array(DYES[stain]))).clip(0, 255).astype(np.uint8), tumor
+
+
+def with_chromogen(densities, seed=0):
+    """A section whose tumor has this dye, and whose other tissue has only a counterstain."""
+    rgb, tumor = section("negative", seed)
+    patches = tumor & (smooth_noise(*tumor.shape, 60, np.random.default_rng(seed)) > 0)
+    return np.rint(rgb * np.exp(-np.multiply.outer(patches, densities))).astype(np.uint8)
 
 
 def photograph(colors, seed=0):

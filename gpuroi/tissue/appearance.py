@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
-from gpuroi.tissue.glass import GLASS, glass_color
+from gpuroi.tissue.glass import GLASS
 from gpuroi.tissue.mask import TissueMask
 from gpuroi.tissue.overview import shrunk
 from gpuroi.tissue.planes import extremes
@@ -20,6 +20,7 @@ _LEAST_PIXELS, _MOST_PIXELS = 16, 4000
 _UNSCANNED, _FILL = 3, 254
 """Scanners fill what they skip with pure black or white."""
 _DIMMEST_GLASS = 140
+_STRONGEST_CAST = 0.8
 _DARKEST_IHC = 115
 """Many scenes are brown and blue, but IHC leaves much of any tissue almost unstained."""
 
@@ -31,24 +32,22 @@ def find_stain(mask: TissueMask, mpp: float | None) -> Stain | None:
     factor = min(math.ceil(_PIXEL_UM / ((mpp or 1) * mask.thumbnail_step)), most)
     rgb, step = shrunk(rgb, factor), mask.thumbnail_step * factor
     small = shrunk(rgb, further := max(1, most // factor))
-    glass = _lamp(small)
+    tissue = mask.read(Box.of_shape(small.shape), step * further)
+    glass = _lamp(small, tissue)
 
     stain = _stain_among(rgb, mask.read(Box.of_shape(rgb.shape), step), glass)
-    tissue = mask.read(Box.of_shape(small.shape), step * further)
     if _is_a_scene(small, tissue, stain.name if stain else None):
         whole = _stain_among(small, np.ones_like(tissue), glass)
         return whole and whole._replace(name=NOT_HISTOLOGY)
     return stain
 
 
-def _lamp(rgb: HostArray) -> HostArray:
-    """The color of the light. Too bright a guess adds grey to every stain; too dim a one takes it away."""
-    glass, darkest = glass_color(rgb), extremes(rgb)[1]
-    # In a field that is full of faded tissue, its smoothest part passes for glass. Its gaps are brighter.
-    if (glass != GLASS).any() and np.mean((darkest > glass.min() + 6) & (darkest < _FILL)) < 0.03:
-        return glass
-    gaps = rgb[darkest >= np.quantile(darkest, 0.995)].mean(axis=0)
-    return np.full(3, gaps.max() if gaps.min() > 0.92 * gaps.max() else max(gaps.max(), GLASS))
+def _lamp(rgb: HostArray, tissue: HostArray) -> HostArray:
+    """The color of the light, with any cast: that of the brightest gaps in and beside the tissue."""
+    near = rgb[cv2.dilate(tissue.view(np.uint8), np.ones((7, 7), np.uint8)) >= tissue.max()]
+    brightness = near.sum(axis=1, dtype=int) * (near.min(axis=1) < _FILL)
+    gaps = near[brightness >= np.quantile(brightness, 0.98)].mean(axis=0)
+    return np.asarray(gaps.clip(_STRONGEST_CAST * gaps.max()))
 
 
 def _stain_among(rgb: HostArray, among: HostArray, glass: HostArray) -> Stain | None:

@@ -16,12 +16,13 @@ from gpuroi.ops.restain import STAINS
 HE, IHC, OTHER, NOT_HISTOLOGY = "H&E", "IHC", "another stain", "not histology"
 HE_OR_IHC = "H&E or IHC"
 """Hematoxylin with a trace of pink: H&E whose eosin has faded, or IHC with a purple counterstain."""
+RED_IHC = "IHC with a red chromogen"
 
 LEAST_DENSITY = 0.1
 """Summed over the channels. The color of anything paler is noise."""
 
-_SURE_DENSITY = 0.5
-_GREY = 0.02
+_SURE_DENSITY = 0.8
+_GREY, _LEAST_TINT = 0.02, 0.04
 _TRACE_OF_EOSIN, _CLEAR_EOSIN, _CLEARLY_NO_EOSIN = 0.01, 0.04, -0.03
 _BLUEST_HE, _BLUEST_IHC = 0.25, 0.5
 _HUES = 12
@@ -38,7 +39,11 @@ class Stain(NamedTuple):
         return self.name in (IHC, HE_OR_IHC)
 
     def is_like(self, other: "Stain") -> bool:
+        """Whether a model of this stain takes the other."""
         names = {self.name, other.name}
+        if RED_IHC in names:
+            # A negative slide does not show its chromogen.
+            return self.name == RED_IHC and (other.name == RED_IHC or other.may_be_ihc)
         if names <= {HE, IHC, HE_OR_IHC}:
             return not names >= {HE, IHC}
         if (NOT_HISTOLOGY in names and len(names) > 1) or self.name in (HE, IHC, HE_OR_IHC):
@@ -69,14 +74,42 @@ def _colors(density: HostArray) -> tuple[HostArray, HostArray]:
     return red - blue, green - 1 / 3
 
 
+def _eosin(blueness: HostArray, pinkness: HostArray) -> HostArray:
+    """How far colors are above the line from DAB to hematoxylin."""
+    return np.asarray(pinkness - np.polyval(np.polyfit(*_colors(STAINS[::2]), 1), blueness))
+
+
+def _has_a_red_chromogen(density: HostArray) -> bool:
+    """Eosin stains all tissue. A chromogen is dense in places, and leaves much to the counterstain alone."""
+    total, redness = density.sum(axis=1), density[:, 1] - density[:, 0]
+    reddest = redness >= np.quantile(redness, 0.98)
+    blueness, pinkness = _colors(density[reddest].mean(axis=0, keepdims=True))
+    is_red = blueness[0] < _GREY and _eosin(blueness, pinkness)[0] > 0.06
+    is_dense = np.median(total[reddest]) > 3.5 * np.median(total)
+    blueness, pinkness = _colors(density)
+    counterstain = (blueness > _GREY) & (_eosin(blueness, pinkness) < _GREY) & (total < 1.2)
+    return bool(is_red and is_dense and np.average(counterstain, weights=total.clip(max=0.5)) > 0.12)
+
+
+def _is_giemsa_or_silver(density: HostArray) -> bool:
+    """They dye all tissue deeply in one color, which is bluer than hematoxylin or yellower than DAB."""
+    dense = density[density.sum(axis=1) >= np.quantile(density.sum(axis=1), 0.25)]
+    brownest, usual, bluest = np.quantile(_colors(dense)[0], [0.02, 0.5, 0.95])
+    depth = np.median(dense[:, 0] - dense[:, 2])
+    is_giemsa = usual > 0.3 and depth > 0.2 and brownest > 0
+    return bool(is_giemsa or (usual < -0.35 and depth < -0.4 and bluest < -0.1))
+
+
 def stain_of(density: HostArray) -> Stain:
     """The stain of tissue whose pixels have these (N, 3) densities."""
     blueness, pinkness = _colors(density)
-    eosin = pinkness - np.polyval(np.polyfit(*_colors(STAINS[::2]), 1), blueness)
+    eosin = _eosin(blueness, pinkness)
     grey = np.hypot(blueness, pinkness) < _GREY
     orange = pinkness < -0.2 * blueness
     pink = eosin.clip(_CLEARLY_NO_EOSIN, np.where(orange, 0, 0.1))
-    no_he = ~grey & ((eosin < _CLEARLY_NO_EOSIN) | (blueness > _BLUEST_HE + pinkness))
+    # Fat and other bare membranes scatter light, in a faint color of their own.
+    tinted = np.ptp(density, axis=1) > _LEAST_TINT
+    no_he = ~grey & tinted & ((eosin < _CLEARLY_NO_EOSIN) | (blueness > _BLUEST_HE + pinkness))
     # Pale DAB is yellow, because it scatters more than it absorbs.
     green = pinkness < -0.04 + 0.2 * blueness.clip(max=0.1)
     no_ihc = (eosin > _CLEAR_EOSIN) | green | (blueness > _BLUEST_IHC)
@@ -85,7 +118,12 @@ def stain_of(density: HostArray) -> Stain:
     weights /= weights.sum()
     is_he = weights @ pink > _TRACE_OF_EOSIN and weights @ no_he < 0.25
     is_ihc = weights @ no_ihc < 0.25 and weights @ grey < 0.8
-    name = HE_OR_IHC if is_he and is_ihc else HE if is_he else IHC if is_ihc else OTHER
+    if _has_a_red_chromogen(density):
+        name = RED_IHC
+    elif not (is_he or is_ihc) or (is_ihc and _is_giemsa_or_silver(density)):
+        name = OTHER
+    else:
+        name = HE_OR_IHC if is_he and is_ihc else HE if is_he else IHC
 
     # Each pixel is shared between the two nearest sectors, so that a slight change of hue moves little.
     sector = np.where(grey, 0, np.arctan2(np.sqrt(3) * pinkness, blueness)) * _HUES / (2 * np.pi)

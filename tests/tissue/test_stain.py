@@ -8,8 +8,8 @@ from gpuroi.jobs.demo.synthetic import MPP
 from gpuroi.slides.opening import open_slide
 from gpuroi.tissue.appearance import find_stain
 from gpuroi.tissue.mask import find_tissue
-from gpuroi.tissue.stain import HE, HE_OR_IHC, IHC, NOT_HISTOLOGY, OTHER, Stain, accepts, distinct
-from tests.stains import photograph, section
+from gpuroi.tissue.stain import HE, HE_OR_IHC, IHC, NOT_HISTOLOGY, OTHER, RED_IHC, Stain, accepts, distinct
+from tests.stains import photograph, section, with_chromogen
 
 
 @pytest.fixture
@@ -25,7 +25,15 @@ def found(tmp_path):
 @pytest.mark.parametrize("glass", [(243, 243, 243), (225, 226, 240), (243, 234, 243), (185, 185, 185)])
 @pytest.mark.parametrize(
     ("stain", "name"),
-    [("H&E", HE), ("positive", IHC), ("negative", IHC), ("trichrome", OTHER), ("alcian blue", OTHER)],
+    [
+        ("H&E", HE),
+        ("positive", IHC),
+        ("negative", IHC),
+        ("trichrome", OTHER),
+        ("alcian blue", OTHER),
+        ("giemsa", OTHER),
+        ("silver", OTHER),
+    ],
 )
 def test_a_stain_is_named_whatever_the_glass(found, stain, name, glass):
     assert found(np.rint(section(stain)[0] * np.divide(glass, 243)).astype(np.uint8)).name == name
@@ -35,6 +43,27 @@ def test_a_stain_is_named_whatever_the_glass(found, stain, name, glass):
 @pytest.mark.parametrize("stain", ["faded", "faded eosin", "faded hematoxylin"])
 def test_faded_he_is_he(found, stain, part):
     assert accepts([Stain(HE)], found(section(stain)[0][part]))
+
+
+@pytest.mark.parametrize(
+    "cast", [(1, 0.88, 0.96), (0.84, 0.93, 1), (1, 0.96, 0.82)], ids=["pink", "blue", "yellow"]
+)
+@pytest.mark.parametrize(("stain", "name"), [("H&E", HE), ("positive", IHC), ("negative", IHC)])
+def test_a_cast_does_not_change_the_stain_of_a_field_without_glass(found, stain, name, cast):
+    assert found(np.rint(section(stain)[0][40:-40, 40:-40] * cast).astype(np.uint8)).name == name
+
+
+@pytest.mark.parametrize(
+    ("dye", "name"), [((0.35, 1.4, 0.8), RED_IHC), ((0.3, 1.5, 0.55), RED_IHC), ((0.5, 0.9, 1.3), IHC)]
+)
+def test_a_red_chromogen_is_neither_dab_nor_eosin(found, dye, name):
+    stain = found(with_chromogen(dye))
+    assert (stain.name, stain.may_be_ihc, accepts([Stain(HE)], stain)) == (name, name == IHC, False)
+
+
+def test_a_model_for_a_red_chromogen_takes_its_negative_slides(found):
+    known = distinct([found(with_chromogen((0.35, 1.4, 0.8)))])
+    assert accepts(known, found(section("negative")[0])) and not accepts(known, found(section("H&E")[0]))
 
 
 def test_a_field_full_of_blurred_he_is_he(found):

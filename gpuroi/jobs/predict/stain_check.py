@@ -7,14 +7,18 @@ from gpuroi.jobs.predict.request import Request
 from gpuroi.jobs.survey import survey_slide
 from gpuroi.models.base import Model
 from gpuroi.slides.finding import SlideRef, fingerprint
-from gpuroi.tissue.stain import HE_OR_IHC, NOT_HISTOLOGY, OTHER, Stain, accepts
+from gpuroi.tissue.stain import HE, HE_OR_IHC, NOT_HISTOLOGY, OTHER, Stain, accepts
 
 OTHER_STAIN_FLAG = "not the model's stain"
 NOT_IHC_FLAG = "not IHC"
 REFUSAL_FLAGS = OTHER_STAIN_FLAG, NOT_HISTOLOGY, NOT_IHC_FLAG
 """A result with one of these exists only because it was allowed."""
 
-_IN_WORDS = {OTHER: "a stain other than H&E or IHC", HE_OR_IHC: "hematoxylin with a trace of pink"}
+_IN_WORDS = {
+    HE: "H&E, or a red chromogen all over",
+    OTHER: "a stain other than H&E or IHC, such as Giemsa, silver or a trichrome",
+    HE_OR_IHC: "hematoxylin with a trace of pink",
+}
 
 
 class NotIhcError(UnfamiliarError):
