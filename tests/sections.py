@@ -10,6 +10,7 @@ from gpuroi.jobs.demo.synthetic import smooth_noise
 SHAPE = (300, 400)
 SECTION = np.s_[90:270, 60:340]
 H_AND_E = (0.65, 0.8, 0.32), (0.1, 0.6, 0.27)
+PALE_IHC = (0.1, 0.09, 0.03), (0.05, 0.045, 0.02)
 STAINS = {
     "green trichrome": ((0.6, 0.6, 0.55), (0.85, 0.38, 0.45)),
     "blue trichrome": ((0.15, 0.9, 0.6), (1.1, 0.6, 0.15)),

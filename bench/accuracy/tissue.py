@@ -1,5 +1,6 @@
 """The tissue mask against real slides, altered copies of them, model-labelled outlines and drawn cases."""
 
+import json
 import time
 from functools import cache
 from itertools import product
@@ -17,15 +18,15 @@ from gpuroi.tissue.overview import read_overview
 from tests import sections
 from tests.sections import PENS, SECTION, STAINS, flare, ink, only, recompressed, scanned, section, stroke
 
-BIOPSIES = {
-    "colon-he": (250, 250, 250),
-    "stomach-he": (243, 243, 243),
-    "duodenum-he": (243, 243, 243),
-    "duodenum-chromogranin": (242, 242, 242),
-    "pancreas-red-chromogen": (241, 240, 241),
-    "stomach-silver": (240, 240, 238),
-}
-"""Slides without fat, whose tissue is what is stained, and the color of their glass."""
+BIOPSIES = (
+    "colon-he",
+    "stomach-he",
+    "duodenum-he",
+    "duodenum-chromogranin",
+    "pancreas-red-chromogen",
+    "stomach-silver",
+)
+"""Slides without fat, whose tissue is what is stained."""
 HULLS_MM2 = {"pale-a": 0.96, "pale-b": 1.36, "negative-glands": 1.09, "negative-stroma": 1.33}
 FIELDS = {"ocelot/train": 0.778, "colon/train": 0.62, "lung/train": 1.0, "ki67": 0.25}
 
@@ -55,7 +56,11 @@ LABELLED = {
     ("whole/lymph-node-cytokeratin.tif", 1.6): {
         "tissue": ["10,15 30,13 40,30 35,52 22,55 7,40"],
         "fat": ["45,15 59,15 57,85 40,92 20,88 5,65 25,64 44,52", "72,15 76,45 98,48 98,62 80,58 70,35"],
-        "glass": ["0,85 20,100 0,100", "67,60 71,70 69,85 66,85", "82,82 100,82 100,100 76,100"],
+        "glass": ["0,85 20,100 0,100", "67,60 71,70 69,85 66,85", "92,80 100,70 100,100 76,100 76,93 90,92"],
+    },
+    ("slides/tiff/ncrf-tumor_001aaf.tif", 7.8): {
+        "fat": ["8,45 38,42 52,50 62,46 58,32 80,33 86,48 84,58 30,62 10,57"],
+        "glass": ["0,0 100,0 100,100 0,100 0,67 20,73 50,71 92,62 94,30 70,22 0,21"],
     },
     ("whole/lymph-node-he.tif", 1.0): {
         "tissue": ["12,15 28,15 41,40 35,70 22,72 9,45"],
@@ -113,22 +118,26 @@ def overview(name, mpp=None):
         return read_overview(slide, step), step * mpp
 
 
-def stained_and_body(rgb, glass, pixel_um):
+def stained_and_body(rgb, pixel_um):
     """Pixels with a channel under 0.93 of the glass; and those closed by 25 µm, with their holes filled."""
-    stained = (rgb < 0.93 * np.array(glass, np.float32)).any(axis=2)
+    stained = (rgb < 0.93 * np.median(rgb[rgb.min(axis=2) > 200], axis=0)).any(axis=2)
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(25 / pixel_um) + 1,) * 2)
     return stained, ndimage.binary_fill_holes(cv2.morphologyEx(stained.view(np.uint8), cv2.MORPH_CLOSE, disc))
 
 
+def glass_and_kept(path):
+    """The share of glass in the mask, and that of the stain which it keeps, on pixels half as large."""
+    with open_slide(path) as slide:
+        mask = find_tissue(slide, slide.info.mpp)
+        rgb = read_overview(slide, mask.step // 2)
+        stained, body = stained_and_body(rgb, slide.info.mpp * mask.step / 2)
+    tissue = mask.read(Box.of_shape(rgb.shape), mask.step // 2)
+    return 1 - body[tissue].mean(), tissue[stained].mean()
+
+
 def biopsy_rows():
-    """Judged on pixels half as large as the mask's."""
-    for name, glass in BIOPSIES.items():
-        with open_slide(data_folder() / f"whole/{name}.tif") as slide:
-            mask = find_tissue(slide, slide.info.mpp)
-            rgb = read_overview(slide, mask.step // 2)
-            stained, body = stained_and_body(rgb, glass, slide.info.mpp * mask.step / 2)
-        tissue = mask.read(Box.of_shape(rgb.shape), mask.step // 2)
-        yield name, f"{1 - body[tissue].mean():.1%}", f"{tissue[stained].mean():.1%}"
+    for name in BIOPSIES:
+        yield name, *(f"{share:.1%}" for share in glass_and_kept(data_folder() / f"whole/{name}.tif"))
 
 
 def moved(labels, move):
@@ -160,11 +169,11 @@ def labelled_rows():
 
 def copy_rows():
     """The biopsies' worst figures, and the mean share of each kind of sample that is taken for tissue."""
-    biopsies = [(*overview(f"whole/{name}.tif"), glass) for name, glass in BIOPSIES.items()]
-    truths = [stained_and_body(rgb, glass, pixel_um) for rgb, pixel_um, glass in biopsies]
+    biopsies = [overview(f"whole/{name}.tif") for name in BIOPSIES]
+    truths = [stained_and_body(*biopsy) for biopsy in biopsies]
     for copy, (alter, move, coarser) in COPIES.items():
         glass, kept, taken = [], [], {kind: [] for kind in KINDS}
-        for (rgb, pixel_um, _), (stained, body) in zip(biopsies, truths, strict=True):
+        for (rgb, pixel_um), (stained, body) in zip(biopsies, truths, strict=True):
             tissue = detect_tissue(alter(rgb), pixel_um * coarser)
             glass.append(np.sum(tissue & ~moved(body, move)) / max(1, tissue.sum()))
             kept.append(tissue[moved(stained, move)].mean())
@@ -213,9 +222,40 @@ def ink_rows():
         yield name, *(f"{np.mean(shares):.1%}" for shares in left.values()), f"{min(kept):.1%}"
 
 
+INKLIKE = {
+    "faults/trichrome.jpg": 0.778,
+    "faults/alcian-blue.jpg": 0.778,
+    "faults-ihc/red-cytoplasm.tif": None,
+    "slides/aperio/CMU-1-Small-Region.svs": None,
+    "whole/pancreas-red-chromogen.tif": None,
+    "whole/duodenum-chromogranin.tif": None,
+    "whole/lymph-node-cytokeratin.tif": None,
+    "whole/stomach-silver.tif": None,
+    "whole/duodenum-he.tif": None,
+}
+"""Stains in the colors of pens, and the pixel size of the files that lack one."""
+
+
+def deepened(rgb):
+    return (243 * (rgb / np.float32(243)) ** 2).clip(0, 255).astype(np.uint8)
+
+
+def inklike_rows():
+    """The share of the clearly stained pixels that is kept."""
+    for name, mpp in INKLIKE.items():
+        rgb, pixel_um = overview(name, mpp)
+        blurred = (cv2.GaussianBlur(rgb, (0, 0), sigma_um / pixel_um) for sigma_um in (5, 15))
+        copies = rgb, deepened(rgb), *blurred
+        stained = rgb.min(axis=2) < 200
+        yield (
+            name.rpartition("/")[2],
+            *(f"{detect_tissue(copy, pixel_um)[stained].mean():.1%}" for copy in copies),
+        )
+
+
 def drawn_cases():
     """The kind, the pixels, and the true tissue."""
-    whole, pale = only(SECTION), ((0.1, 0.09, 0.03), (0.05, 0.045, 0.02))
+    whole, pale = only(SECTION), sections.PALE_IHC
     for stain in (sections.H_AND_E, pale, *STAINS.values()):
         yield "clean glass, ten stains", scanned(section(stain)), whole
     for density in (section(), section(pale)):
@@ -249,6 +289,15 @@ def drawn_rows():
 
 
 def field_rows():
+    for path in sorted((data_folder() / "slides/tma").glob("*.json")):
+        tissue = detect_tissue(*overview(f"slides/tma/{path.stem}.png", 25))
+        middles, discs = np.zeros((2, *tissue.shape), np.uint8)
+        for core in json.loads(path.read_text()):
+            center = round(core["x"]), round(core["y"])
+            cv2.circle(middles, center, 7, 1, -1)
+            cv2.circle(discs, center, round(core["radius"]) + 1, 1, -1)
+        yield f"{path.stem}, of its cores' middles", f"{tissue[middles > 0].mean():.1%}"
+        yield f"{path.stem}, of the glass between them", f"{tissue[discs == 0].mean():.1%}"
     for name, hull_mm2 in HULLS_MM2.items():
         rgb, pixel_um = overview(f"ihc-cores/{name}.jpg", 0.25)
         yield (
@@ -282,6 +331,7 @@ TABLES = {
     "Samples taken for tissue": (("file", *KINDS), labelled_rows),
     "Altered copies": (("copy", "most glass", "least stained kept", *KINDS), copy_rows),
     "Drawn ink on real slides": (("ink", "stroke left", "dot left", "least other tissue kept"), ink_rows),
+    "Stains like ink": (("file", "as it is", "twice as dense", "blurred by 5 µm", "by 15 µm"), inklike_rows),
     "Drawn overviews": (("kind", "cases", "mean IoU", "least IoU"), drawn_rows),
     "Cores and fields": (("what", "tissue"), field_rows),
     "Time for the mask": (("overview", "Mpx", "CPU ms"), time_rows),

@@ -9,9 +9,11 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.geometry.tracing import connected_runs
 from gpuroi.ops.arrays import HostArray
+from gpuroi.tissue.overview import shrunk
 
 Window = tuple[slice, slice]
 _WORD_PX = 64
+_LEAST_SIDE_PX = 96
 
 
 def extremes(rgb: HostArray) -> tuple[HostArray, HostArray]:
@@ -157,3 +159,16 @@ def opened(mask: HostArray, radius_px: int) -> HostArray:
 
 def closed(mask: HostArray, radius_px: int) -> HostArray:
     return eroded(dilated(mask, radius_px), radius_px)
+
+
+def shrunk_mask(mask: HostArray, factor: int) -> HostArray:
+    return mask if factor == 1 else np.asarray(shrunk(mask.view(np.uint8) * np.uint8(255), factor) > 127)
+
+
+def shrink_factor(plane: HostArray, wanted: float) -> int:
+    """The factor nearest to the one wanted that leaves enough pixels to judge by."""
+    return max(1, min(round(wanted), max(plane.shape) // _LEAST_SIDE_PX))
+
+
+def enlarged_mask(mask: HostArray, factor: int, shape: tuple[int, ...]) -> HostArray:
+    return mask if factor == 1 else enlarged(mask.view(np.uint8) * np.uint8(255), factor, shape) > 127

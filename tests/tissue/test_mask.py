@@ -7,6 +7,7 @@ import pytest
 import shapely
 from PIL import Image
 
+from bench.accuracy.tissue import glass_and_kept
 from gpuroi.box import Box
 from gpuroi.jobs.demo.synthetic import write_pyramid
 from gpuroi.labels.formats import read_annotations
@@ -167,3 +168,20 @@ def test_a_whole_slide_against_its_outlined_samples(data):
 def test_a_smooth_dark_band_in_smooth_tissue_is_no_pen(tmp_path, seed):
     tissue = find_tissue(open_slide(slide_at(tmp_path / "a.tif", seed)), MPP)
     assert tissue.pixels.all() and not tissue.pen_area_px
+
+
+@pytest.mark.parametrize(
+    "name", ["colon-he", "stomach-he", "duodenum-he", "stomach-silver", "pancreas-red-chromogen"]
+)
+def test_a_biopsys_outline_follows_its_edge(data, name):
+    glass, kept = glass_and_kept(data / f"whole/{name}.tif")
+    assert glass <= 0.04
+    assert kept >= 0.98
+
+
+def test_red_ink_over_real_tissue_is_pen(data):
+    tissue = tissue_of(data / "faults-ihc/red-ink-on-tissue.jpg", 1.25)
+    red, green, _ = np.moveaxis(tissue.thumbnail_pixels.astype(int), -1, 0)
+    inked = np.mean(3 * green < red)
+    assert tissue.pen_area_px / (tissue.width * tissue.height) == pytest.approx(inked, rel=0.1)
+    assert 1 - tissue.pixels.mean() == pytest.approx(inked, rel=0.15)

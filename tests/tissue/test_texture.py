@@ -4,9 +4,28 @@ import cv2
 import numpy as np
 import pytest
 
+from gpuroi.jobs.demo.synthetic import smooth_noise
 from gpuroi.tissue.detect import detect_tissue, measure_staining, tissue_in
 from gpuroi.tissue.tma.cores import find_cores
-from tests.sections import PENS, SECTION, SHAPE, STAINS, dyes, fat, ink, only, scanned, section, stroke
+from tests.sections import (
+    H_AND_E,
+    PALE_IHC,
+    PENS,
+    SECTION,
+    SHAPE,
+    STAINS,
+    dyes,
+    fat,
+    flare,
+    ink,
+    only,
+    recompressed,
+    scanned,
+    section,
+    slope,
+    stroke,
+    vignette,
+)
 from tests.tmas import draw, lattice, named
 
 
@@ -137,3 +156,78 @@ def test_the_cores_of_a_special_stain_are_found(stain):
     cores = np.pad(drawn.min(axis=2) < 234, ((0, SHAPE[0] - height), (0, SHAPE[1] - width)))
     rgb = scanned(section(STAINS[stain], cores))
     assert named(find_cores(rgb), centers) == {name: name for name in centers}
+
+
+@pytest.mark.parametrize("color", ["red", "blue", "green", "black"])
+def test_a_blot_within_tissue_is_pen(color):
+    blot = stroke((200, 180), (200, 180), 90)
+    tissue, pen = tissue_and_pen(scanned(section() + ink(PENS[color], blot)), 8)
+    assert not tissue[blot].any()
+    assert pen.sum() == pytest.approx(blot.sum(), rel=0.15)
+    assert tissue[only(SECTION) & ~stroke((200, 180), (200, 180), 102)].mean() > 0.99
+
+
+@pytest.mark.parametrize(
+    "where", [np.s_[130:230, 120:280], np.s_[90:270, 60:160]], ids=["within", "at the edge"]
+)
+@pytest.mark.parametrize(
+    "color",
+    [(220, 60, 80), (190, 35, 55), (190, 50, 120), (235, 110, 160)],
+    ids=["blood", "clot", "chromogen", "eosin"],
+)
+def test_what_is_red_by_its_own_dye_is_tissue(color, where):
+    density = section()
+    cells = 1 + 0.15 * smooth_noise(*SHAPE, 2, np.random.default_rng(3))
+    density[where] = np.log(243 / np.array(color)) * cells[where][..., None]
+    tissue, pen = tissue_and_pen(scanned(density), 8)
+    assert is_the_section(tissue)
+    assert not pen.any()
+
+
+@pytest.mark.parametrize("stain", [H_AND_E, PALE_IHC], ids=["H&E", "pale IHC"])
+@pytest.mark.parametrize(
+    "light",
+    [
+        slope((0.2, 0.2, 0.2)),
+        slope((0.02, 0.06, 0.14)),
+        vignette((0, 0.08, 0.02)),
+        np.array([0.2, 0.08, -0.03]),
+    ],
+    ids=["dimming", "tan", "pink corners", "blue lamp"],
+)
+def test_the_outline_follows_the_edge_in_any_light(stain, light):
+    assert is_the_section(detect_tissue(scanned(section(stain) + light), 8))
+
+
+def test_flare_and_jpeg_leave_no_rim_of_glass():
+    tissue = detect_tissue(recompressed(scanned(section() + flare(section())), 90), 8)
+    assert tissue[SECTION].all()
+    assert tissue.sum() < 1.03 * only(SECTION).sum()
+
+
+@pytest.mark.parametrize("color", [(60, 60, 62), (150, 130, 100)], ids=["dark", "glue"])
+def test_a_coverslip_edge_that_touches_the_section_is_left_out(color):
+    edge = stroke((0, 80), (400, 86), 8)
+    tissue, pen = tissue_and_pen(scanned(section() + ink(color, edge)), 8)
+    assert tissue[edge].mean() < 0.1
+    assert tissue[100:270, 60:340].mean() > 0.99
+    assert not pen.any()
+
+
+@pytest.mark.parametrize("stain", [PALE_IHC, ((0.012,) * 3, (0.03,) * 3), STAINS["Alcian blue"]])
+def test_a_core_keeps_its_mask_whatever_its_neighbors(stain):
+    core, others = stroke((80, 150), (80, 150), 110), stroke((240, 80), (320, 220), 110)
+    masks = [
+        detect_tissue(scanned(section(stain, core) + beside), 8)[:, :160]
+        for beside in (0, section(where=others), 3 * section(where=others), ink(PENS["blue"], others))
+    ]
+    assert all((mask != masks[0]).sum() < 0.005 * core.sum() for mask in masks)
+    assert masks[0].sum() == pytest.approx(core.sum(), rel=0.03)
+
+
+def test_fat_with_only_scraps_of_its_walls_is_tissue_but_dust_is_not():
+    rng = np.random.default_rng(0)
+    scraps = (rng.random(SHAPE) < np.where(only(SECTION), 0.04, 0.002))[..., None]
+    tissue = detect_tissue(scanned(0.05 * scraps), 8)
+    assert tissue[SECTION].mean() > 0.9
+    assert tissue[~only(SECTION)].mean() < 0.03

@@ -186,7 +186,7 @@ def find_cores(rgb: HostArray, step: float = 1.0, mpp: float | None = None) -> l
     radius = common_radius(closed(staining.stained, 1).view(np.uint8))
     if radius is None:
         raise no_array
-    staining = measure_staining(_evened(staining, radius), pixel_um, evenly_lit=True)
+    staining = measure_staining(_evened(staining, radius), pixel_um)
     tissue = closed(staining.stained, 1).view(np.uint8)
     discs = find_discs(tissue, radius)
     if not 0 < np.sum(discs.fills >= _LEAST_WHOLE_FILL) <= MOST_CORES:
