@@ -206,8 +206,9 @@ def is_listed(region: Region) -> bool:
     return region.status != MISSING or region.block is not None or region.case is not None
 
 
-def _read_regions(path: Path, slide: Slide) -> list[Region]:
-    outlines = read_annotations(path, slide.info.bounds_offset).outlines
+def named_outlines(path: Path, offset: tuple[int, int]) -> dict[str, list[Any]]:
+    """The polygons of each region in a file, in level-0 pixels."""
+    outlines = read_annotations(path, offset).outlines
     areas = [outline for outline in outlines if outline.kind != "line"]
     # An export from QuPath may still hold an earlier prediction beside the regions.
     outlines = [outline for outline in areas if not is_predicted(outline)] or areas
@@ -221,9 +222,12 @@ def _read_regions(path: Path, slide: Slide) -> list[Region]:
             unnamed[label := "region" if outline.label == NO_CLASS else outline.label] += 1
             name = f"{label} #{unnamed[label]}"
         parts.setdefault(name, []).append(outline.geometry)
+    return parts
 
-    frame = shapely.box(*slide.info.extent)
-    if not any(frame.intersects(outline.geometry) for outline in outlines):
+
+def _read_regions(path: Path, slide: Slide) -> list[Region]:
+    parts, frame = named_outlines(path, slide.info.bounds_offset), shapely.box(*slide.info.extent)
+    if not any(frame.intersects(geometries).any() for geometries in parts.values()):
         raise InputError(
             f"{path}: every outline lies outside {slide.info.path.name}; is it for another slide?"
         )

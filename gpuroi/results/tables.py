@@ -11,7 +11,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from gpuroi.files.tables import Table, TableValue
-from gpuroi.measuring.measurements import MEASUREMENTS, Measured, TissueAndTumor, pooled
+from gpuroi.measuring.measurements import MEASUREMENTS, Measured, RegionRow, TissueAndTumor, pooled
 from gpuroi.results.result import FAILED, OK, WHOLE, Result, id_key
 from gpuroi.results.verdicts import ACCEPTED, LAPSED, REJECTED, Verdict, Verdicts
 from gpuroi.tissue.regions import OFF_GRID
@@ -34,7 +34,7 @@ FAILED_TMA = "a TMA failed"
 REJECTED_REGIONS = "without rejected regions"
 NO_PIXEL_SIZE = "no pixel size"
 
-_USED, _MISSING = "used", "missing"
+USED, _MISSING = "used", "missing"
 _COUNTS = ("", "_used", "_missing", "_rejected", "_flagged", "_accepted")
 
 
@@ -120,7 +120,7 @@ def core_table(results: Sequence[Result], verdicts: Verdicts) -> Table:
     return table_of(CORE_COLUMNS, rows)
 
 
-class _Specimen(NamedTuple):
+class Specimen(NamedTuple):
     """A core, or a slide."""
 
     case: str
@@ -130,6 +130,8 @@ class _Specimen(NamedTuple):
     measured: Measured
     flags: list[str]
     verdict: Verdict
+    parts: Sequence[RegionRow | None]
+    """The regions that `measured` covers. None stands for all of the slide."""
 
     @property
     def kind(self) -> str:
@@ -138,53 +140,56 @@ class _Specimen(NamedTuple):
 
 def _fate(status: str, verdict: Verdict) -> str:
     is_there = status in (OK, OFF_GRID)
-    return _MISSING if not is_there else REJECTED if verdict.holding == REJECTED else _USED
+    return _MISSING if not is_there else REJECTED if verdict.holding == REJECTED else USED
 
 
 def _lapses(*verdicts: Verdict) -> list[str]:
     return [LAPSED_REJECTION] if LAPSED in verdicts else []
 
 
-def _whole_slide(result: Result, verdicts: Verdicts, patient: str) -> _Specimen:
+def whole_slide(result: Result, verdicts: Verdicts, patient: str) -> Specimen:
     """Less its rejected regions. Where regions overlap, those cannot be taken out, so none of it counts."""
     verdict, measured = verdicts.of(result), result.measured
+    parts: Sequence[RegionRow | None] = [None]
     rows = [(row, verdicts.of(result, row)) for row in result.regions or ()]
     fate, flags = _fate(result.status, verdict), [*result.flags, *_lapses(verdict, *(own for _, own in rows))]
-    if fate == _USED and any(_fate(row["status"], own) == REJECTED for row, own in rows):
-        kept = [row for row, own in rows if _fate(row["status"], own) == _USED]
+    if fate == USED and any(_fate(row["status"], own) == REJECTED for row, own in rows):
+        kept = [row for row, own in rows if _fate(row["status"], own) == USED]
         added_up = sum(row["tissue_area_mm2"] or 0 for row, _ in rows)
         if kept and 0 < added_up <= 1.001 * (result.tissue_area_mm2 or 0):
-            measured, flags = pooled(kept), [*flags, REJECTED_REGIONS]
+            measured, flags, parts = pooled(kept), [*flags, REJECTED_REGIONS], kept
         else:
             fate = REJECTED
-    return _Specimen(patient, result, None, fate, measured, flags, verdict)
+    return Specimen(patient, result, None, fate, measured, flags, verdict, parts)
 
 
-def _specimens(result: Result, verdicts: Verdicts) -> Iterator[_Specimen]:
+def one_core(result: Result, verdicts: Verdicts, row: RegionRow) -> Specimen:
+    verdict = verdicts.of(result, row)
+    fate, flags = _fate(row["status"], verdict), [*row["flags"], *result.method_flags, *_lapses(verdict)]
+    return Specimen(row["case"] or "", result, row["name"], fate, row, flags, verdict, [row])
+
+
+def _specimens(result: Result, verdicts: Verdicts) -> Iterator[Specimen]:
     """A map's cases come before the slide's patient."""
-    cores = [(case, row) for row in result.regions or () if (case := row["case"])]
-    for case, row in cores:
-        verdict = verdicts.of(result, row)
-        flags = [*row["flags"], *result.method_flags, *_lapses(verdict)]
-        yield _Specimen(case, result, row["name"], _fate(row["status"], verdict), row, flags, verdict)
-    if result.patient and not cores and not result.settings.get("tma_map"):
-        yield _whole_slide(result, verdicts, result.patient)
+    yield from (one_core(result, verdicts, row) for row in result.regions or () if row["case"])
+    if result.patient and not result.has_cases and not result.settings.get("tma_map"):
+        yield whole_slide(result, verdicts, result.patient)
 
 
-def _without_copies(specimens: Sequence[_Specimen]) -> list[_Specimen]:
+def _without_copies(specimens: Sequence[Specimen]) -> list[Specimen]:
     """Keep one specimen of each tissue. A rejection of any copy holds; otherwise the least flagged counts."""
     copies = defaultdict(list)
     for specimen in specimens:
         copies[specimen.result.contents, specimen.core].append(specimen)
-    fates = REJECTED, _USED, _MISSING
+    fates = REJECTED, USED, _MISSING
     return [min(same, key=lambda own: (fates.index(own.fate), len(own.flags))) for same in copies.values()]
 
 
-def _counts(specimens: Sequence[_Specimen]) -> Counter[str]:
+def _counts(specimens: Sequence[Specimen]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for specimen in specimens:
         counts.update([specimen.kind, f"{specimen.kind}_{specimen.fate}"])
-        if specimen.fate == _USED:
+        if specimen.fate == USED:
             counts[f"{specimen.kind}_flagged"] += bool(specimen.flags)
             counts[f"{specimen.kind}_accepted"] += specimen.verdict.holding == ACCEPTED
     return counts
@@ -207,7 +212,7 @@ def _spreads(parts: Sequence[Measured]) -> dict[str, TableValue]:
     return spreads
 
 
-def _flags(used: Sequence[_Specimen], measured: Measured) -> list[str]:
+def _flags(used: Sequence[Specimen], measured: Measured) -> list[str]:
     not_taken_over = {flag for measurement in MEASUREMENTS for flag in measurement.pooled_flags}
     flags = [flag for specimen in used for flag in specimen.flags if flag not in not_taken_over]
     flags += measured["flags"]
@@ -219,9 +224,9 @@ def _flags(used: Sequence[_Specimen], measured: Measured) -> list[str]:
     return flags
 
 
-def _case_row(specimens: Sequence[_Specimen], more_flags: Sequence[str]) -> tuple[Row, dict[str, TableValue]]:
+def _case_row(specimens: Sequence[Specimen], more_flags: Sequence[str]) -> tuple[Row, dict[str, TableValue]]:
     """Also gives the values of its spread, whose columns come last."""
-    used = [specimen for specimen in specimens if specimen.fate == _USED]
+    used = [specimen for specimen in specimens if specimen.fate == USED]
     methods = {specimen.result.method for specimen in used}
     status = NOTHING_USED if not used else NOT_COMPARABLE if len(methods) > 1 else OK
     parts = [specimen.measured for specimen in used if status == OK]
@@ -247,22 +252,27 @@ def _in_counting_order(keys: Sequence[str]) -> list[str]:
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), key) for key in keys]
 
 
-def case_table(results: Sequence[Result], verdicts: Verdicts) -> Table:
-    """It has no rows if no map or slide list names a patient."""
+def specimens_by_case(results: Sequence[Result], verdicts: Verdicts) -> list[list[Specimen]]:
+    """Those of each row of `case_table`."""
     cases = defaultdict(list)
     for specimen in (specimen for result in results for specimen in _specimens(result, verdicts)):
         cases[id_key(specimen.case), id_key(specimen.result.marker)].append(specimen)
-    names = Counter(result.contents for result in results)
+    return [_without_copies(cases[key]) for key in sorted(cases, key=_in_counting_order)]
+
+
+def case_table(results: Sequence[Result], verdicts: Verdicts) -> Table:
+    """It has no rows if no map or slide list names a patient."""
+    cases, names = specimens_by_case(results, verdicts), Counter(result.contents for result in results)
     # Its cores never got their cases, so any case of its marker may lack some.
     failed = {id_key(own.marker) for own in results if own.status == FAILED and own.settings.get("tma_map")}
     rows, spread_columns = [], dict[str, TableValue]()
-    for case, marker in sorted(cases, key=_in_counting_order):
-        flags = [SAME_CONTENTS for specimen in cases[case, marker] if names[specimen.result.contents] > 1]
-        if failed & {marker, ""}:
+    for specimens in cases:
+        flags = [SAME_CONTENTS for specimen in specimens if names[specimen.result.contents] > 1]
+        if failed & {id_key(specimens[0].result.marker), ""}:
             flags.append(FAILED_TMA)
-        row, spreads = _case_row(_without_copies(cases[case, marker]), flags)
+        row, spreads = _case_row(specimens, flags)
         rows.append(row)
         spread_columns |= spreads
-    kinds = sorted({specimen.kind for specimens in cases.values() for specimen in specimens})
+    kinds = sorted({specimen.kind for specimens in cases for specimen in specimens})
     counts = [kind + count for kind in kinds for count in _COUNTS]
     return table_of(("case", "status", *counts, *AREA_COLUMNS, "flags"), rows, *spread_columns, "pooled_from")

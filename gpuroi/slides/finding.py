@@ -28,14 +28,14 @@ _PATIENT_WORDS = ("patient", "pat", "pt", "case", "subject", "participant", "don
 PATIENT_COLUMNS = tuple(word + ending for word in _PATIENT_WORDS for ending in _NUMBERED)
 """Headings as `column_key` gives them. Of several in one table, the first here is used."""
 _SLIDE_WORDS = ("slide", "image", "file")
-_SLIDE_COLUMNS = (
+SLIDE_COLUMNS = (
     "path",
     *(word + ending for ending in ("", "_path", "name", "_name") for word in _SLIDE_WORDS),
     "name",
     *(word + ending for word in _SLIDE_WORDS for ending in _NUMBERED),
     "id",
 )
-_NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
+NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 
 _log = logging.getLogger("gpuroi")
 
@@ -147,7 +147,7 @@ def _search(folder: Path, excluded: Collection[Path], seen: set[Path]) -> Iterat
 
 
 def _listed_mpp(where: str, text: str) -> float | None:
-    if text.lower() in _NO_VALUE:
+    if text.lower() in NO_VALUE:
         return None
     try:
         mpp = float(text.replace(",", "."))
@@ -170,7 +170,7 @@ def name_unused_columns(table: Path, columns: Iterable[str], used: Collection[st
 
 def _listed_text(where: str, row: dict[str, str], column: str) -> str | None:
     """None for a blank, however it is spelled."""
-    if not column or row.get(column, "").lower() in _NO_VALUE:
+    if not column or row.get(column, "").lower() in NO_VALUE:
         return None
     check_id(where, row[column])
     return row[column]
@@ -307,19 +307,19 @@ def read_groups(table: Path | str | None, slides: Sequence[SlideRef]) -> list[st
     """Each slide's patient: from `table`, else from its row in a slide list, else the slide's own name."""
     if table is None:
         return [slide.group or slide.name for slide in slides]
-    if not (records := read_records(Path(table), _SLIDE_COLUMNS, ("group", *PATIENT_COLUMNS))):
+    if not (records := read_records(Path(table), SLIDE_COLUMNS, ("group", *PATIENT_COLUMNS))):
         raise UsageError(
             f"{table}: it needs a column named slide (or path, name) and one named patient (or group)"
         )
     columns = records[0][1]
     group_column = first_column(columns, ("group", *PATIENT_COLUMNS))
-    name_unused_columns(Path(table), columns, (*_SLIDE_COLUMNS, group_column))
+    name_unused_columns(Path(table), columns, (*SLIDE_COLUMNS, group_column))
     names = {name_key(slide.name) for slide in slides}
     stated: dict[str, str] = {}
     spellings: dict[str, str] = {}
     for line, row in records:
         where = f"{table}, line {line}"
-        files = [PureWindowsPath(row[column]).name for column in _SLIDE_COLUMNS if column in row]
+        files = [PureWindowsPath(row[column]).name for column in SLIDE_COLUMNS if column in row]
         keys = [name_key(form) for file in files for form in (file, without_slide_suffix(file))]
         key = next((key for key in keys if key in names), None)
         if key is not None and (group := _listed_text(where, row, group_column)):

@@ -22,7 +22,7 @@ from gpuroi.tissue.tma.cores import UNCERTAIN_POSITION, core_name
 MAP_SUFFIXES = (".csv", ".tsv", ".txt", ".qpmap")
 MOST_LINES = 500
 
-_CORE_COLUMNS = ("core", "position", "core_name", "core_id", "core_position", "spot")
+CORE_COLUMNS = ("core", "position", "core_name", "core_id", "core_position", "spot")
 _BLANK = re.compile(r"[\W_]*|x|empty|blank|none|null|nan|#?n/?a|gap|spacer?|no core", re.IGNORECASE)
 _POSITION = re.compile(r"([a-z]{1,2}|[1-9]\d?(?=\W))\W*0?([1-9]\d{0,2})(?:[.,]0+)?", re.IGNORECASE)
 _LINE_LABEL = re.compile(r"(?:(?:row|col|column)\W*)?(?:(\d{1,3})(?:[.,]0+)?|([a-z]{1,2}))", re.IGNORECASE)
@@ -48,7 +48,7 @@ def read_tma_map(path: Path, by_labels: bool = False, aloud: bool = False) -> Ho
 
     With `by_labels`, a map that has letters and numbers is turned so that A-1, A-2, ... is its first row.
     """
-    records = read_records(path, PATIENT_COLUMNS, (*_CORE_COLUMNS, "column", "col"))
+    records = read_records(path, PATIENT_COLUMNS, (*CORE_COLUMNS, "column", "col"))
     cells = _table_cells(path, records, aloud) if records else _grid_cells(path, by_labels)
     for cell in cells.flat:
         check_id(path, cell)
@@ -61,7 +61,7 @@ def read_tma_map(path: Path, by_labels: bool = False, aloud: bool = False) -> Ho
 def _table_cells(path: Path, records: list[tuple[int, dict[str, str]]], aloud: bool) -> HostArray:
     """The grid that a table of cores and their patients stands for."""
     columns = records[0][1]
-    core, across = first_column(columns, _CORE_COLUMNS), first_column(columns, ("column", "col"))
+    core, across = first_column(columns, CORE_COLUMNS), first_column(columns, ("column", "col"))
     patient = first_column(columns, PATIENT_COLUMNS)
     naming = ("row", across) if across and "row" in columns else (core or across,)
     if aloud:
