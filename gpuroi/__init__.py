@@ -15,12 +15,14 @@ from gpuroi import errors as errors
 
 __version__ = "0.4.0"
 __all__ = [
+    "Agreement",
     "Findings",
     "FoundCores",
     "Model",
     "Results",
     "Scores",
     "Suggestion",
+    "agree",
     "block_superpixels",
     "crossval",
     "dearray",
@@ -43,6 +45,7 @@ __all__ = [
 
 # Imported on first use, so that `gpuroi --help` loads neither NumPy nor Numba. The rest are in api.commands.
 _HOMES = {
+    "Agreement": "jobs.agree.showing",
     "Findings": "api.results",
     "FoundCores": "api.results",
     "Model": "models.base",
@@ -56,6 +59,7 @@ _HOMES = {
 if _typing.TYPE_CHECKING:
     from gpuroi.api.commands import *
     from gpuroi.api.results import Findings, FoundCores, Results, Scores
+    from gpuroi.jobs.agree.showing import Agreement
     from gpuroi.jobs.suggest.project import Suggestion
     from gpuroi.models.base import Model
     from gpuroi.ops.block_superpixels import block_superpixels

@@ -59,6 +59,8 @@ def study(tmp_path_factory):
     write_atomically(folder / "patients.csv", "slide,patient\na,P1\nb,P2\n")
     [cohort] = (text for language, text in blocks(ROOT / "docs/cases.md") if language == "csv")
     write_atomically(folder / "cohort.csv", cohort)
+    [reader] = (text for language, text in blocks(ROOT / "docs/agreement.md") if language == "csv")
+    write_atomically(folder / "reader.csv", reader)
     shutil.copytree(folder / "study", folder / "other-slides")
     for labels, slides in [
         *((name, "slides") for name in ("labels", "outlines", "project/labels")),

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, Unpack
 
 import gpuroi
 from gpuroi.api.keywords import (
+    AgreeKeywords,
     DeviceKeywords,
     EvaluateKeywords,
     LabelKeywords,
@@ -282,6 +283,30 @@ def refit(
     start = None if model is None else _model_or_path(model)
     chosen = {**RefitKeywords(**options), "encoder_folder": _path_or_none("encoder_folder", encoder_folder)}
     return refit(plain_path("folder", folder), model=start, slides=paths("slides", slides), **chosen)
+
+
+def agree(
+    folder: ResultFolder,
+    table: Annotated[AnyPath, "The reader's CSV, with a row for each case, core or slide."],
+    *,
+    ours: Annotated[str, "A column of our tables, such as percent_positive or tumor_fraction."],
+    theirs: Annotated[str, "The heading of the reader's column."],
+    **options: Unpack[AgreeKeywords],
+) -> "gpuroi.Agreement":
+    """Compare a column of the results with a reader's: bias, limits of agreement, ICC and kappa.
+
+    Returns
+    -------
+    What agreement/<ours>.json in the folder holds. A page with plots lies beside that.
+
+    Examples
+    --------
+    >>> gpuroi.agree("out", "reader.csv", ours="percent_positive", theirs="Ki-67")["icc"]  # doctest: +SKIP
+    """
+    from gpuroi.jobs.agree.command import agree
+
+    folder, table = plain_path("folder", folder), plain_path("table", table)
+    return agree(folder, table, ours, theirs, **AgreeKeywords(**options))
 
 
 def evaluate(

@@ -18,6 +18,7 @@ from gpuroi.settings.fields import AnyPath, option_fields, plain_path, several
 from gpuroi.settings.ihc import IhcOptions
 from gpuroi.settings.labels import LabelRules
 from gpuroi.settings.run import (
+    AgreeOptions,
     ExportOptions,
     OutputOptions,
     RegionOptions,
@@ -164,6 +165,14 @@ class EvaluateKeywords(_Labels, _Outlines, _Tiles, _Slides, total=False):
     allow_unfamiliar: bool | None
 
 
+class AgreeKeywords(_Keywords, total=False):
+    by: Literal["case", "core", "slide"] | None
+    ids: str | Iterable[str] | None
+    marker: str | None
+    cutoffs: float | Iterable[float] | None
+    fit_cuts: bool | None
+
+
 SETTINGS: dict[Any, tuple[type[Any], ...]] = {
     DeviceKeywords: (RunOptions,),
     ReviewKeywords: (ServerOptions,),
@@ -173,6 +182,7 @@ SETTINGS: dict[Any, tuple[type[Any], ...]] = {
     MeasureKeywords: (IhcOptions, RegionOptions, ExportOptions, OutputOptions, RunOptions),
     PredictKeywords: (OutputOptions, IhcOptions, RegionOptions, ExportOptions, RunOptions),
     RefitKeywords: (RunOptions,),
+    AgreeKeywords: (AgreeOptions,),
     EvaluateKeywords: (LabelRules, OutputOptions, RunOptions),
 }
 """Where the keywords are declared, with their defaults and descriptions, in the order that help shows."""

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpuroi.app import pages
-from gpuroi.app.review_items import Snapshot, WatchedResults
+from gpuroi.app.review_items import Snapshot, WatchedResults, disagreements
 from gpuroi.app.server import NotServedError, Server, Site, by_name, serving
 from gpuroi.app.stored_slide import StoredSlide, classes_of, overlays_of
 from gpuroi.app.tiles import SLIDES_KEPT_OPEN, OpenSlides, Tile, numbered
@@ -131,6 +131,8 @@ class Review:
             for number, result in shown.results.items()
         ]
         items = [item.described() for item in shown.items]
+        readers = disagreements(self._folder)
+        items = [item | {"reader": readers.get(item["basis"])} for item in items]
         columns = figures_of(*(item.measured for item in shown.items))
         filled = set().union(*(item["values"] for item in items))
         scores = {column.label: column.full for column in columns if column.full and column.label in filled}

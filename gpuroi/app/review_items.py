@@ -1,5 +1,6 @@
 """What is reviewed: a folder's slides and their cores or regions, read again whenever a run changes one."""
 
+import json
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -10,7 +11,15 @@ from typing import Any, NamedTuple
 from gpuroi.files.cache import short_hash
 from gpuroi.measuring.ihc.scores import GRADE_COUNTS, GRADE_NAMES
 from gpuroi.measuring.measurements import Measured, RegionRow, figures_of
-from gpuroi.results.result import REGIONS_FILE, RESULT_FILE, Manifest, Result, doubt_of, read_results
+from gpuroi.results.result import (
+    AGREEMENT_FOLDER,
+    REGIONS_FILE,
+    RESULT_FILE,
+    Manifest,
+    Result,
+    doubt_of,
+    read_results,
+)
 from gpuroi.results.verdicts import basis_of
 from gpuroi.settings.ihc import NUCLEAR
 
@@ -61,6 +70,20 @@ def items_of(results: Iterable[Result]) -> Iterator[ReviewItem]:
     for slide, result in enumerate(results):
         yield ReviewItem(slide, result, None, result.measured, result.status)
         yield from (ReviewItem(slide, result, row, row, row["status"]) for row in result.regions or ())
+
+
+def disagreements(folder: Path) -> dict[str, dict[str, Any]]:
+    """How the latest `agree` found a reader to differ, by the `basis` of the numbers that it compared."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        files = (folder / AGREEMENT_FOLDER).glob("*.json")
+        stored = json.loads(max(files, key=lambda file: file.stat().st_mtime_ns).read_bytes())
+        found: dict[str, dict[str, Any]] = {}
+        for row in stored["rows"]:
+            about = f"{stored['ours']} of this {stored['by']} is {row['measured']:.4g}."
+            own = {"size": abs(row["difference"]), "text": f"The {about} The reader wrote {row['written']}."}
+            found |= dict.fromkeys(row["basis"], own)
+        return found
+    return {}
 
 
 class Snapshot(NamedTuple):

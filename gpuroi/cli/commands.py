@@ -135,6 +135,10 @@ def measure(**given: Any) -> None:
     _exit_if_any_failed(api.measure(**given))
 
 
+def agree(**given: Any) -> None:
+    print(api.agree(**given))
+
+
 def evaluate(**given: Any) -> None:
     _end_with_scores(api.evaluate(**given), given["output"])
 

@@ -25,16 +25,18 @@ def _parameter(name: str, annotation: Any, default: Any) -> Parameter:
 
 
 def _from_python(declared: Parameter, is_first: bool) -> Parameter:
-    """The first parameter is an argument, and the others are options. What is no number is a path."""
+    """The first parameter and a table are arguments, and the others options. Most are paths."""
     name, default = declared.name, declared.default
     kind, text, *_ = get_args(declared.annotation)
-    if kind not in (int, float | None):
+    if kind not in (int, str, float | None):
         kind = list[Path] if name in ("slides", "images") else Path
     if name == "output":  # Python can leave it out, or has it behind a default.
         option = typer.Option("--output", "-o", help=text)
         return _parameter(name, Annotated[kind, option], default or Parameter.empty)
     # One slide that may not be read fails alone, so Typer must not refuse the whole call.
-    shown = (typer.Argument if is_first else typer.Option)(help=text, readable=kind is Path)
+    shown = (typer.Argument if is_first or name == "table" else typer.Option)(
+        help=text, readable=kind is Path
+    )
     return _parameter(name, Annotated[kind, shown], default or None)
 
 

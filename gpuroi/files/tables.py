@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,8 +68,10 @@ def column_key(heading: str) -> str:
     return re.sub(r"[\W_]+", "_", heading.casefold()).strip("_")
 
 
-def read_records(path: Path, *required: Sequence[str]) -> list[tuple[int, dict[str, str]]] | None:
-    """The line number and the cells, by `column_key`, of each row under the header.
+def read_records(
+    path: Path, *required: Sequence[str], key: Callable[[str], str] = column_key
+) -> list[tuple[int, dict[str, str]]] | None:
+    """The line number and the cells, by their heading's `key`, of each row under the header.
 
     The header is the first row that has one name out of each of `required`. Without one the result is None.
     """
@@ -78,7 +80,7 @@ def read_records(path: Path, *required: Sequence[str]) -> list[tuple[int, dict[s
     for delimiter in reversed(_DELIMITERS):
         rows = _split(path, text, delimiter)
         for line, row in enumerate(rows, 1):
-            header = [column_key(cell) for cell in row]
+            header = [key(cell) for cell in row]
             if all(set(header) & set(names) for names in required):
                 found.append((line, header, rows[line:]))
                 break
@@ -93,7 +95,7 @@ def read_records(path: Path, *required: Sequence[str]) -> list[tuple[int, dict[s
             raise UsageError(
                 f"{path}, line {line}: more cells than the header has; put quotes around text with a comma"
             )
-        if any(row) and [column_key(cell) for cell in row] != header:
+        if any(row) and [key(cell) for cell in row] != header:
             records.append((line, dict(zip(header, row + [""] * len(header), strict=False))))
     return records
 

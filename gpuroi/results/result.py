@@ -36,6 +36,7 @@ CORE_OUTLINES_FILE = "cores.geojson"
 REGIONS_FILE = "regions.csv"
 CORES_FILE = "cores.csv"
 SUMMARY_FILE = "summary.csv"
+AGREEMENT_FOLDER = "agreement"
 
 OK, NO_TISSUE, FAILED = "ok", "no_tissue", "failed"
 WHOLE, CORES, REGIONS = _COVERAGES = "whole slide", "only cores", "only regions"

@@ -1,6 +1,7 @@
 """Options of a run that are no part of a model."""
 
 from dataclasses import dataclass, fields
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -223,6 +224,33 @@ class SampleOptions(Settings):
             )
         object.__setattr__(self, "classes", tuple(chosen))
         super().__post_init__()
+
+
+@dataclass(frozen=True)
+class AgreeOptions(Settings):
+    """How a reader's table is compared with a folder of results."""
+
+    by: str | None = setting(
+        None, "What a row stands for. Default: found from the table.", choices=("case", "core", "slide")
+    )
+    ids: tuple[str, ...] = setting(
+        (),
+        "The column that names the rows, or two: a slide's and a core's. Default: found by their headings.",
+    )
+    marker: str | None = setting(None, "The marker to compare, if there are several.")
+    cutoffs: tuple[float, ...] = setting(
+        (),
+        "Our values from which each further grade starts, such as 20 for Ki-67. Adds kappa.",
+        between=(0, 1e9),
+    )
+    fit_cuts: bool = setting(False, "Fit the DAB cuts to the reader, and judge them by cross-validation.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not all(isinstance(name, str) for name in (*self.ids, self.marker or "")) or len(self.ids) > 2:
+            raise UsageError(worded("{ids=} takes one or two headings, and {marker=} a name"))
+        if any(low >= high for low, high in pairwise((0, *self.cutoffs))):
+            raise UsageError(worded("{cutoffs=} takes rising values above 0"))
 
 
 @dataclass(frozen=True)

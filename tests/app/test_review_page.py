@@ -127,6 +127,22 @@ def test_a_tma_is_reviewed_by_key_through_a_tunnel_and_the_tables_show_it(tma, v
         expect(page.locator("#figures dd").first).to_have_text(f"{fraction:.1%}")
 
 
+def test_the_worst_disagreement_with_a_reader_can_come_first(tma, visit):
+    ours = {
+        core: float(row["tumor_fraction"] or 0) for core, row in summary_of(tma, "cores.csv", "core").items()
+    }
+    off = {"A-1": 0.01, "A-2": 0.02, "B-3": 0.2, "A-3": 0.1}
+    rows = (f"{core},{ours[core] + (by if ours[core] < 0.5 else -by):.2%}" for core, by in off.items())
+    (table := tma / "reader.csv").write_text("\n".join(["core,share", *rows]))
+    assert main(["agree", str(tma), str(table), "--ours", "tumor_fraction", "--theirs", "share"]) == 0
+    with open_review(tma, browser=False) as server:
+        page = settled(visit(server.url))
+        page.select_option("#order", label="Worst disagreement first")
+        expect(page.locator("[role=option]")).to_contain_text(["B-3", "A-3", "A-2", "A-1", "B-2"])
+        page.locator("[role=option]").first.click()
+        expect(page.locator("#reader")).to_contain_text(f"is {ours['B-3']:.4g}. The reader wrote")
+
+
 def test_two_tabs_keep_each_other_s_verdicts_and_the_last_ends_the_review(tma, visit):
     with open_review(tma, browser=False) as server:
         tabs = [settled(visit(server.url)) for _ in range(2)]

@@ -47,6 +47,7 @@ function showList() {
   const value = (item) => item.values[name];
   const orders = {
     doubt: (one, other) => other.doubt - one.doubt,
+    reader: (one, other) => (other.reader?.size ?? -1) - (one.reader?.size ?? -1),
     name: (one, other) => byName(fullName(one), fullName(other)),
     high: (one, other) => (value(other) ?? -1) - (value(one) ?? -1),
     low: (one, other) => (value(one) ?? 1e9) - (value(other) ?? 1e9),
@@ -108,7 +109,7 @@ function following(item) {
 
 // One result
 
-function showFigures({ name, region, slide, case: patient, marker, flags, texts, note, grades }) {
+function showFigures({ name, region, slide, case: patient, marker, flags, texts, note, grades, reader }) {
   const figure = ([label, text]) => element("div", {}, element("dt", {}, label), element("dd", {}, text));
   const row = (cells, at) => element("tr", {}, ...cells.map((cell) => element(at ? "td" : "th", {}, cell)));
   byId("name").textContent = name;
@@ -116,6 +117,7 @@ function showFigures({ name, region, slide, case: patient, marker, flags, texts,
   byId("flags").replaceChildren(...flags.map((flag) => element("span.flag", {}, flag)));
   byId("figures").replaceChildren(...Object.entries(texts).map(figure));
   byId("grades").replaceChildren(...grades.map(row));
+  byId("reader").textContent = reader?.text ?? "";
   byId("inside").textContent = note ?? "";
 }
 
@@ -207,6 +209,7 @@ async function loadResults() {
   const options = Object.keys(results.scores).map((name) => new Option(name, name, false, name === score()));
   listsRegions &&= hasRegions;
   byId("refit").hidden = !results.slides.some((slide) => slide.classes.length);
+  byId("by-reader").hidden = !results.items.some((item) => item.reader);
   byId("kinds").hidden = !hasRegions;
   byId("of-regions").textContent = results.items.some((item) => item.row !== null) ? "Cores" : "Regions";
   byId("score").replaceChildren(...options);

@@ -1,6 +1,6 @@
-"""The pictures of an evaluation."""
+"""The pictures of an evaluation, and of the agreement with a reader."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from io import BytesIO
@@ -77,6 +77,36 @@ def plot_boundary_distance(path: Path, by_distance: HostArray, bin_px: int, mpp:
         ):
             share = counts / max(1, counts.sum())
             axes.stairs(share[:-1], edges, label=f"{name} ({share[-1]:.0%} lie further)", **style)
+
+
+def _dots(axes: Any, x: HostArray, y: HostArray) -> None:
+    """Grades and rounded readings coincide, so a dot's area grows with the pairs that it stands for."""
+    places, counts = np.unique(np.column_stack([x, y]), axis=0, return_counts=True)
+    areas = counts * min(22, 900 / counts.max())
+    axes.scatter(*places.T, areas.clip(8), _MODEL, alpha=0.6, linewidths=0, zorder=3)
+    axes.margins(0.08)
+
+
+def plot_agreement(
+    scatter: Path,
+    differences: Path,
+    pairs: HostArray,
+    lines: Sequence[Mapping[str, float]],
+    cutoffs: Sequence[float],
+) -> None:
+    """`pairs` has our value and the reader's. `lines` are the lower limit, the bias and the upper limit."""
+    ours, theirs = pairs.T
+    with _plot(scatter, "Each pair", "reader", "gpuroi") as axes:
+        _dots(axes, theirs, ours)
+        axes.plot(ends := (pairs.min(), pairs.max()), ends, "--", color=_REFERENCE, label="equal")
+        for place, cutoff in enumerate(cutoffs):
+            axes.axhline(cutoff, color=_REFERENCE, linestyle=":", label="" if place else "cutoff")
+            axes.axvline(cutoff, color=_REFERENCE, linestyle=":")
+    with _plot(differences, "Bland-Altman", "mean of the two", "gpuroi less reader") as axes:
+        _dots(axes, (ours + theirs) / 2, ours - theirs)
+        for line, style, label in zip(lines, ("--", "-", "--"), ("", "bias", "limits"), strict=True):
+            axes.axhline(line["estimate"], color=_REFERENCE, linestyle=style, label=label)
+            axes.axhspan(line["low"], line["high"], color=_REFERENCE, alpha=0.1, linewidth=0)
 
 
 def _with_unknown(grey: HostArray, is_unknown: HostArray) -> Image.Image:

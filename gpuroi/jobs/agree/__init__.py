@@ -1,0 +1,1 @@
+"""`gpuroi agree`: one of our columns against a reader's table."""
