@@ -24,6 +24,7 @@ __all__ = [
     "Suggestion",
     "agree",
     "block_superpixels",
+    "check",
     "crossval",
     "dearray",
     "demo",

@@ -259,6 +259,29 @@ def review(folder: ResultFolder, *, slides: MovedSlides = None, **options: Unpac
         _wait_for(server)
 
 
+def check(
+    folder: Annotated[AnyPath, "A folder that predict wrote."],
+    *,
+    count: Annotated[int, "How many points to add. With 0, the answers are only read."] = 100,
+    seed: Annotated[int, "The seed of their choice."] = 0,
+) -> dict[str, Any]:
+    """Draw points to answer in review or QuPath, and state the model's error from those that are answered.
+
+    Returns
+    -------
+    What check.json holds: `tumor_fraction`, `area_ratio`, `precision` and `recall`, with 95% intervals.
+
+    Examples
+    --------
+    >>> gpuroi.check("results")  # doctest: +SKIP
+    >>> gpuroi.review("results")  # doctest: +SKIP
+    >>> gpuroi.check("results", count=0)["area_ratio"]  # doctest: +SKIP
+    """
+    from gpuroi.jobs.check import check
+
+    return check(plain_path("folder", folder), count, seed)
+
+
 def refit(
     folder: Annotated[AnyPath, "A folder that predict wrote, with corrections."],
     *,

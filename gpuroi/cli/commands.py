@@ -139,6 +139,12 @@ def agree(**given: Any) -> None:
     print(api.agree(**given))
 
 
+def check(**given: Any) -> None:
+    from gpuroi.results.check.figures import check_lines
+
+    print("\n".join(check_lines(api.check(**given))))
+
+
 def evaluate(**given: Any) -> None:
     _end_with_scores(api.evaluate(**given), given["output"])
 

@@ -9,7 +9,7 @@ from typing import Any
 from gpuroi.errors import InputError, UsageError, worded
 from gpuroi.files.atomic import write_atomically
 from gpuroi.jobs.labelled.observing import log_learned
-from gpuroi.jobs.predict.command import Call, earlier_calls, kept_model, loaded, predict_again
+from gpuroi.jobs.predict.command import Call, earlier_calls, loaded, predict_again
 from gpuroi.jobs.predict.identity import contents_of
 from gpuroi.jobs.suggest.encoding import suits_answers
 from gpuroi.jobs.survey import Surveys
@@ -17,6 +17,7 @@ from gpuroi.jobs.train.command import adjusted
 from gpuroi.labels.squares import UNSURE, Mark
 from gpuroi.models.base import Model
 from gpuroi.models.model_file import model_bytes
+from gpuroi.results.folder import kept_model
 from gpuroi.results.result import FAILED, Result, read_results
 from gpuroi.results.reviews import Reviews
 from gpuroi.settings.run import RunOptions, split_options

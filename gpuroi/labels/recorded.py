@@ -167,10 +167,12 @@ def has_record(folder: Path) -> bool:
 class RecordedMarks:
     """Any number of threads and processes may use one folder. Every act is on disk when it returns."""
 
+    view_kind, record_name = View, CORRECTIONS_FILE
+
     def __init__(self, folder: Path) -> None:
         """`folder` holds the label files, and the record lies beside it."""
         self.folder, self._is_project = folder, folder.name == LABELS_FOLDER
-        name = ANSWERS_FILE if self._is_project else CORRECTIONS_FILE
+        name = ANSWERS_FILE if self._is_project else self.record_name
         self.record = Record(folder.with_name(name), self._upgrade)
         self.slide_keys: Collection[str] = ()
         """The `name_key` of all slides. Then a_labels.geojson is not taken for that of a."""
@@ -255,7 +257,8 @@ class RecordedMarks:
                 found.setdefault(key, []).append(path)
         return found
 
-    def _current(self, slide: KnownSlide) -> list[Mark]:
+    def recorded(self, slide: KnownSlide) -> list[Mark]:
+        """Its marks, without a look at its files."""
         latest = (history[-1].mark for history in self._histories[slide.fingerprint].values())
         return [mark for mark in latest if not _is_gone(mark)]
 
@@ -292,7 +295,7 @@ class RecordedMarks:
         # of the browser's corrections. Among QuPath's own, the smaller one wins, as in any label file.
         places, objects = {shown.mark.place for shown in everything}, {a["object"] for a in about.values()}
         replaced = []
-        for mark in self._current(slide) if marks else ():
+        for mark in self.recorded(slide) if marks else ():
             first, is_absent = histories[mark.place][0], mark.place not in places
             if mark.is_correction and is_absent and first.stored.get("object") in objects - {None}:
                 replaced.append(mark._replace(label=None))
@@ -315,9 +318,9 @@ class RecordedMarks:
                     view.remove(shown)
                 elif not (is_alike := _look_alike(shown.mark, mark)) or shown.revision != len(history):
                     view.show(mark, len(history), shown, keeps_look=is_alike)
-        missing = [mark for mark in self._current(slide) if mark.place not in places]
+        missing = [mark for mark in self.recorded(slide) if mark.place not in places]
         if missing and not any(view.is_editable for view in kept):
-            kept.append(View(self.folder / f"{slide.name}.geojson", slide))
+            kept.append(self.view_kind(self.folder / f"{slide.name}.geojson", slide))
         for mark in missing:
             next(view for view in kept if view.is_editable).show(mark, len(histories[mark.place]))
         if warns and (lost := len(_labelled(missing))):
@@ -345,7 +348,7 @@ class RecordedMarks:
         if former and not own:
             suffix = next(each for each in ANNOTATION_SUFFIXES if former[0].name.lower().endswith(each))
             own = [former.pop(0).rename(self.folder / f"{slide.name}{suffix}")]
-        views = [View(path, slide) for path in (*own, *former)]
+        views = [self.view_kind(path, slide) for path in (*own, *former)]
         self.note(slide.name, slide.fingerprint, self._edits(slide, views))
         for path in former:
             set_aside(path)
@@ -372,12 +375,12 @@ class RecordedMarks:
                 self._replay()
                 clear_partials(self.folder)
                 version = self._update(slide, warns)
-                history, marks = self._histories[slide.fingerprint], self._current(slide)
+                history, marks = self._histories[slide.fingerprint], self.recorded(slide)
         except SavedMeanwhileError:
             return self.marks(slide)
         except OutputError:  # A folder that is read-only can still be looked at.
-            edits = map(_mark, self._edits(slide, [View(path, slide) for path in (*own, *former)]))
-            latest = {mark.place: mark for mark in (*self._current(slide), *edits)}
+            edits = map(_mark, self._edits(slide, [self.view_kind(path, slide) for path in (*own, *former)]))
+            latest = {mark.place: mark for mark in (*self.recorded(slide), *edits)}
             marks, self.is_read_only = [mark for mark in latest.values() if not _is_gone(mark)], True
         self._known[slide] = history, version, marks
         return marks

@@ -90,11 +90,14 @@ class View:
             own = list(outlines)
             if parts := marks_in([replace(found, outlines=own)]):
                 area = shapely.union_all([part.geometry for part in parts]) if parts[1:] else None
-                properties = (own[0].feature or {}).get("properties") or {}
-                stamps = named_values(properties, "metadata") | named_values(properties, "measurements")
-                revision = re.match(r"\d+", str(stamps.get(self._stamp)))
                 mark = parts[0] if area is None else mark_at(area, *parts[0][2:])
-                yield Shown(mark, int(revision[0]) if revision else None, own[0].feature)
+                yield Shown(mark, self._revision_of(own[0].feature), own[0].feature)
+
+    def _revision_of(self, feature: _Feature | None) -> int | None:
+        properties = (feature or {}).get("properties") or {}
+        stamps = named_values(properties, "metadata") | named_values(properties, "measurements")
+        revision = re.match(r"\d+", str(stamps.get(self._stamp)))
+        return int(revision[0]) if revision else None
 
     def show(self, mark: Mark, revision: int, over: Shown | None = None, keeps_look: bool = False) -> None:
         """Add the mark, or put it in the place of `over`, whose class and shape stay if it `keeps_look`."""

@@ -68,6 +68,16 @@ def coverage(score: Score | None) -> str:
     )
 
 
+def area_bias(ratio: Estimate) -> str:
+    """The true area is the model's over the ratio."""
+    least, most = 1 / max(ratio.high, _LEAST_RATIO) - 1, 1 / max(ratio.low, _LEAST_RATIO) - 1
+    if most < 0:
+        return f"The area is too large: the true one is {-most:.0%} to {-least:.0%} smaller."
+    if least > 0:
+        return f"The area is too small: the true one is {least:.0%} to {most:.0%} larger."
+    return f"The true area may be {abs(least):.0%} smaller or {most:.0%} larger."
+
+
 def advice(score: Score | None) -> str:
     """What the intervals mean for the study, and what more answers would do."""
     if score is None:
@@ -78,17 +88,10 @@ def advice(score: Score | None) -> str:
         return (
             f"Too few of the random squares are {score.class_name} to tell the bias of its area. Answer more."
         )
-    # The true area is the model's over the ratio.
-    least, most = 1 / max(ratio.high, _LEAST_RATIO) - 1, 1 / max(ratio.low, _LEAST_RATIO) - 1
-    if most < 0:
-        bias = f"The area is too large: the true one is {-most:.0%} to {-least:.0%} smaller."
-    elif least > 0:
-        bias = f"The area is too small: the true one is {least:.0%} to {most:.0%} larger."
-    else:
-        bias = f"The true area may be {abs(least):.0%} smaller or {most:.0%} larger."
+    bias = area_bias(ratio)
     if score.baseline is not None and score.accuracy.low <= score.baseline:
         return f"The model may be no better than calling nothing {score.class_name}. {bias} Answer more."
-    if most < 0 or least > 0:
+    if not ratio.low <= 1 <= ratio.high:
         return f"{bias} Answer more."
     more = round(3 * RANDOM_EVERY * score.squares, -1)  # Four times the answers halve an interval.
     return f"{bias} About {more:,} more answers would halve that."

@@ -34,6 +34,11 @@ def listed_files(result: Result | None) -> dict[str, FileRecord]:
     return {name: files[name] for name in files if not Path(name).anchor and ".." not in Path(name).parts}
 
 
+def kept_model(folder: Path, model_hash: str) -> Path:
+    """Where an output folder keeps its copy of a model that has predicted into it."""
+    return folder / "models" / f"{model_hash}.safetensors"
+
+
 def side_name(name: str, telling_apart: str) -> str:
     """A name for a result that cannot have its slide's own."""
     return f"{name}~{hashlib.sha256(os.fsencode(telling_apart)).hexdigest()[:6]}"

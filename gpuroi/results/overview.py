@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import json
 import logging
 import tempfile
 from dataclasses import replace
@@ -11,6 +12,7 @@ from gpuroi.errors import OutputError, UsageError, worded
 from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import FileRecord, is_as_recorded, is_as_written, replacing_in
 from gpuroi.files.tables import csv_bytes, write_csv
+from gpuroi.results.check.figures import CHECK_FILE, UNCHECKED, Figures, folder_figures, was_checked
 from gpuroi.results.folder import ResultFolder, clear_abandoned
 from gpuroi.results.privacy import for_passing_on
 from gpuroi.results.report.page import write_predictions_page
@@ -42,9 +44,12 @@ def check_writable(folder: Path) -> None:
         raise kind(f"{folder}: cannot write there ({error.strerror})", "choose another {output=}") from error
 
 
-def write_views(folder: Path, results: list[Result], into: Path) -> None:
+def write_views(folder: Path, results: list[Result], into: Path) -> Figures | None:
     """Write the tables and the page over the results of `folder`. None of them is given a path."""
-    results, verdicts = [for_passing_on(result, folder) for result in results], Verdicts(folder)
+    figures = folder_figures(folder, results, verdicts := Verdicts(folder))
+    if was_checked(folder):
+        write_atomically(into / CHECK_FILE, json.dumps(figures or UNCHECKED, indent=1) + "\n")
+    results = [for_passing_on(result, folder) for result in results]
     slides, cases = slide_table(results, verdicts), case_table(results, verdicts)
     write_csv(into / SUMMARY_FILE, *slides)
     # A table of ours that has lost its rows is emptied, so that it does not stay out of date.
@@ -53,7 +58,8 @@ def write_views(folder: Path, results: list[Result], into: Path) -> None:
         write_csv(into / CORES_FILE, *core_table(results if has_cores else [], verdicts))
     if cases.rows or is_as_written(folder, CASES_FILE):
         write_csv(into / CASES_FILE, *cases)
-    write_predictions_page(into, results, verdicts, slides, cases)
+    write_predictions_page(into, results, verdicts, slides, cases, figures)
+    return figures
 
 
 def _show_verdicts(place: ResultFolder, verdicts: Verdicts) -> None:
@@ -77,15 +83,18 @@ def _show_verdicts(place: ResultFolder, verdicts: Verdicts) -> None:
             place.unlock()
 
 
-def write_overview(folder: Path, warns: bool = True) -> None:
-    """Under a lock, so that of several runs the last to write has seen every result and verdict."""
+def write_overview(folder: Path, warns: bool = True) -> Figures | None:
+    """Under a lock, so that of several runs the last to write has seen every result and verdict.
+
+    Gives the figures of its check, if it holds predictions.
+    """
     if not folder.is_dir():
-        return
+        return None
     clear_abandoned(folder)
     with replacing_in(folder) as replacement:
         verdicts = Verdicts(folder)
-        if results := read_results(folder):
-            write_views(folder, results, replacement.staged)
+        results = read_results(folder)
+        figures = write_views(folder, results, replacement.staged) if results else None
         for result in results:
             if result.regions and (result.slide in verdicts.slides or _REVIEWED in result.manifest.keys):
                 _show_verdicts(ResultFolder(folder, result.slide), verdicts)
@@ -94,3 +103,4 @@ def write_overview(folder: Path, warns: bool = True) -> None:
         _log.warning(worded(text + "; judge them with {review()}", folder, lapsed))
     if warns and any(OTHER_MODEL_FLAG in result.flags for result in results):
         _log.warning("%s holds results from different models; its summary flags them", folder)
+    return figures

@@ -16,7 +16,7 @@ from gpuroi.results.verdicts import undo_verdict, verdict_record
 from gpuroi.slides.parts import name_key
 
 
-def _known(result: Result) -> KnownSlide:
+def known_slide(result: Result) -> KnownSlide:
     x, y = result.bounds_offset or (0, 0)
     extent = Box(0, 0, result.width or 0, result.height or 0)
     return KnownSlide(result.slide, result.contents, (x, y), extent)
@@ -32,12 +32,12 @@ class Reviews:
     def _slides(self) -> list[KnownSlide]:
         results = read_results(self._folder)
         self._corrections.slide_keys = {name_key(result.slide) for result in results}
-        return [_known(result) for result in results if result.status != FAILED]
+        return [known_slide(result) for result in results if result.status != FAILED]
 
     def _slide(self, result: Result) -> KnownSlide:
         if name_key(result.slide) not in self._corrections.slide_keys:
             self._slides()
-        return _known(result)
+        return known_slide(result)
 
     def marks(self, result: Result) -> list[Mark]:
         return [] if result.status == FAILED else self._corrections.marks(self._slide(result))

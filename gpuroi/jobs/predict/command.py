@@ -25,7 +25,8 @@ from gpuroi.measuring.regions import RegionFiles, find_region_files, found_cores
 from gpuroi.models.base import Model
 from gpuroi.models.model_file import load_model, model_bytes, with_encoder_folder
 from gpuroi.ops.arrays import Device
-from gpuroi.results.folder import ResultFolder
+from gpuroi.results.check.figures import Figures, check_lines
+from gpuroi.results.folder import ResultFolder, kept_model
 from gpuroi.results.overview import check_writable, write_overview
 from gpuroi.results.report.page import prepare_predictions_page
 from gpuroi.results.result import FAILED, Result, read_result, stored_results
@@ -78,16 +79,11 @@ def _found(request: Request, slides: Paths, output: Path | str) -> list[SlideRef
     return refs
 
 
-def kept_model(folder: Path, model_hash: str) -> Path:
-    """Where an output folder keeps its copy of a model that has predicted into it."""
-    return folder / "models" / f"{model_hash}.safetensors"
-
-
-def _write_folder_files(folder: Path, model: Model | None) -> None:
+def _write_folder_files(folder: Path, model: Model | None) -> Figures | None:
     if model and folder.is_dir() and not kept_model(folder, model.hash).exists():
         with replacing_in(folder) as replacement:
             write_atomically(kept_model(replacement.staged, model.hash), model_bytes(model))
-    write_overview(folder)
+    return write_overview(folder)
 
 
 def run_request(request: Request, refs: Sequence[SlideRef], output: Path | str) -> _Results:
@@ -100,8 +96,10 @@ def run_request(request: Request, refs: Sequence[SlideRef], output: Path | str) 
         with suppress(GpuroiError):
             _write_folder_files(folder, request.model)
         raise
-    _write_folder_files(folder, request.model)
+    figures = _write_folder_files(folder, request.model)
     warn_of_second_scans(folder, results)
+    for line in check_lines(figures) if figures and request.model else ():
+        _log.info("%s", line)
     counts = [f"{count} {status}" for status, count in Counter(result.status for result in results).items()]
     _log.info("%s. The results are in %s", ", ".join(counts), output)
     return [result.as_dict() for result in results]

@@ -20,9 +20,10 @@ from gpuroi.labels.formats import NO_CLASS, Geometry
 from gpuroi.labels.squares import UNSURE, Mark
 from gpuroi.models.answers.classifier import LEAST_ANSWERS, Classifier, Placed, Taught
 from gpuroi.models.answers.corrections import Correction, corrected
+from gpuroi.models.answers.score import estimated
 from gpuroi.models.base import Model
 from gpuroi.models.fitting.holdout import threshold_at
-from gpuroi.models.score import LEAST_SQUARES, Estimate, Score, as_held_out
+from gpuroi.models.score import LEAST_SQUARES, Score, as_held_out
 from gpuroi.models.slic.model import SlicModel
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.transfer import BroadcastArrays
@@ -36,11 +37,7 @@ _OUTLINE_WEIGHT = 4.0
 _SQUARES_FOR_OUTLINES, _MOST_PER_OUTLINE = 400, 6
 _MOST_TRIED = 32
 """The places along each side of an outline at which a square is tried."""
-_LEAST_OF_FIRST = 3
 _FOLDS = 5
-_DRAWS = 4000
-_UNSEEN_ERRORS = 0.5
-"""Jeffreys' prior: so many squares of each kind of error are added, or no error seen would mean none made."""
 MOST_ANSWERS = 4000
 """A fit's time grows with the cube of their number."""
 
@@ -108,40 +105,6 @@ def called_unseen(classifier: Classifier, scored: HostArray, sample: Placed) -> 
         held = scored[fold::_FOLDS]
         called[fold::_FOLDS] = _called(classifier.without(held), classifier.taught.placed.take(held), sample)
     return called
-
-
-def estimated(
-    called: HostArray, truth: HostArray, weight: HostArray, first: str = TUMOR_CLASS
-) -> Score | None:
-    """A Bayesian bootstrap over random squares. `truth` is 1, 0, or NaN for unsure.
-
-    Leaving the unsure ones out would flatter the model, as borders are where it errs. So each draw takes them
-    as anything from rightly called to half of each class and called at random.
-    """
-    if len(truth) < LEAST_SQUARES:
-        return None
-    unsure, rng = np.isnan(truth), np.random.default_rng(0)
-    # Squares that were drawn with unequal chances count as fewer.
-    counts = weight * weight.sum() / np.square(weight).sum()
-    drawn = rng.gamma([*counts, _UNSEEN_ERRORS, _UNSEEN_ERRORS], size=(_DRAWS, len(counts) + 2))
-    shares, mixed = np.vstack([[*counts, 0, 0], drawn]), np.append(0.5, rng.random(_DRAWS))
-    doubted, squares = shares[:, :-2][:, unsure], shares[:, :-2][:, ~unsure]
-    false, missed = shares[:, -2:].T
-
-    wrong = squares @ abs(called - truth)[~unsure] + false + missed + mixed * doubted.sum(axis=1) / 2
-    outlined = shares[:, :-2] @ called + false
-    real = squares @ truth[~unsure] + missed + doubted @ called[unsure]
-    real += mixed * (doubted @ (0.5 - called[unsure]))
-
-    def estimate(values: HostArray) -> Estimate:
-        low, high = np.quantile(values[1:], [0.025, 0.975])
-        figures = values[0], min(low, values[0]), max(high, values[0])
-        return Estimate(*(round(float(figure), 4) for figure in figures))
-
-    ratio = estimate(outlined / real) if np.nansum(truth) >= _LEAST_OF_FIRST else None
-    total = shares.sum(axis=1)
-    baseline = round(float(1 - real[0] / total[0]), 4)
-    return Score(len(truth), int(unsure.sum()), estimate(1 - wrong / total), ratio, first, baseline)
 
 
 class Fit(NamedTuple):

@@ -16,7 +16,7 @@ NO_CLASS = "(none)"
 _ELLIPSE_POINTS = 256
 
 Geometry = Any
-Kind = Literal["area", "line", "core"]
+Kind = Literal["area", "line", "core", "point"]
 _Key = TypeVar("_Key")
 
 
@@ -48,6 +48,8 @@ class Annotations:
     """The level-0 pixel that the format calls (0, 0)."""
     document: Any = field(default=None, repr=False)
     outlines: list[Outline] = field(default_factory=list)
+    points: list[Outline] = field(default_factory=list)
+    """Those of a GeoJSON file. They outline nothing, so they are also among the `skipped`."""
     skipped: Counter[str] = field(default_factory=Counter)
     """How many objects are not outlines, by what they are."""
 
@@ -55,15 +57,12 @@ class Annotations:
         if outline.geometry.is_empty:
             self.skipped["shapes without an area"] += 1
         else:
-            self.outlines.append(outline)
+            (self.points if outline.kind == "point" else self.outlines).append(outline)
 
     def move_by(self, x: int, y: int) -> None:
-        if x or y:
-            shapes = [outline.geometry for outline in self.outlines]
-            moved = zip(
-                self.outlines, shapely.transform(shapes, lambda xy: xy + np.array([x, y])), strict=True
-            )
-            self.outlines = [replace(outline, geometry=shape) for outline, shape in moved]
+        for own in (self.outlines, self.points) if x or y else ():
+            moved = shapely.transform([outline.geometry for outline in own], lambda xy: xy + np.array([x, y]))
+            own[:] = [replace(outline, geometry=shape) for outline, shape in zip(own, moved, strict=True)]
 
     def classes(self) -> dict[str, dict[str, float]]:
         """For each class, its count of outlines and the area of their union."""

@@ -75,6 +75,7 @@ def _shapes(geometry: dict[str, Any], found: Annotations) -> Iterator[tuple[Geom
         yield from ((line(points), "line") for points in parts)
     else:
         found.skipped["points"] += len(parts)
+        yield from ((shapely.Point(point[:2]), "point") for point in parts)
 
 
 def read_qupath(document: Any, found: Annotations) -> None:

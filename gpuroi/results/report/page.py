@@ -20,6 +20,7 @@ from gpuroi.files.tables import Table, TableValue
 from gpuroi.measuring.ihc.scores import GRADE_COUNTS, GRADE_NAMES
 from gpuroi.measuring.measurements import Column, class_areas, figures_of
 from gpuroi.models.score import held_out_text
+from gpuroi.results.check.figures import Figures, check_notes, shown_figures
 from gpuroi.results.report import close_ups, overlay
 from gpuroi.results.report.class_colors import GRADE_COLORS, class_colors
 from gpuroi.results.result import FAILED, Result, doubt_of, id_key, widest_coverage
@@ -174,7 +175,12 @@ def prepare_predictions_page() -> None:
 
 
 def write_predictions_page(
-    into: Path, results: Sequence[Result], verdicts: Verdicts, slides: Table, cases: Table
+    into: Path,
+    results: Sequence[Result],
+    verdicts: Verdicts,
+    slides: Table,
+    cases: Table,
+    check: Figures | None,
 ) -> None:
     """`slides` has a row for each of `results`. The most doubtful come first."""
     listed = sorted(
@@ -187,6 +193,8 @@ def write_predictions_page(
     measures = figures_of(*(result.measured for result in results))
     facts = {
         "title": _title(results),
+        "checked": check and list(shown_figures(check)),
+        "check_notes": check and list(filter(None, check_notes(check))),
         "listed": listed,
         "count": len(results),
         "statuses": Counter(result.status for result in results),

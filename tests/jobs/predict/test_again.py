@@ -3,9 +3,10 @@ import shapely
 
 import gpuroi
 from gpuroi.errors import UsageError
-from gpuroi.jobs.predict.command import earlier_calls, kept_model, predict_again
+from gpuroi.jobs.predict.command import earlier_calls, predict_again
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.models.model_file import model_bytes
+from gpuroi.results.folder import kept_model
 from gpuroi.results.result import read_results
 from tests.jobs.predicting import (
     darkness_model,

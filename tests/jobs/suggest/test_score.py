@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from gpuroi.jobs.suggest.learning import called_unseen, estimated
+from gpuroi.jobs.suggest.learning import called_unseen
 from gpuroi.models.answers.classifier import Classifier, Placed, Start, Taught
+from gpuroi.models.answers.score import estimated
 from gpuroi.models.score import Estimate, Score, advice, as_held_out, from_held_out, score_lines
 
 

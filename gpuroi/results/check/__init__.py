@@ -1,0 +1,1 @@
+"""A folder's own error, from points that somebody has answered."""
