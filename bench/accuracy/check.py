@@ -79,7 +79,14 @@ def rows(title, cohort, count, seeds):
             ours, random = (np.array([run[name] for run in own if run[name]]) for own in runs)
             held = np.sum((ours[:, 1] <= truth) & (truth <= ours[:, 2])) / seeds
             widths = (f"±{np.mean(own[:, 2] - own[:, 1]) / 2:.3f}" for own in (ours, random))
-            yield title, name.replace("_", " "), f"{truth:.3f}", f"{ours[:, 0].mean():.3f}", f"{held:.1%}", *widths
+            yield (
+                title,
+                name.replace("_", " "),
+                f"{truth:.3f}",
+                f"{ours[:, 0].mean():.3f}",
+                f"{held:.1%}",
+                *widths,
+            )
 
 
 def _model(name, images):
@@ -125,7 +132,9 @@ def main():
     parser.add_argument("--seeds", type=int, default=1000)
     given = parser.parse_args()
     folders = [(folder.name, folder) for folder in given.results] or cohorts(given.split)
-    table = (row for title, folder in folders for row in rows(title, Cohort(folder), given.count, given.seeds))
+    table = (
+        row for title, folder in folders for row in rows(title, Cohort(folder), given.count, given.seeds)
+    )
     header = "cohort", "figure", "truth", "mean estimate", "held the truth", "by bands", "at random"
     print_table(f"{given.count} points, {given.seeds} seeds", header, table)
 

@@ -46,7 +46,9 @@ class PointsPage:
     def points(self) -> dict[str, Any]:
         """In an order that is as good as random, so that any first ones are a fair sample of all."""
         checked, names = self._checked(), self._watched.names
-        ordered = sorted(checked.points, key=lambda own: short_hash(own.slide.known.fingerprint, own.x, own.y))
+        ordered = sorted(
+            checked.points, key=lambda own: short_hash(own.slide.known.fingerprint, own.x, own.y)
+        )
         numbers, versions = {name: at for at, name in enumerate(names)}, self._watched.now().versions
         slides = {
             (number := numbers[result.slide]): {"number": number, "version": versions.get(number)}

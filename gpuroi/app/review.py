@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpuroi.app import pages
+from gpuroi.app.points import PointsPage
 from gpuroi.app.review_items import Snapshot, WatchedResults, disagreements
 from gpuroi.app.server import NotServedError, Server, Site, by_name, serving
 from gpuroi.app.stored_slide import StoredSlide, classes_of, overlays_of
@@ -22,6 +23,7 @@ from gpuroi.errors import GpuroiError, InputError, UsageError, worded
 from gpuroi.files.record import Tab, Undone
 from gpuroi.labels.squares import square_at
 from gpuroi.measuring.measurements import figures_of
+from gpuroi.results.check.figures import was_checked
 from gpuroi.results.folder import ResultFolder, clear_abandoned
 from gpuroi.results.overview import write_overview
 from gpuroi.results.report.page import PREDICTIONS_FOLDER
@@ -59,7 +61,9 @@ def keeping_tables(folder: Path) -> Iterator[Callable[[], None]]:
 
     with ThreadPoolExecutor(1) as writer:
         try:
-            if (folder / VERDICTS_FILE).exists():  # An earlier review may have been killed.
+            if (folder / VERDICTS_FILE).exists() or was_checked(
+                folder
+            ):  # An earlier review may have been killed.
                 ask()
             yield ask
         finally:
@@ -82,19 +86,30 @@ class Review:
         self._watched, self._reviews = WatchedResults(folder), Reviews(folder)
         self._slides, self._opened = OpenSlides(), lru_cache(SLIDES_KEPT_OPEN)(self._open)
         self._refitting, self._refit_news, self._refit_error = threading.Thread(), "", ""
+        self._points = PointsPage(folder, self._watched)
         self._watched.now()
 
     def site(self) -> Site:
+        points = self._points
         return Site(
             "review",
             self._folder,
-            reads=by_name(self.results, self.state, self.details, self.marks),
-            writes=by_name(self.judge, self.mark, self.erase, self.undo, self.refit, self.finish),
+            reads=by_name(
+                self.results, self.state, self.details, self.marks, self.slide_problem, points.points
+            ),
+            writes=by_name(self.judge, self.mark, self.erase, self.undo, self.refit, self.finish)
+            | by_name(points.answer_point, points.undo_point),
             tiles={
                 "pixels": lambda slide, level, x, y: self._slide(slide).pixels(Tile(level, x, y)),
                 "outlines": lambda slide, level, x, y: self._slide(slide).outlines(Tile(level, x, y)),
                 "grades": lambda slide, level, x, y: self._slide(slide).grades(Tile(level, x, y)),
                 "heat": lambda slide, place, level, x, y: self._slide(slide).heat(place, Tile(level, x, y)),
+            },
+            # Points come first, since whoever has seen the outlines is no longer blind to them.
+            pages={
+                "": lambda: "points" if points.has_waiting() else "review",
+                "points.html": lambda: "points",
+                "results.html": lambda: "review",
             },
         )
 
@@ -141,6 +156,7 @@ class Review:
     def _state_of(self, shown: Snapshot) -> dict[str, Any]:
         refit = {"is_running": self._refitting.is_alive(), "news": self._refit_news}
         state = {"version": shown.version, "refit": refit, "problems": [self._refit_error]}
+        state["has_points"] = self._points.is_used
         try:
             given = Verdicts(self._folder)
         except GpuroiError as error:  # The slides can still be looked at.
@@ -153,6 +169,9 @@ class Review:
 
     def details(self, number: int) -> dict[str, Any]:
         return self._slide(number).details()
+
+    def slide_problem(self, number: int) -> dict[str, Any]:
+        return {"problem": self._slide(number).problem()}
 
     def judge(self, tab: Tab, slide: int, region: str | None, verdict: str | None, basis: str) -> Any:
         record_verdict(self._folder, self._result(slide).slide, region, verdict, basis, tab)
@@ -230,8 +249,8 @@ class Review:
             yield f"The tables in {self._folder} show the verdicts, in the column review."
 
     def finish(self) -> pages.Closing:
-        """The count of verdicts, and the command that learns from the corrections."""
-        lines = list(self._counts())
+        """The figures of a check, the count of verdicts, and the command that learns from corrections."""
+        lines = [*self._points.closing_lines(self._on_verdict), *self._counts()]
         if self._refitting.is_alive():
             return pages.Closing(lines=[*lines, "The refit is still running. gpuroi ends after it."])
         if not self._reviews.corrections():

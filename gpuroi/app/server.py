@@ -68,6 +68,8 @@ class Site(NamedTuple):
     tiles: Mapping[str, Callable[..., TileImage]]
     predictions: Mapping[str, Callable[..., TileImage]] = {}
     """Tiles that take a model's time."""
+    pages: Mapping[str, Callable[[], str]] = {}
+    """By path: which template and script to show, if not the command's."""
 
 
 def by_name(*functions: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
@@ -141,9 +143,11 @@ class _Handler(RequestHandler):
 
     async def get(self) -> None:
         site, (name, *numbers) = self._server._site, self._path.split("/")
-        if not self._path:
+        if not self._path or self._path in site.pages:
+            choose = site.pages.get(self._path, lambda: site.command)
+            name = await asyncio.get_running_loop().run_in_executor(self._server._lanes["reads"], choose)
             templates = Environment(loader=PackageLoader("gpuroi.app"), autoescape=True)
-            page = templates.get_template(f"{site.command}.html").render(site=site)
+            page = templates.get_template(f"{name}.html").render(site=site, page=name)
             return self.write(page.encode(errors="replace"))
         for lane in ("reads", "tiles", "predictions"):
             if function := getattr(site, lane).get(name):

@@ -205,14 +205,19 @@ class StoredSlide:
                     found.append((share, [edge * size for edge in square.clipped(stored.extent)]))
         return [box for _, box in sorted(found, reverse=True)[:_MOST_PLACES]]
 
-    def details(self) -> dict[str, Any]:
-        """Why its pixels cannot be shown, its tissue's bounds, its cores' edges, and its doubtful places."""
-        details: dict[str, Any] = {"problem": None, "tissue": None, "rings": {}, "places": []}
+    def problem(self) -> str | None:
+        """Why its pixels cannot be shown."""
         try:
             self._source()
         except InputError as error:
-            shown = "" if self._thumbnail is None else ". This is only its thumbnail."
-            details["problem"] = f"{error}{shown}"
+            return str(error)
+        return None
+
+    def details(self) -> dict[str, Any]:
+        """Why its pixels cannot be shown, its tissue's bounds, its cores' edges, and its doubtful places."""
+        details: dict[str, Any] = {"problem": self.problem(), "tissue": None, "rings": {}, "places": []}
+        if details["problem"] and self._thumbnail is not None:
+            details["problem"] += ". This is only its thumbnail."
         for field, why in _REASONS.items():
             if summary := getattr(self.result, field):
                 details["places"] += [{"why": why, "box": box} for box in summary["places"]]

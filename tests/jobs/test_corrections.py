@@ -15,6 +15,7 @@ from gpuroi.jobs.demo.synthetic import MPP, stained_image
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.results.result import read_results
 from gpuroi.results.reviews import Reviews
+from tests.checking import answer_points, points_in
 from tests.labelled import without_a_cluster, write_labelled
 
 SETTINGS = {"mpp": MPP, "backbone": "none", "samples": 6000, "restainings": 2}
@@ -174,3 +175,18 @@ def test_a_mistake_that_is_corrected_on_three_slides_lessens_on_a_fourth(taught,
     rgb, tumor = new_slide(11)
     fall = first.predict(rgb, MPP) - model.predict(rgb, MPP)
     assert fall[SPOT.slices].mean() > 0.2 > 0.005 > abs(fall[tumor]).mean()
+
+
+def test_points_cannot_judge_a_model_that_was_corrected_at_them(taught, tmp_path):
+    gpuroi.predict(taught[0] / "study/10.png", taught[1], tmp_path, mpp=MPP)
+    gpuroi.check(tmp_path, count=30)
+    answer_points(tmp_path, lambda _, x, y: "Tumor" if new_slide(10)[1][y, x] else "Other")
+    [result] = read_results(tmp_path)
+    Reviews(tmp_path).correct(result, [SPOT], "Other")
+    gpuroi.refit(tmp_path)
+    assert gpuroi.check(tmp_path, count=0)["answers"] == 30
+    at_points = [Box(x, y, x, y).grown(10) for _, x, y in points_in(tmp_path) if not new_slide(10)[1][y, x]]
+    Reviews(tmp_path).correct(result, at_points[:8], "Other")
+    gpuroi.refit(tmp_path)
+    figures = gpuroi.check(tmp_path, count=10)
+    assert [figures[name] for name in ("answers", "learned_from", "waiting", "recall")] == [0, 30, 10, None]

@@ -87,8 +87,8 @@ export async function latest(path) {
 }
 
 /** The server takes this tab's last act back, and `showPlace` is given where that was. */
-export async function undo(showPlace) {
-  const { message, place, is_refused } = await save("undo");
+export async function undo(showPlace, path = "undo") {
+  const { message, place, is_refused } = await save(path);
   toast(message, is_refused);
   if (!place) return;
   actsUnderWay++;

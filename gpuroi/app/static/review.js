@@ -231,7 +231,8 @@ function takeVerdicts(verdicts) {
   showVerdicts();
 }
 
-async function take({ version, verdicts, refit }) {
+async function take({ version, verdicts, refit, has_points }) {
+  byId("to-points").hidden = !has_points;
   byId("refit").disabled = refit.is_running;
   byId("refit-state").textContent = refit.news;
   if (version === results.version) takeVerdicts(verdicts);

@@ -126,6 +126,7 @@ class Learner:
         self.answers: list[Answer] = []
         marks, clicks = self._without_clicks(marks)
         self._corrections = list(self._corrected(clicks, corrections))
+        self._shown = [*self.marks.items(), *corrections.items()]
         placed = []
         for answer in self._answers(marks):
             try:
@@ -245,7 +246,19 @@ class Learner:
             )
             seen = {self._sample.surveys[ref].fingerprint for ref in refs}
             model.training["fingerprints"] = sorted(seen.union(model.training.get("fingerprints", ())))
+        if model is not self._sample.encoding.start:
+            model.training["taught_at"] = self._taught_at()
         return Fit(model, score)
+
+    def _taught_at(self) -> dict[str, list[list[int]]]:
+        """The marks' boxes by fingerprint, from which `check` knows whether its points were learned."""
+        start = self._sample.encoding.start
+        boxes = defaultdict[str, list[list[int]]](list, start.training.get("taught_at", {}) if start else {})
+        for ref, marks in self._shown:
+            if marks and ref.name not in self.problems:
+                own = self._sample.surveys[ref].fingerprint
+                boxes[own] = sorted([*boxes[own], *(list(mark.box) for mark in marks)])
+        return dict(boxes)
 
     def _from_answers(self, classifier: Classifier) -> Fit:
         encoding, space, surveys = self._sample.encoding, self.cohort.space, self._sample.surveys

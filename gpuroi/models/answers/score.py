@@ -13,10 +13,11 @@ from gpuroi.ops.arrays import HostArray
 from gpuroi.settings.classes import TUMOR_CLASS
 
 _DRAWS = 4000
-_PRIOR = 0.35
-"""So many points of either truth join each stratum, or no error seen would mean none made.
+_UNSEEN = 0.7
+"""In each draw so much of a point joins each stratum's call, or no error seen would mean none made.
 
-Jeffreys' half, in each of five strata, pulls a scarce class's interval above the truth.
+Its truth goes by a coin, as in a mid-p interval. Jeffreys' prior, which is half a point of either truth in
+every draw, lifts the interval of a scarce class above the truth.
 """
 _ALL_OR_NOTHING = 0.05
 """A prior that allows for anything, and mostly for the extremes."""
@@ -51,7 +52,8 @@ def confusion(points: Points, areas: HostArray | None = None, times: float = 1) 
     per_weight = weight @ strata / np.maximum(np.square(weight) @ strata, _TRACE)
     counts = np.einsum("p,ps,s,pc,pt->sct", weight, strata, per_weight, calls, truths * 1.0)
     is_possible = (masses > 0) | (areas is None)
-    drawn = rng.gamma(times * counts + _PRIOR * is_possible[..., None], size=(_DRAWS, *counts.shape))
+    unseen = _UNSEEN * is_possible[..., None] * np.eye(2)[rng.integers(2, size=(_DRAWS, *masses.shape))]
+    drawn = rng.gamma(times * counts + unseen)
     shares = np.concatenate([counts[None], drawn])
     shares /= np.maximum(shares.sum(axis=(2, 3), keepdims=True), _TRACE)
     found = np.einsum("dsct,s->dct", shares, masses.sum(axis=1))

@@ -10,7 +10,7 @@ _FIRST_CALLED = 3
 _SPREADS = np.array([0.22, 0.36, 0.48, 0.5, 0.36])
 """The standard deviation that is to be expected of a band's answers, by which Neyman allots points."""
 _LEAST_CALLED = 0.35
-"""The share of the points that goes above the threshold, however scarce the class: they give the precision."""
+"""The share of the points above the threshold, however scarce the class. They give the precision."""
 
 
 def bands_of(probabilities: HostArray, level: int) -> HostArray:
