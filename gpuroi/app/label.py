@@ -179,7 +179,8 @@ class LabelPage:
 
     def _described(self, square: Square) -> dict[str, Any]:
         slide = self.slide(self._numbers[square.slide])
-        return {"id": square.id, "box": square.box, "label": square.label, "slide": slide}
+        described = {"id": square.id, "box": square.box, "label": square.label, "slide": slide}
+        return described | {"is_point": square.kind == "point"}
 
     def _queue(self, tab: Tab, pending: list[Square]) -> list[Square]:
         """A tab keeps its square. Another tab's comes last, and one that cannot be shown only if alone."""

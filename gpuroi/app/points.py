@@ -25,8 +25,8 @@ from gpuroi.settings.run import REST_CLASS
 
 
 class PointsPage:
-    def __init__(self, folder: Path, watched: WatchedResults) -> None:
-        self._folder, self._watched = folder, watched
+    def __init__(self, folder: Path, watched: WatchedResults, write_tables: Callable[[], None]) -> None:
+        self._folder, self._watched, self._write_tables = folder, watched, write_tables
         self._marks = RecordedPoints(folder / CHECK_FOLDER)
 
     def _checked(self) -> CheckPoints:
@@ -77,13 +77,16 @@ class PointsPage:
             if mark.label is None:
                 mark = mark._replace(label=label)
                 self._marks.change("answer", f"the answer {label}", {known_slide(result): [mark]}, tab)
+        self._write_tables()
         return {"label": mark.label}
 
     def _undo_last(self, tab: Tab) -> Undone | None:
         slides = [slide.known for slide in self._checked().slides]
         with self._marks.record.writing():
             act = self._marks.record.last_act(tab)
-            return self._marks.undo(act, slides) if act else None
+            undone = self._marks.undo(act, slides) if act else None
+        self._write_tables()
+        return undone
 
     def undo_point(self, tab: Tab) -> dict[str, Any]:
         def place_of(act: Undone) -> dict[str, Any] | None:
@@ -93,10 +96,10 @@ class PointsPage:
 
         return pages.undo_last(partial(self._undo_last, tab), place_of)
 
-    def closing_lines(self, write_tables: Callable[[], None]) -> list[str]:
+    def closing_lines(self) -> list[str]:
         if not self.is_used:
             return []
-        write_tables()
+        self._write_tables()
         try:
             return check_lines(figures_of(self._checked()))
         except GpuroiError as error:

@@ -61,9 +61,8 @@ def keeping_tables(folder: Path) -> Iterator[Callable[[], None]]:
 
     with ThreadPoolExecutor(1) as writer:
         try:
-            if (folder / VERDICTS_FILE).exists() or was_checked(
-                folder
-            ):  # An earlier review may have been killed.
+            # An earlier review may have been killed.
+            if (folder / VERDICTS_FILE).exists() or was_checked(folder):
                 ask()
             yield ask
         finally:
@@ -86,7 +85,7 @@ class Review:
         self._watched, self._reviews = WatchedResults(folder), Reviews(folder)
         self._slides, self._opened = OpenSlides(), lru_cache(SLIDES_KEPT_OPEN)(self._open)
         self._refitting, self._refit_news, self._refit_error = threading.Thread(), "", ""
-        self._points = PointsPage(folder, self._watched)
+        self._points = PointsPage(folder, self._watched, on_verdict)
         self._watched.now()
 
     def site(self) -> Site:
@@ -155,7 +154,7 @@ class Review:
 
     def _state_of(self, shown: Snapshot) -> dict[str, Any]:
         refit = {"is_running": self._refitting.is_alive(), "news": self._refit_news}
-        state = {"version": shown.version, "refit": refit, "problems": [self._refit_error]}
+        state: dict[str, Any] = {"version": shown.version, "refit": refit, "problems": [self._refit_error]}
         state["has_points"] = self._points.is_used
         try:
             given = Verdicts(self._folder)
@@ -250,7 +249,7 @@ class Review:
 
     def finish(self) -> pages.Closing:
         """The figures of a check, the count of verdicts, and the command that learns from corrections."""
-        lines = [*self._points.closing_lines(self._on_verdict), *self._counts()]
+        lines = [*self._points.closing_lines(), *self._counts()]
         if self._refitting.is_alive():
             return pages.Closing(lines=[*lines, "The refit is still running. gpuroi ends after it."])
         if not self._reviews.corrections():

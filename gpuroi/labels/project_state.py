@@ -14,7 +14,7 @@ from gpuroi.slides.parts import name_key
 FORMAT_VERSION = 2
 """Version 1 lacks `given_classes`, and a slide's `source` and `joined`. Their defaults serve."""
 
-Kind = Literal["typical", "doubtful", "random", "correction"]
+Kind = Literal["typical", "doubtful", "random", "point", "correction"]
 
 
 class Offer(NamedTuple):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import shapely
 
 from gpuroi.box import Box
@@ -22,6 +23,7 @@ CORRECTION = "correction"
 
 _CORRECTION_UM, _CORRECTION_PX = 35.0, 32
 _STROKE_PX = 4
+_POINTS_ACROSS = 8
 _ANY_CLASS = LabelRules()
 
 
@@ -60,6 +62,13 @@ def square_at(x: float, y: float, mpp: float | None, extent: Box) -> Box:
         raise UsageError(f"({x:g}, {y:g}) lies outside the slide")
     half = max(1, round((_CORRECTION_UM / mpp if mpp else _CORRECTION_PX) / 2))
     return Box(int(x), int(y), int(x), int(y)).grown(half).clipped(extent)
+
+
+def point_in(square: Box) -> Box:
+    """The tiny square that is asked about if a random one is mixed. Its place is as good as random."""
+    side = max(1, min(square.shape) // _POINTS_ACROSS)
+    x, y = np.random.default_rng(square).integers(square[:2], np.subtract(square[2:], side - 1)).tolist()
+    return Box(x, y, x + side, y + side)
 
 
 def answer_of(outline: Outline, rules: LabelRules = _ANY_CLASS, file_format: str = "qupath") -> str | None:

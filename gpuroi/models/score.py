@@ -31,7 +31,7 @@ class Score:
     squares: int
     """The random squares that have an answer."""
     unsure: int
-    """Those of them that were mixed or unclear."""
+    """Those of them that were mixed or unclear, and whose point has no answer."""
     accuracy: Estimate
     """The share of the cohort's tissue on which the model is right about `first_class`."""
     area_ratio: Estimate | None

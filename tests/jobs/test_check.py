@@ -58,7 +58,7 @@ def stored(folder):
     return json.loads((folder / "check.json").read_text())
 
 
-def assert_holds_the_truth(folder, figures):
+def assert_near_the_truth(folder, figures):
     y, x = np.mgrid[:600:5, :700:5]
     found = gpuroi.load_results(folder)
     called, truth = [], []
@@ -71,7 +71,9 @@ def assert_holds_the_truth(folder, figures):
     hit = (called & truth).sum()
     exact = truth.mean(), called.sum() / truth.sum(), hit / called.sum(), hit / truth.sum()
     for name, own in zip(FIGURES, exact, strict=True):
-        assert holds(figures[name], round(own, 4)), (name, figures[name], own)
+        # Three standard errors, since one 95% interval in twenty misses. Coverage has a test of its own.
+        value, low, high = figures[name].values()
+        assert 1.5 * (low - value) <= round(own, 4) - value <= 1.5 * (high - value), name
 
 
 def test_answers_give_the_figures_in_the_file_the_report_and_predict(study, results, capsys):
@@ -84,7 +86,7 @@ def test_answers_give_the_figures_in_the_file_the_report_and_predict(study, resu
     assert "more answers would halve" in capsys.readouterr().out
     figures = stored(results)
     assert figures["answers"] == 100
-    assert_holds_the_truth(results, figures)
+    assert_near_the_truth(results, figures)
     assert width(figures["tumor_fraction"]) < 0.15
     assert f"{figures['tumor_fraction']['estimate']:.1%}" in (results / "report.html").read_text()
     with zipfile.ZipFile(gpuroi.report(results, zip=results.parent / "out.zip")) as packed:
@@ -121,7 +123,7 @@ def test_the_stated_number_of_further_answers_halves_the_interval(results):
     assert len(set(points_in(results))) == 100 + first["more_to_halve"]
     second = checked(results, 0)
     assert 0.35 < width(second["tumor_fraction"]) / width(first["tumor_fraction"]) < 0.65
-    assert_holds_the_truth(results, second)
+    assert_near_the_truth(results, second)
 
 
 def test_no_answer_is_lost_with_its_file_and_a_later_export_changes_one(results):
@@ -134,7 +136,7 @@ def test_no_answer_is_lost_with_its_file_and_a_later_export_changes_one(results)
     answer_points(results, lambda *point: "Ignore*" if point in points[::10] else None)
     after = gpuroi.check(results, count=0)
     assert (after["answers"], after["could_not_tell"], after["waiting"]) == (90, 10, 0)
-    assert_holds_the_truth(results, after)
+    assert_near_the_truth(results, after)
 
 
 def test_a_point_that_was_never_drawn_does_not_count(results, caplog):
@@ -158,8 +160,8 @@ def test_answers_judge_another_threshold_and_another_model(study, results):
     after = stored(results)
     assert after["answers"] == 200
     assert after["recall"]["high"] < before["recall"]["low"]
-    assert_holds_the_truth(results, after)
-    assert_holds_the_truth(results, checked(results))
+    assert_near_the_truth(results, after)
+    assert_near_the_truth(results, checked(results))
 
 
 def test_slides_come_go_and_change_their_names(study, results, tmp_path):
@@ -168,11 +170,11 @@ def test_slides_come_go_and_change_their_names(study, results, tmp_path):
     wider = stored(results)
     assert (wider["answers"], wider["slides"], wider["slides_unchecked"]) == (100, 3, 1)
     assert width(wider["tumor_fraction"]) > 0.3
-    assert_holds_the_truth(results, wider)
+    assert_near_the_truth(results, wider)
     figures = checked(results, 40)
     assert [name for name, *_ in points_in(results)].count("2") == 40
     assert width(figures["tumor_fraction"]) < 1.2 * width(first["tumor_fraction"])
-    assert_holds_the_truth(results, figures)
+    assert_near_the_truth(results, figures)
 
     (results / "2").rename(results / "renamed-2")
     gpuroi.predict(shutil.copy(study / "slides/2.tif", tmp_path / "renamed-2.tif"), darkness_model(), results)

@@ -20,10 +20,12 @@ let mapped = null; // The slide on the map.
 
 const colorOf = (label) => state.classes.find(({ name }) => name === label)?.color ?? UNSURE_COLOR;
 const isDropped = () => square && !square.label && !state.queue.some(({ id }) => id === square.id);
+const middleOf = ([x0, y0, x1, y1]) => [(x0 + x1) / 2, (y0 + y1) / 2];
 const nameOf = (label) => (label === project.unsure ? "Unsure" : label);
 
 /** Near the slide's edge, the square leaves the middle a little, to make room for tissue. */
-function cameraFor({ box, slide }) {
+function cameraFor({ box, slide, is_point }) {
+  if (is_point) return viewer.closeTo(slide, middleOf(box));
   const [far, near] = SQUARE_SHARES.map((share) => viewer.framing(box, share));
   const step = Math.max(near.step, Math.min(0.5, far.step));
   const inward = (middle, side) => {
@@ -40,9 +42,8 @@ function showSquare(next) {
   viewer.show(square?.slide, square && !square.slide.problem && (() => cameraFor(next)));
   byId("stage").dataset.square = square?.id ?? "";
   byId("name").textContent = square?.slide.name ?? "";
-  byId("question").textContent = square?.label
-    ? `Change the answer ${nameOf(square.label)}?`
-    : "What fills the square?";
+  const question = square?.is_point ? "What lies at the middle of the cross?" : "What fills the square?";
+  byId("question").textContent = square?.label ? `Change the answer ${nameOf(square.label)}?` : question;
 }
 
 function waitingMessage({ status }) {
@@ -194,6 +195,7 @@ async function showTab(toMap, first = toMap ? square : state?.queue[0]) {
 /** The frame lies just outside the square, and hides none of it. */
 function frameSquare(context) {
   if (isMap) return;
+  if (square.is_point) return viewer.cross(context, middleOf(square.box));
   const margin = 2 * viewer.camera.step;
   const box = square.box.map((edge, place) => edge + (place < 2 ? -margin : margin));
   viewer.frame(context, box, square.label ? css(colorOf(square.label)) : "#fff");

@@ -4,9 +4,6 @@ import { byId, hasChanged, isSaving, keepAsking, keyButton, latest, offerToStop,
 import { request, save, toast, undo } from "./page.js";
 import * as viewer from "./viewer.js";
 
-const UM_PER_PX = 0.7;
-const FINEST_STEP = 0.5; // Coarse pixels would blur.
-const CROSS_PX = [7, 26];
 const POINTS_AHEAD = 3;
 
 let state = { points: [] };
@@ -16,11 +13,8 @@ const problems = new Map(); // By slide: why its own pixels cannot be shown, or 
 
 const idOf = ({ slide, x, y }) => `${slide} ${x} ${y}`;
 const slideOf = (own) => state.slides[own.slide];
-
-function cameraFor(own) {
-  const step = Math.max(FINEST_STEP, UM_PER_PX / (slideOf(own).mpp ?? UM_PER_PX));
-  return { x: own.x + 0.5, y: own.y + 0.5, step };
-}
+const middleOf = ({ x, y }) => [x + 0.5, y + 0.5];
+const cameraFor = (own) => viewer.closeTo(slideOf(own), middleOf(own));
 
 function waiting() {
   const rank = (own) => (problems.get(own.slide) ? 1e9 : postponed.lastIndexOf(idOf(own)));
@@ -94,19 +88,9 @@ async function showUndone(place) {
   show(state.points.find((own) => idOf(own) === idOf(place)) ?? waiting()[0]);
 }
 
-/** Its arms stop short of the middle, and hide none of the cell there. */
-function drawCross(context) {
-  const [[x, y], arms] = [viewer.onScreen(point.x + 0.5, point.y + 0.5), new Path2D()];
-  for (const [right, down] of [[1, 0], [-1, 0], [0, 1], [0, -1]]) {
-    arms.moveTo(x + right * CROSS_PX[0], y + down * CROSS_PX[0]);
-    arms.lineTo(x + right * CROSS_PX[1], y + down * CROSS_PX[1]);
-  }
-  viewer.outline(context, arms, "#7dff5c", 2.5);
-}
-
 const z = () => undo(showUndone, "undo_point");
 byId("undo").onclick = z;
 byId("later").onclick = postpone;
-viewer.decorations.push(drawCross);
+viewer.decorations.push((context) => viewer.cross(context, middleOf(point)));
 onKeys(() => ({ ...viewer.keys, z, backspace: z, l: postpone }));
 keepAsking(refresh, () => 5000);

@@ -9,6 +9,8 @@ const REPAINT_MS = 120;
 const UM_PER_PX_AT_1X = 10;
 const UNLOADED_COLOR = "#34323d";
 const NAVIGATOR_PX = 140;
+const UM_PER_PX_AT_POINTS = 0.7;
+const CROSS_PX = [7, 26];
 
 const [stage, navigator, notice] = ["stage", "navigator", "notice"].map(byId);
 
@@ -38,6 +40,11 @@ export function framing(box, share = 0.9, whole = slide) {
   const [x0, y0, x1, y1] = box ?? [0, 0, whole.width, whole.height];
   const step = Math.max((x1 - x0) / size.width, (y1 - y0) / size.height) / share;
   return { x: (x0 + x1) / 2, y: (y0 + y1) / 2, step };
+}
+
+/** The camera in which a level-0 point can be judged. Coarse pixels are enlarged twofold at most. */
+export function closeTo({ mpp }, [x, y]) {
+  return { x, y, step: Math.max(0.5, mpp ? UM_PER_PX_AT_POINTS / mpp : 1) };
 }
 
 /** Go to another view at once. `fit()` gives Fit's camera. Without it, there is only the message. */
@@ -260,6 +267,16 @@ export function frame(context, [x0, y0, x1, y1], color, width) {
   const line = new Path2D();
   line.rect(...onScreen(x0, y0), (x1 - x0) / camera.step, (y1 - y0) / camera.step);
   outline(context, line, color, width);
+}
+
+/** Around a level-0 point. Its arms stop short of the middle, and hide none of the cell there. */
+export function cross(context, point) {
+  const [[x, y], arms] = [onScreen(...point), new Path2D()];
+  for (const [right, down] of [[1, 0], [-1, 0], [0, 1], [0, -1]]) {
+    arms.moveTo(x + right * CROSS_PX[0], y + down * CROSS_PX[0]);
+    arms.lineTo(x + right * CROSS_PX[1], y + down * CROSS_PX[1]);
+  }
+  outline(context, arms, "#7dff5c", 2.5);
 }
 
 function showBare(isOn) {

@@ -123,6 +123,9 @@ class Labelling:
         offers, chances = _random_offers(self.sample, refs, taken, due, rng)
 
         names = {ref.name for ref in refs}
+        offers += [point for point in self.project.points_owed() if point.slide in names][
+            : count - len(offers)
+        ]
         free = np.array([at for key, at in cohort.index.items() if key not in taken and key[0] in names], int)
         asked = np.array(sorted(cohort.index[key] for key in taken & cohort.index.keys()), int)
         among = cohort.placed, free, cohort.placed.take(asked), count - len(offers)

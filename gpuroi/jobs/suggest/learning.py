@@ -17,7 +17,7 @@ from gpuroi.jobs.suggest.correcting import corrected_points
 from gpuroi.jobs.suggest.sample import Cohort
 from gpuroi.labels.classes import UNSAID_CLASS
 from gpuroi.labels.formats import NO_CLASS, Geometry
-from gpuroi.labels.squares import UNSURE, Mark
+from gpuroi.labels.squares import UNSURE, Mark, point_in
 from gpuroi.models.answers.classifier import LEAST_ANSWERS, Classifier, Placed, Taught
 from gpuroi.models.answers.corrections import Correction, corrected
 from gpuroi.models.answers.score import estimated
@@ -98,12 +98,14 @@ def _called(classifier: Classifier, placed: Placed, sample: Placed) -> HostArray
     return np.asarray((classifier.logits(placed) >= classifier.cut(sample)).mean(axis=1))
 
 
-def called_unseen(classifier: Classifier, scored: HostArray, sample: Placed) -> HostArray:
-    """For its `scored` answers, the share that is called the first class by a fit without that answer."""
-    called = np.empty(len(scored))
-    for fold in range(min(_FOLDS, len(scored))):
-        held = scored[fold::_FOLDS]
-        called[fold::_FOLDS] = _called(classifier.without(held), classifier.taught.placed.take(held), sample)
+def called_unseen(
+    classifier: Classifier, scored: Placed, own_answers: Sequence[HostArray], sample: Placed
+) -> HostArray:
+    """For each scored square, the share that is called the first class by a fit without its `own_answers`."""
+    called, places = np.empty(len(own_answers)), np.arange(len(own_answers))
+    for fold in range(min(_FOLDS, len(places))):
+        fit = classifier.without(np.concatenate(own_answers[fold::_FOLDS]))
+        called[fold::_FOLDS] = _called(fit, scored.take(places[fold::_FOLDS]), sample)
     return called
 
 
@@ -213,16 +215,31 @@ class Learner:
     def classifier(self) -> Classifier | None:
         return None if self.needs else Classifier(self._all.take(self._taught), self.first, self._start)
 
+    def _taught_within(self, squares: Iterable[Answer]) -> Iterator[HostArray]:
+        """For each: which of the taught answers have their middles in it."""
+        taught = [self.answers[at] for at in self._taught]
+        slides = np.array([answer.ref.name for answer in taught], object)
+        middles = np.reshape([answer.box for answer in taught], (-1, 2, 2)).mean(axis=1)
+        for square in squares:
+            is_inside = ((square.box[:2] <= middles) & (middles < square.box[2:])).all(axis=1)
+            yield np.flatnonzero(is_inside & (slides == square.ref.name))
+
     def _score(self, classifier: Classifier) -> Score | None:
-        weight = np.array([self._random.get((answer.ref.name, answer.box), 0) for answer in self.answers])
-        scored, unsure = np.flatnonzero(weight[self._taught]), np.flatnonzero(self._all.labels == UNSURE)
-        unsure = unsure[weight[unsure] > 0]
-        weights = np.concatenate([weight[self._taught][scored], weight[unsure]])
-        if len(weights) < LEAST_SQUARES:
+        """A mixed square is judged at its point, once that has an answer."""
+        places = {(answer.ref.name, answer.box): at for at, answer in enumerate(self.answers)}
+        random, labels = {key: at for key, at in places.items() if key in self._random}, self._all.labels
+        if len(random) < LEAST_SQUARES:
             return None
-        called = called_unseen(classifier, scored, self.cohort.placed)
-        called = np.append(called, _called(classifier, self._all.placed.take(unsure), self.cohort.placed))
-        truth = np.append(classifier.taught.labels[scored] == self.first, np.full(len(unsure), np.nan))
+        scored = np.array(
+            [
+                places.get((slide, point_in(box)), at) if labels[at] == UNSURE else at
+                for (slide, box), at in random.items()
+            ]
+        )
+        own_answers = list(self._taught_within(self.answers[at] for at in random.values()))
+        called = called_unseen(classifier, self._all.placed.take(scored), own_answers, self.cohort.placed)
+        truth = np.where(labels[scored] == UNSURE, np.nan, labels[scored] == self.first)
+        weights = np.array([self._random[key] for key in random])
         score, slides = estimated(called, truth, weights, self.first), len(self._sample.usable)
         return score and replace(score, slides=slides - self._unscored, cohort_slides=slides)
 

@@ -30,6 +30,7 @@ from gpuroi.labels.squares import (
     Mark,
     answer_of,
     mark_at,
+    point_in,
     square_at,
 )
 from gpuroi.labels.views import KnownSlide
@@ -343,6 +344,12 @@ class Project:
             self.labels.change("offer", "new squares", new, None)
         places = {offer[:2] for offer in offers}
         return [square for square in self.squares() if (square.slide, square.box) in places]
+
+    def points_owed(self) -> list[Offer]:
+        """One in each random square that was answered as mixed, for the score."""
+        mixed = (own for own in self.squares() if own.kind == "random" and own.label == UNSURE)
+        points = [Offer(square.slide, point_in(square.box), "point") for square in mixed]
+        return [point for point in points if point[:2] not in self.state.offered]
 
     def late_slides(self, names: Sequence[str]) -> list[LateSlides]:
         """Those among `names`, in the order in which they joined."""

@@ -99,10 +99,10 @@ def estimates(found: HostArray) -> dict[str, Estimate | None]:
 def estimated(
     called: HostArray, truth: HostArray, weight: HostArray, first: str = TUMOR_CLASS
 ) -> Score | None:
-    """The score from the points of a project's random squares. `truth` is NaN where one has no answer.
+    """The score from a project's random squares. `truth` is NaN for a mixed one whose point has no answer.
 
-    Those squares were mixed. Leaving them out would flatter the model, as borders are where it errs. So each
-    draw takes them as anything from rightly called to half of each class and called at random.
+    Leaving those out would flatter the model, as borders are where it errs. So each draw takes them as
+    anything from rightly called to half of each class and called at random.
     """
     if len(truth) < LEAST_SQUARES:
         return None

@@ -68,7 +68,7 @@ class CountedSlide:
     def _areas(self, measured: Measured, tissue: float) -> HostArray:
         own: Any = class_areas(measured).get(first_class(self.result), {})
         called = min(own.get("fraction") or 0, 1)
-        return tissue * np.array([1 - called, called])
+        return np.multiply(tissue, [1 - called, called])
 
     def part_at(self, points: HostArray) -> HostArray:
         """The place in `parts` of the smallest one around each."""

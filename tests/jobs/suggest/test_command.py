@@ -48,13 +48,27 @@ def test_the_first_squares_are_small_typical_or_random_and_have_no_class(project
         assert "classification" not in features[0]["properties"]
 
 
+def test_a_mixed_random_square_is_scored_at_a_point_in_it(slides, answered):
+    mixed = [own for own in Project(answered).squares() if (own.kind, own.label) == ("random", "Ignore*")]
+    before = suggest(slides, answered, count=len(mixed))
+    assert before.score.unsure == len(mixed) > 0
+    for point in before.added:
+        assert (point.kind, point.box.width) == ("point", mixed[0].box.width // 8)
+        assert any(own.slide == point.slide and own.box.joined(point.box) == own.box for own in mixed)
+        is_tumor = drawn(point.slide)[1][point.box.y0, point.box.x0]
+        Project(answered).answer(point.id, "Tumor" if is_tumor else "Other")
+    after = suggest(slides, answered, count=5)
+    assert (after.score.squares, after.score.unsure) == (before.score.squares, 0)
+    assert "point" not in {square.kind for square in after.added}
+
+
 def test_answers_make_a_model_that_predict_runs_and_the_next_squares_are_doubtful(
     slides, answered, tmp_path, monkeypatch
 ):
     before = Project(answered).squares()
     monkeypatch.setattr(Encoding, "encode_patch", None)  # The sample is encoded once.
     found = suggest(slides, answered, count=20)
-    assert Counter(square.kind for square in found.added) == {"doubtful": 16, "random": 4}
+    assert Counter(square.kind for square in found.added) == {"doubtful": 12, "random": 4, "point": 4}
     assert Project(answered).squares() == before + found.added
     assert (found.pending, found.answers, found.score.squares) == (20, 50, 10)
     assert found.score.accuracy.low < found.score.accuracy.value <= found.score.accuracy.high

@@ -22,12 +22,15 @@ def test_a_square_is_never_scored_by_a_fit_that_learned_from_it():
         labels = np.where(is_tumor, "Tumor", "Stroma").astype(object)
         return Classifier(Taught(squares, labels, np.ones(120)), "Tumor", Start())
 
-    called = called_unseen(fitted := classifier(is_tumor), scored, squares)
+    def unseen(fitted):
+        return called_unseen(fitted, squares.take(scored), scored[:, None], squares)
+
+    called = unseen(fitted := classifier(is_tumor))
     # The answers are noise, which the fit knows by heart.
     assert np.mean((fitted.logits(squares)[:, 0] > 0) == is_tumor) > 0.95
     assert np.mean(called == is_tumor[scored]) < 0.65
     is_tumor[7] ^= True
-    assert called_unseen(classifier(is_tumor), scored, squares)[7] == called[7]
+    assert unseen(classifier(is_tumor))[7] == called[7]
 
 
 @pytest.mark.parametrize(("squares", "false", "missed"), [(20, 0.02, 0.05), (80, 0.2, 0.05)])
