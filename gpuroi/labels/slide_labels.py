@@ -21,6 +21,7 @@ from gpuroi.settings.classes import TUMOR_CLASS
 _UNPAINTED = 254
 _COVERAGE_SAMPLES = 4_000_000
 _MOST_SAMPLES_PER_SIDE = 16
+_MOST_BOXES = 200
 _TRACE = 1e-6
 
 
@@ -66,6 +67,13 @@ class SlideLabels:
     @property
     def has_tumor(self) -> bool:
         return self.first_class in self.class_areas_px
+
+    @property
+    def smallest_boxes(self) -> list[list[int]]:
+        """Around its smallest outlines, from which `check` knows whether its points were learned."""
+        drawn = (layer.geometries for layer in self.layers if isinstance(layer, Shapes))
+        shapes = sorted((shape for own in drawn for shape in own if shape.area), key=shapely.area)
+        return [[round(edge) for edge in shape.bounds] for shape in shapes[:_MOST_BOXES]]
 
     @property
     def _background(self) -> int:

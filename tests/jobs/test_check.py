@@ -139,6 +139,15 @@ def test_no_answer_is_lost_with_its_file_and_a_later_export_changes_one(results)
     assert_near_the_truth(results, after)
 
 
+def test_answers_on_the_first_slides_say_nothing_of_the_others(results):
+    figures = checked(results, class_at=lambda name, x, y: truly(name, x, y) if name == "0" else None)
+    assert figures["slides_unchecked"] == 1
+    assert width(figures["tumor_fraction"]) > 0.4
+    figures = checked(results, 0, lambda name, x, y: truly(name, x, y) if x % 2 else None)
+    assert (figures["slides_unchecked"], figures["waiting"] > 10) == (0, True)
+    assert width(figures["tumor_fraction"]) < 0.2
+
+
 def test_a_point_that_was_never_drawn_does_not_count(results, caplog):
     figures = checked(results)
     write_geojson(results / "check/0.geojson", [(shapely.Point(3.3, 4.4), qupath_properties("Tumor"))])
@@ -200,6 +209,8 @@ def test_rejected_cores_neither_count_nor_get_points(tmp_path, by):
     record_verdict(results, "a", "B-3", REJECTED)
     assert holds(checked(results, 200, on_the_left)["tumor_fraction"], 2 / 5)
     assert not any(x > 520 and y > 260 for _, x, y in points_in(results))
+    reach = max(np.hypot(x % 260 - 130, y % 260 - 130) for _, x, y in points_in(results))
+    assert reach < (105 if by == "tma" else 93)
     for name in ("A-1", "B-1"):
         record_verdict(results, "a", name, REJECTED)
     figures = gpuroi.check(results, count=0)

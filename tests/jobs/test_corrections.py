@@ -190,3 +190,11 @@ def test_points_cannot_judge_a_model_that_was_corrected_at_them(taught, tmp_path
     gpuroi.refit(tmp_path)
     figures = gpuroi.check(tmp_path, count=10)
     assert [figures[name] for name in ("answers", "learned_from", "waiting", "recall")] == [0, 30, 10, None]
+
+    # The same holds for a model that is trained on outlines around them.
+    rings = [(shapely.Point(x, y).buffer(12), new_slide(10)[1][y, x]) for _, x, y in points_in(tmp_path)]
+    drawn = [(ring, qupath_properties("Tumor" if is_tumor else "Stroma")) for ring, is_tumor in rings]
+    write_geojson(labels := tmp_path / "10.geojson", drawn)
+    model = gpuroi.train(taught[0] / "study/10.png", labels=labels, **SETTINGS)
+    gpuroi.predict(taught[0] / "study/10.png", model, tmp_path, mpp=MPP)
+    assert gpuroi.check(tmp_path, count=0)["learned_from"] == 40

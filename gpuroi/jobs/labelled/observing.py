@@ -351,6 +351,7 @@ class TrainingSet:
         if model.classes != ONLY_TUMOR:
             model.training["held_out"]["classes"] = list(model.classes)
         model.training["held_out"]["by_patient"] = all(slide.ref.group for slide in sources)
+        learned = [self.slides[place] for place in sorted({window.slide for window in observed})]
         # Models are passed around, so the summary names no slide and no patient.
         model.training.update(
             preset=request.training.preset,
@@ -358,5 +359,6 @@ class TrainingSet:
             groups=len(set(groups)),
             windows=len(sources),
             fingerprints=sorted({slide.fingerprint for slide in sources}),
+            taught_at={slide.fingerprint: slide.labels.smallest_boxes for slide in learned},
         )
         return replace(model, stains=distinct(slide.survey.stain for slide in sources))

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from gpuroi.labels.points import CHECK_FOLDER, RecordedPoints
 from gpuroi.labels.squares import UNSURE
 from gpuroi.models.answers.score import Points, confusion, estimates, with_unseen
 from gpuroi.models.score import Estimate, area_bias
+from gpuroi.ops.arrays import HostArray
 from gpuroi.results.check.points import CheckPoints, Point
 from gpuroi.results.result import FAILED, Result
 from gpuroi.results.verdicts import Verdicts
@@ -23,7 +24,17 @@ FIGURES = "tumor_fraction", "area_ratio", "precision", "recall"
 Figures = dict[str, Any]
 UNCHECKED: Figures = {"answers": 0} | dict.fromkeys(FIGURES)
 _TIMES_TRIED = 1.5, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 8
+_NOBODY = "Nobody has checked this model on these slides."
 _log = logging.getLogger("gpuroi")
+
+
+class _Weighed(NamedTuple):
+    points: Points
+    seen: HostArray
+    """The areas that the answers stand for: of the tissue that is not outlined, and of that which is."""
+    unseen: HostArray
+    """Those that no answer stands for."""
+    slides_unchecked: int
 
 
 def _truth(point: Point, first: str) -> float:
@@ -32,35 +43,38 @@ def _truth(point: Point, first: str) -> float:
     return float(class_identity(point.label) == class_identity(first))
 
 
-def _weighed(checked: CheckPoints) -> tuple[Points, Any, Any, int]:
-    """Also the areas that answers stand for and those that none does, and the slides that have any of these.
-
-    Each round gives an estimate of its own for the tissue that it was drawn from. Those are averaged by how
-    densely they are answered.
-    """
-    points, count = checked.points, len(checked.rounds)
+def _weighed(checked: CheckPoints) -> _Weighed:
+    """Each round stands for the tissue that it was drawn from, and counts by how densely it is answered."""
+    passed_over = checked.passed_over()
+    points = [point for point in checked.points if (point.round, point.slide) not in passed_over]
     truth = np.array([_truth(point, checked.first) for point in points])
     rounds = np.array([point.round for point in points], int)
-    drawn, answered = (np.bincount(own, minlength=count) for own in (rounds, rounds[~np.isnan(truth)]))
-    shares = np.where(drawn > 0, answered / np.maximum(drawn, 1), 0)
-    densities = {slide: checked.densities(slide, shares.tolist()) for slide in checked.slides}
-    seen, unseen = np.zeros(2), np.zeros(2)
-    for slide, own in densities.items():
+    drawn = np.bincount(rounds, minlength=len(checked.rounds))
+    shares = np.bincount(rounds, np.isfinite(truth), len(drawn)) / np.maximum(drawn, 1)
+
+    densities, seen, unseen = {}, np.zeros(2), np.zeros(2)
+    for slide in checked.slides:
+        is_begun = [(number, slide) not in passed_over for number in range(len(shares))]
+        densities[slide] = checked.densities(slide, shares * is_begun)
         areas = slide.pixel_area * np.array([part.areas_px for part in slide.parts])
-        seen, unseen = seen + (own > 0) @ areas, unseen + (own == 0) @ areas
-    weights, strata, numbers = [], [], dict[str, int]()
-    for point in points:
-        own_round = checked.rounds[point.round]
-        of_all = densities[point.slide][point.slide.part_at(np.array([[point.x, point.y]]))[0]]
-        weights.append(of_all and point.weight * min(1, own_round["density"] * shares[point.round] / of_all))
-        stratum = repr((own_round["models"], own_round["thresholds"], point.band))
-        strata.append(numbers.setdefault(stratum, len(numbers)))
-    called, share = np.array([point.is_called for point in points], float), shares[rounds].clip(1e-9)
-    weighed = Points(np.array(weights, float), np.array(strata, int), called, truth, share)
-    return weighed, seen, unseen, sum(not own.all() for own in densities.values())
+        seen += areas[densities[slide] > 0].sum(axis=0)
+        unseen += areas[densities[slide] == 0].sum(axis=0)
+
+    def weight(point: Point) -> float:
+        of_round = checked.rounds[point.round]["density"] * shares[point.round]
+        of_all = densities[point.slide][point.part]
+        return float(point.weight * min(1, of_round / of_all)) if of_all else 0
+
+    # Bands are the same strata in all rounds that were drawn from the same maps.
+    maps = [f"{own['models']} {own['thresholds']}" for own in checked.rounds]
+    _, strata = np.unique([f"{maps[point.round]} {point.band}" for point in points], return_inverse=True)
+    weights = np.array([weight(point) for point in points], float)
+    called = np.array([point.is_called for point in points], float)
+    weighed = Points(weights, strata, called, truth, shares[rounds].clip(1e-9))
+    return _Weighed(weighed, seen, unseen, sum(not own.all() for own in densities.values()))
 
 
-def _more_to_halve(points: Points, areas: Any) -> int | None:
+def _more_to_halve(points: Points, areas: HostArray) -> int | None:
     """The answers that would halve the interval of the tumor fraction, if they fell as these did."""
 
     def width(times: float) -> float:
@@ -69,29 +83,32 @@ def _more_to_halve(points: Points, areas: Any) -> int | None:
 
     half, answers = width(1) / 2, int(np.isfinite(points.truth).sum())
     times = next((times for times in _TIMES_TRIED if width(times) <= half), None)
-    return max(10, round(round((times - 1) * answers), -1)) if times else None
+    return max(10, int(round((times - 1) * answers, -1))) if times else None
+
+
+def _stored(figure: Estimate | None) -> dict[str, float] | None:
+    return {"estimate": figure.value, "low": figure.low, "high": figure.high} if figure else None
 
 
 def figures_of(checked: CheckPoints) -> Figures:
     """What check.json holds."""
-    points, seen, unseen, unchecked = _weighed(checked)
+    points, seen, unseen, slides_unchecked = _weighed(checked)
     labels, total = [point.label for point in checked.points], seen + unseen
     has_answer = np.isfinite(points.truth)
     found = estimates(with_unseen(confusion(points, seen), unseen)) if seen.any() else {}
     if not points.called[has_answer].any():
         found.pop("precision", None)
-    keys = "estimate", "low", "high"
     return {
         "answers": int(has_answer.sum()),
-        **{name: (own := found.get(name)) and dict(zip(keys, own, strict=True)) for name in FIGURES},
-        "more_to_halve": _more_to_halve(points, seen) if found else None,
+        **{name: _stored(found.get(name)) for name in FIGURES},
+        "more_to_halve": _more_to_halve(points, seen) if found and not slides_unchecked else None,
         "class": checked.first,
         "outlined_fraction": round(float(total[1] / total.sum()), 4) if total.any() else None,
         "could_not_tell": labels.count(UNSURE),
         "waiting": labels.count(None),
         "learned_from": checked.learned,
         "slides": len(checked.slides),
-        "slides_unchecked": unchecked,
+        "slides_unchecked": slides_unchecked,
     }
 
 
@@ -135,30 +152,37 @@ def _class_name(figures: Mapping[str, Any]) -> str:
     return "tumor" if figures.get("class", TUMOR_CLASS) == TUMOR_CLASS else figures["class"]
 
 
+def _about_the_figures(figures: Mapping[str, Any]) -> Iterator[str]:
+    outlined, ratio = figures["outlined_fraction"], figures["area_ratio"]
+    yield f"From {figures['answers']} answered points, with 95% intervals. The model outlines {outlined:.1%}."
+    if outlined and ratio:
+        yield area_bias(Estimate(*ratio.values()))
+    elif outlined:
+        yield f"No point was {_class_name(figures)}, so all that is outlined may be false."
+    if more := figures["more_to_halve"]:
+        yield f"About {more:,} more answers would halve the intervals."
+    if unchecked := figures["slides_unchecked"]:
+        yield (
+            f"No answer stands for some or all of {unchecked} of the {figures['slides']} slides, "
+            "so the intervals allow for anything there."
+        )
+        if not figures["waiting"]:
+            yield worded("{check()} gives that tissue points first.")
+
+
 def check_notes(figures: Mapping[str, Any]) -> Iterator[str]:
     """What the figures rest on and what would better them, or why there are none."""
-    answers, waiting, name = figures["answers"], figures.get("waiting"), _class_name(figures)
+    waiting = figures.get("waiting")
     if figures.get("is_damaged"):
         yield worded("The record of this folder's check is damaged. {check()} says how to go on.")
-    elif not answers:
-        nobody = "Nobody has checked this model on these slides"
-        how = "" if waiting else worded(" {check()} measures its error from about five minutes of answers.")
-        yield f"{nobody}." + how
+    elif figures["answers"]:
+        yield from _about_the_figures(figures)
+    elif waiting:
+        yield _NOBODY
     else:
-        outlined, ratio = figures["outlined_fraction"], figures["area_ratio"]
-        yield f"From {answers} answered points, with 95% intervals. The model outlines {outlined:.1%}."
-        bias = area_bias(Estimate(*ratio.values())) if ratio and outlined else ""
-        bias = bias if ratio else f"No point was {name}, so all that is outlined may be false."
-        more = figures["more_to_halve"]
-        yield (bias + (f" About {more:,} more answers would halve the intervals." if more else "")).strip()
-        if unchecked := figures["slides_unchecked"]:
-            yield worded(
-                "No answer stands for some or all of %d of the %d slides, so the intervals allow for "
-                "anything there. {check()} gives them points first.",
-                *(unchecked, figures["slides"]),
-            )
+        yield worded("%s {check()} measures its error from about five minutes of answers.", _NOBODY)
     if learned := figures.get("learned_from"):
-        yield f"This model was taught at earlier points, so those {learned} cannot judge it."
+        yield f"This model was taught at some of {learned} earlier points, so none of those can judge it."
     if unsure := figures.get("could_not_tell"):
         yield f"Nobody could tell at {unsure} point(s), which are taken to be like the others."
     if waiting:
@@ -167,4 +191,4 @@ def check_notes(figures: Mapping[str, Any]) -> Iterator[str]:
 
 def check_lines(figures: Mapping[str, Any]) -> list[str]:
     lines = [f"{name} {value} ({span}): {meaning}." for name, value, span, meaning in shown_figures(figures)]
-    return [*lines, *filter(None, check_notes(figures))]
+    return [*lines, *check_notes(figures)]

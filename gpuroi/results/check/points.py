@@ -5,8 +5,8 @@ point's band and weight. Slides are known by their fingerprints, so neither a na
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple, TypedDict
@@ -49,6 +49,8 @@ class Point(NamedTuple):
     slide: CountedSlide
     x: int
     y: int
+    part: int
+    """Its place in the slide's `parts`."""
     label: str | None
     is_called: bool
     round: int
@@ -59,7 +61,8 @@ class Point(NamedTuple):
 
 
 def _is_beyond_chance(count: int, expected: float) -> bool:
-    """By Poisson's distribution."""
+    """Whether so many are unlikely, by Poisson's distribution."""
+    expected = max(expected, 1e-9)
     chances = (math.exp(k * math.log(expected) - expected - math.lgamma(k + 1)) for k in range(count))
     return 1 - sum(chances) < _CHANCE
 
@@ -89,7 +92,7 @@ def _was_learned(drawn: Round, taught: set[tuple[str, Box]]) -> bool:
         for own, x, y, *_ in drawn["points"]
     )
     expected = sum(min(1, box.area / least_px) for own in small.values() for box in own)
-    return hits > 0 and _is_beyond_chance(hits, max(expected, 1e-9))
+    return _is_beyond_chance(hits, expected)
 
 
 class CheckPoints:
@@ -134,20 +137,40 @@ class CheckPoints:
                 self.problems.append(str(error))
                 marks = self.marks.recorded(slide.known)
             self.strays += sum(mark.is_correction for mark in marks)
-            labels, rows = {mark.box[:2]: mark.label for mark in marks}, drawn[slide.known.fingerprint]
+            labels = {mark.box[:2]: mark.label for mark in marks}
+            if not (rows := drawn[slide.known.fingerprint]):
+                continue
+            places = np.array([row[:2] for row in rows])
             try:
-                calls = slide.calls(np.array([row[:2] for row in rows]), known) if rows else ()
+                calls = slide.calls(places, known)
             except InputError as error:
                 self.problems.append(str(error))
                 self._unread.add(slide)
                 continue
-            for (x, y, number, band, weight), call in zip(rows, calls, strict=True):
+            for (x, y, number, band, weight), part, call in zip(
+                rows, slide.part_at(places), calls, strict=True
+            ):
                 if not np.isnan(call):
-                    about = number, band, weight * slide.pixel_area
-                    points.append(Point(slide, x, y, labels.get((x, y)), bool(call), *about))
+                    about = labels.get((x, y)), bool(call), number, band, weight * slide.pixel_area
+                    points.append(Point(slide, x, y, part, *about))
         return points
 
-    def densities(self, slide: CountedSlide, shares: Sequence[float] | None = None) -> HostArray:
+    def passed_over(self) -> set[tuple[int, CountedSlide]]:
+        """Each round and slide whose points all wait, if there are more such slides than chance would leave.
+
+        In QuPath people answer slide by slide, and the first slides say nothing of the others.
+        """
+        found = set()
+        for number in range(len(self.rounds)):
+            points = [point for point in self.points if point.round == number]
+            drawn = Counter(point.slide for point in points)
+            untouched = drawn.keys() - {point.slide for point in points if point.label}
+            share_waiting = sum(point.label is None for point in points) / max(len(points), 1)
+            if _is_beyond_chance(len(untouched), sum(share_waiting**count for count in drawn.values())):
+                found |= {(number, slide) for slide in untouched}
+        return found
+
+    def densities(self, slide: CountedSlide, shares: HostArray | None = None) -> HostArray:
         """For each of its parts: the points to the µm² of all rounds, or of these `shares` of each."""
         own, found = np.array([part.box for part in slide.parts])[:, None], np.zeros(len(slide.parts))
         for number, drawn in enumerate(self.rounds):

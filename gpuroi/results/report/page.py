@@ -194,7 +194,7 @@ def write_predictions_page(
     facts = {
         "title": _title(results),
         "checked": check and list(shown_figures(check)),
-        "check_notes": check and list(filter(None, check_notes(check))),
+        "check_notes": check and list(check_notes(check)),
         "listed": listed,
         "count": len(results),
         "statuses": Counter(result.status for result in results),
