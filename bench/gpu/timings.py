@@ -26,6 +26,7 @@ from gpuroi.ops.cuda import launch, trials
 from gpuroi.ops.dab_samples import dab_samples
 from gpuroi.ops.masking import CoarseMask, fill_below
 from gpuroi.ops.nuclei import find_nuclei
+from gpuroi.ops.recolor import recolor
 from gpuroi.ops.restain import fade_dab
 from gpuroi.ops.rings import Rings, WordMap, ring_histograms, ring_sums
 from gpuroi.ops.sharpness import sharpness
@@ -106,6 +107,7 @@ def untimed_work(rgb, tumor, inputs):
     fill_below(pixels, CoarseMask(*uploaded(pixels, grades, rows, columns)), 1, 255)
     gpuroi.slic(cupy.asarray(rgb), n_segments=2)
     fade_dab(cupy.asarray(rgb))
+    recolor(cupy.asarray(rgb), cupy.zeros((256, 256, 256, 3), np.uint8))
     sharpness(cupy.asarray(rgb), Box.of_shape(rgb.shape), 1)
     area = cupy.ones((9, 7), np.int32)
     around = WordMap(cupy.ones((9, 7, 2), np.int16), area, area.astype(np.uint8), 16)

@@ -273,7 +273,8 @@ class LabelPage:
     def crop(self, slide: int, x0: int, y0: int, x1: int, y1: int) -> TileImage:
         if (box := Box(x0, y0, x1, y1)).is_empty or max(box.shape) > _LARGEST_CROP_PX:
             raise NotServedError("that is no square")
-        return jpeg(self._tiles(slide).slide.read(0, box))
+        opened = self._tiles(slide).slide
+        return jpeg(opened.in_srgb(opened.read(0, box)))
 
     def _new_map(self, number: int, model: Model) -> LiveMap:
         return LiveMap(model, self._work.canvas(self._refs[number].name), chosen_device(self._run.device)[0])

@@ -66,8 +66,10 @@ def _slide_lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "reader", facts["reader"]
     if any(facts["bounds_offset"]):
         yield "bounds offset", "{}, {} px".format(*facts["bounds_offset"])
-    if facts["plane"]:
-        yield "plane", facts["plane"]
+    yield from ((name, facts[name]) for name in ("plane", "colors") if facts[name])
+    if len(facts["scenes"]) > 1:
+        for number, (x0, y0, x1, y1) in enumerate(facts["scenes"], 1):
+            yield f"scene {number}", f"{x1 - x0} × {y1 - y0} px, from {x0}, {y0}"
 
 
 def _mask_lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:

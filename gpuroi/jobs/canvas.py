@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuroi.box import Box
 from gpuroi.models.base import Model
@@ -11,6 +11,8 @@ from gpuroi.ops.masking import CoarseMask, fill_below
 from gpuroi.ops.resample import resampled_extent
 from gpuroi.ops.transfer import downloaded, uploaded
 from gpuroi.runtime.worker_side import kernel_lane, reading_lane
+from gpuroi.settings.mroid import MroidSettings
+from gpuroi.settings.slic import SlicSettings
 from gpuroi.slides.opening import WHITE, Slide, SlideInfo, kept_open
 from gpuroi.slides.view import SlideView, Wanted, read_strips
 from gpuroi.tissue.mask import NEAR, TissueMask
@@ -29,6 +31,7 @@ class SlideCanvas:
     mask: TissueMask
     reader: str = "auto"
     may_halve: bool = False
+    as_stored: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "mask", self.mask.without_thumbnail())
@@ -36,6 +39,10 @@ class SlideCanvas:
     @property
     def extent(self) -> Box:
         return resampled_extent(self.info.width, self.info.height, self.scale)
+
+    def as_seen_by(self, settings: SlicSettings | MroidSettings) -> "SlideCanvas":
+        """With the colors that a model of these settings was trained on."""
+        return replace(self, as_stored=not settings.applies_icc)
 
     def _near_tissue(self, box: Box) -> Wanted:
         mask = self.mask.over(box, self.scale)
@@ -48,7 +55,7 @@ class SlideCanvas:
             yield slide
 
     def _view(self, slide: Slide) -> SlideView:
-        return SlideView(slide, self.scale, self.may_halve)
+        return SlideView(slide, self.scale, self.may_halve, self.as_stored)
 
     def whiten(self, rgb: Array, box: Box) -> CoarseMask:
         """Make the pixels of `box` white away from tissue, in place, and give the mask on their device."""
@@ -75,7 +82,8 @@ class SlideCanvas:
 
     def predict(self, model: Model, interior: Box, device: Device) -> list[HostArray]:
         """Each class's uint8 probabilities at every pixel of `interior`, on tissue or not."""
-        with self.in_lane(window := model.window(interior, self.extent), device) as (rgb, _):
+        window = model.window(interior, self.extent)
+        with self.as_seen_by(model.settings).in_lane(window, device) as (rgb, _):
             return downloaded(*model.predict_region(rgb, window, interior, self.extent).planes)
 
     def tissue(self, box: Box) -> HostArray:

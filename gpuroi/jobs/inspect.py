@@ -23,6 +23,8 @@ def _image_facts(info: SlideInfo) -> dict[str, Any]:
         "reader": info.reader,
         "bounds_offset": list(info.bounds_offset),
         "plane": info.plane,
+        "colors": info.colors,
+        "scenes": [list(scene) for scene in info.scenes],
     }
 
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import shapely
 
 from gpuroi import __version__
+from gpuroi.box import Box
 from gpuroi.errors import InputError, OutputError, UsageError, WorkerCrashError
 from gpuroi.files.cache import Cache, Entry, load, parse, short_hash, store, version_of
 from gpuroi.jobs.canvas import SlideCanvas
@@ -24,7 +25,7 @@ from gpuroi.runtime.progress import track
 from gpuroi.runtime.worker_side import gpu_lane
 from gpuroi.settings.run import RunOptions
 from gpuroi.slides.finding import SlideRef, fingerprint, pixel_size
-from gpuroi.slides.opening import Level, SlideInfo, kept_open
+from gpuroi.slides.opening import Level, SlideInfo, kept_open, open_slide
 from gpuroi.slides.parts import parts_of, sampled_parts
 from gpuroi.slides.view import SlideView
 from gpuroi.tissue.appearance import find_stain
@@ -82,6 +83,7 @@ class Survey:
             "path": path,
             "levels": tuple(Level(*level) for level in info["levels"]),
             "bounds_offset": tuple(info["bounds_offset"]),
+            "scenes": tuple(Box(*scene) for scene in info.get("scenes", ())),
             "unused_levels": frozenset(info["unused_levels"]),
         }
         mask = mask | {name: b64decode(mask[name]) for name in _PACKED}
@@ -123,6 +125,15 @@ def survey_slide(ref: SlideRef, options: RunOptions, device: Device = "cpu") -> 
         tissue = find_tissue(slide, mpp, _read_on_gpu if device == "cuda" else read_whole)
         # Only by now does `info` say which levels are not to be used.
         return Survey(slide.info, mpp, tissue, find_stain(tissue, mpp))
+
+
+def stain_as_stored(ref: SlideRef, options: RunOptions) -> Stain | None:
+    """The stain without the slide's ICC profile, as older models know it. None if that changes no color."""
+    with open_slide(ref.path, options.reader) as slide:
+        if not slide.to_srgb:
+            return None
+        slide.to_srgb, (mpp, _) = None, pixel_size(ref, slide.info, options.mpp)
+        return find_stain(find_tissue(slide, mpp), mpp)
 
 
 def for_each_slide(

@@ -61,9 +61,10 @@ def _label_files(slides: Sequence[SlideRef], sources: Sequence[Path]) -> tuple[l
     """Those in each source, and any others beside the slides."""
     layers, beside = [_in_source(slides, source) for source in sources], {}
     given = {path.resolve() for path in _paths_in(*layers)}
+    suffixes = set(_LABEL_SUFFIXES) - ({".ndpa"} if sources else set())  # A viewer leaves these there.
     for folder in {slide.path.parent for slide in slides}:
         here = [slide for slide in slides if slide.path.parent == folder]
-        for name, files in files_by_slide(here, folder, _LABEL_SUFFIXES, subfolders=False).items():
+        for name, files in files_by_slide(here, folder, suffixes, subfolders=False).items():
             if others := [file for file in files if not _is_preview(file) and file.resolve() not in given]:
                 beside[name] = others
     return layers, beside

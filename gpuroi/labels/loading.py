@@ -16,7 +16,7 @@ from gpuroi.geometry.tracing import outline_of
 from gpuroi.labels.classes import UNKNOWN, Role, is_built_in, rest_class, role_of, stroma_area, truth_of
 from gpuroi.labels.drawn import DrawnLabels, Shapes, drawn_labels
 from gpuroi.labels.finding import as_usage_error, find_label_files
-from gpuroi.labels.formats import Annotations, Geometry, read_annotations
+from gpuroi.labels.formats import Annotations, Geometry, read_for_slide, scene_of
 from gpuroi.labels.masks import MaskLabels, mask_labels, named_value, value_name
 from gpuroi.labels.slide_labels import SlideLabels
 from gpuroi.ops.arrays import HostArray
@@ -143,10 +143,13 @@ def _read_files(
     next_id = 1
     for path in paths:
         if is_annotation_file(path):
-            found = read_annotations(path, info.bounds_offset)
-            if ground:
+            found = read_for_slide(path, info, rules.label_origin != "auto")
+            scene = scene_of(path, info)
+            if ground and not scene:
                 _place_outlines(found, info, ground, rules)
             files.append(drawn := drawn_labels(found, info, rules, next_id))
+            if scene:  # Whoever drew them saw no other.
+                drawn.doubts.append(shapely.box(*info.extent) - shapely.box(*scene))
             next_id += drawn.shapes.ids.size
         else:
             files.append(mask := mask_labels(path, info, rules))

@@ -14,7 +14,7 @@ import shapely
 
 from gpuroi.errors import InputError, UsageError
 from gpuroi.files.cache import digest, short_hash
-from gpuroi.labels.formats import NO_CLASS, read_annotations
+from gpuroi.labels.formats import NO_CLASS, Annotations, read_for_slide
 from gpuroi.labels.predictions import is_predicted
 from gpuroi.measuring.ihc.scores import Grades
 from gpuroi.measuring.measurements import Areas, Part, RegionRow, measured
@@ -24,7 +24,7 @@ from gpuroi.slides.finding import SlideRef, match_by_name
 from gpuroi.slides.opening import Slide
 from gpuroi.slides.parts import ANNOTATION_SUFFIXES
 from gpuroi.tissue.regions import MISSING, NO_TISSUE, OFF_GRID, Region
-from gpuroi.tissue.tma.cases import MAP_SUFFIXES, assign_cases, read_tma_map
+from gpuroi.tissue.tma.cases import MAP_SUFFIXES, SKIPPED_LETTERS, assign_cases, read_tma_map
 from gpuroi.tissue.tma.cores import core_name, find_slide_cores, parse_core_name
 
 _DECIMALS = 8
@@ -206,9 +206,9 @@ def is_listed(region: Region) -> bool:
     return region.status != MISSING or region.block is not None or region.case is not None
 
 
-def named_outlines(path: Path, offset: tuple[int, int]) -> dict[str, list[Any]]:
+def named_outlines(found: Annotations) -> dict[str, list[Any]]:
     """The polygons of each region in a file, in level-0 pixels."""
-    outlines = read_annotations(path, offset).outlines
+    path, outlines = found.path, found.outlines
     areas = [outline for outline in outlines if outline.kind != "line"]
     # An export from QuPath may still hold an earlier prediction beside the regions.
     outlines = [outline for outline in areas if not is_predicted(outline)] or areas
@@ -226,7 +226,7 @@ def named_outlines(path: Path, offset: tuple[int, int]) -> dict[str, list[Any]]:
 
 
 def _read_regions(path: Path, slide: Slide) -> list[Region]:
-    parts, frame = named_outlines(path, slide.info.bounds_offset), shapely.box(*slide.info.extent)
+    parts, frame = named_outlines(read_for_slide(path, slide.info)), shapely.box(*slide.info.extent)
     if not any(frame.intersects(geometries).any() for geometries in parts.values()):
         raise InputError(
             f"{path}: every outline lies outside {slide.info.path.name}; is it for another slide?"
@@ -241,21 +241,37 @@ def _read_regions(path: Path, slide: Slide) -> list[Region]:
     return _as_grid(regions)
 
 
+def _row_letters(places: HostArray, centers: HostArray) -> list[int]:
+    """Each row's place in the alphabet. A letter such as I is skipped if the cores leave no room for it."""
+
+    def misfit(letters: list[int]) -> float:
+        own = np.column_stack([np.searchsorted(letters, places[:, 0]), places[:, 1]])
+        return float(np.var(centers - own @ _steps(own, centers), axis=0).sum())
+
+    letters = list(range(places[:, 0].max() + 1))
+    for unused in sorted({rank - 1 for rank in SKIPPED_LETTERS} - set(places[:, 0].tolist())):
+        without = [letter for letter in letters if letter != unused]
+        letters = without if misfit(without) < misfit(letters) / 2 else letters
+    return letters
+
+
 def _as_grid(regions: Sequence[Region]) -> list[Region]:
     """Outlines named like cores, with the positions that none of them names marked as missing."""
     cores = {place: region for region in regions if (place := parse_core_name(region.name))}
     places = np.array(list(cores))
     centers = shapely.get_coordinates([core.outline.centroid for core in cores.values()])
+    letters = _row_letters(places, centers)
+    places[:, 0] = np.searchsorted(letters, places[:, 0])
     steps = _steps(places, centers)
     radius = np.sqrt(np.median([core.outline.area for core in cores.values()]) / np.pi)
     grid = []
     for row, column in product(*map(range, (places.max(axis=0) + 1).tolist())):
-        if core := cores.get((row, column)):
+        if core := cores.get((letters[row], column)):
             grid.append(Region(core.name, core.outline, row=row, column=column, block=1))
         else:
             center = centers.mean(axis=0) + ((row, column) - places.mean(axis=0)) @ steps
             outline = shapely.Point(center).buffer(radius)
-            grid.append(Region(core_name(row, column), outline, MISSING, row, column, block=1))
+            grid.append(Region(core_name(letters[row], column), outline, MISSING, row, column, block=1))
     for region in regions:
         if not parse_core_name(region.name):
             grid.append(replace(region, status=OFF_GRID) if _OFF_GRID_NAME.fullmatch(region.name) else region)

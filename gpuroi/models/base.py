@@ -118,7 +118,9 @@ class Model(ABC):
     def described(self) -> dict[str, Any]:
         """All but the arrays that a prediction depends on, for JSON."""
         about = {"method": self.method, "mpp": self.mpp, "threshold": self.threshold}
-        return about | {"classes": self.classes, "stains": self.stains, "settings": asdict(self.settings)}
+        if not (settings := asdict(self.settings))["applies_icc"]:
+            del settings["applies_icc"]  # So a model of format 3 has the same hash when it is written again.
+        return about | {"classes": self.classes, "stains": self.stains, "settings": settings}
 
     @abstractmethod
     def check_arrays(self) -> None:

@@ -88,6 +88,7 @@ class Result:
     mpp_source: str | None = None
     reader: str | None = None
     plane: str | None = None
+    colors: str | None = None
     bounds_offset: Sequence[int] | None = None
     scale: float | None = None
     tissue_area_mm2: float | None = None

@@ -23,13 +23,16 @@ class EncoderCard(NamedTuple):
     registers: int
     arguments: dict[str, Any]
     """What timm's constructor needs besides the repository's config.json."""
+    precision: str = "float16"
+    """Of its products on a GPU, as TRIDENT runs it."""
 
 
 CARDS = {
-    "phikon": EncoderCard("owkin/phikon", IMAGENET, 0.5, 0, {}),
-    "phikon-v2": EncoderCard("owkin/phikon-v2", IMAGENET, 0.5, 0, {}),
+    "phikon": EncoderCard("owkin/phikon", IMAGENET, 0.5, 0, {}, "float32"),
+    "phikon-v2": EncoderCard("owkin/phikon-v2", IMAGENET, 0.5, 0, {}, "float32"),
     "uni": EncoderCard("MahmoodLab/UNI", IMAGENET, 0.5, 0, _SCALED),
-    "uni2-h": EncoderCard("MahmoodLab/UNI2-h", IMAGENET, 0.5, 8, _UNI2),
+    "uni2-h": EncoderCard("MahmoodLab/UNI2-h", IMAGENET, 0.5, 8, _UNI2, "bfloat16"),
+    "virchow": EncoderCard("paige-ai/Virchow", IMAGENET, 0.5, 0, _GATED),
     "virchow2": EncoderCard("paige-ai/Virchow2", IMAGENET, 0.5, 4, _GATED),
     "h-optimus-0": EncoderCard("bioptimus/H-optimus-0", _BIOPTIMUS, 0.5, 4, _SCALED),
     "h-optimus-1": EncoderCard("bioptimus/H-optimus-1", _BIOPTIMUS, 0.5, 4, _SCALED),

@@ -37,6 +37,8 @@ class MroidSettings(Settings):
     stain_weight: float = setting(
         0.05, "The SVM's weight of stain color against texture; color varies between labs.", between=(0, 1)
     )
+    applies_icc: bool = False
+    """Whether it sees a slide's colors through the ICC profile. Models up to format 3 do not."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,7 +56,7 @@ class MroidSettings(Settings):
 
 
 PRESETS = {
-    "default": MroidSettings(),
+    "default": MroidSettings(applies_icc=True),
     "paper": MroidSettings(
         working_mpp=0.2,
         keep_coarser_mpp=True,
@@ -70,5 +72,6 @@ PRESETS = {
         positive="any",
         restainings=0,
         stain_weight=1.0,
+        applies_icc=True,
     ),
 }

@@ -68,6 +68,8 @@ class SlicSettings(Settings):
         "Whether brown is faded to blue, so that negative tumor is found as well. With auto, it is for IHC.",
         choices=("auto", "fade", "keep"),
     )
+    applies_icc: bool = False
+    """Whether it sees a slide's colors through the ICC profile. Models up to format 3 do not."""
 
     @property
     def idle(self) -> dict[str, Message]:
@@ -98,7 +100,9 @@ class SlicSettings(Settings):
             raise UsageError(worded("{cost=} belongs to the linear SVM; add {hidden_units=0}"))
 
 
-DEFAULT = SlicSettings(iterations=2, outlines="tissue", texture="coarse", backbone="auto", dab="auto")
+DEFAULT = SlicSettings(
+    iterations=2, outlines="tissue", texture="coarse", backbone="auto", dab="auto", applies_icc=True
+)
 RISP = SlicSettings(
     working_mpp=0.2,
     keep_coarser_mpp=True,
@@ -108,5 +112,6 @@ RISP = SlicSettings(
     texture="none",
     hidden_units=0,
     restainings=0,
+    applies_icc=True,
 )
 PRESETS = {"default": DEFAULT, "paper": RISP}

@@ -120,6 +120,9 @@ def _search(folder: Path, excluded: Collection[Path], seen: set[Path]) -> Iterat
     if folder.resolve() in seen:
         return
     seen.add(folder.resolve())
+    if owner := parts.data_folder_of(folder.absolute()):
+        yield Skipped(folder, f"the data folder of {owner}")
+        return
     if parts.is_slide_folder(folder) or _is_mrxs_data(folder):
         yield SlideRef.of(folder if parts.is_slide_folder(folder) else _mrxs_of(folder))
         return
@@ -235,7 +238,9 @@ def _by_name(files: Iterable[Path]) -> dict[str, list[Path]]:
 
 
 def _belongs_to_another(path: Path, images: dict[str, list[Path]]) -> str | None:
-    """A shell pattern such as slides/* also names the slides' outlines and masks."""
+    """A shell pattern such as slides/* also names the slides' outlines, masks and parts."""
+    if sum(map(len, images.values())) > 1 and (owner := parts.data_folder_of(path.absolute().parent.parent)):
+        return f"a part of {owner}"
     for name in parts.names_served(path, (*parts.ANNOTATION_SUFFIXES, *SLIDE_SUFFIXES)):
         if any(other != path and other.parent == path.parent for other in images.get(name, [])):
             return _why_not_a_slide(path, images)
@@ -269,6 +274,9 @@ def find_slides(inputs: Paths, exclude: Iterable[Path | str] = ()) -> tuple[list
     everything = list(_expand(paths, {Path(path).resolve() for path in exclude}))
     is_one_file = len(paths) == 1 and paths[0].suffix.lower() in SLIDE_SUFFIXES
     beside = parts.side_pictures([] if is_one_file else [found.path for found in everything])
+    beside |= parts.exported(
+        ref.path for ref in everything if isinstance(ref, SlideRef) and ref.path not in beside
+    )
     for found in everything:
         if isinstance(found, Skipped):
             skipped.append(found)

@@ -1,5 +1,6 @@
 """Opening any slide or image with the reader that suits it."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -57,11 +58,11 @@ def _open_dicom(folder: Path, reader: str) -> Slide:
 
 
 def _open_czi(path: Path) -> Slide:
-    """OpenSlide reads the other compressions, and needs no extra."""
+    """OpenSlide needs no extra, but lacks JPEG XR, focal planes and depths between 8 and 16 bits."""
     try:
         return _open_with_openslide(path)
     except NotASlideError as error:
-        if "compression" not in str(error).removeprefix(str(path)):
+        if not re.search("compression|dimension|depth", str(error).removeprefix(str(path))):
             raise
     with extra_needed(path, "czi"):
         from gpuroi.slides.readers.czi import CziSlide
@@ -117,6 +118,12 @@ def open_slide(path: Path | str, reader: str = "auto") -> Slide:
         raise NotASlideError(
             worded("%s: {reader=%s} cannot read this kind of file; leave the option out", path, reader)
         )
+    if slide.icc_profile.strip(b"\0"):  # De-identification may blank it.
+        from gpuroi.slides.readers.icc import read_profile
+
+        profile = read_profile(slide.info.path, slide.icc_profile)
+        slide.info = replace(slide.info, colors=profile.description)
+        slide.to_srgb = profile.to_srgb if profile.changes_colors else None
     return slide
 
 

@@ -35,7 +35,17 @@ _SAMPLES = 256
 _SAMPLE_BYTES = 65_536
 MASK_ENDINGS = ("_mask", "-mask", ".mask", "_labels", "-labels")
 MASK_SUFFIXES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp")
-ANNOTATION_SUFFIXES = (".geojson", ".json", ".xml", ".annotations", ".geojson.gz", ".json.gz", ".xml.gz")
+ANNOTATION_SUFFIXES = (
+    ".geojson",
+    ".json",
+    ".xml",
+    ".annotations",
+    ".ndpa",
+    ".geojson.gz",
+    ".json.gz",
+    ".xml.gz",
+)
+_SCENE = re.compile(r"(?<=\.czi)[ ._-]+scene[ #_-]*(?P<scene>\d+|all)\.(geo)?json(\.gz)?$")
 _PICTURE_SUFFIXES = {*PLAIN_SUFFIXES, ".tif", ".tiff"}
 _WITH_THE_LABEL = ("label", "barcode", "macro")
 _KIND = r"(?P<kind>label|barcode|macro|thumbnail|thumb|overview|preview|map)"
@@ -70,6 +80,31 @@ def holds(folder: Path, name: str) -> bool:
 def is_slide_folder(path: Path) -> bool:
     """Whether all that is in the folder is one slide, as in OME-Zarr."""
     return path.suffix.lower() in (".zarr", ".n5") or holds(path, ".zgroup") or holds(path, "zarr.json")
+
+
+def data_folder_of(folder: Path) -> str | None:
+    """The VSI or Deep Zoom file whose pixels lie in this folder. Some of those are ordinary images."""
+    if (named := re.fullmatch(r"_(.+)_", folder.name)) and any(folder.glob("stack[0-9]*/frame_t*")):
+        return f"{named[1]}.vsi"
+    deep_zoom = f"{folder.name.removesuffix('_files')}.dzi"
+    return deep_zoom if folder.name.endswith("_files") and holds(folder.parent, deep_zoom) else None
+
+
+def exported(slides: Iterable[Path]) -> dict[Path, str]:
+    """Those of `slides` that no reader opens and whose export is there too, each with that as the reason.
+
+    An export lies in the same folder or below it, and is named like `a.ome.tif` or `a.vsi - 20x.ome.tif`.
+    """
+    slides, reasons = list(slides), {}
+    unread = [path for path in slides if path.suffix.lower() in UNREAD_SUFFIXES]
+    exports = [path for path in slides if path.suffix.lower() not in UNREAD_SUFFIXES | PLAIN_SUFFIXES]
+    names = [name_key(without_slide_suffix(path.name)) for path in exports] if unread else []
+    for path in unread:
+        whole, stem = name_key(path.name), name_key(without_slide_suffix(path.name))
+        for export, name in zip(exports, names, strict=True):
+            if (name == stem or name.startswith(whole)) and export.is_relative_to(path.parent):
+                reasons[path] = f"exported as {export.name}"
+    return reasons
 
 
 def packed_slide(path: Path) -> Path | None:
@@ -154,7 +189,14 @@ def names_served(file: Path, suffixes: Collection[str]) -> list[str]:
         return []
     stem = name.removesuffix(suffix).removesuffix(".ome")
     stems = [stem, *(stem.removesuffix(ending) for ending in MASK_ENDINGS)]
+    if named_scene(file):
+        stems.append(_SCENE.sub("", name))
     return [form for stem in stems for form in (stem, without_slide_suffix(stem))]
+
+
+def named_scene(file: Path) -> str | None:
+    """The number in `a.czi - Scene #2.geojson` or `a.czi.scene-2.geojson`, or "all" in place of it."""
+    return found["scene"] if (found := _SCENE.search(name_key(file.name))) else None
 
 
 def files_by_slide(
@@ -176,6 +218,8 @@ def files_by_slide(
 
 
 def only_file(name: str, files: Sequence[Path]) -> Path:
+    """NDP.view's file lies beside its slide and may hold mere remarks, so any other one wins."""
+    files = [file for file in files if file.suffix.lower() != ".ndpa"] or files
     if len(files) > 1:
         raise UsageError(f"{files[0]} and {files[1]} both belong to {name}; move one of them away")
     return files[0]

@@ -48,10 +48,11 @@ class SlideView:
     """`slide` with `scale` level-0 pixels to a pixel. No pixel depends on the box that is read.
 
     With `may_halve`, a level twice too fine is decoded at half its size, which changes pixels slightly.
+    Colors are converted to sRGB before they are resampled, unless they are wanted `as_stored`.
     """
 
-    def __init__(self, slide: Slide, scale: float, may_halve: bool = False) -> None:
-        self.slide, self.scale = slide, scale
+    def __init__(self, slide: Slide, scale: float, may_halve: bool = False, as_stored: bool = False) -> None:
+        self.slide, self.scale, self._as_stored = slide, scale, as_stored
         self.extent = resampled_extent(slide.info.width, slide.info.height, scale)
         self.level = best_level(slide.info, scale)
         level = slide.info.levels[self.level]
@@ -99,7 +100,7 @@ class SlideView:
         if not wanted and device == "cpu" and self._shrink == 1:
             color = self.slide.flat_value(self.level, source_box(strip, self._step, self._source_extent))
             if color is not None:
-                return np.tile(color, (*strip.shape, 1))
+                return np.tile(color if self._as_stored else self.slide.in_srgb(color), (*strip.shape, 1))
         return read_strips([(self, strip, wanted)], device)[0]
 
 
@@ -117,5 +118,9 @@ def read_strips(reads: Sequence[tuple[SlideView, Box, Wanted | None]], device: D
         )
     if not np.any(chunks):
         return [module_for(device).full((*strip.shape, 3), WHITE, np.uint8) for _, strip, _ in reads]
-    source, held = slide.read_stored(level, box, chunks, device, shrink)
-    return [resample_window(source, held, view._source_extent, view._step, strip) for view, strip, _ in reads]
+    stored, held = slide.read_stored(level, box, chunks, device, shrink)
+    srgb = stored if all(view._as_stored for view, _, _ in reads) else slide.in_srgb(stored)
+    return [
+        resample_window(stored if view._as_stored else srgb, held, view._source_extent, view._step, strip)
+        for view, strip, _ in reads
+    ]

@@ -45,14 +45,14 @@ def read_overview(slide: Slide, step: int, read: WholeReader = read_whole) -> Ho
 
     The first one also serves to compare the slide's levels, so take `slide.info` afterwards.
     """
-    view = SlideView(slide, step)
+    view = SlideView(slide, step, as_stored=True)
     rgb = read(view)
     if not slide.is_compared:
         compare_levels(slide, rgb, step, view.level)
         if view.level in slide.info.unused_levels:
-            rgb = read(SlideView(slide, step))
+            rgb = read(SlideView(slide, step, as_stored=True))
     check_colors(slide, rgb)
-    return rgb
+    return np.asarray(slide.in_srgb(rgb))
 
 
 def shrunk(rgb: HostArray, factor: int) -> HostArray:

@@ -102,12 +102,33 @@ def check_agreement(first, second):
 
 
 @needs_the_extra
-def test_half_precision_in_batches_agrees(study, monkeypatch):
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_half_precision_in_batches_agrees(study, monkeypatch, precision):
+    import torch
+
     rgb = stained_image(400, 400, 3)[0]
     exact = study.model.predict(rgb, MPP)
-    monkeypatch.setattr("gpuroi.encoders.transformer.network._in_half_precision", lambda device: True)
+    monkeypatch.setattr("gpuroi.encoders.transformer.network._computes_in", lambda *_: True)
+    for reader in sys.modules["gpuroi.encoders.transformer.encoder"]._readers.values():
+        monkeypatch.setattr(reader, "_precision", getattr(torch, precision))
     monkeypatch.setattr("gpuroi.encoders.transformer.network._CROPS_AT_ONCE", {"cpu": 4})
     check_agreement(study.model.predict(rgb, MPP), exact)
+
+
+@needs_the_extra
+def test_a_network_that_overflows_in_half_precision_goes_on_in_float32(monkeypatch):
+    import torch
+
+    from gpuroi.encoders.transformer.network import TokenNetwork, TokenReader
+
+    def large_tokens(_, colors):
+        return (1000 * colors[:, :, ::14, ::14]).flatten(2).mT @ (1000 * torch.eye(3))
+
+    network = TokenNetwork(None, large_tokens, 14, 3, 0, ((0.5,) * 3, (0.5,) * 3))
+    rgb, place = stained_image(224, 224, 3)[0], Place(0, 0, Box(0, 0, 14, 14))
+    exact = TokenReader(network).cells(rgb, place)
+    monkeypatch.setattr("gpuroi.encoders.transformer.network._computes_in", lambda *_: True)
+    assert np.ptp(exact) and np.array_equal(TokenReader(network).cells(rgb, place), exact)
 
 
 @needs_the_extra

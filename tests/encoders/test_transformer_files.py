@@ -60,7 +60,7 @@ def test_transformers_layouts(tmp_path, name, kind, changes, normalization, side
 
 @needs_the_extra
 @pytest.mark.parametrize(
-    "name", ["UNI", "UNI2-h", "Virchow2", "H-optimus-0", "H-optimus-1", "H0-mini", "unknown"]
+    "name", ["UNI", "UNI2-h", "Virchow", "Virchow2", "H-optimus-0", "H-optimus-1", "H0-mini", "unknown"]
 )
 def test_timm_layouts(tmp_path, monkeypatch, name):
     import torch
@@ -76,6 +76,7 @@ def test_timm_layouts(tmp_path, monkeypatch, name):
     architecture, in_config, on_the_card, *expected = {
         "UNI": ("vit_large_patch16_224", {}, scaled, IMAGENET, 14, 1),
         "UNI2-h": ("vit_giant_patch14_224", {}, uni2 | scaled | gated, IMAGENET, 16, 9),
+        "Virchow": ("vit_huge_patch14_224", virchow | {"reg_tokens": 0}, gated, IMAGENET, 16, 1),
         "Virchow2": ("vit_huge_patch14_224", virchow, gated, IMAGENET, 16, 5),
         "H-optimus-0": optimus,
         "H-optimus-1": optimus,

@@ -27,6 +27,7 @@ STROMA, TUMOR, ODD = (225, 160, 200), (110, 50, 150), (190, 140, 90)
 @dataclass(frozen=True)
 class DarknessSettings:
     radius_px: int = 8
+    applies_icc: bool = True
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 
 from gpuroi.errors import UsageError
+from gpuroi.models.base import model_hash
 from gpuroi.models.model_file import load_model, model_bytes
 from tests.models.slic.small_models import SMALL_DEFAULT, SMALL_PAPER, trained
 
@@ -51,9 +52,21 @@ def test_a_model_of_format_1_predicts_what_it_did():
     stored = Path(__file__).with_name("stored")
     model, sample = load_model(stored / "format-1.safetensors"), np.load(stored / "format-1.npz")
     assert (model.settings.backbone, model.settings.windows_px, model.mpp) == ("none", (40, 128), 0.778)
-    assert model.hash == "ad8e3b97ea64f88b"
+    assert model.hash == "ad8e3b97ea64f88b" and not model.settings.applies_icc
     assert np.ptp(sample["probability"]) > 0.5
     np.testing.assert_array_equal(model.predict(sample["rgb"], 0.778), sample["probability"])
+
+
+def test_a_model_of_format_3_keeps_its_colors_and_hash_when_it_is_written_again(path):
+    model = trained(SMALL_PAPER)
+    described = model.described()
+    assert described["settings"].pop("applies_icc")
+    about = {"format": 3, "hash": model_hash(described, model.arrays), "model": described, "training": {}}
+    safetensors.numpy.save_file(
+        {k: np.array(v, order="C") for k, v in model.arrays.items()}, path, {"gpuroi": json.dumps(about)}
+    )
+    path.write_bytes(model_bytes(load_model(path)))
+    assert (load_model(path).hash, load_model(path).settings.applies_icc) == (about["hash"], False)
 
 
 def test_arrays_that_would_overrun_a_kernel_are_refused(path):

@@ -5,6 +5,7 @@ import pytest
 from gpuroi.errors import InputError, UsageError
 from gpuroi.slides.finding import SlideRef, find_slides, fingerprint, match_by_name, pixel_size, read_groups
 from gpuroi.slides.opening import Level, SlideInfo, open_slide
+from gpuroi.slides.parts import ANNOTATION_SUFFIXES
 
 
 def touch(folder, *names):
@@ -12,6 +13,27 @@ def touch(folder, *names):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(name)
     return [SlideRef.of(folder / name) for name in names]
+
+
+@pytest.mark.parametrize("export", [None, "a.ome.tiff", "out/A.tif", "a.vsi - 20x_01.ome.tif"])
+@pytest.mark.parametrize("pattern", [None, "*", "**/*.*"])
+def test_a_vsi_counts_once_and_its_export_takes_its_place(tmp_path, export, pattern):
+    touch(
+        tmp_path, "a.vsi", "a.jpg", "_a_/stack1/frame_t.tif", "_a_/stack10002/frame_t.tif", export or "a.vsi"
+    )
+    slides, _ = find_slides(tmp_path.glob(pattern) if pattern else tmp_path)
+    assert [slide.path for slide in slides] == [tmp_path / (export or "a.vsi")]
+
+
+def test_the_tiles_of_a_deep_zoom_image_are_no_slides(tmp_path):
+    touch(tmp_path, "a.dzi", "a_files/0/0_0.jpg", "a_files/1/0_0.jpg", "b_files/c.jpg")
+    assert sorted(slide.name for slide in find_slides(tmp_path)[0]) == ["a", "c"]
+
+
+def test_ndp_view_s_file_serves_only_where_there_is_no_other(tmp_path):
+    slides = touch(tmp_path, "a.ndpi", "b.ndpi", "a.ndpi.ndpa", "b.ndpi.ndpa", "b.geojson")[:2]
+    found = match_by_name(slides, tmp_path, ANNOTATION_SUFFIXES)
+    assert [found[name].name for name in "ab"] == ["a.ndpi.ndpa", "b.geojson"]
 
 
 def test_a_messy_folder_gives_each_slide_once_and_a_reason_for_the_rest(tmp_path):

@@ -72,7 +72,7 @@ def test_a_mark_in_the_far_corner_is_found_there_at_every_level(tmp_path, scale)
 def test_a_real_level_of_4_0002_is_copied_for_a_request_of_4(data):
     slide = open_slide(data / "slides/aperio/luna-1065626.svs")
     corner = Box(2900, 2500, 2988, 2562)
-    assert np.array_equal(SlideView(slide, 4).read(corner), slide.read(1, corner))
+    assert np.array_equal(SlideView(slide, 4).read(corner), slide.in_srgb(slide.read(1, corner)))
 
 
 @pytest.mark.parametrize("scale", [0.6, 1, 3.112])

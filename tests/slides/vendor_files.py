@@ -180,6 +180,8 @@ def write_dicom_file(file, frames, shape, tile, factor=1, mpp=0.5, table="basic"
     else:
         level.PixelData = encapsulate(frames, fragments, has_bot=table == "basic")
     syntax = attributes.pop("TransferSyntaxUID", uid.JPEGBaseline8Bit)
+    if syntax == uid.ExplicitVRLittleEndian:
+        level.PixelData = b"".join(frames)
     level.update(attributes)
     level.file_meta = _item(FileMetaDataset, TransferSyntaxUID=syntax)
     level.save_as(file, enforce_file_format=True)
@@ -228,8 +230,8 @@ def write_zarr(path, levels, tile=128, omit=lambda *_: False, version=2, name=No
     return path
 
 
-def write_czi(path, levels, tile=128, omit=lambda *_: False, origin=(-700, 300)):
-    """Lossless JPEG XR tiles, with the arguments of `write_levels`."""
+def write_czi(path, levels, tile=128, omit=lambda *_: False, origin=(-700, 300), scene_at=lambda x: 0):
+    """Lossless JPEG XR tiles, with the arguments of `write_levels`. `scene_at` takes a tile's level-0 x."""
 
     def segment(name, body):
         padding = -len(body) % 32
@@ -243,7 +245,7 @@ def write_czi(path, levels, tile=128, omit=lambda *_: False, origin=(-700, 300))
             axes = [
                 (b"X", origin[0] + column * step, width * factor, width),
                 (b"Y", origin[1] + row * step, height * factor, height),
-                (b"C", 0, 1, 1), (b"S", 0, 1, 1), (b"M", len(entries), 1, 1),
+                (b"C", 0, 1, 1), (b"S", scene_at(column * step), 1, 1), (b"M", len(entries), 1, 1),
             ]  # fmt: skip
             entry = struct.pack("<2siqiiB5xi", b"DV", 3, 544 + len(blocks), 0, 4, 2 * (factor > 1), len(axes))
             entries.append(entry + b"".join(struct.pack("<4sii4xi", *axis) for axis in axes))
@@ -253,7 +255,8 @@ def write_czi(path, levels, tile=128, omit=lambda *_: False, origin=(-700, 300))
             head = struct.pack("<iiq", 0, 0, len(data)) + entries[-1]
             blocks += segment(b"ZISRAWSUBBLOCK", head.ljust(256, b"\0") + data)
     distances = "".join(f'<Distance Id="{axis}"><Value>5e-07</Value></Distance>' for axis in "XY")
-    sizes = f"<SizeX>{levels[1].shape[1]}</SizeX><SizeY>{levels[1].shape[0]}</SizeY><SizeS>1</SizeS>"
+    sizes = f"<SizeX>{levels[1].shape[1]}</SizeX><SizeY>{levels[1].shape[0]}</SizeY>"
+    sizes += f"<SizeS>{scene_at(levels[1].shape[1] - 1) + 1}</SizeS>"
     xml = (
         f"<ImageDocument><Metadata><Information><Image>{sizes}</Image></Information>"
         f"<Scaling><Items>{distances}</Items></Scaling></Metadata></ImageDocument>"
@@ -272,6 +275,7 @@ def _ndpi_tags(shape, factor, lens=None, plane=0):
         256: (4, [shape[1]]), 257: (4, [shape[0]]), 258: (3, [8] * 3), 271: (2, b"Hamamatsu\0"),
         277: (3, [3]), 282: (5, [20_000, factor]), 283: (5, [20_000, factor]), 296: (3, [3]),
         65420: (4, [1]), 65421: (11, [lens or 20 / factor]), 65424: (9, [plane]),
+        65422: (9, [-4_000_000]), 65423: (9, [1_500_000]),
     }  # fmt: skip
 
 

@@ -42,7 +42,8 @@ def _reader(files: EncoderFiles) -> Any:
     from gpuroi.encoders.transformer.network import TokenReader, build
 
     if files.checksum not in _readers:
-        _readers[files.checksum] = TokenReader(build(files))
+        precision = files.card.precision if files.card else "float16"
+        _readers[files.checksum] = TokenReader(build(files), precision)
     return _readers[files.checksum]
 
 

@@ -5,10 +5,11 @@ The files fill in classes of timm and transformers, and run nothing.
 
 import copy
 import inspect
+import logging
 import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -36,6 +37,7 @@ _CROPS_AT_ONCE = {"cpu": 1, "cuda": 32}
 """A product's rounding depends on its size, and a processor gains little from a larger one."""
 _GAIN, _STEPS = 1.5, 20
 """A cell holds 64 + _STEPS * asinh(_GAIN * value), which is fine near 0 and has room for outliers."""
+_log = logging.getLogger("gpuroi")
 
 
 class TokenNetwork(NamedTuple):
@@ -151,16 +153,24 @@ def _beside(rgb: Array) -> Iterator[Any]:
         raise MemoryError from error
 
 
-def _in_half_precision(device: Any) -> bool:
-    return bool(device.type == "cuda")
+def _computes_in(device: Any, precision: Any) -> bool:
+    """Whether the device is quicker in that precision. GPUs before sm_80 only emulate bfloat16."""
+    if device.type != "cuda":
+        return False
+    return bool(precision == torch.float16 or torch.cuda.get_device_capability(device) >= (8, 0))
 
 
 class TokenReader:
     """A network, and its copy on each device. Threads share it."""
 
-    def __init__(self, network: TokenNetwork) -> None:
-        self.network, self._lock = network, threading.Lock()
+    def __init__(self, network: TokenNetwork, precision: str = "float16") -> None:
+        self.network, self._lock, self._precision = network, threading.Lock(), getattr(torch, precision)
         self._modules = {torch.device("cpu"): network.module}
+
+    def _lowered(self, device: Any) -> Any:
+        """The half precision in which the network runs there, or None."""
+        precision = self._precision
+        return precision if precision != torch.float32 and _computes_in(device, precision) else None
 
     def _module_on(self, device: Any) -> Any:
         with self._lock:
@@ -177,18 +187,21 @@ class TokenReader:
         network, device, side = self.network, crops.device, CROP_PX // self.network.patch_px
         mean, spread = 255 * torch.tensor(network.normalization).to(device, non_blocking=True)
         colors = ((crops - mean) / spread).permute(0, 3, 1, 2)
-        with torch.autocast(device.type, torch.float16, enabled=_in_half_precision(device)):
+        precision = self._lowered(device)
+        with torch.autocast(device.type, precision) if precision else nullcontext():
             patches = network.call(self._module_on(device), colors)[:, -side * side :]
         return functional.layer_norm(patches.float(), [network.width]).unflatten(1, (side, side))
 
     def cells(self, rgb: Array, place: Place) -> Array:
         """int8 over `place.wanted`, where `rgb` lives."""
         with _beside(rgb) as image, torch.no_grad():
-            blended = self._blended(image, place)
+            may_overflow, blended = self._lowered(image.device), self._blended(image, place)
+            if may_overflow and not blended.sum().isfinite():
+                _log.warning("The encoder overflows in half precision, so it goes on in float32.")
+                self._precision = torch.float32
+                blended = self._blended(image, place)
             if not blended.sum().isfinite():
-                raise EncoderError(
-                    "the encoder gives numbers that are not finite", "try {device=cpu}, or another"
-                )
+                raise EncoderError("the encoder gives numbers that are not finite", "choose another")
             steps = blended.mul_(_GAIN).asinh_().mul_(_STEPS).add_(64).round_().clamp_(0, 127)
             return array_module(rgb).from_dlpack(steps.to(torch.int8))
 

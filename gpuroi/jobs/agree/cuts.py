@@ -13,6 +13,7 @@ from gpuroi.errors import InputError, UsageError, worded
 from gpuroi.geometry.raster import Edges
 from gpuroi.jobs.agree.pairing import Pair
 from gpuroi.jobs.agree.readings import Scale
+from gpuroi.labels.formats import read_annotations, read_for_slide
 from gpuroi.measuring.ihc.scores import GRADE_NAMES, PER_DENSITY, GradeCounts, grades_of, scores_of
 from gpuroi.measuring.regions import named_outlines
 from gpuroi.ops.arrays import HostArray
@@ -23,7 +24,8 @@ from gpuroi.results.probability import ProbabilityMap
 from gpuroi.results.result import CORE_OUTLINES_FILE, DENSITY_FILE, Result, read_result
 from gpuroi.settings.classes import TUMOR_CLASS
 from gpuroi.slides.finding import SlideRef
-from gpuroi.slides.parts import ANNOTATION_SUFFIXES, match_by_name
+from gpuroi.slides.opening import open_slide
+from gpuroi.slides.parts import ANNOTATION_SUFFIXES, match_by_name, named_scene
 
 FOLDS = 8
 LEAST_PATIENTS = 5
@@ -61,7 +63,12 @@ def _regions(folder: Path, result: Result) -> dict[str, Any]:
     stored = read_result(folder / result.slide)  # What is compared has had its paths taken out.
     if given := stored and stored.settings.get("regions"):
         file = match_by_name([SlideRef(Path(), result.slide)], given, ANNOTATION_SUFFIXES)[result.slide]
-    return {name: shapely.union_all(parts) for name, parts in named_outlines(file, (x, y)).items()}
+    if stored and (named_scene(file) or file.suffix.lower() == ".ndpa"):  # Only the slide can place these.
+        with open_slide(stored.path) as slide:
+            found = read_for_slide(file, slide.info)
+    else:
+        found = read_annotations(file, (x, y))
+    return {name: shapely.union_all(parts) for name, parts in named_outlines(found).items()}
 
 
 def _of_cells(folder: Path, result: Result, regions: Mapping[str, Any]) -> Iterator[tuple[str, HostArray]]:

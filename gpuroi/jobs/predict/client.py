@@ -94,6 +94,7 @@ class SlideRun:
         mpp, source = pixel_size(job.ref, info, request.run.mpp, aloud=True)
         self._result = replace(self._result, width=info.width, height=info.height, mpp=mpp, mpp_source=source)
         result = replace(self._result, reader=info.reader, plane=info.plane, bounds_offset=info.bounds_offset)
+        result = replace(result, colors=info.colors)
         result = replace(result, scale=plan.canvas.scale * request.map_step_px, stain=plan.stain.name)
         result = result.flagged(*plan.stain.flags)
         if reused:

@@ -44,7 +44,7 @@ class IhcPlan:
 
     def canvas_beside(self, working: SlideCanvas) -> SlideCanvas:
         is_shared = best_level(working.info, self.scale) == best_level(working.info, working.scale)
-        return replace(working, scale=self.scale, may_halve=not is_shared)
+        return replace(working, scale=self.scale, may_halve=not is_shared, as_stored=False)
 
     def cover(self, working: SlideCanvas, box: Box) -> Box:
         """IHC pixels, in whole samples, among which are all that the working pixels of `box` own."""

@@ -182,5 +182,6 @@ def plan_slide(task: PlanTask, device: Device) -> SlidePlan:
         ihc = _plan_ihc(task, slide, survey)
     mask = survey.tissue.within(own.outline for own in regions.present) if regions else survey.tissue
     canvas = SlideCanvas(survey.info, scale, mask, request.run.reader)
+    canvas = canvas.as_seen_by(request.model.settings) if request.model else canvas
     interiors = tile_interiors(canvas, request.model, request.run.tile_px, task.workload)
     return SlidePlan(survey, regions, canvas, interiors, device, stain, ihc)

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from gpuroi.errors import UnfamiliarError, worded
 from gpuroi.jobs.predict.request import Request
-from gpuroi.jobs.survey import survey_slide
-from gpuroi.models.base import Model
+from gpuroi.jobs.survey import stain_as_stored, survey_slide
 from gpuroi.slides.finding import SlideRef, fingerprint
 from gpuroi.tissue.stain import HE, HE_OR_IHC, NOT_HISTOLOGY, OTHER, Stain, accepts
 
@@ -30,12 +29,15 @@ class StainVerdict(NamedTuple):
     flags: tuple[str, ...] = ()
 
 
-def _is_familiar(model: Model | None, ref: SlideRef, found: Stain) -> bool:
-    if not model:
+def _is_familiar(request: Request, ref: SlideRef, found: Stain) -> bool:
+    if not (model := request.model):
         return found.name != NOT_HISTOLOGY
     if not model.stains or accepts(model.stains, found):
         return True
-    return fingerprint(ref.path) in model.training.get("fingerprints", ())
+    if fingerprint(ref.path) in model.training.get("fingerprints", ()):
+        return True
+    stored = None if model.settings.applies_icc else stain_as_stored(ref, request.run)
+    return bool(stored and accepts(model.stains, stored))
 
 
 def _unfamiliar(request: Request, found: Stain) -> str:
@@ -64,7 +66,7 @@ def judge_stain(request: Request, ref: SlideRef, found: Stain | None) -> StainVe
         refusals[NOT_IHC_FLAG] = NotIhcError(
             worded(template, ref.path, _IN_WORDS.get(found.name, found.name), anyway)
         )
-    if not _is_familiar(request.model, ref, found):
+    if not _is_familiar(request, ref, found):
         flag = NOT_HISTOLOGY if found.name == NOT_HISTOLOGY else OTHER_STAIN_FLAG
         refusals[flag] = UnfamiliarError(f"{ref.path}: " + _unfamiliar(request, found) + anyway)
     if refusals and not request.outputs.allow_unfamiliar:

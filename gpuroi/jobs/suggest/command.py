@@ -51,7 +51,7 @@ def _wanted_encoding(
             return known.with_folder(options.encoder_folder) if given else known, earlier | given
     # A new backbone or encoder has no use for the files of the last.
     given = {name: value for name, value in earlier.items() if name.partition("_")[0] not in given} | given
-    return Encoding.requested(TrainingRequest.of(given), start or (known.start if known else None)), given
+    return Encoding.requested(TrainingRequest.of(given), start, known), given
 
 
 def _starting_model(model: Model | AnyPath | None, project: Project, options: SampleOptions) -> Model | None:

@@ -63,11 +63,15 @@ class Encoding:
         return cls(trainer, model, model.mpp)
 
     @classmethod
-    def requested(cls, request: TrainingRequest, start: Model | None) -> "Encoding":
+    def requested(cls, request: TrainingRequest, start: Model | None, known: "Encoding | None") -> "Encoding":
+        """It goes on with the colors that the starting model, or else the `known` project, has seen."""
         if not suits_answers(request.settings):
             raise UsageError("answers need texture or a network, and these settings have neither")
         assert isinstance(request.trainer, SlicTrainer)
-        return cls(request.trainer, start, request.trainer.settings.working_mpp)
+        start = start or (known.start if known else None)
+        earlier = start or (known.trainer if known else request.trainer)
+        settings = replace(request.trainer.settings, applies_icc=earlier.settings.applies_icc)
+        return cls(replace(request.trainer, settings=settings), start, settings.working_mpp)
 
     @classmethod
     def stored_in(cls, folder: Path) -> "Encoding | None":
@@ -155,7 +159,7 @@ class Encoding:
         prior = np.zeros((len(boxes), POINTS, 0), np.uint8)
         if self.start and not self.shares_features:
             prior = _prior_from_pixels(self.start, canvas, self.mpp, at, device)
-        with canvas.in_lane(window, device) as (rgb, _):
+        with canvas.as_seen_by(settings).in_lane(window, device) as (rgb, _):
             features = extract(seen := as_seen(rgb, settings), interior, settings, backbone, window[:2])
             if isinstance(self.start, SlicModel) and self.shares_features:
                 planes = np.dstack([to_host(plane) for plane in self.start.planes_of(features)])

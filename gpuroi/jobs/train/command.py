@@ -24,7 +24,7 @@ from gpuroi.jobs.suggest.project import SAMPLE_FOLDER, Project
 from gpuroi.jobs.suggest.sample import Cohort, Sample
 from gpuroi.jobs.survey import Surveys
 from gpuroi.labels.finding import Answered, current_labels, find_answers
-from gpuroi.labels.formats import Annotations, Outline, read_annotations
+from gpuroi.labels.formats import Annotations, Outline, read_for_slide
 from gpuroi.labels.predictions import with_predictions_known
 from gpuroi.labels.squares import UNSURE, Mark, marks_in, project_of
 from gpuroi.models.base import Model
@@ -44,10 +44,11 @@ _SLIDES_FOR_CORRECTIONS = 32
 _log = logging.getLogger("gpuroi")
 
 
-def _read(path: Path, info: SlideInfo) -> Annotations:
+def _read(path: Path, info: SlideInfo, rules: LabelRules) -> Annotations:
     """A prediction that was corrected with the brush teaches what was added and erased."""
-    found = read_annotations(path, info.bounds_offset)
-    if not project_of(path.parent):
+    project = project_of(path.parent)
+    found = read_for_slide(path, info, bool(project) or rules.label_origin != "auto")
+    if not project:
         outlines, added, erased = with_predictions_known(found.outlines, info)
         found.outlines = [*outlines, *added, *(Outline(area, "Exclusion") for area in erased)]
     return found
@@ -55,7 +56,7 @@ def _read(path: Path, info: SlideInfo) -> Annotations:
 
 def _marks(paths: Sequence[Path], info: SlideInfo, rules: LabelRules) -> list[Mark]:
     """In the order in which they win: the smaller outline, and then one that leaves tissue out."""
-    marks = marks_in([_read(path, info) for path in paths], rules)
+    marks = marks_in([_read(path, info, rules) for path in paths], rules)
     marks = [mark for mark in marks if mark.label is not None]
     return sorted(marks, key=lambda mark: (mark.label == UNSURE, -mark.geometry.area))
 
@@ -111,7 +112,7 @@ def _sample(refs: list[SlideRef], project: Project | None, request: TrainingRequ
     if known and not request.changes_settings and not request.training.backbone_file:
         wanted = known.with_folder(request.training.encoder_folder or known.trainer.encoder_folder)
     else:
-        wanted = Encoding.requested(request, known.start if known else None)
+        wanted = Encoding.requested(request, None, known)
     if wanted.start:
         _log.info("The answers adapt the model that the project started from.")
     if not project or not os.access(root := project.folder / SAMPLE_FOLDER, os.W_OK):

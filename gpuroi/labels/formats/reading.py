@@ -14,11 +14,14 @@ import shapely
 from defusedxml import DefusedXmlException, ElementTree
 from shapely.errors import GEOSException
 
+from gpuroi.box import Box
 from gpuroi.errors import InputError
 from gpuroi.labels.formats import outline
 from gpuroi.labels.formats.outline import Annotations, Geometry, Kind, Outline, class_name
 from gpuroi.labels.formats.qupath import GEOJSON_TYPES, read_qupath
 from gpuroi.settings import limits
+from gpuroi.slides.parts import named_scene, without_slide_suffix
+from gpuroi.slides.readers.base import SlideInfo
 
 PREDICTED_NAME = "gpuroi predicted"
 """How the name of an exported outline starts; its group and a number follow. ASAP keeps names."""
@@ -29,10 +32,11 @@ _RECTANGLES, _ELLIPSES = ("1", "rectangle"), ("2", "ellipse")
 _NOT_AREAS = {"3": "arrows", "4": "rulers", "5": "points", "ruler": "rulers", "pin": "points"}
 _DSA_NOT_AREAS = {"point", "arrow", "rectanglegrid", "heatmap", "griddata", "image", "pixelmap"}
 _CORNERS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
-_FORMATS = "QuPath GeoJSON, the XML of ASAP, Aperio or HALO, or DSA JSON"
-_XML_SUFFIXES = (".xml", ".xml.gz", ".annotations")
+_FORMATS = "QuPath GeoJSON, the XML of ASAP, Aperio or HALO, NDPA, or DSA JSON"
+_XML_SUFFIXES = (".xml", ".xml.gz", ".annotations", ".ndpa")
 _NESTING = frozenset((dict, list, Element))
 _HALO_TILE_PX = 256
+_NDPA_NOT_AREAS = {"pin": "points", "pointer": "arrows", "linearmeasure": "rulers"}
 
 
 def _coordinates(points: Iterable[Element]) -> list[list[float]]:
@@ -146,6 +150,42 @@ def _read_dsa(document: Any, found: Annotations) -> None:
             found.add(Outline(shape[0], label, None if caption is None else str(caption), shape[1]))
 
 
+def _read_ndpa(root: Element, found: Annotations, slide: Path) -> None:
+    """The XML of Hamamatsu's NDP.view, in nanometers from the middle of the glass."""
+    from gpuroi.slides.readers.ndpi import place_on_glass
+
+    if not (placed := place_on_glass(slide)):
+        raise InputError(
+            f"{found.path}: these annotations of Hamamatsu's NDP.view (NDPA) are placed by the tags of their "
+            f"NDPI slide, and {slide.name} is missing or has none; use them with the scanner's own file"
+        )
+    corner_nm, pixel_nm = placed
+
+    def place(point: Element) -> Any:
+        return (np.array([point.findtext(axis, "") for axis in "xy"], np.float64) - corner_nm) / pixel_nm
+
+    for state in root.iter("ndpviewstate"):
+        if (unit := state.findtext("coordformat", "nanometers").strip()) != "nanometers":
+            raise ValueError(f"its unit is {unit}")
+        title = state.findtext("title", "").strip() or None
+        for drawn in state.iter("annotation"):
+            kind, points = drawn.attrib["type"].lower(), list(map(place, drawn.iter("point")))
+            if kind == "circle":
+                radii = float(drawn.findtext("radius", "")) / pixel_nm
+                points = list(outline.ellipse_points(*radii) + place(drawn))
+            if kind not in ("circle", "freehand"):
+                found.skipped[_NDPA_NOT_AREAS.get(kind, f"objects of type {kind}")] += 1
+            elif kind == "freehand" and drawn.findtext("closed", "1").strip() == "0":
+                found.add(Outline(outline.line(points), class_name(title), title, "line"))
+            else:
+                found.add(Outline(outline.polygon(points), class_name(title), title))
+    if not found.outlines:  # Nobody exports this file, so its being there says nothing of the slide.
+        raise InputError(
+            f"{found.path}: this file of NDP.view's has no outline; a tumor-free slide needs a .geojson "
+            "file that holds []"
+        )
+
+
 def _contents(path: Path) -> bytes:
     is_packed, most = path.suffix.lower() == ".gz", limits.ANNOTATION_BYTES
     with gzip.open(path) if is_packed else path.open("rb") as file:
@@ -167,12 +207,15 @@ def _check_nesting(document: Any) -> None:
         raise RecursionError
 
 
-def _read_xml(path: Path, contents: bytes, bounds_offset: tuple[int, int]) -> Annotations:
+def _read_xml(path: Path, contents: bytes, bounds_offset: tuple[int, int], slide: Path | None) -> Annotations:
     root = ElementTree.fromstring(contents)
     _check_nesting(root)
     has_layers = all(layer.find("Regions") is not None for layer in root.iter("Annotation"))
     if root.tag == "ASAP_Annotations" or root.find(".//Coordinates") is not None:
         _read_asap(root, found := Annotations(path, "asap"))
+    elif root.tag == "annotations" and all(state.tag == "ndpviewstate" for state in root):
+        beside = path.with_name(f"{without_slide_suffix(path.stem)}.ndpi")
+        _read_ndpa(root, found := Annotations(path, "ndpa"), slide or beside)
     elif root.tag == "Annotations" and has_layers:
         if root.find(".//V") is None:
             found = Annotations(path, "aperio")
@@ -202,8 +245,10 @@ def _read_json(path: Path, contents: bytes, bounds_offset: tuple[int, int]) -> A
     return found
 
 
-def read_annotations(path: Path | str, bounds_offset: tuple[int, int] = (0, 0)) -> Annotations:
-    """The outlines of a QuPath, ASAP, Aperio, HALO or DSA file, in level-0 pixels."""
+def read_annotations(
+    path: Path | str, bounds_offset: tuple[int, int] = (0, 0), slide: Path | None = None
+) -> Annotations:
+    """The outlines of a file in any format, in level-0 pixels. NDPA needs its `slide`, given or beside it."""
     path = Path(path)
     try:
         contents = _contents(path)
@@ -213,7 +258,11 @@ def read_annotations(path: Path | str, bounds_offset: tuple[int, int] = (0, 0)) 
                 f"{path}: it is empty, as a failed export is; export it again, or for a tumor-free slide "
                 f"write {'<Annotations/>' if is_xml else '[]'} in it"
             )
-        found = (_read_xml if is_xml else _read_json)(path, contents, bounds_offset)
+        found = (
+            _read_xml(path, contents, bounds_offset, slide)
+            if is_xml
+            else _read_json(path, contents, bounds_offset)
+        )
     except RecursionError:
         raise InputError(
             f"{path}: it is nested more than {limits.ANNOTATION_NESTING} levels deep; export it again"
@@ -235,4 +284,41 @@ def read_annotations(path: Path | str, bounds_offset: tuple[int, int] = (0, 0)) 
         raise InputError(f"{path}: an object in it is malformed ({cause}); export it again") from error
     found.skipped = +found.skipped
     found.move_by(*found.origin)
+    return found
+
+
+def scene_of(path: Path, info: SlideInfo) -> Box | None:
+    """The scene of a CZI that an annotation file is named after."""
+    if not (number := named_scene(path)) or number == "all" or not info.scenes:
+        return None
+    if not 1 <= int(number) <= len(info.scenes):
+        raise InputError(f"{path}: the scenes of {info.path.name} are 1 to {len(info.scenes)}; rename it")
+    return info.scenes[int(number) - 1]
+
+
+def _may_be_of_a_scene(found: Annotations, info: SlideInfo) -> bool:
+    """Whether QuPath's outlines would also fit a scene that does not start where the slide does."""
+    are_ours = any(own.mark is not None or own.square is not None for own in found.outlines)
+    if found.format != "qupath" or not found.outlines or are_ours or len(info.scenes) < 2:
+        return False
+    far = shapely.total_bounds([own.geometry for own in found.outlines])[2:] - found.origin
+    others = (scene for scene in info.scenes if scene[:2] != found.origin)
+    return any((far <= (scene.width + 1, scene.height + 1)).all() for scene in others)
+
+
+def read_for_slide(path: Path, info: SlideInfo, is_origin_known: bool = False) -> Annotations:
+    """As `read_annotations`, with what QuPath drew on one scene of a CZI moved to that scene."""
+    if scene := scene_of(path, info):
+        found = read_annotations(path, (scene.x0, scene.y0))
+        if not shapely.intersects(shapely.box(*scene), [own.geometry for own in found.outlines]).all():
+            raise InputError(f"{path}: it has outlines outside that scene; check the number in its name")
+        return found
+    found = read_annotations(path, info.bounds_offset, info.path)
+    if not is_origin_known and not named_scene(path) and _may_be_of_a_scene(found, info):
+        name = info.path.name
+        raise InputError(
+            f"{path}: QuPath opens each of the {len(info.scenes)} scenes of {name} as an image of its own, "
+            f"and the file does not say on which it was drawn; name it like {name}.scene-2.geojson, or "
+            f"{name}.scene-all.geojson if it is of the whole slide"
+        )
     return found

@@ -177,7 +177,7 @@ def _picture(slide: Slide, tissue: TissueMask, box: Box, side_px: int) -> HostAr
         if not (inside := held.clipped(Box.of_shape(tissue.thumbnail_pixels.shape))).is_empty:
             pixels[inside.relative_to(held).slices] = tissue.thumbnail_pixels[inside.slices]
     else:
-        pixels = slide.read(level, info.box_in(level, box, 0))
+        pixels = slide.in_srgb(slide.read(level, info.box_in(level, box, 0)))
     while len(pixels) >= 2 * side_px:  # Halving is the only fast way of OpenCV's to average.
         even = pixels[: len(pixels) & ~1, : pixels.shape[1] & ~1]
         pixels = cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)

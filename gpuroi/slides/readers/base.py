@@ -6,7 +6,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -89,6 +89,10 @@ class SlideInfo:
     """Whether OpenSlide has the same levels. It sees only the first of an OME-TIFF's."""
     unused_levels: frozenset[int] = frozenset()
     """Those whose pixels were found to contradict a finer level's."""
+    colors: str | None = None
+    """What became of its ICC profile, if it has one."""
+    scenes: tuple[Box, ...] = ()
+    """A CZI's, in level-0 pixels. Bio-Formats, and so QuPath, opens each as an image of its own."""
 
     def __post_init__(self) -> None:
         if max(self.width, self.height) > limits.SLIDE_SIDE_PX or self.width * self.height > limits.SLIDE_PX:
@@ -158,6 +162,10 @@ class Slide(ABC):
 
     is_compared = False
     """Whether its levels have been compared with each other."""
+    icc_profile = b""
+    """As the file stores it."""
+    to_srgb: Callable[[Array], Array] | None = None
+    """`open_slide` sets it if the profile changes colors. Readers give stored colors, and views apply it."""
 
     def __init__(
         self, info: SlideInfo, chunk_shapes: list[tuple[int, int]], tiles: Sequence[JpegTiles | None] = ()
@@ -237,6 +245,10 @@ class Slide(ABC):
             self.info.path, lambda chunk: self._place(level, chunk, pixels, box), chunks, thread_count()
         )
         return pixels
+
+    def in_srgb(self, rgb: Array) -> Array:
+        """Pixels of this slide, converted by its ICC profile."""
+        return self.to_srgb(rgb) if self.to_srgb else rgb
 
     def sample(self, level: int, box: Box) -> HostArray:
         """As `read`, for a small box. It may differ from that by a fraction of a pixel."""

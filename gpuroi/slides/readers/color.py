@@ -25,12 +25,29 @@ def on_white(rgba: HostArray, premultiplied: bool = False) -> HostArray:
     return np.asarray(np.minimum(covered, alpha) + (255 - alpha), np.uint8)
 
 
+def from_ycbcr(samples: HostArray) -> HostArray:
+    from PIL import Image
+
+    return np.asarray(Image.frombytes("YCbCr", samples.shape[1::-1], samples.tobytes()).convert("RGB"))
+
+
+def significant_bits(stated: int | str | None, samples: HostArray) -> int:
+    """Of 16-bit samples: as the file states, unless its values were scaled up to all 16 after all."""
+    bits = int(stated or 16)
+    are_beyond = (samples >> min(bits, 15) > 0) & (samples < 0xFFFF)  # The highest may fill unscanned areas.
+    return bits if 8 <= bits < 16 and are_beyond.mean() < 0.01 else 16
+
+
+def to_8_bits(samples: HostArray, bits: int) -> HostArray:
+    return samples if samples.itemsize == 1 else np.minimum(samples >> bits - 8, 255).astype(np.uint8)
+
+
 def not_brightfield(path: Path, kind: str, error: type[NotASlideError] = NotASlideError) -> NotASlideError:
     return error(f"{path}: it is {kind}, and gpuroi needs brightfield color; export it as 8-bit RGB")
 
 
 def check_uses_16_bits(path: Path, high_bytes: HostArray) -> None:
-    """Cameras put 10 to 14 bits into 16, and the file does not say which value is white."""
+    """Cameras put 10 to 14 bits into 16, and not every file says which value is white."""
     if high_bytes.max() < _DIMMEST_HIGHLIGHT:
         raise not_brightfield(path, "a 16-bit image that uses only the low part of its range")
 

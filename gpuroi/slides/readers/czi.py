@@ -1,6 +1,7 @@
-"""Zeiss CZI with JPEG XR tiles, which OpenSlide lacks, through pylibCZIrw. Scenes keep their places."""
+"""The kinds of Zeiss CZI that OpenSlide lacks, such as JPEG XR, through pylibCZIrw."""
 
 import struct
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ from pylibCZIrw.czi import CacheOptions, CziReader
 from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.readers.base import Level, SlideInfo
-from gpuroi.slides.readers.color import check_uses_16_bits, not_brightfield
+from gpuroi.slides.readers.color import check_uses_16_bits, not_brightfield, significant_bits, to_8_bits
 from gpuroi.slides.readers.holes import SparseSlide, points_in
 from gpuroi.slides.readers.jpeg import check_jpegxr
 from gpuroi.slides.readers.metadata import believable_mpp, middle_plane_name, several_planes
 
+_JPEG_XR = 4
 _CHUNK_PX = 1024
 _CACHE_BYTES = 64_000_000
 _PROBE_PITCH_PX = 64
@@ -39,12 +41,15 @@ def _block_offsets(path: Path) -> list[int]:
 def _check_block(path: Path, offset: int) -> None:
     with path.open("rb") as file:
         file.seek(offset)
-        metadata, size, axes = struct.unpack("<32xi4xq28xi", file.read(80))
+        metadata, size, compression, axes = struct.unpack("<32xi4xq18xi6xi", file.read(80))
         file.seek(offset + 32 + max(256, 48 + 20 * axes) + metadata)
-        check_jpegxr(file.read(512), size)
+        if compression == _JPEG_XR:
+            check_jpegxr(file.read(512), size)
 
 
 class CziSlide(SparseSlide):
+    _bits = 16
+
     def __init__(self, path: Path) -> None:
         self._czi = czi = CziReader(str(path), cache_options=CacheOptions(max_memory_usage=_CACHE_BYTES))
         counts = {axis: stop for axis, (_, stop) in czi.total_bounding_box.items() if axis not in "XY"}
@@ -62,8 +67,13 @@ class CziSlide(SparseSlide):
         mpp = believable_mpp(path, *(float(value or 0) * 1e6 for value in meters))
         plane = middle_plane_name(depth)
         info = SlideInfo(path, width, height, mpp, levels, "pylibczirw", plane=plane, openslide_levels=False)
-        super().__init__(info, [(_CHUNK_PX, _CHUNK_PX)] * len(levels))
+        (left, top), rectangles = self._origin, czi.scenes_bounding_rectangle_no_pyramid.values()
+        scenes = tuple(Box(x - left, y - top, x - left + w, y - top + h) for x, y, w, h in rectangles)
+        super().__init__(replace(info, scenes=scenes), [(_CHUNK_PX, _CHUNK_PX)] * len(levels))
         if czi.pixel_types[0] == "Bgr48":
+            x, y = (self._blocks[1][len(self._blocks[1]) // 2, :2] + self._origin).tolist()
+            some = czi.read((x, y, _CHUNK_PX, _CHUNK_PX), self._plane)
+            self._bits = significant_bits(stated.findtext(".//Information/Image/ComponentBitCount"), some)
             check_uses_16_bits(path, self.scattered())
 
     def _blocks_by_downsample(self, path: Path) -> dict[int, HostArray]:
@@ -97,8 +107,7 @@ class CziSlide(SparseSlide):
             return self._blank(box.shape), hole
         region = area.x0 + self._origin[0], area.y0 + self._origin[1], area.width, area.height
         bgr = self._czi.read(region, self._plane, zoom=1 / downsample, background_pixel=(1, 1, 1))
-        if bgr.dtype == np.uint16:
-            bgr = (bgr >> 8).astype(np.uint8)
+        bgr = to_8_bits(bgr, self._bits)
         if bgr.shape[:2] != box.shape:  # the library rounds the zoomed size down
             bgr = cv2.resize(bgr, box.shape[::-1], interpolation=cv2.INTER_NEAREST)
         return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), hole

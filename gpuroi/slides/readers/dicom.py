@@ -1,4 +1,4 @@
-"""DICOM series of baseline JPEG frames: where those lie, in their files and on the slide.
+"""DICOM series of JPEG, JPEG 2000 or bare frames: where those lie, in their files and on the slide.
 
 A level may have 200,000 frames, so their attributes are searched for and not parsed one by one, and their
 bytes are not touched where the file has a table of them. Frames are decoded as a TIFF's tiles are.
@@ -19,17 +19,40 @@ from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.readers import dicom_series
 from gpuroi.slides.readers.base import SlideInfo, open_descriptor
-from gpuroi.slides.readers.dicom_series import DicomLevel, DicomPart, Tag, element_at, mapped, reading_part
+from gpuroi.slides.readers.color import from_ycbcr
+from gpuroi.slides.readers.dicom_series import (
+    JPEG,
+    JPEG_2000,
+    UNCOMPRESSED,
+    DicomLevel,
+    DicomPart,
+    Tag,
+    element_at,
+    mapped,
+    plane_name,
+    reading_part,
+)
 from gpuroi.slides.readers.holes import GriddedSlide
-from gpuroi.slides.readers.jpeg import JpegTiles, decode_jpeg, frame_shape, tile_prefix, whole_tile
-from gpuroi.slides.readers.metadata import MAIN_PLANE, believable_mpp, middle_plane_name
+from gpuroi.slides.readers.jpeg import (
+    JpegTiles,
+    check_jpeg2000,
+    decode_jpeg,
+    frame_shape,
+    is_subsampled,
+    leaves_components,
+    read_bytes,
+    tile_prefix,
+    whole_tile,
+)
+from gpuroi.slides.readers.metadata import MAIN_PLANE, believable_mpp
 from gpuroi.slides.readers.timeouts import broken, unsupported
 
 _PIXEL_DATA = re.compile(re.escape(Tag.PixelData.stored) + rb"O[BW]\0\0\xff{4}(?=\xfe\xff\x00\xe0)")
 _EXTENDED_TABLE = Tag.ExtendedOffsetTable.stored + b"OV\0\0"
 _ITEM, _DELIMITER = 0xE000_FFFE, 0xE0DD_FFFE
 _ITEM_HEAD = struct.Struct("<II")
-_JPEG_START = b"\xff\xd8"
+_FRAME_STARTS = b"\xff\xd8\xff", b"\xff\x4f\xff", b"\0\0\0\x0cjP"
+"""Of JPEG, and of JPEG 2000 as a codestream and as a file."""
 _JPEG_HEADER_BYTES = 1 << 16
 _SAMPLED_FRAMES = 16
 
@@ -44,26 +67,40 @@ class _Frames(NamedTuple):
     """Whether it is a single fragment."""
 
 
+def _bare_size(part: DicomPart) -> int:
+    return 3 * part.header.number(Tag.Rows) * part.header.number(Tag.Columns)
+
+
 def _pixel_data(data: dicom_series.Bytes, part: DicomPart) -> tuple[int, int]:
-    """Where the element starts, and its first item, which is the basic offset table."""
-    if not (found := _PIXEL_DATA.search(data, part.header.end)):
+    """Where the element starts, and its first item, which is the basic offset table, or its bare pixels."""
+    pattern = _PIXEL_DATA
+    if part.coding == UNCOMPRESSED:
+        size = part.frame_count * _bare_size(part)
+        stated = re.escape((size + size % 2).to_bytes(4, "little"))
+        pattern = re.compile(re.escape(Tag.PixelData.stored) + rb"O[BW]\0\0" + stated)
+    if not (found := pattern.search(data, part.header.end)):
         raise ValueError("it has no frames, so it may be truncated")
     return found.span()
 
 
-def is_ycbcr_tagged_rgb(part: DicomPart) -> bool:
-    """By the JPEG header of its first frame."""
-    if not part.is_jpeg:
+def is_ycbcr_in_openslide(part: DicomPart) -> bool:
+    """Whether OpenSlide, which goes by the tag, leaves the frames as YCbCr. The first frame tells."""
+    if part.coding not in (JPEG, JPEG_2000):
         return False
     with reading_part(part.file), mapped(part.file) as data:
         start = element_at(data, element_at(data, _pixel_data(data, part)[1]).end).start
-        return not part.has_rgb_frames(data[start : start + _JPEG_HEADER_BYTES]) and part.is_tagged_rgb
+        head = data[start : start + _JPEG_HEADER_BYTES]
+    if part.coding == JPEG_2000:
+        return is_subsampled(head) or (leaves_components(head) and not part.is_tagged_rgb)
+    if (is_rgb := part.has_rgb_frames(head)) and not part.is_tagged_rgb:
+        raise unsupported(part.file.parent, "reading RGB frames that are tagged YCbCr with OpenSlide")
+    return part.is_tagged_rgb and not is_rgb
 
 
 def _fragments(descriptor: int, at: int, stop: int) -> Iterator[tuple[int, int, bool]]:
     """The offset and size of each item from `at` on, and whether it starts as a JPEG does."""
     while at < stop:
-        head = os.pread(descriptor, _ITEM_HEAD.size + len(_JPEG_START), at)
+        head = os.pread(descriptor, 2 * _ITEM_HEAD.size, at)
         if len(head) < _ITEM_HEAD.size:
             raise ValueError("it is truncated")
         tag, size = _ITEM_HEAD.unpack_from(head)
@@ -74,7 +111,7 @@ def _fragments(descriptor: int, at: int, stop: int) -> Iterator[tuple[int, int, 
         at += _ITEM_HEAD.size + size
         if at > stop:
             raise ValueError("it is truncated, or its list of frames is damaged")
-        yield at - size, size, head.endswith(_JPEG_START)
+        yield at - size, size, head.startswith(_FRAME_STARTS, _ITEM_HEAD.size)
 
 
 def _walked(descriptor: int, at: int, count: int) -> _Frames:
@@ -108,6 +145,11 @@ def _find_frames(part: DicomPart, descriptor: int) -> _Frames:
     """By the extended or the basic offset table, or else by walking through the file."""
     with mapped(part.file) as data:
         pixels_at, table_at = _pixel_data(data, part)
+        if part.coding == UNCOMPRESSED:
+            sizes = np.full(part.frame_count, _bare_size(part))
+            if table_at + sizes.sum() > len(data):
+                raise ValueError("it is truncated")
+            return _Frames(table_at + sizes.cumsum() - sizes, sizes, sizes > 0)
         start, stop, first = element_at(data, table_at)
         table = np.frombuffer(data[start:stop], "<u4")
         # Only the frames' lengths and their sum follow the extended table.
@@ -139,17 +181,12 @@ def _texts(level: DicomLevel, tag: Tag, kind: bytes) -> HostArray:
     return np.array([value[2 : 2 + value[0]].strip(b" \0") for value in found], "S16")
 
 
-def _plane_name(planes: int, paths: int) -> str | None:
-    names = middle_plane_name(planes), f"optical path 1 of {paths}" if paths > 1 else None
-    return ", ".join(filter(None, names)) or None
-
-
 def _chosen(folder: Path, level: DicomLevel, places: HostArray) -> tuple[HostArray, str | None]:
     """Of frames that share places, those of the first optical path that are in the middle of their stack."""
     frames = np.arange(len(places))
     paths = _texts(level, Tag.OpticalPathIdentifier, b"SH")
     if len(paths) == len(places):
-        first = level.parts[0].header.first(Tag.OpticalPathSequence).text(Tag.OpticalPathIdentifier)
+        first = level.parts[0].optical_path.text(Tag.OpticalPathIdentifier)
         listed = paths == first.encode("latin-1")
         frames = frames[listed if listed.any() else paths == paths[0]]
     depths = _texts(level, Tag.ZOffsetInSlideCoordinateSystem, b"DS")
@@ -158,7 +195,7 @@ def _chosen(folder: Path, level: DicomLevel, places: HostArray) -> tuple[HostArr
     if ((np.diff(places[frames]) == 0) & (np.diff(depths[frames]) == 0)).any():
         raise broken(folder, f"its part {level.parts[0].file.name} has two frames for one place")
     _, starts, counts = np.unique(places[frames], return_index=True, return_counts=True)
-    return frames[starts + counts // 2], _plane_name(int(counts.max()), len(np.unique(paths)))
+    return frames[starts + counts // 2], plane_name(int(counts.max()), len(np.unique(paths)))
 
 
 def _place_frames(folder: Path, level: DicomLevel) -> tuple[HostArray, str | None] | None:
@@ -171,14 +208,13 @@ def _place_frames(folder: Path, level: DicomLevel) -> tuple[HostArray, str | Non
     y = _positions(level, Tag.RowPositionInTotalImagePixelMatrix)
     x = _positions(level, Tag.ColumnPositionInTotalImagePixelMatrix)
     is_in_order = header.text(Tag.DimensionOrganizationType) != "TILED_SPARSE" or tiles == 1
+    planes, paths = level.parts[0].stack
     if is_in_order and not len(x) and not len(y):
-        planes = header.number(Tag.TotalPixelMatrixFocalPlanes) or 1
-        paths = header.number(Tag.NumberOfOpticalPaths) or len(header.items(Tag.OpticalPathSequence)) or 1
         if count < tiles * planes * paths:
             raise broken(folder, f"its part {name} has fewer frames than its size needs")
         if count > tiles * planes * paths:
             return None
-        return np.arange(tiles).reshape(down, across) + planes // 2 * tiles, _plane_name(planes, paths)
+        return np.arange(tiles).reshape(down, across) + planes // 2 * tiles, plane_name(planes, paths)
 
     if not len(x) == len(y) == count:
         raise broken(folder, f"its part {name} does not say where each of its frames lies")
@@ -188,7 +224,7 @@ def _place_frames(folder: Path, level: DicomLevel) -> tuple[HostArray, str | Non
     if min(rows.min(), columns.min()) < 0 or rows.max() >= down or columns.max() >= across:
         raise broken(folder, f"its part {name} has frames that lie outside the slide")
     places, frames, plane = rows * across + columns, np.arange(count), None
-    if np.bincount(places).max() > 1:
+    if paths > 1 or np.bincount(places).max() > 1:
         frames, plane = _chosen(folder, level, places)
     numbers = np.full(tiles, -1)
     numbers[places[frames]] = frames
@@ -210,7 +246,10 @@ class _Tiles:
         self._parts = np.searchsorted(np.cumsum([part.frame_count for part in level.parts]), numbers, "right")
 
         number, shape = int(self.sizes.argmax()), self.grid.tile_shape
-        part = level.parts[self._parts.item(number)]
+        self._part = part = level.parts[self._parts.item(number)]
+        self.jpeg_tiles = None
+        if part.coding != JPEG:
+            return
         with reading_part(part.file):
             fullest = self._bytes(number)
             if frame_shape(fullest) != shape:
@@ -225,12 +264,30 @@ class _Tiles:
     def _bytes(self, number: int) -> bytes:
         """A frame's fragments, joined."""
         descriptor, offset = self._descriptors[self._parts.item(number)], self._offsets.item(number)
+        if self._part.coding == UNCOMPRESSED:
+            return read_bytes(descriptor, offset, self.sizes.item(number))
         fragments = _fragments(descriptor, offset - _ITEM_HEAD.size, offset + self.sizes.item(number))
         return b"".join(os.pread(descriptor, length, start) for start, length, _ in fragments)
 
-    def joined(self, chunk: Box) -> bytes:
-        """Any frame as a JPEG file."""
-        return whole_tile(self.jpeg_tiles.prefix, self._bytes(self.grid.numbers(chunk).item()))
+    def decoded(self, chunk: Box, into: HostArray | None) -> HostArray:
+        """Any frame, whole."""
+        data, shape = self._bytes(self.grid.numbers(chunk).item()), self.grid.tile_shape
+        if self.jpeg_tiles:
+            return decode_jpeg(whole_tile(self.jpeg_tiles.prefix, data), into)
+        is_ycbcr = not self._part.is_tagged_rgb
+        if self._part.coding == JPEG_2000:
+            from imagecodecs import jpeg2k_decode
+
+            check_jpeg2000(data)
+            # Converters copy Aperio's YCbCr tiles, and tag them as if they had a color transform.
+            samples, is_ycbcr = jpeg2k_decode(data), is_ycbcr and leaves_components(data)
+        elif self._part.header.number(Tag.PlanarConfiguration):
+            samples = np.dstack(list(np.frombuffer(data, np.uint8).reshape(3, *shape)))
+        else:
+            samples = np.frombuffer(data, np.uint8).reshape(*shape, 3)
+        if samples.shape != (*shape, 3) or samples.dtype != np.uint8:
+            raise ValueError("it has another size than its header says")
+        return from_ycbcr(samples) if is_ycbcr else samples
 
 
 class DicomSlide(GriddedSlide):
@@ -240,12 +297,12 @@ class DicomSlide(GriddedSlide):
 
     def _decode(self, level: int, chunk: Box, into: HostArray | None) -> HostArray:
         tiles = self._tiles[level]
-        if tiles.jpeg_tiles.has(chunk):
+        if tiles.jpeg_tiles and tiles.jpeg_tiles.has(chunk):
             with suppress(ValueError):  # It may be in fragments after all. Damage fails again below.
                 return tiles.jpeg_tiles.decoded(chunk, into)
         if not self._has_any(level, chunk):
             return self._left_out(level, chunk)
-        return decode_jpeg(tiles.joined(chunk), into)[: chunk.height, : chunk.width]
+        return tiles.decoded(chunk, into)[: chunk.height, : chunk.width]
 
     def _has_any(self, level: int, box: Box) -> bool:
         tiles = self._tiles[level]
@@ -260,7 +317,7 @@ class DicomSlide(GriddedSlide):
 
 def open_dicom(folder: Path, series: list[DicomLevel]) -> DicomSlide | None:
     """None for a series that is left to OpenSlide."""
-    if not all(part.is_jpeg for level in series for part in level.parts):
+    if not all(part.coding for level in series for part in level.parts):
         return None
     levels = dicom_series.spaced_levels(series)
     mpp = believable_mpp(folder, *series[0].mpp or (None, None))
@@ -274,4 +331,7 @@ def open_dicom(folder: Path, series: list[DicomLevel]) -> DicomSlide | None:
             return None
         tiles.append(_Tiles(level, placed[0]))
         planes.append(placed[1])
-    return DicomSlide(replace(info, plane=planes[0] or MAIN_PLANE), tiles)
+    plane = ", ".join(filter(None, (series[0].plane, planes[0]))) or MAIN_PLANE
+    slide, finest = DicomSlide(replace(info, plane=plane), tiles), series[0].parts[0]
+    slide.icc_profile = finest.optical_path.value(Tag.ICCProfile) or finest.header.value(Tag.ICCProfile)
+    return slide

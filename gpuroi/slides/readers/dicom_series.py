@@ -18,7 +18,8 @@ from gpuroi.errors import NotASlideError
 from gpuroi.slides.parts import DICOM_MAGIC_AT, dicom_files
 from gpuroi.slides.readers.base import Level, TileGrid, stated_level
 from gpuroi.slides.readers.jpeg import is_coded_as_rgb
-from gpuroi.slides.readers.timeouts import broken, damage_reported, unsupported
+from gpuroi.slides.readers.metadata import middle_plane_name
+from gpuroi.slides.readers.timeouts import broken, damage_reported
 
 Bytes = bytes | mmap.mmap
 
@@ -28,8 +29,14 @@ _DELIMITERS = (0xFFFE_E00D, 0xFFFE_E0DD)
 _LONG_TYPES = frozenset(b"OB OD OF OL OV OW SQ SV UC UN UR UT UV".split())
 _AFTER_FILE_META = 0x0003_0000
 _WHOLE_SLIDE_IMAGE = "1.2.840.10008.5.1.4.1.1.77.1.6"
-_BASELINE_JPEG = "1.2.840.10008.1.2.4.50"
-_JPEG_COLORS = ("RGB", "YBR_FULL", "YBR_FULL_422")
+JPEG, JPEG_2000, UNCOMPRESSED = "JPEG", "JPEG 2000", "uncompressed"
+_CODINGS = {
+    "1.2.840.10008.1.2.4.50": JPEG,
+    "1.2.840.10008.1.2.4.90": JPEG_2000,
+    "1.2.840.10008.1.2.4.91": JPEG_2000,
+    "1.2.840.10008.1.2.1": UNCOMPRESSED,
+}
+_COLORS = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")
 
 
 class Tag(IntEnum):
@@ -46,17 +53,21 @@ class Tag(IntEnum):
     DimensionOrganizationType = 0x0020_9311
     SamplesPerPixel = 0x0028_0002
     PhotometricInterpretation = 0x0028_0004
+    PlanarConfiguration = 0x0028_0006
     NumberOfFrames = 0x0028_0008
     Rows = 0x0028_0010
     Columns = 0x0028_0011
     PixelSpacing = 0x0028_0030
     BitsStored = 0x0028_0101
+    ICCProfile = 0x0028_2000
     PixelMeasuresSequence = 0x0028_9110
     ZOffsetInSlideCoordinateSystem = 0x0040_074A
     TotalPixelMatrixColumns = 0x0048_0006
     TotalPixelMatrixRows = 0x0048_0007
+    TotalPixelMatrixOriginSequence = 0x0048_0008
     OpticalPathSequence = 0x0048_0105
     OpticalPathIdentifier = 0x0048_0106
+    PlanePositionSlideSequence = 0x0048_021A
     ColumnPositionInTotalImagePixelMatrix = 0x0048_021E
     RowPositionInTotalImagePixelMatrix = 0x0048_021F
     NumberOfOpticalPaths = 0x0048_0302
@@ -114,15 +125,18 @@ class Header:
             self._values[tag] = data[start:stop]
         self.end = at
 
+    def value(self, tag: Tag) -> bytes:
+        return self._values.get(tag, b"")
+
     def text(self, tag: Tag) -> str:
-        return self._values.get(tag, b"").strip(b" \0").decode("latin-1")
+        return self.value(tag).strip(b" \0").decode("latin-1")
 
     def number(self, tag: Tag) -> int:
         """Of a binary, unsigned attribute."""
-        return int.from_bytes(self._values.get(tag, b""), "little")
+        return int.from_bytes(self.value(tag), "little")
 
     def items(self, tag: Tag) -> list["Header"]:
-        data, at, items = self._values.get(tag, b""), 0, []
+        data, at, items = self.value(tag), 0, []
         while at < len(data):
             start, stop, at = element_at(data, at)
             items.append(Header(data[start:stop]))
@@ -148,8 +162,21 @@ class DicomPart(NamedTuple):
     file: Path
     header: Header
     """What comes before the frames' own attributes."""
-    is_jpeg: bool
-    """Whether its frames are baseline JPEG in color."""
+    coding: str | None
+    """Of its frames, if they are in 8-bit color and gpuroi decodes them itself."""
+
+    @property
+    def optical_path(self) -> Header:
+        """The first."""
+        return self.header.first(Tag.OpticalPathSequence)
+
+    @property
+    def stack(self) -> tuple[int, int]:
+        """How many focal planes and optical paths its header counts."""
+        paths = self.header.number(Tag.NumberOfOpticalPaths) or len(
+            self.header.items(Tag.OpticalPathSequence)
+        )
+        return self.header.number(Tag.TotalPixelMatrixFocalPlanes) or 1, paths or 1
 
     @property
     def frame_count(self) -> int:
@@ -162,11 +189,7 @@ class DicomPart(NamedTuple):
     def has_rgb_frames(self, jpeg: bytes) -> bool:
         """Whether they are RGB and not YCbCr: by the header of one, where that tells, and else by the tag."""
         coded_as_rgb = is_coded_as_rgb(jpeg)
-        if coded_as_rgb and not self.is_tagged_rgb:
-            raise unsupported(
-                self.file.parent, f"{self.file.name} has RGB frames that are tagged YCbCr, which"
-            )
-        return self.is_tagged_rgb and coded_as_rgb is not False
+        return self.is_tagged_rgb if coded_as_rgb is None else coded_as_rgb
 
 
 class DicomLevel(NamedTuple):
@@ -175,6 +198,8 @@ class DicomLevel(NamedTuple):
     grid: TileGrid
     mpp: tuple[float, float] | None
     """Across and down."""
+    plane: str | None
+    """Which one it is, if other files hold other focal planes or optical paths."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -199,12 +224,13 @@ def _part(file: Path) -> DicomPart | None:
             raise ValueError("it is truncated")
     if not header.text(Tag.ImageType) or not header.text(Tag.SeriesInstanceUID):
         raise ValueError("its header is damaged")
-    is_jpeg = (
-        meta.text(Tag.TransferSyntaxUID) == _BASELINE_JPEG
-        and header.text(Tag.PhotometricInterpretation) in _JPEG_COLORS
-        and (header.number(Tag.SamplesPerPixel), header.number(Tag.BitsStored)) == (3, 8)
+    coding, colors = (
+        _CODINGS.get(meta.text(Tag.TransferSyntaxUID)),
+        header.text(Tag.PhotometricInterpretation),
     )
-    return DicomPart(file, header, is_jpeg)
+    is_in_color = colors in (_COLORS[:2] if coding == UNCOMPRESSED else _COLORS)
+    samples = header.number(Tag.SamplesPerPixel), header.number(Tag.BitsStored)
+    return DicomPart(file, header, coding if is_in_color and samples == (3, 8) else None)
 
 
 def _grid(header: Header) -> TileGrid:
@@ -224,14 +250,49 @@ def _mpp(header: Header) -> tuple[float, float] | None:
     return across, down
 
 
+def plane_name(planes: int, paths: int) -> str | None:
+    names = middle_plane_name(planes), f"optical path 1 of {paths}" if paths > 1 else None
+    return ", ".join(filter(None, names)) or None
+
+
+def _path_rank(part: DicomPart) -> tuple[bool, int, str]:
+    """Paths in color come first, and "2" before "10"."""
+    name = part.optical_path.text(Tag.OpticalPathIdentifier)
+    return not part.coding, len(name), name
+
+
+def _depth(part: DicomPart) -> float:
+    """Where its first frame is focused: by its own position, the shared one, or the image's origin."""
+    with reading_part(part.file), mapped(part.file) as data:
+        groups = [part.header.first(Tag.SharedFunctionalGroupsSequence)]
+        if _tag_at(data, part.header.end) == Tag.PerFrameFunctionalGroupsSequence:
+            start, stop, _ = element_at(data, part.header.end + 12)
+            groups.insert(0, Header(data[start:stop]))
+        places = [group.first(Tag.PlanePositionSlideSequence) for group in groups]
+        places.append(part.header.first(Tag.TotalPixelMatrixOriginSequence))
+        return float(next(filter(None, (own.text(Tag.ZOffsetInSlideCoordinateSystem) for own in places)), 0))
+
+
+def _middle_plane(folder: Path, parts: list[DicomPart]) -> tuple[list[DicomPart], int]:
+    """Of the files of one size and optical path, those of the middle focal plane, and how many there are."""
+    wholes = defaultdict(list)
+    for uid, part in {part.header.text(Tag.SOPInstanceUID): part for part in reversed(parts)}.items():
+        wholes[part.header.text(Tag.SOPInstanceUIDOfConcatenationSource) or uid].append(part)
+    planes = [_in_order(folder, own) for own in wholes.values()]
+    if len(planes) > 1:
+        by_depth = {_depth(own[0]): own for own in planes}
+        if len(by_depth) < len(planes):
+            names = " and ".join(sorted(own[0].file.name for own in planes)[:2])
+            raise NotASlideError(
+                f"{folder}: {names} have one size, and do not say which focal plane each is; keep only one"
+            )
+        planes = [by_depth[depth] for depth in sorted(by_depth)]
+    return planes[len(planes) // 2], len(planes)
+
+
 def _in_order(folder: Path, parts: list[DicomPart]) -> list[DicomPart]:
-    """The files of one size as one level, without copies."""
-    parts = list({part.header.text(Tag.SOPInstanceUID): part for part in reversed(parts)}.values())
+    """The files of a concatenation."""
     parts.sort(key=lambda part: part.header.number(Tag.ConcatenationFrameOffsetNumber))
-    wholes = {part.header.text(Tag.SOPInstanceUIDOfConcatenationSource) for part in parts}
-    if len(parts) > 1 and (len(wholes) > 1 or not any(wholes)):
-        names = " and ".join(sorted(part.file.name for part in parts)[:2])
-        raise unsupported(folder, f"a series with a file for each focal plane or channel, as {names} seem,")
     firsts = [part.header.number(Tag.ConcatenationFrameOffsetNumber) for part in parts]
     has_gap = firsts != list(accumulate((part.frame_count for part in parts[:-1]), initial=0))
     if has_gap or parts[0].header.number(Tag.InConcatenationTotalNumber) > len(parts):
@@ -252,11 +313,14 @@ def dicom_levels(folder: Path) -> list[DicomLevel]:
         raise NotASlideError(f"{folder}: the folder holds no DICOM slide; name a slide file in it")
     if len(series) > 1:
         raise NotASlideError(f"{folder}: it holds {len(series)} DICOM slides; give each a folder of its own")
-    levels = []
-    for size in sorted(by_size, reverse=True):
-        parts = _in_order(folder, by_size[size])
-        with reading_part(parts[0].file):
-            levels.append(DicomLevel(parts, _grid(parts[0].header), _mpp(parts[0].header)))
+    levels, sizes = [], sorted(by_size, reverse=True)
+    paths = sorted({_path_rank(part) for size in sizes[:1] for part in by_size[size]})
+    for size in sizes:
+        if own := [part for part in by_size[size] if _path_rank(part) not in paths[1:]]:
+            parts, planes = _middle_plane(folder, own)
+            with reading_part(parts[0].file):
+                header = parts[0].header
+                levels.append(DicomLevel(parts, _grid(header), _mpp(header), plane_name(planes, len(paths))))
     if not levels or "RESAMPLED" in levels[0].parts[0].header.text(Tag.ImageType):
         raise broken(folder, "the file with its finest level is missing")
     return levels

@@ -31,6 +31,7 @@ RESTARTS = tuple(bytes([0xFF, 0xD0 + number]) for number in range(8))
 _ADOBE_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _JP2_START = b"\0\0\0\x0cjP  "
 _JPEGXR_EXTENT = re.compile(rb"\xc0\xbc.{6}(.{4})\xc1\xbc.{6}(.{4})", re.DOTALL)
+_CODESTREAM = b"\xff\x4f\xff\x51"
 _SECTOR_OF_ZEROS = bytes(512)
 _NEVER_IN_JPEG2000_DATA = re.compile(rb"\xff[\x94-\xd8\xda-\xff]")
 _decode_exactly = partial(simplejpeg.decode_jpeg, fastdct=False, fastupsample=False, strict=True)
@@ -134,6 +135,24 @@ def check_jpeg2000(data: bytes) -> None:
     has_more_headers = b"\xff\x90\x00\x0a" in coded or b"\xff\x91\x00\x04" in coded
     if _SECTOR_OF_ZEROS in coded or (not has_more_headers and _NEVER_IN_JPEG2000_DATA.search(coded)):
         raise ValueError("its JPEG 2000 data is damaged")
+
+
+def is_subsampled(jpeg2000: bytes) -> bool:
+    """Whether a bare codestream's second component is narrower than its first, as only chroma is."""
+    return jpeg2000.startswith(_CODESTREAM) and jpeg2000[46:47] > b"\1"
+
+
+def leaves_components(jpeg2000: bytes) -> bool:
+    """Whether decoding gives the three components as stored, so that only the container can tell their kind.
+
+    The decoder makes RGB of those that have a color transform, are subsampled, or come in a JP2 file.
+    """
+    if not jpeg2000.startswith(_CODESTREAM) or is_subsampled(jpeg2000):
+        return False
+    at = 2
+    while at < len(jpeg2000) and jpeg2000[at : at + 2] != b"\xff\x52":
+        at += 2 + int.from_bytes(jpeg2000[at + 2 : at + 4])
+    return jpeg2000[at + 8 : at + 9] == b"\0"
 
 
 def read_bytes(descriptor: int, offset: int, size: int) -> bytes:

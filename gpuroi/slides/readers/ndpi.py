@@ -7,14 +7,14 @@ offered, and not those that OpenSlide adds between them.
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import cycle, pairwise
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
-from tifffile import COMPRESSION
+from tifffile import COMPRESSION, TiffFile
 
 from gpuroi.box import Box
 from gpuroi.ops.arrays import Array, Device, HostArray
@@ -25,7 +25,7 @@ from gpuroi.slides.readers.base import WHITE, Slide, SlideInfo, TileGrid
 from gpuroi.slides.readers.color import not_brightfield
 from gpuroi.slides.readers.jpeg import END, RESTARTS, SCAN, JpegTiles
 from gpuroi.slides.readers.metadata import MAIN_PLANE
-from gpuroi.slides.readers.tiff_layout import check_whole, stated_mpp
+from gpuroi.slides.readers.tiff_layout import check_whole, icc_profile, stated_mpp, tag_spacing
 from gpuroi.slides.readers.timeouts import broken, damage_reported, read_each, unsupported
 
 _BLOCK_PX = 8
@@ -36,6 +36,7 @@ _HEADER_BYTES = 1 << 17
 _SCANNED_BYTES = 1 << 22
 _SAMPLED_STARTS = 16
 _LENS, _FOCAL_PLANE = 65421, 65424
+_CENTER = 65422, 65423
 _MACRO_AND_MAP = (-1, -2)
 """What they have in place of a lens's magnification."""
 _STACK_PX = 1 << 18
@@ -241,6 +242,18 @@ def _pyramid(path: Path, tiff: Any) -> tuple[list[Any], str] | None:
     return own, f"z plane {planes.index(plane) + 1} of {len(planes)}" if plane else MAIN_PLANE
 
 
+def place_on_glass(path: Path) -> tuple[HostArray, HostArray] | None:
+    """In nanometers, as x and y: a slide's corner, from the middle of the glass, and its pixels' size."""
+    with suppress(OSError, ValueError, KeyError), TiffFile(path) as tiff:
+        page = tiff.pages.first
+        # The offsets are signed, whatever type their tags have.
+        center = np.array([page.tags[tag].value for tag in _CENTER], np.int64).astype(np.int32)
+        if all(spacing := tag_spacing(page)):
+            pixel_nm = 1000 * np.array(spacing, np.float64)
+            return center - pixel_nm * (page.imagewidth, page.imagelength) / 2, pixel_nm
+    return None
+
+
 def open_ndpi(path: Path, tiff: Any) -> NdpiSlide | None:
     """None for a file that is left to OpenSlide. The tifffile.TiffFile is not needed afterwards."""
     if not (found := _pyramid(path, tiff)):
@@ -251,4 +264,5 @@ def open_ndpi(path: Path, tiff: Any) -> NdpiSlide | None:
     levels = [base.level_of(*size, *sizes[0]) for size in sizes]
     mpp = stated_mpp(path, tiff, None, pages, levels)
     info = SlideInfo(path, *sizes[0], mpp, tuple(levels), "tifffile", plane=plane, openslide_levels=False)
-    return NdpiSlide(info, pages)
+    (slide := NdpiSlide(info, pages)).icc_profile = icc_profile(pages[0])
+    return slide

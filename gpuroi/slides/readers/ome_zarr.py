@@ -12,7 +12,13 @@ from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.readers import metadata
 from gpuroi.slides.readers.base import SlideInfo, check_untiled_size, stated_level
-from gpuroi.slides.readers.color import check_is_brightfield, not_brightfield, rgb_order
+from gpuroi.slides.readers.color import (
+    check_is_brightfield,
+    not_brightfield,
+    rgb_order,
+    significant_bits,
+    to_8_bits,
+)
 from gpuroi.slides.readers.holes import GriddedSlide
 from gpuroi.slides.readers.metadata import MICRONS_PER_UNIT, Picture
 from gpuroi.slides.readers.timeouts import broken, unsupported
@@ -24,6 +30,8 @@ def _attributes(group: Any) -> dict[str, Any]:
 
 class ZarrImage:
     """One multiscale image."""
+
+    stated_bits: str | None = None
 
     def __init__(self, group: Any) -> None:
         self.attributes = _attributes(group)
@@ -65,7 +73,10 @@ def _main_image(path: Path) -> tuple[ZarrImage, str | None]:
         raise unsupported(path, "a Zarr folder that does not describe one OME image")
     images, names = [ZarrImage(root[name]) for name in numbered], []
     if (described := path / "OME" / "METADATA.ome.xml").exists():
-        names = [image.get("Name") for image in parse(described).findall("{*}Image")]
+        ome = parse(described)
+        names = [image.get("Name") for image in ome.findall("{*}Image")]
+        for image, pixels in zip(images, ome.findall("{*}Image/{*}Pixels"), strict=False):
+            image.stated_bits = pixels.get("SignificantBits")
     if len(names) > len(images):
         raise broken(path, "one of its images is missing")
     pictures = [image.picture(name) for image, name in itertools.zip_longest(images, names)]
@@ -103,7 +114,10 @@ class ZarrSlide(GriddedSlide):
         check_untiled_size(path, *image.plane_of(full.chunks), 3 * full.dtype.itemsize)
         channels = image.attributes.get("omero", {}).get("channels", ())
         order = rgb_order(*([str(channel.get(key)) for channel in channels] for key in ("label", "color")))
-        self._order = order or [0, 1, 2]
+        self._order, self._bits = order or [0, 1, 2], 16
+        if image.stated_bits and full.dtype.itemsize > 1:
+            chunks = self.chunks(last := len(levels) - 1, levels[-1].extent)
+            self._bits = significant_bits(image.stated_bits, self._samples(last, chunks[len(chunks) // 2]))
         check_is_brightfield(path, self.scattered(), order is not None)
 
     def _spans(self, level: int, box: Box) -> list[tuple[int, int]]:
@@ -135,7 +149,9 @@ class ZarrSlide(GriddedSlide):
         if not array.shards and any("Blosc" in type(codec).__name__ for codec in array.compressors[-1:]):
             for file in self._files(level, chunk):
                 _check_blosc(file)
-        stored = array[tuple(slice(*span) for span in self._spans(level, chunk))]
+        return np.ascontiguousarray(to_8_bits(self._samples(level, chunk), self._bits))
+
+    def _samples(self, level: int, chunk: Box) -> HostArray:
+        stored = self._image.arrays[level][tuple(slice(*span) for span in self._spans(level, chunk))]
         last = np.moveaxis(stored, [self._image.axes.index(axis) for axis in "yxc"], (-3, -2, -1))
-        samples = last.reshape(*chunk.shape, 3)[..., self._order]
-        return np.ascontiguousarray(samples >> 8 * (samples.itemsize - 1), np.uint8)
+        return np.asarray(last.reshape(*chunk.shape, 3)[..., self._order])

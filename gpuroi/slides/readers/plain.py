@@ -1,5 +1,6 @@
 """PNG, JPEG and other untiled images, through Pillow. They are decoded whole, on the first read."""
 
+import re
 import threading
 from pathlib import Path
 
@@ -39,6 +40,15 @@ def open_image(path: Path) -> ImageFile.ImageFile:
             Image.MAX_IMAGE_PIXELS = guard
 
 
+def _jp2_profile(path: Path) -> bytes:
+    """From the box that says by which method the colors are given."""
+    with path.open("rb") as file:
+        if not (box := re.search(rb"(....)colr[\2\3]..", file.read(256), re.DOTALL)):
+            return b""
+        file.seek(box.end())
+        return file.read(int.from_bytes(box[1]) - len(box[0]))
+
+
 class PlainImage(Slide):
     def __init__(self, path: Path) -> None:
         self._decoding = threading.Lock()
@@ -49,6 +59,9 @@ class PlainImage(Slide):
             check_untiled_size(path, width, height, 1 if image.mode in ("1", "L") else 4)
             if "exif" in image.info:
                 color.check_upright(path, image.getexif().get(_EXIF_ORIENTATION, 1))
+            # Pillow gives None for one that it cannot put together.
+            stored = image.info.get("icc_profile", _jp2_profile(path) if image.format == "JPEG2000" else b"")
+            self.icc_profile = b"damaged" if stored is None else stored
             dpi = image.info.get("dpi", (0, 0))
             mpp = believable_mpp(path, *(MICRONS_PER_INCH / float(dots) if dots else None for dots in dpi))
             plane = "frame 1" if not self.is_jpeg and getattr(image, "is_animated", False) else None

@@ -18,7 +18,7 @@ from gpuroi.slides.readers import color, jpeg
 from gpuroi.slides.readers.base import TileGrid, check_untiled_size, open_descriptor
 from gpuroi.slides.readers.holes import GriddedSlide
 from gpuroi.slides.readers.jpeg import JpegTiles
-from gpuroi.slides.readers.tiff_layout import find_pyramid
+from gpuroi.slides.readers.tiff_layout import find_pyramid, icc_profile, stated_bits
 from gpuroi.slides.readers.timeouts import broken, unsupported
 
 _HEADER_BYTES = 8
@@ -151,7 +151,7 @@ class TiffLevel:
 
     def fullest(self) -> Box:
         """The tile with the most bytes."""
-        return self.grid.tile(self.sizes[0].argmax())
+        return self.grid.tile(self.grid.shape[0] // 2 if self._row_bytes else self.sizes[0].argmax())
 
     def has_any(self, box: Box) -> bool:
         return bool(self._row_bytes or self.sizes[:, *self.grid.under(box)].any())
@@ -185,7 +185,9 @@ class TiffLevel:
         _, down, across = self.sizes.shape
         index = (plane * down + chunk.y0 // self.shape[0]) * across + chunk.x0 // self.shape[1]
         samples: HostArray = self._decode(data, index, jpegtables=page.jpegtables)[0]
-        return samples[0, : chunk.height, : chunk.width]
+        samples = samples[0, : chunk.height, : chunk.width]
+        is_ycbcr = page.compression == COMPRESSION.APERIO_JP2000_YCBC and samples.shape[2] == 3
+        return color.from_ycbcr(samples) if is_ycbcr and jpeg.leaves_components(data) else samples
 
     def samples(self, chunk: Box) -> HostArray | None:
         """(H, W, samples) as stored, or None for a tile that the file leaves out."""
@@ -218,17 +220,22 @@ class TiffSlide(GriddedSlide):
         self._check_samples(path, full, channels)
         color.check_upright(path, full.tags.valueof(_ORIENTATION_TAG, 1))
         self._colormap = full.colormap if full.photometric == PHOTOMETRIC.PALETTE and channels == 1 else None
+        self.icc_profile = icc_profile(full)
         self._flat_tiles: dict[tuple[int, tuple[int, int], bytes], HostArray] = {}
         descriptor = open_descriptor(path, self)
         self.tiles = [TiffLevel(path, own, descriptor, own is pages[0]) for own in pages]
         super().__init__(info, [own.shape for own in self.tiles], [own.jpeg_tiles for own in self.tiles])
+        self._bits = 16
+        if full.dtype == np.uint16 and (bits := stated_bits(tiff, full)) < 16:
+            some = self.tiles[0].samples(self.tiles[0].fullest())
+            self._bits = bits if some is None else color.significant_bits(bits, some)
         if channels > 1:
             color.check_is_brightfield(path, self.scattered(), named_rgb)
         elif full.dtype == np.uint16 and full.samplesperpixel > 1:
             color.check_uses_16_bits(path, self.scattered())
 
     def _check_samples(self, path: Path, page: Any, channels: int) -> None:
-        if channels > 1 and page.dtype in (np.uint8, np.uint16) and page.bitspersample in (8, 16):
+        if channels > 1 and page.dtype in (np.uint8, np.uint16) and page.bitspersample >= 8:
             return
         if page.photometric == PHOTOMETRIC.PALETTE and page.bitspersample <= 8:
             return
@@ -238,20 +245,16 @@ class TiffSlide(GriddedSlide):
             raise color.not_brightfield(path, "a greyscale or fluorescence image", color.GreyscaleError)
         if page.photometric not in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) or page.samplesperpixel not in (3, 4):
             raise color.not_brightfield(path, "a fluorescence or multichannel image")
-        if page.dtype not in (np.uint8, np.uint16) or page.bitspersample not in (8, 16):
+        if page.dtype not in (np.uint8, np.uint16) or page.bitspersample < 8:
             raise color.not_brightfield(path, f"an image of {page.bitspersample}-bit {page.dtype} values")
 
     def _convert(self, samples: HostArray, page: Any) -> HostArray:
         if self._colormap is not None:
             shift = 8 if self._colormap.max() > 255 else 0
             return np.asarray((self._colormap.T >> shift).astype(np.uint8)[samples[..., 0].astype(np.uint8)])
-        if samples.dtype == np.uint16:
-            samples = (samples >> 8).astype(np.uint8)
+        samples = color.to_8_bits(samples, self._bits)
         if page.photometric == PHOTOMETRIC.YCBCR and page.compression not in TIFF.IMAGE_COMPRESSIONS:
-            from PIL import Image
-
-            image = Image.frombytes("YCbCr", samples.shape[1::-1], samples.tobytes())
-            return np.asarray(image.convert("RGB"))
+            return color.from_ycbcr(samples)
         if samples.shape[2] == 3 or EXTRASAMPLE.UNSPECIFIED in page.extrasamples:
             return samples[..., :3]
         return color.on_white(samples, premultiplied=EXTRASAMPLE.ASSOCALPHA in page.extrasamples)

@@ -32,12 +32,29 @@ def check_whole(path: Path, tiff: Any) -> None:
         raise broken(path, "it is truncated: some of its levels are missing")
 
 
+def icc_profile(page: Any) -> bytes:
+    """Of the slide's finest page. Writers may give it only to the first plane or color."""
+    first = page.parent.pages.first
+    return bytes(page.iccprofile or (first.shape == page.shape and first.iccprofile) or b"")
+
+
 def _ome_pixels(tiff: Any) -> list[Any]:
     """The Pixels element of each series, or None."""
     from defusedxml.ElementTree import fromstring
 
     found = fromstring(tiff.ome_metadata).findall(".//{*}Pixels") if tiff.is_ome else []
     return [*found, *[None] * len(tiff.series)][: len(tiff.series)]
+
+
+def stated_bits(tiff: Any, page: Any) -> int:
+    """How many bits of a sample are used, by OME's SignificantBits or the page's tags."""
+    size = str(page.imagewidth), str(page.imagelength)
+    own = [p for p in _ome_pixels(tiff) if p is not None and (p.get("SizeX"), p.get("SizeY")) == size]
+    ome = int(own[0].get("SignificantBits", 16)) if own else 16
+    # Some programs write the largest value that occurs, which need not be white.
+    most = int(np.max(page.tags.valueof("MaxSampleValue", 0)))
+    tagged = most.bit_length() if most in (1023, 4095, 16383) else 16
+    return int(min(page.bitspersample, ome, tagged))
 
 
 def _ome_spacing(pixels: Any) -> list[float | None]:
@@ -48,7 +65,7 @@ def _ome_spacing(pixels: Any) -> list[float | None]:
     ]
 
 
-def _tag_spacing(page: Any) -> list[float | None]:
+def tag_spacing(page: Any) -> list[float | None]:
     unit = _MICRONS_PER_RESOLUTION_UNIT.get(page.resolutionunit, 0.0)
     if page.parent.is_imagej:
         unit = MICRONS_PER_UNIT.get(str(page.parent.imagej_metadata.get("unit")).lower(), unit)
@@ -71,15 +88,15 @@ def stated_mpp(path: Path, tiff: Any, pixels: Any, pages: list[Any], levels: lis
     """The pixel size, checked against the second level's. `pixels` is OME's element, or None."""
     if mpp := metadata.believable_mpp(path, *_ome_spacing(pixels)) or _described_mpp(path, tiff):
         return mpp
-    mpp = metadata.believable_mpp(path, *_tag_spacing(pages[0]))
-    if mpp and len(pages) > 1 and (second := _tag_spacing(pages[1])[0]):
+    mpp = metadata.believable_mpp(path, *tag_spacing(pages[0]))
+    if mpp and len(pages) > 1 and (second := tag_spacing(pages[1])[0]):
         # Some programs repeat the first level's resolution, or scale it the wrong way.
         ratios = [levels[1].downsample ** power for power in (1, 0, -1)] + [levels[0].width / levels[1].width]
         agrees = any(math.isclose(second / mpp, ratio, rel_tol=0.02) for ratio in ratios)
         if not agrees and metadata.believable_mpp(path, second, None):
             raise broken(path, "the pixel sizes that its levels state contradict each other")
         # Where the second level has square pixels, and bears out one of the first's two figures, that is it.
-        if second == _tag_spacing(pages[1])[1] and second / levels[1].downsample in _tag_spacing(pages[0]):
+        if second == tag_spacing(pages[1])[1] and second / levels[1].downsample in tag_spacing(pages[0]):
             return metadata.believable_mpp(path, second / levels[1].downsample, None)
     return mpp
 
@@ -110,7 +127,7 @@ def _level(page: Any, full: Any) -> Level:
     """By the stated spacing, else as a power of two that was padded to whole tiles, else by its size."""
     size, full_size = (page.imagewidth, page.imagelength), (full.imagewidth, full.imagelength)
     tile = np.array([page.tilewidth, page.tilelength] if page.is_tiled else [2, 2])
-    own, finest = _tag_spacing(page)[0], _tag_spacing(full)[0]
+    own, finest = tag_spacing(page)[0], tag_spacing(full)[0]
     stated = own / finest if own and finest else 0
     level = stated_level(size, full_size, stated, tile.max())
     if math.isclose(level.downsample, stated, rel_tol=0.02) or not page.is_tiled:
@@ -161,7 +178,7 @@ def find_pyramid(path: Path, tiff: Any) -> tuple[SlideInfo, list[list[Any]], boo
     ome, pictures = _ome_pixels(tiff), []
     for series, pixels in zip(tiff.series, ome, strict=True):
         page, name = series.keyframe, "" if tiff.is_shaped else series.name or ""
-        tagged = _tag_spacing(page)[0] if page.is_tiled else None
+        tagged = tag_spacing(page)[0] if page.is_tiled else None
         mpp = metadata.believable_mpp(path, _ome_spacing(pixels)[0] or tagged, None)
         is_pyramid = series.is_pyramidal and page.is_tiled
         pictures.append(Picture(name, page.imagewidth, page.imagelength, mpp, is_pyramid))

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 import openslide
 
@@ -17,8 +16,8 @@ from gpuroi.errors import NotASlideError
 from gpuroi.ops.arrays import HostArray
 from gpuroi.slides.parts import VENDOR_SUFFIXES
 from gpuroi.slides.readers.base import Level, SlideInfo
-from gpuroi.slides.readers.color import on_white
-from gpuroi.slides.readers.dicom import is_ycbcr_tagged_rgb
+from gpuroi.slides.readers.color import from_ycbcr, on_white
+from gpuroi.slides.readers.dicom import is_ycbcr_in_openslide
 from gpuroi.slides.readers.dicom_series import DicomLevel, are_as_in_openslide, spaced_levels
 from gpuroi.slides.readers.holes import SparseSlide, points_in
 from gpuroi.slides.readers.metadata import MAIN_PLANE, believable_mpp
@@ -31,7 +30,10 @@ _USUAL_TILE_PX = 256
 _MOST_SCANNED_PX = 16_000_000
 _MIRAX_VERSION_BYTES = 5
 _VENDORS_WITH_Z_STACKS = ("hamamatsu", "leica", "mirax", "ventana", "dicom", "zeiss", "sakura")
-_NOT_DAMAGE = re.compile(r"unsupported|not supported|n't support|bad direction attribute", re.IGNORECASE)
+_NOT_DAMAGE = re.compile(
+    r"unsupported|not supported|n't support|bad direction attribute|subblock dimension \"[A-Z]\"",
+    re.IGNORECASE,
+)
 
 
 def _mirax_entries(index: bytes, root_at: int, level: int) -> Iterator[HostArray]:
@@ -64,6 +66,12 @@ def _check_mirax(path: Path, stated: Mapping[str, str]) -> None:
         raise broken(path, "its table of tiles is damaged")
 
 
+def _regions(stated: Mapping[str, str]) -> Iterator[Box]:
+    for name in (key[:-1] for key in stated if re.fullmatch(r"openslide\.region\[\d+\]\.x", key)):
+        x, y, width, height = (int(stated[name + part]) for part in ("x", "y", "width", "height"))
+        yield Box(x, y, x + width, y + height)
+
+
 def _handle(path: Path, entry: Path) -> openslide.OpenSlide:
     try:
         return openslide.OpenSlide(entry)
@@ -93,9 +101,14 @@ class VendorSlide(SparseSlide):
         self._own_downsamples = handle.level_downsamples
         sizes = zip(handle.level_dimensions, self._own_downsamples, strict=True)
         levels = tuple(Level(*size, downsample) for size, downsample in sizes)
+        self.icc_profile = handle._profile or b""  # `color_profile` would raise for a damaged one.
         self._tile_px = int(stated.get("openslide.level[0].tile-height", _USUAL_TILE_PX))
         plane = MAIN_PLANE if stated["openslide.vendor"] in _VENDORS_WITH_Z_STACKS else None
         info = SlideInfo(path, *handle.dimensions, mpp, levels, "openslide", (x, y), plane)
+        if stated["openslide.vendor"] == "zeiss":
+            if 8 < (bits := int(stated.get("zeiss.Information.Image.ComponentBitCount", 8))) < 16:
+                raise unsupported(path, f"a depth of {bits} bits")
+            info = replace(info, scenes=tuple(_regions(stated)))
         super().__init__(info, [(_CHUNK_PX, _CHUNK_PX)] * len(levels))
 
     def scanned(self) -> tuple[HostArray, tuple[float, float]] | None:
@@ -143,12 +156,14 @@ class VendorDicomSlide(VendorSlide):
 
     def __init__(self, folder: Path, series: list[DicomLevel]) -> None:
         finest = series[0].parts[0].file
+        if series[0].plane or series[0].parts[0].stack != (1, 1):  # It takes the first, or the last.
+            raise unsupported(folder, "reading several focal planes or optical paths with OpenSlide")
         super().__init__(folder, finest)
         if self.info.levels[0][:2] != series[0].size:
             raise broken(folder, f"its part {finest.name} cannot be read")
         by_size = {level.size: level for level in series}
         own = [by_size[level[:2]] for level in self.info.levels]
-        self._is_ycbcr = [is_ycbcr_tagged_rgb(level.parts[0]) for level in own]
+        self._is_ycbcr = [is_ycbcr_in_openslide(level.parts[0]) for level in own]
         levels = spaced_levels(own)
         self.info = replace(self.info, levels=levels, openslide_levels=are_as_in_openslide(levels))
 
@@ -161,5 +176,5 @@ class VendorDicomSlide(VendorSlide):
         x, y = (0, 0) if self.info.openslide_levels else (self._lead(level, max(0, edge)) for edge in box[:2])
         rgba = super()._rgba(level, box._replace(x0=box.x0 - x, y0=box.y0 - y))[y:, x:]
         if self._is_ycbcr[level]:
-            return np.dstack([cv2.cvtColor(rgba[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB), rgba[..., 3]])
+            return np.dstack([from_ycbcr(rgba[..., :3]), rgba[..., 3]])
         return rgba

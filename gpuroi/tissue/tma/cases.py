@@ -21,6 +21,8 @@ from gpuroi.tissue.tma.cores import UNCERTAIN_POSITION, core_name
 
 MAP_SUFFIXES = (".csv", ".tsv", ".txt", ".qpmap")
 MOST_LINES = 500
+SKIPPED_LETTERS = 9, 10, 15, 17
+"""Labs leave out I, J, O or Q, which are easily misread. A is 1."""
 
 CORE_COLUMNS = ("core", "position", "core_name", "core_id", "core_position", "spot")
 _BLANK = re.compile(r"[\W_]*|x|empty|blank|none|null|nan|#?n/?a|gap|spacer?|no core", re.IGNORECASE)
@@ -140,11 +142,14 @@ def _in_label_order(cases: HostArray, beside: HostArray, above: HostArray) -> Ho
 def _counts_up(line: HostArray) -> bool:
     """Whether a line counts up from 1 or A, read either way. A blank may or may not take a number."""
     ranks = [_rank(cell) for cell in line if cell]
+    skipped = [number for number in SKIPPED_LETTERS if ("letter", number) not in ranks]
+    every = list(range(1, len(line) + len(skipped) + 1))
+    alphabet = [number for number in every if number not in skipped]
     places = np.flatnonzero(line != "")
     counting = (
-        [(kind, n + 1) for n in numbers]
+        [(kind, names[n]) for n in numbers]
         for numbers in (range(len(ranks)), places - places[:1])
-        for kind in ("number", "letter")
+        for kind, names in (("number", every), ("letter", every), ("letter", alphabet))
     )
     return len(ranks) > 1 and any(labels in (ranks, ranks[::-1]) for labels in counting)
 

@@ -1,4 +1,5 @@
 import json
+from itertools import product
 
 import cv2
 import numpy as np
@@ -45,6 +46,22 @@ def saved(path, text):
 def outlined(path, *outlines):
     write_geojson(path, [(shape, qupath_properties(label, name)) for shape, label, name in outlines])
     return path
+
+
+@pytest.mark.parametrize("letters", ["ABCDEFGHJK", "ABCDEFGH JK"])
+def test_a_letter_is_skipped_only_if_the_cores_leave_no_room_for_it(tmp_path, letters):
+    rgb, cores = np.full((460, 100, 3), GLASS, np.uint8), {}
+    for (row, letter), column in product(enumerate(letters), (1, 2)):
+        if letter != " ":
+            cv2.circle(rgb, center := (40 * column - 10, 30 + 40 * row), 14, STROMA, -1)
+            cores[f"{letter}-{column}"] = shapely.Point(center).buffer(16)
+    regions = outlined(tmp_path / "cores.geojson", *((cores[name], "Core", name) for name in cores))
+    rows = (f"{letter},P{letter}1,P{letter}2" for letter in letters.replace(" ", "I"))
+    cases = saved(tmp_path / "map.csv", ",1,2\n" + "\n".join(rows))
+    run(slide_at(tmp_path / "tma.tif", rgb=rgb), regions=regions, tma_map=cases)
+    found = summary_of(tmp_path / "out", "cores.csv", "core")
+    assert len(found) == 2 * len(letters)
+    assert all(row["case"] == "P" + name.replace("-", "") for name, row in found.items())
 
 
 def test_each_core_has_its_case_areas_and_outlines(tma, tmp_path):

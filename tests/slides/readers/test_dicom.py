@@ -171,10 +171,11 @@ def test_each_tile_that_is_handed_over_has_its_true_colors(tmp_path, tagged, enc
         assert difference(whole(open_slide(folder, "openslide")), whole(open_slide(folder))) <= 1
 
 
-@pytest.mark.parametrize("reader", ["auto", "openslide"])
-def test_rgb_frames_that_are_tagged_ycbcr_are_refused(tmp_path, reader):
+def test_rgb_frames_that_are_tagged_ycbcr_are_read_by_their_own_header(tmp_path):
+    folder = write_dicom(tmp_path / "a", {1: RGB}, encode=partial(rgb_jpeg, is_marked=True))
+    assert difference(whole(open_slide(folder)), RGB) <= 3
     with pytest.raises(NotASlideError, match="RGB frames that are tagged YCbCr"):
-        open_slide(write_dicom(tmp_path / "a", {1: RGB}, encode=partial(rgb_jpeg, is_marked=True)), reader)
+        open_slide(folder, "openslide")
 
 
 def test_halving_reads_frames_in_fragments_too(tmp_path):
@@ -182,11 +183,43 @@ def test_halving_reads_frames_in_fragments_too(tmp_path):
     assert difference(view.read(view.extent), reduced(PIXELS, 2)) <= 1
 
 
-def test_jpeg_2000_and_surplus_frames_are_left_to_openslide(tmp_path):
-    frames = [imagecodecs.jpeg2k_encode(pixels, codecformat="j2k", mct=False) for pixels in TILES.values()]
-    level(tmp_path, frames, TransferSyntaxUID=pydicom.uid.JPEG2000Lossless, PhotometricInterpretation="RGB")
-    slide = open_slide(tmp_path)
-    assert slide.info.reader == "openslide" and np.array_equal(whole(slide), RGB)
+def ycbcr(rgb):
+    return np.asarray(Image.fromarray(rgb).convert("YCbCr"))
+
+
+@pytest.mark.parametrize("reader", ["auto", "openslide"])
+@pytest.mark.parametrize(
+    ("tagged", "stored", "is_transformed"),
+    [("RGB", np.copy, False), ("RGB", np.copy, True), ("YBR_ICT", np.copy, True), ("YBR_ICT", ycbcr, False)],
+)
+def test_jpeg_2000_has_its_true_colors(tmp_path, reader, tagged, stored, is_transformed):
+    encode = partial(imagecodecs.jpeg2k_encode, codecformat="j2k", mct=is_transformed)
+    frames = [encode(stored(pixels)) for pixels in TILES.values()]
+    level(tmp_path, frames, TransferSyntaxUID=pydicom.uid.JPEG2000, PhotometricInterpretation=tagged)
+    assert difference(whole(open_slide(tmp_path, reader)), RGB) <= (2 if stored is ycbcr else 0)
+
+
+@pytest.mark.parametrize("reader", ["auto", "openslide"])
+def test_aperio_s_subsampled_jpeg_2000_keeps_its_colors_in_dicom(tmp_path, data, reader):
+    original = open_slide(data / "slides/aperio/luna-1065626.svs")
+    tile = original.fullest_chunk()
+    tags = {"TransferSyntaxUID": pydicom.uid.JPEG2000, "PhotometricInterpretation": "YBR_ICT"}
+    write_dicom_file(tmp_path / "a.dcm", [original.tiles[0].stored(tile)], tile.shape, tile.width, **tags)
+    assert difference(whole(open_slide(tmp_path, reader)), original.read(0, tile)) <= 2
+
+
+@pytest.mark.parametrize("is_planar", [False, True])
+def test_bare_frames_are_read_from_the_middle_plane(tmp_path, is_planar):
+    planes = [pixels // shade for shade in (2, 1, 3) for pixels in TILES.values()]
+    frames = [(np.moveaxis(pixels, 2, 0) if is_planar else pixels).tobytes() for pixels in planes]
+    tags = {"TransferSyntaxUID": pydicom.uid.ExplicitVRLittleEndian, "PhotometricInterpretation": "RGB"}
+    file = level(tmp_path, frames, TotalPixelMatrixFocalPlanes=3, PlanarConfiguration=int(is_planar), **tags)
+    assert np.array_equal(whole(open_slide(file)), RGB)
+    with pytest.raises(BrokenSlideError, match="truncated"):
+        open_slide(truncate(file))
+
+
+def test_surplus_frames_are_left_to_openslide(tmp_path):
     assert open_slide(level(tmp_path, FRAMES + OTHERS[:4])).info.reader == "openslide"
 
 
@@ -208,9 +241,34 @@ def test_a_layout_that_does_not_add_up_is_refused_by_name(tmp_path, options, cau
         open_slide(level(tmp_path, **options))
 
 
-def test_a_file_for_each_plane_is_refused_by_name(tmp_path):
+def optical_path(name):
+    (item := pydicom.Dataset()).OpticalPathIdentifier = name
+    return item
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_of_a_file_for_each_plane_and_path_the_middle_of_the_first_is_read(tmp_path, is_sparse):
+    for number, (path, z) in enumerate([("10", 9.5), ("2", 10), ("2", -2), ("2", 9.5), ("10", 0)]):
+        (origin := pydicom.Dataset()).ZOffsetInSlideCoordinateSystem = 0 if is_sparse else z
+        level(
+            tmp_path, FRAMES if number == 3 else OTHERS, is_sparse and [(*at, z, path) for at in CORNERS],
+            f"{number}.dcm", SOPInstanceUID=f"1.7.{number}", OpticalPathSequence=[optical_path(path)],
+            TotalPixelMatrixOriginSequence=[origin],
+        )  # fmt: skip
+    assert_is_read(tmp_path, "z plane 2 of 3, optical path 1 of 2")
+    with pytest.raises(NotASlideError, match="several focal planes or optical paths with OpenSlide"):
+        open_slide(tmp_path, "openslide")
+
+
+def test_a_second_path_fills_no_hole_of_the_first(tmp_path):
+    places = [(*at, 0, "b" if at == (0, 0) else "a") for at in CORNERS]
+    slide = open_slide(level(tmp_path, FRAMES, places, OpticalPathSequence=list(map(optical_path, "ab"))))
+    assert slide.info.plane == "optical path 1 of 2" and whole(slide)[:TILE, :TILE].min() == 255
+
+
+def test_files_that_do_not_say_which_plane_they_are_are_refused_by_name(tmp_path):
     level(tmp_path, OTHERS, name="b.dcm", SOPInstanceUID="1.7")
-    with pytest.raises(NotASlideError, match="a file for each focal plane"):
+    with pytest.raises(NotASlideError, match="do not say which focal plane each is"):
         open_slide(level(tmp_path))
 
 

@@ -42,6 +42,14 @@ def test_cases_that_count_are_not_taken_for_labels(tmp_path, text):
     assert read(tmp_path, text) == [line.split(",") for line in text.split("\n")]
 
 
+@pytest.mark.parametrize("letters", ["ABCDEFGHJK", "abcdefghik", "ABCDEFGHJKLMNP", "RPNMLKJHGFEDCBA"])
+@pytest.mark.parametrize("is_turned", [False, True])
+def test_labels_may_skip_letters_that_are_easily_misread(tmp_path, letters, is_turned):
+    rows = [["", "1", "2", "3"], *([own, *(f"P{own}{n}" for n in range(3))] for own in letters)]
+    rows = list(zip(*rows, strict=True)) if is_turned else rows
+    assert read(tmp_path, "\n".join(map(",".join, rows))) == [list(row[1:]) for row in rows[1:]]
+
+
 @pytest.mark.parametrize("form", ["TMA 7\nMay\n\n{}", "{}\n\nCut at 4 µm", "# Exported today\n{}"])
 def test_titles_and_footnotes_are_not_cases(tmp_path, form):
     grid = "P1,P2,P3,P4\nP5,P6,P7,P8"
