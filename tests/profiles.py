@@ -7,6 +7,9 @@ SRGB = imagecodecs.cms_profile("srgb")
 LINEAR = imagecodecs.cms_profile(
     "rgb", whitepoint=(0.3127, 0.329, 1), primaries=(0.64, 0.33, 1, 0.3, 0.6, 1, 0.15, 0.06, 1), gamma=1.0
 )
+RED_AND_GREEN_SWAPPED = imagecodecs.cms_profile(
+    "rgb", whitepoint=(0.3127, 0.329, 1), primaries=(0.3, 0.6, 1, 0.64, 0.33, 1, 0.15, 0.06, 1), gamma=2.2
+)
 
 
 def linear(rgb):

@@ -6,17 +6,20 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from gpuroi.jobs.demo.synthetic import stained_image
 from gpuroi.jobs.labelled.observing import TrainingRequest
 from gpuroi.jobs.predict.command import predict
+from gpuroi.jobs.predict.stain_check import OTHER_STAIN_FLAG
 from gpuroi.jobs.suggest.encoding import Encoding
 from gpuroi.results.probability import ProbabilityMap
 from gpuroi.results.result import PROBABILITY_FILE
 from gpuroi.slides.opening import open_slide
 from gpuroi.tissue.overview import read_overview
+from gpuroi.tissue.stain import HE, Stain
 from tests.drawn import write_pyramid
 from tests.drawn_nuclei import drawn_nuclei
-from tests.jobs.predicting import DarknessSettings, darkness_model, result_in, without_a_cluster
-from tests.profiles import LINEAR, linear
+from tests.jobs.predicting import DarknessSettings, darkness_model, files_of, result_in, without_a_cluster
+from tests.profiles import LINEAR, RED_AND_GREEN_SWAPPED, linear
 
 
 @pytest.mark.parametrize("applies_icc", [True, False])
@@ -39,6 +42,27 @@ def test_the_model_sees_the_colors_that_it_learned_and_all_else_srgb(tmp_path, a
     assert scores["profile"] == scores["converted"] != scores["stored"]
     assert result_in(out / "profile")["colors"].startswith("converted from")
     assert np.array_equal(*(Image.open(out / name / "thumbnail.jpg") for name in ("profile", "converted")))
+
+
+def test_both_devices_give_the_same_files(tmp_path, cupy):
+    rgb, files = linear(drawn_nuclei().rgb[:256, :256]), []
+    slide = write_pyramid(tmp_path / "a.tif", rgb, downsamples=(1,), compression="jpeg", iccprofile=LINEAR)
+    for device in ("cpu", "cuda"):
+        with without_a_cluster():
+            predict([slide], darkness_model(), tmp_path / device, device=device, ihc="nuclear")
+        files.append(files_of(tmp_path / device))
+        assert files[-1]["a/result.json"].pop("device") == device
+    assert files[0] == files[1] and files[0]["a/result.json"]["colors"].startswith("converted from")
+
+
+@pytest.mark.parametrize("applies_icc", [True, False])
+def test_only_an_older_model_knows_a_stain_by_its_stored_colors(tmp_path, applies_icc):
+    rgb = stained_image(256, 256)[0]
+    slides = [write_pyramid(tmp_path / "a.tif", rgb, iccprofile=RED_AND_GREEN_SWAPPED)]
+    model = replace(darkness_model(), settings=DarknessSettings(applies_icc=applies_icc), stains=(Stain(HE),))
+    with without_a_cluster():
+        predict(slides, model, tmp_path / "out", device="cpu", allow_unfamiliar=True)
+    assert (OTHER_STAIN_FLAG in result_in(tmp_path / "out/a")["flags"]) == applies_icc
 
 
 def test_an_older_project_keeps_its_colors_under_new_options():
