@@ -79,7 +79,9 @@ def _is_a_scene(rgb: HostArray, tissue: HostArray, stain: str | None) -> bool:
     if smooth[inner].all():
         return False  # Blank, and dimly lit.
     dark = scanned & ~lit
-    if tissue[dark].mean() < 1 / 3:
+    # Few scenes are pink all over, while H&E can lie under a pen or out of focus, so it gets more doubt.
+    least_tissue, least_odd, most_local = (0.1, 0.15, 0.5) if stain == HE else (1 / 3, 0.06, 0.85)
+    if tissue[dark].mean() < least_tissue:
         return True
     if stain == IHC and lit_share < 0.05 and np.median(grey[scanned]) < _DARKEST_IHC:
         return True
@@ -89,6 +91,4 @@ def _is_a_scene(rgb: HostArray, tissue: HostArray, stain: str | None) -> bool:
     odd_share = (smooth | shadow)[dark].mean()
     spread = np.std(density[dark])
     local_spread = np.std((density - cv2.blur(density, (41, 41)))[dark])
-    # Few scenes are pink all over, and H&E that is out of focus is smooth too, so H&E gets more doubt.
-    least_odd, most_local = (0.15, 0.5) if stain == HE else (0.06, 0.85)
     return bool(lit_share < 0.12 and odd_share > least_odd and local_spread < most_local * spread > 0.05)

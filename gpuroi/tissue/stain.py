@@ -83,8 +83,10 @@ def _has_a_red_chromogen(density: HostArray) -> bool:
     """Eosin stains all tissue. A chromogen is dense in places, and leaves much to the counterstain alone."""
     total, redness = density.sum(axis=1), density[:, 1] - density[:, 0]
     reddest = redness >= np.quantile(redness, 0.98)
-    blueness, pinkness = _colors(density[reddest].mean(axis=0, keepdims=True))
-    is_red = blueness[0] < _GREY and _eosin(blueness, pinkness)[0] > 0.06
+    color = density[reddest].mean(axis=0)
+    blueness, pinkness = _colors(color[None])
+    # Strong DAB is reddish too, but takes about as much blue as green.
+    is_red = blueness[0] < _GREY and _eosin(blueness, pinkness)[0] > 0.06 and color[2] < 0.78 * color[1]
     is_dense = np.median(total[reddest]) > 3.5 * np.median(total)
     blueness, pinkness = _colors(density)
     counterstain = (blueness > _GREY) & (_eosin(blueness, pinkness) < _GREY) & (total < 1.2)

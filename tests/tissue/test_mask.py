@@ -13,6 +13,7 @@ from gpuroi.jobs.demo.synthetic import write_pyramid
 from gpuroi.labels.formats import read_annotations
 from gpuroi.slides.opening import open_slide
 from gpuroi.tissue.mask import NEAR, TissueMask, find_tissue
+from gpuroi.tissue.planes import opened
 from tests.drawn import write_sparse
 from tests.jobs.predicting import MPP, slide_at
 from tests.tmas import PINK
@@ -182,6 +183,6 @@ def test_a_biopsys_outline_follows_its_edge(data, name):
 def test_red_ink_over_real_tissue_is_pen(data):
     tissue = tissue_of(data / "faults-ihc/red-ink-on-tissue.jpg", 1.25)
     red, green, _ = np.moveaxis(tissue.thumbnail_pixels.astype(int), -1, 0)
-    inked = np.mean(3 * green < red)
+    inked = opened(3 * green < red, 5).mean()  # Single nuclei are as red.
     assert tissue.pen_area_px / (tissue.width * tissue.height) == pytest.approx(inked, rel=0.1)
     assert 1 - tissue.pixels.mean() == pytest.approx(inked, rel=0.15)

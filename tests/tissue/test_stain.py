@@ -54,7 +54,8 @@ def test_a_cast_does_not_change_the_stain_of_a_field_without_glass(found, stain,
 
 
 @pytest.mark.parametrize(
-    ("dye", "name"), [((0.35, 1.4, 0.8), RED_IHC), ((0.3, 1.5, 0.55), RED_IHC), ((0.5, 0.9, 1.3), IHC)]
+    ("dye", "name"),
+    [((0.35, 1.4, 0.8), RED_IHC), ((0.3, 1.5, 0.55), RED_IHC), ((0.5, 0.9, 1.3), IHC), ((0.6, 2, 1.9), IHC)],
 )
 def test_a_red_chromogen_is_neither_dab_nor_eosin(found, dye, name):
     stain = found(with_chromogen(dye))
