@@ -25,11 +25,17 @@ __device__ __forceinline__ int warp_sum(int value) { return __reduce_add_sync(FU
 
 __device__ __forceinline__ int clamp(int value, int low, int high) { return min(max(value, low), high); }
 
-// The hematoxylin (x) and DAB (y) of the pixel nearest to a place, from what each channel's value adds to them.
-__device__ __forceinline__ int2 unmixed(const u8* rgb, int height, int width, int y, int x, const int2* amounts) {
-    const u8* pixel = rgb + 3 * ((i64)clamp(y, 0, height - 1) * width + clamp(x, 0, width - 1));
-    const int2 red = amounts[pixel[0]], green = amounts[256 + pixel[1]], blue = amounts[512 + pixel[2]];
-    return make_int2(red.x + green.x + blue.x, red.y + green.y + blue.y);
-}
+// The densities of the pixel nearest to a place, in thousandths, from a table of each channel's values.
+struct Dyes {
+    int red, green, blue, dab;
 
-__device__ __forceinline__ int sure_dab(int2 dyes, int leak) { return leak * dyes.y > max(dyes.x, 0) ? dyes.y : 0; }
+    __device__ __forceinline__ Dyes(const u8* rgb, int height, int width, int y, int x, const i32* densities) {
+        const u8* pixel = rgb + 3 * ((i64)clamp(y, 0, height - 1) * width + clamp(x, 0, width - 1));
+        red = densities[pixel[0]], green = densities[256 + pixel[1]], blue = densities[512 + pixel[2]];
+        dab = (9 * red - 62 * green + 125 * blue) >> 6;
+    }
+    // Grey, blue or green. Any color with DAB in it lets more red through than one of the others.
+    __device__ __forceinline__ bool is_cold() const { return 7 * max(green, blue) < 8 * red + 80; }
+    // Redder than any mixture of hematoxylin and DAB.
+    __device__ __forceinline__ bool is_red() const { return 6 * green > 5 * (red + blue); }
+};

@@ -1,4 +1,4 @@
-"""Nuclear IHC scores against counted Ki-67 fields, changed copies of them, negative cores and drawn nuclei.
+"""IHC scores against counted Ki-67 fields, changed copies of them, negative cores and drawn cells.
 
 python -m bench accuracy.ihc [--tuning]
 
@@ -22,7 +22,7 @@ from bench.data.ocelot import scratch
 from gpuroi.measuring.ihc.scores import GradeCounts, scores_of
 from gpuroi.results.cells import read_cells
 from gpuroi.results.result import read_results
-from tests.drawn_nuclei import DAB, drawn_nuclei
+from tests.drawn_nuclei import BLACK, DAB, drawn_nuclei, dyed, granules
 
 FIELD_MPP, DRAWN_MPP = 0.25, 0.5
 MATCH_UM = 5
@@ -56,6 +56,7 @@ COPIES = {
     "both × 0.7": (FIELD_MPP, lambda rgb: restained(rgb, 0.7, 0.7)),
     "both × 0.5": (FIELD_MPP, lambda rgb: restained(rgb, 0.5, 0.5)),
     "JPEG quality 70": (FIELD_MPP, lambda rgb: as_jpeg(rgb, 70)),
+    "an even brown of 0.15": (FIELD_MPP, lambda rgb: dyed(rgb, 0.15)),
     **{f"at {mpp} µm/px": at_pixel_size(mpp) for mpp in (0.17, 0.35, 0.5, 0.75, 1.0)},
 }
 DRAWINGS = {
@@ -68,17 +69,38 @@ DRAWINGS = {
     "large, 10 to 14 µm": {"radii_px": (10, 14)},
     "all positive": {"dab": (0.3, 0.5, 0.8), "cytoplasm": 0.1},
     "every density to 0.9": {"dab": np.linspace(0, 0.9, 91)},
+    "17 to 20 µm": {"radii_px": (17, 20), "stretches": (1, 1.1)},
+    "5 to 20 µm": {"radii_px": (5, 20)},
+    "long, 16 × 4 µm": {"radii_px": (7, 9), "stretches": (1.8, 2.1), "gap_px": 10},
+    "packed, 6.5 µm apart": {"radii_px": (5, 6), "pitch_px": 13, "counterstain": 0.7, "dab": (0, 0, 0, 0.7)},
+    "in brown cytoplasm": {"brown_cytoplasm": 0.3, "gap_px": 6},
+    "in brown membranes": {"membranes": (0, 0.6), "gap_px": 6},
+}
+LYMPHOCYTE = {"dab": (0,), "radii_px": (5.5, 7), "counterstain": 0.6}
+LYMPHOCYTES = {
+    "apart": {"membranes": (0, 0, 0.6), "gap_px": 10},
+    "touching": {"membranes": (0, 0, 0.6), "gap_px": 4},
+    "packed, a third positive": {"membranes": (0, 0, 0.7), "pitch_px": 17},
+    "packed, three quarters positive": {"membranes": (0, 0.7, 0.7, 0.7), "pitch_px": 17},
+    "weak to strong": {"membranes": (0, 0.3, 0.5, 0.9), "membrane_px": 3, "gap_px": 6},
+}
+CORE_SIDE_PX = 1200
+OVERLAYS = {
+    "as it is": lambda rgb: rgb,
+    "an even brown of 0.15": lambda rgb: dyed(rgb, 0.15),
+    "a brown rim": lambda rgb: dyed(rgb, 0.5 * np.exp(-np.arange(CORE_SIDE_PX) / 60)[:, None]),
+    "carbon": lambda rgb: dyed(rgb, 1.5 * granules(CORE_SIDE_PX, clumps=100), BLACK),
 }
 
 
-def measured(slides, mpp):
+def measured(slides, mpp, mode="nuclear"):
     """Each slide's scores, and its cells' x and y in µm. A slide is a file or an array."""
     with scratch() as folder:
         paths = [s if isinstance(s, Path) else Path(folder, f"{n:02}.bmp") for n, s in enumerate(slides)]
         for slide, path in zip(slides, paths, strict=True):
             if slide is not path:
                 Image.fromarray(slide).save(path)
-        gpuroi.measure(paths, output := Path(folder, "out"), ihc="nuclear", mpp=mpp, workers=1)
+        gpuroi.measure(paths, output := Path(folder, "out"), ihc=mode, mpp=mpp, workers=1)
         results, found = {result.slide: result for result in read_results(output)}, []
         for path in paths:
             if not (result := results[path.stem]).ihc:
@@ -129,22 +151,49 @@ def fields(images):
     print_table("Copies, in points", ("copy", "mean move", "largest move", "mean error", "F1"), copies())
 
 
+def _middle(path):
+    """At 0.5 µm/px, with a strip of the core's glass along the top."""
+    rgb = np.array(Image.open(path).convert("RGB").reduce(2))
+    start = (len(rgb) - CORE_SIDE_PX) // 2
+    middle = rgb[start : start + CORE_SIDE_PX, start : start + CORE_SIDE_PX]
+    middle[:16] = np.median(rgb[:50, :50], axis=(0, 1))
+    return middle
+
+
 def negative_cores():
-    paths = sorted((data_folder() / "ihc-cores").glob("negative-*.jpg"))
-    rows = (
-        (path.name, len(cells), scores["percent_positive"])
-        for path, (scores, cells) in zip(paths, measured(paths, FIELD_MPP), strict=True)
-    )
-    print_table("Negative cores", ("core", "cells", "percent positive"), rows)
+    paths, rows = sorted((data_folder() / "ihc-cores").glob("negative-*.jpg")), []
+    for mode in ("nuclear", "cell"):
+        rows.append(
+            ("whole", mode, *(own["percent_positive"] for own, _ in measured(paths, FIELD_MPP, mode)))
+        )
+    middles = list(map(_middle, paths))
+    for name, overlay in OVERLAYS.items():
+        found = measured(list(map(overlay, middles)), DRAWN_MPP)
+        rows.append((f"middle, {name}", "nuclear", *(own["percent_positive"] for own, _ in found)))
+    print_table("Negative cores, percent positive", ("part", "mode", *(path.stem for path in paths)), rows)
+
+
+def _drawn(looks, **shared):
+    return [drawn_nuclei(640, 100 + seed, **shared | look) for seed, look in enumerate(looks.values())]
 
 
 def drawings():
-    drawn = [drawn_nuclei(640, seed=100 + seed, **look) for seed, look in enumerate(DRAWINGS.values())]
-    found, rows = measured([own.rgb for own in drawn], DRAWN_MPP), []
+    drawn, rows = _drawn(DRAWINGS), []
+    found = measured([own.rgb for own in drawn], DRAWN_MPP)
     for name, own, (scores, cells) in zip(DRAWINGS, drawn, found, strict=True):
         true = scores_of(GradeCounts.of(np.rint(1000 * own.dab), scores["cuts"]), "nuclear")
-        rows.append((name, len(own.dab), len(cells), f"{true['h_score']:.1f}", f"{scores['h_score']:.1f}"))
-    print_table("Drawn nuclei", ("drawing", "drawn", "found", "true H-score", "measured"), rows)
+        errors = (f"{scores[key] - true[key]:+.1f}" for key in ("percent_positive", "h_score"))
+        rows.append((name, len(own.dab), len(cells), *errors))
+    print_table("Drawn nuclei", ("drawing", "drawn", "found", "percent, error", "H-score, error"), rows)
+
+
+def lymphocytes():
+    drawn, rows = _drawn(LYMPHOCYTES, **LYMPHOCYTE), []
+    found = measured([own.rgb for own in drawn], DRAWN_MPP, "cell")
+    for name, own, (scores, cells) in zip(LYMPHOCYTES, drawn, found, strict=True):
+        error = scores["percent_positive"] - 100 * np.mean(own.membranes > 0)
+        rows.append((name, len(own.dab), len(cells), f"{error:+.1f}"))
+    print_table("Drawn lymphocytes, with --ihc cell", ("drawing", "drawn", "found", "percent, error"), rows)
 
 
 def main():
@@ -155,6 +204,7 @@ def main():
     fields([image for image in images if (int(image.stem) <= LAST_TUNING_FIELD) == tuning])
     negative_cores()
     drawings()
+    lymphocytes()
 
 
 if __name__ == "__main__":

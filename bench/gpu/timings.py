@@ -19,7 +19,7 @@ from bench.gpu.missing import has_data, require
 from gpuroi.box import Box
 from gpuroi.jobs.demo.synthetic import stained_image
 from gpuroi.jobs.doctor.self_check import synthetic_trainer
-from gpuroi.measuring.ihc.stains import estimate_stains, lookup_tables
+from gpuroi.measuring.ihc.stains import estimate_glass, lookup_tables
 from gpuroi.models.base import LabelledWindow
 from gpuroi.ops.classifiers import forest_scores
 from gpuroi.ops.cuda import launch, trials
@@ -83,11 +83,11 @@ def stages(rgb, inputs):
     yield "MROID prediction, with copies", predict(inputs.model("mroid"))
 
     # To the tables, H&E's nuclei are as good as any.
-    tables, box = lookup_tables(estimate_stains(rgb[:512, :512])).beside(on_device), Box.of_shape(rgb.shape)
+    tables, box = lookup_tables(estimate_glass(rgb[:512, :512])).beside(on_device), Box.of_shape(rgb.shape)
     yield "IHC nuclei, on the device", lambda: find_nuclei(on_device, box, *tables.values())
     yield (
         "IHC area, on the device",
-        lambda: dab_samples(on_device, box, box.in_cells(4), tables["amounts"]),
+        lambda: dab_samples(on_device, box, tables["densities"]),
     )
 
 

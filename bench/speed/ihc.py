@@ -16,13 +16,14 @@ from skimage import color, feature, filters, measure, segmentation
 from bench.common import best_seconds, data_folder, print_table
 from gpuroi.box import Box
 from gpuroi.measuring.ihc.calibration import IhcCalibration
+from gpuroi.measuring.ihc.own_brown import judged
 from gpuroi.measuring.ihc.scores import GradeCounts
-from gpuroi.measuring.ihc.stains import estimate_stains, lookup_tables
+from gpuroi.measuring.ihc.stains import estimate_glass, lookup_tables
 from gpuroi.ops.cpu.threads import set_thread_count
-from gpuroi.settings.ihc import NUCLEAR, IhcOptions
+from gpuroi.settings.ihc import DEFAULT_CUTS, NUCLEAR
 
 SIDE_PX, SAMPLE_PX = 1920, 888
-"""The sample has as many pixels as a slide's stains are estimated from."""
+"""The sample has as many pixels as a slide's glass is estimated from."""
 
 
 def images():
@@ -37,15 +38,15 @@ def images():
     yield "negative core", core[start : start + SIDE_PX, start : start + SIDE_PX].copy()
 
 
-def with_gpuroi(rgb, stains):
+def with_gpuroi(rgb, glass):
     box = Box.of_shape(rgb.shape)
-    cells = IhcCalibration(NUCLEAR, 1, 0.5, stains).cells(rgb, box, box)
-    return GradeCounts.of(cells["dab"], IhcOptions().cuts_for(stains.strong_dab)).total
+    cells = judged(IhcCalibration(NUCLEAR, 1, 0.5, glass).cells(rgb, box, box), NUCLEAR)
+    return GradeCounts.of(cells["dab"], DEFAULT_CUTS).total
 
 
-def with_stains(rgb):
+def with_glass(rgb):
     lookup_tables.cache_clear()
-    return with_gpuroi(rgb, estimate_stains(rgb[:SAMPLE_PX, :SAMPLE_PX]))
+    return with_gpuroi(rgb, estimate_glass(rgb[:SAMPLE_PX, :SAMPLE_PX]))
 
 
 def with_scikit_image(rgb):
@@ -63,11 +64,11 @@ def with_scikit_image(rgb):
 
 def rows():
     for name, rgb in images():
-        stains, peer_ms = estimate_stains(rgb), None
+        glass, peer_ms = estimate_glass(rgb), None
         for what, score, repeats in (
             ("scikit-image", with_scikit_image, 2),
-            ("gpuroi", lambda rgb, stains=stains: with_gpuroi(rgb, stains), 7),
-            ("gpuroi, with the slide's stain estimate", with_stains, 7),
+            ("gpuroi", lambda rgb, glass=glass: with_gpuroi(rgb, glass), 7),
+            ("gpuroi, with the estimate of the glass", with_glass, 7),
         ):
             ms = 1e9 * best_seconds(lambda f=score, rgb=rgb: f(rgb), repeats, time.process_time) / SIDE_PX**2
             peer_ms = peer_ms or ms

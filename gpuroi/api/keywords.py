@@ -139,7 +139,7 @@ class TrainKeywords(_Labels, _Features, _Tiles, _Slides, total=False):
 
 class MeasureKeywords(_Tiles, _Slides, total=False):
     allow_unfamiliar: bool | None
-    ihc: Literal["nuclear", "area"] | None
+    ihc: Literal["nuclear", "cell", "area"] | None
     cell_size: float | None
     dab_cuts: float | Iterable[float] | None
     marker: str | None

@@ -121,7 +121,7 @@ class Results(list[SlideResult]):
         return _frames("geopandas").outlines(self.folder, self._stored(slide), of)
 
     def cells(self, slide: str | None = None, *, outlines: bool = False) -> "DataFrame":
-        """A row for each nucleus that `ihc="nuclear"` found.
+        """A row for each nucleus that `ihc="nuclear"` or `ihc="cell"` found.
 
         `scored` says whether it counts in its slide's score. `grade` is from 0 to 3, and `dab` and
         `hematoxylin` are optical densities.

@@ -21,7 +21,7 @@ from gpuroi.results.result import (
     read_results,
 )
 from gpuroi.results.verdicts import basis_of
-from gpuroi.settings.ihc import NUCLEAR
+from gpuroi.settings.ihc import AREA
 
 
 class ReviewItem(NamedTuple):
@@ -39,7 +39,7 @@ class ReviewItem(NamedTuple):
         counts, cuts = [ihc[key] for key in GRADE_COUNTS], self.result.ihc.get("cuts")
         ranges = [f"< {cuts[0]:g}", *(f"≥ {cut:g}" for cut in cuts)] if cuts else [""] * len(counts)
         shares = [f"{count / (sum(counts) or 1):.1%}" for count in counts]
-        headings = "Grade", "DAB", "Cells" if ihc["mode"] == NUCLEAR else "Sampled points", "Share"
+        headings = "Grade", "DAB", "Sampled points" if ihc["mode"] == AREA else "Cells", "Share"
         return [headings, *zip(GRADE_NAMES, ranges, map("{:,}".format, counts), shares, strict=True)]
 
     def described(self) -> dict[str, Any]:

@@ -31,7 +31,7 @@ from gpuroi.results.report.class_colors import GRADE_COLORS, TISSUE_COLOR, UNSCO
 from gpuroi.results.report.overlay import THUMBNAIL_FILE
 from gpuroi.results.result import CORE_OUTLINES_FILE, DENSITY_FILE, FAILED, TISSUE_FILE, Result
 from gpuroi.settings.classes import ONLY_TUMOR
-from gpuroi.settings.ihc import AREA, NUCLEAR
+from gpuroi.settings.ihc import AREA, CELL, NUCLEAR
 from gpuroi.slides.opening import open_with_timeout
 from gpuroi.slides.parts import fingerprint
 from gpuroi.slides.readers.timeouts import damage_reported
@@ -58,7 +58,7 @@ def overlays_of(result: Result) -> list[tiles.Overlay]:
     classes, mode = classes_of(result), result.ihc["mode"] if result.ihc else None
     offered = tiles.overlays_for(class_colors(classes) | {"Tissue": TISSUE_COLOR}, classes)
     grades = list(zip(GRADE_NAMES, GRADE_COLORS, strict=True))
-    if mode == NUCLEAR:
+    if mode in (NUCLEAR, CELL):
         if classes:
             grades.append(("Not scored", UNSCORED_COLOR))
         zoom = {"coarsest": _coarsest_cells(result), "hint": "Zoom in to see the cells"}
@@ -184,7 +184,7 @@ class StoredSlide:
         if ihc and ihc["mode"] == AREA:
             starts = [1, *(1 + math.ceil(100 * cut - 1e-9) for cut in ihc["cuts"])]
             return tiles.graded(self._densities, tile, starts, GRADE_COLORS)
-        if not ihc or ihc["mode"] != NUCLEAR or tile.level > _coarsest_cells(self.result):
+        if not ihc or tile.level > _coarsest_cells(self.result):
             raise NotServedError(f"{self.result.slide}: it has no cells to show at this zoom")
         box = tile.covered().grown(math.ceil(_NUCLEUS_REACH_UM / (self.result.mpp or 1)))
         drawing = tiles.blank_drawing(tile)

@@ -10,9 +10,18 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, NotRequired, TypedDict, TypeVar, cast
 
 from gpuroi.files.tables import TableValue
-from gpuroi.measuring.ihc.scores import GRADE_COUNTS, GradeCounts, Grades, IhcScores, Scores, scores_of
+from gpuroi.measuring.ihc.scores import (
+    GRADE_COUNTS,
+    NO_SCORE_FLAGS,
+    GradeCounts,
+    Grades,
+    IhcScores,
+    Scores,
+    flag_of,
+    scores_of,
+)
 from gpuroi.settings.classes import STROMA_IDENTITY, TISSUE_CLASS, TUMOR_CLASS, class_identity
-from gpuroi.settings.ihc import AREA, NUCLEAR
+from gpuroi.settings.ihc import AREA, CELL, NUCLEAR
 from gpuroi.tissue.regions import MISSING, Region
 
 _UM_PER_MM = 1000
@@ -41,6 +50,7 @@ class Measured(TypedDict, total=False):
     tissue_area_px: float | None
     classes: dict[str, ClassArea] | None
     tumor_stroma_ratio: float | None
+    stroma_percent: float | None
     out_of_focus_area_mm2: float | None
     pen_area_mm2: float | None
     ihc: IhcScores | None
@@ -248,6 +258,25 @@ class TumorStromaRatio(AreaMeasurement):
         return dict.fromkeys(self.columns, values.get("tumor_stroma_ratio")) if has_ratio else {}
 
 
+class StromaPercent(TumorStromaRatio):
+    """What studies mean by the tumor-stroma ratio: the stroma's share of tumor and stroma together."""
+
+    fields = ("stroma_percent",)
+    columns = (Column("stroma_percent", "Stroma percentage", ".1f", "%", 100, heading=""),)
+
+    def of(self, areas: Areas) -> Measured:
+        values = super().of(areas)
+        return {"stroma_percent": _stroma_percent(values)} if values else {}
+
+    def by_column(self, values: Measured) -> dict[Column, TableValue]:
+        return dict.fromkeys(super().by_column(values), _stroma_percent(values))
+
+
+def _stroma_percent(values: Measured) -> float | None:
+    ratio = values.get("tumor_stroma_ratio")
+    return None if ratio is None else round(100 * (1 - ratio), 4)
+
+
 class Artifacts(Measurement[Measured]):
     """Flags what is unlike the training data or out of focus. A slide also has its areas of blur and pen."""
 
@@ -291,10 +320,11 @@ _SCORE_COLUMNS = {
     AREA: (
         Column("positive_area_fraction", "Positive area", ".1%", "", 1, "Positive area %", has_spread=True),
         _DENSITY._replace(has_spread=True),
+        *(Column(f"{grade}_area_fraction") for grade in GRADE_COUNTS),
     ),
 }
+_SCORE_COLUMNS[CELL] = _SCORE_COLUMNS[NUCLEAR]
 _SCORED_IN, _CELL_COUNT = Column("scored_in"), Column("", "Cells", ".0f", heading="")
-_TOO_FEW_FLAGS = {NUCLEAR: "too few cells", AREA: "too little area"}
 
 
 class Ihc(Measurement[Measured]):
@@ -302,7 +332,7 @@ class Ihc(Measurement[Measured]):
 
     fields = ("ihc",)
     comes_first = True
-    pooled_flags = tuple(_TOO_FEW_FLAGS.values())
+    pooled_flags = NO_SCORE_FLAGS
 
     def _of(self, grades: Grades, **calibration: object) -> Measured:
         """The headline is the tumor's, or the tissue's where no model outlines a tumor."""
@@ -310,7 +340,8 @@ class Ihc(Measurement[Measured]):
         inside = TUMOR_CLASS if TUMOR_CLASS in classes else TISSUE_CLASS
         headline = {"mode": grades.mode, "inside": inside, **classes.pop(inside)}
         ihc = cast(IhcScores, {**headline, "classes": classes, **calibration})
-        return {"ihc": ihc, "flags": [_TOO_FEW_FLAGS[grades.mode]] if ihc["note"] else []}
+        flag = flag_of(grades.counts[inside], grades.mode)
+        return {"ihc": ihc, "flags": [flag] if flag else []}
 
     def compute(self, part: Part) -> Measured:
         if not part.grades:
@@ -334,7 +365,7 @@ class Ihc(Measurement[Measured]):
         columns = _SCORE_COLUMNS[ihc["mode"]]
         row: dict[Column, TableValue] = {_SCORED_IN: ihc["inside"]}
         row.update(zip(columns, _picked(ihc, columns), strict=True))
-        if ihc["mode"] == NUCLEAR:
+        if ihc["mode"] != AREA:
             row[_CELL_COUNT] = ihc["positive"] + ihc["negative"]
         for name, own in ihc["classes"].items():
             row.update(zip(_score_columns_of(name, ihc["mode"]), _picked(own, columns), strict=True))
@@ -342,7 +373,11 @@ class Ihc(Measurement[Measured]):
 
 
 def _picked(scores: Scores, columns: Sequence[Column]) -> list[Any]:
-    return [scores.get(column.name) for column in columns]
+    known: dict[str, Any] = dict(scores)
+    if scores.get("positive_area_fraction") is not None:
+        total = scores["positive"] + scores["negative"]
+        known |= {f"{grade}_area_fraction": round(known[grade] / total, 6) for grade in GRADE_COUNTS}
+    return [known.get(column.name) for column in columns]
 
 
 @lru_cache(maxsize=256)
@@ -356,6 +391,7 @@ MEASUREMENTS: list[Measurement[Any]] = [
     FurtherClasses(),
     TumorStromaRatio(),
     Ihc(),
+    StromaPercent(),
 ]
 
 

@@ -13,16 +13,16 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.files.atomic import atomic_path
+from gpuroi.measuring.ihc.own_brown import CELL_RECORD
 from gpuroi.measuring.ihc.scores import GRADE_NAMES, PER_DENSITY, grades_of
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.nuclei import NUCLEUS
 from gpuroi.results.report.class_colors import GRADE_COLORS
 from gpuroi.results.result import CELL_OUTLINES_FILE, CELLS_FILE, Result
 from gpuroi.settings.classes import ONLY_TUMOR, TISSUE_CLASS, TUMOR_CLASS
-from gpuroi.settings.ihc import NUCLEAR
+from gpuroi.settings.ihc import AREA
 
 BAND_PX = 256
-STORED_CELL = np.dtype([*NUCLEUS.descr, ("label", np.uint8)])
+STORED_CELL = np.dtype([*CELL_RECORD.descr, ("label", np.uint8)])
 """With x and y in the slide's pixels at the calibration's scale."""
 OTHER_LABEL = "Other"
 
@@ -74,7 +74,7 @@ def stored_cells(path: Path, box: Box) -> HostArray:
 
 
 def has_cells(result: Result) -> bool:
-    return bool(result.ihc and result.ihc["mode"] == NUCLEAR)
+    return bool(result.ihc and result.ihc["mode"] != AREA)
 
 
 def cell_labels(result: Result) -> tuple[str, ...]:
@@ -84,7 +84,7 @@ def cell_labels(result: Result) -> tuple[str, ...]:
 
 def outlines_of(cells: HostArray, scale: float) -> HostArray:
     """(N, 8, 2): x and y of each nucleus's corners at level 0. `scale` is the calibration's."""
-    corners = NUCLEUS["radii"].shape[0]
+    corners = CELL_RECORD["radii"].shape[0]
     angles = np.arange(corners) * (2 * np.pi / corners)
     middles = np.column_stack([cells["x"], cells["y"]])[:, None] + 0.5
     return np.asarray(

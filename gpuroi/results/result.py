@@ -148,8 +148,9 @@ class Result:
 
     @property
     def method(self) -> Hashable:
-        """Equal for results that may be pooled. The default cuts are one setting, whatever they come to."""
-        return self.model_hash, self.coverage, _settings(self, of_ihc=False), _settings(self, of_ihc=True)
+        """Equal for results that may be pooled. Releases that measure DAB differently have other keys."""
+        settings = _settings(self, of_ihc=False), _settings(self, of_ihc=True)
+        return self.model_hash, self.coverage, *settings, self.manifest.keys.get("dab")
 
     @property
     def method_flags(self) -> list[str]:

@@ -3,13 +3,13 @@ import numpy as np
 import pytest
 
 from gpuroi.box import Box
-from gpuroi.measuring.ihc.stains import SlideStains, lookup_tables
-from gpuroi.ops.nuclei import RULES, find_nuclei
-from tests.drawn_nuclei import DAB, HEMATOXYLIN, drawn_nuclei
+from gpuroi.measuring.ihc.stains import lookup_tables
+from gpuroi.ops.nuclei import find_nuclei
+from tests.drawn_nuclei import GLASS, drawn_nuclei
 from tests.parity import assert_both_give
 from tests.reference import nuclei as reference
 
-TABLES = tuple(lookup_tables(SlideStains((240, 238, 242), tuple(HEMATOXYLIN), tuple(DAB), 0.25, 1)).values())
+TABLES = tuple(lookup_tables(GLASS).values())
 
 
 def crowded():
@@ -29,9 +29,13 @@ def regular():
     return np.tile(unit, (3, 3, 1))
 
 
-@pytest.mark.parametrize("image", [crowded, mottled, regular])
+def packed():
+    return drawn_nuclei(90, radii_px=(5, 6), pitch_px=12, counterstain=0.7, dab=(0, 0, 0.7), grain=0.05).rgb
+
+
+@pytest.mark.parametrize("image", [crowded, packed, mottled, regular])
 def test_matches_the_reference(cupy, image):
-    expected = reference.find_nuclei(rgb := image(), *TABLES, RULES)
+    expected = reference.find_nuclei(rgb := image(), *TABLES)
     assert len(expected) >= 9
     assert_both_give(expected, cupy, find_nuclei, rgb, Box.of_shape(rgb.shape), *TABLES)
 

@@ -23,6 +23,7 @@ from gpuroi.results.outlines import outline_rows, reading
 from gpuroi.results.probability import ProbabilityMap
 from gpuroi.results.result import CORE_OUTLINES_FILE, DENSITY_FILE, Result, read_result
 from gpuroi.settings.classes import TUMOR_CLASS
+from gpuroi.settings.ihc import DEFAULT_CUTS
 from gpuroi.slides.finding import SlideRef
 from gpuroi.slides.opening import open_slide
 from gpuroi.slides.parts import ANNOTATION_SUFFIXES, match_by_name, named_scene
@@ -35,7 +36,7 @@ _CUTS_OF = {"percent_positive": 1, "positive_area_fraction": 1, "h_score": 3, "a
 _STEPS_PER_DENSITY, _HIGHEST_STEP = 100, 250
 """Cuts are fitted to a hundredth, and densities are counted in such steps."""
 _DAB_OF_STEP = np.arange(_HIGHEST_STEP + 1) * (PER_DENSITY // _STEPS_PER_DENSITY)
-_START = 15, 40, 60
+_START = tuple(round(cut * _STEPS_PER_DENSITY) for cut in DEFAULT_CUTS)
 """Not the results' own cuts, which may have been fitted to these readings before."""
 _WINDOW_SAMPLES = 2048
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.child_python import ChildPython
-from gpuroi.measuring.ihc.stains import estimate_stains, lookup_tables
+from gpuroi.measuring.ihc.stains import lookup_tables
 from gpuroi.ops.cpu.threads import load_numba, thread_count
 from gpuroi.ops.dense import dense
 from gpuroi.ops.descriptor import describe
@@ -44,8 +44,8 @@ def _descriptors() -> None:
 
 def _texture_and_nuclei() -> None:
     texture(_RGB, True)
-    tables = lookup_tables(estimate_stains(_RGB))
-    find_nuclei(_RGB, _BOX, tables["planes"], tables["amounts"])
+    tables = lookup_tables((245, 245, 245))
+    find_nuclei(_RGB, _BOX, *tables.values())
 
 
 SHARES = _superpixels, _descriptors, _texture_and_nuclei

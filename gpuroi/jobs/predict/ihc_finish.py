@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,6 +12,8 @@ from gpuroi.box import Box
 from gpuroi.files.scratch import Spool
 from gpuroi.jobs.predict.ihc_tile import Dab
 from gpuroi.jobs.predict.plan import SlidePlan
+from gpuroi.measuring.ihc.neighbors import NEIGHBORS_PX
+from gpuroi.measuring.ihc.own_brown import judged
 from gpuroi.measuring.ihc.scores import Grades
 from gpuroi.measuring.ihc.tally import OFF_TISSUE, GradeTally
 from gpuroi.ops.arrays import HostArray
@@ -30,7 +33,7 @@ class IhcScorer:
     def __init__(self, plan: SlidePlan, options: IhcOptions, spool: IO[bytes]) -> None:
         assert plan.ihc and plan.survey.mpp
         self._plan, self._ihc, self._mpp = plan, plan.ihc, plan.survey.mpp
-        self._cuts = options.cuts_for(plan.ihc.stains["strong_dab"])
+        self._cuts = options.cuts
         self.calibration = {"cuts": list(self._cuts), "scale": plan.ihc.scale, "stains": plan.ihc.stains}
         self._samples = plan.ihc.canvas_beside(plan.canvas).extent.in_cells(SAMPLE_STEP_PX)
         self._map, self._cells = ProbabilityWriter(self._samples, spool), Spool(spool, [])
@@ -45,12 +48,30 @@ class IhcScorer:
             self._parts_of_band[band].append(len(self._cells))
             self._cells.append(dab[bands == band])
 
+    def _band(self, band: int) -> HostArray:
+        """In an order that does not depend on the tiles."""
+        cells = np.concatenate(list(self._cells.subset(self._parts_of_band[band])))
+        return cells.take(np.argsort(cells["x"].astype(np.int64) * BAND_PX + cells["y"] % BAND_PX))
+
+    def _finished_bands(self) -> Iterator[HostArray]:
+        """Fresh candidates are judged among their neighbors. Stored cells have been."""
+        read = lru_cache(maxsize=3)(self._band)
+        for band in sorted(self._parts_of_band):
+            if not self._ihc.calibration:
+                yield read(band)
+                continue
+            beside = (at for at in (band - 1, band, band + 1) if at in self._parts_of_band)
+            candidates = np.concatenate(list(map(read, beside)))
+            down = candidates["y"] - band * BAND_PX
+            is_near = (down >= -NEIGHBORS_PX) & (down < BAND_PX + NEIGHBORS_PX)
+            cells = judged(candidates.compress(is_near), self._ihc.mode)
+            yield cells.compress(cells["y"] // BAND_PX == band)
+
     def _counted_cells(self, tally: GradeTally) -> Iterator[HostArray]:
-        for _, parts in sorted(self._parts_of_band.items()):
-            cells = recast(np.concatenate(list(self._cells.subset(parts))), STORED_CELL)
-            cells = cells.take(np.argsort(cells["x"].astype(np.int64) * BAND_PX + cells["y"] % BAND_PX))
-            cells["label"] = tally.add(cells["x"], cells["y"], cells["dab"])
-            yield cells.compress(cells["label"] != OFF_TISSUE)
+        for band in self._finished_bands():
+            if len(cells := recast(band, STORED_CELL)):
+                cells["label"] = tally.add(cells["x"], cells["y"], cells["dab"], cells["unsettled"])
+                yield cells.compress(cells["label"] != OFF_TISSUE)
 
     def _count_samples(self, stored: ProbabilityMap, tally: GradeTally) -> None:
         for y0 in range(0, self._samples.y1, BAND_PX):
@@ -58,7 +79,7 @@ class IhcScorer:
                 if (plane := stored.read(window).T).any():
                     x, y = np.nonzero(plane)
                     dab = (plane[x, y] - 1).astype(np.uint16) * _THOUSANDTHS_PER_STEP
-                    tally.add(x + window.x0, y + window.y0, dab)
+                    tally.add(x + window.x0, y + window.y0, dab, np.zeros(len(dab), bool))
 
     def grades(self, folder: Path, tissue: Any, classes: Mapping[str, Sequence[Any]]) -> list[Grades]:
         """Write the stored densities, and count them by grade: on the slide, and then in each region."""

@@ -15,22 +15,23 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.jobs.canvas import SlideCanvas, read_together, shared_strips
 from gpuroi.measuring.ihc.calibration import IhcCalibration
+from gpuroi.measuring.ihc.candidates import CANDIDATE
+from gpuroi.measuring.ihc.own_brown import CELL_RECORD
 from gpuroi.ops.arrays import Array, Device, HostArray, module_for
 from gpuroi.ops.copies import copy_into
 from gpuroi.ops.dab_samples import SAMPLE_STEP_PX
-from gpuroi.ops.nuclei import NUCLEUS
 from gpuroi.results.cells import recast, stored_cells
 from gpuroi.results.probability import MapBlock, ProbabilityMap, decode_blocks, encode_blocks
 from gpuroi.results.result import CELLS_FILE, DENSITY_FILE
 from gpuroi.runtime.worker_side import kernel_lane
-from gpuroi.settings.ihc import AREA, NUCLEAR
+from gpuroi.settings.ihc import AREA, CELL, NUCLEAR
 from gpuroi.slides.view import best_level
 from gpuroi.tissue.mask import TISSUE
 
-DAB_FILES = {NUCLEAR: CELLS_FILE, AREA: DENSITY_FILE}
+DAB_FILES = {NUCLEAR: CELLS_FILE, CELL: CELLS_FILE, AREA: DENSITY_FILE}
 
 Dab = HostArray | list[MapBlock]
-"""Cells, or blocks of the map of samples, in which 0 is unmeasured and 1 a density of zero."""
+"""Stored cells, fresh candidates, or blocks of the map of samples, where 0 is unmeasured and 1 is no DAB."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class IhcPlan:
         path, cover = slide_folder / DAB_FILES[self.mode], self.cover(working, interior)
         if self.mode == AREA:
             return ProbabilityMap(path).blocks(cover.in_cells(SAMPLE_STEP_PX))
-        cells = recast(stored_cells(path, cover), NUCLEUS)
+        cells = recast(stored_cells(path, cover), CELL_RECORD)
         return np.asarray(cells[_owned(working, interior, self.scale, cells["x"], cells["y"])])
 
 
@@ -83,22 +84,22 @@ class DabMeter:
         self._plan, self._calibration = plan, plan.calibration
         self._working, self._interior = working, interior
         self._canvas = plan.canvas_beside(working)
-        self._cells = [np.empty(0, NUCLEUS)]
+        self._cells = [np.empty(0, CANDIDATE)]
         self._blocks: list[MapBlock] = []
 
     @property
     def dab(self) -> Dab:
-        return np.concatenate(self._cells) if self._plan.mode == NUCLEAR else self._blocks
+        return np.concatenate(self._cells) if self._plan.mode != AREA else self._blocks
 
     def _measure(self, rgb: Array, window: Box, cover: Box, own: Box) -> None:
-        if self._plan.mode == NUCLEAR:
+        if self._plan.mode != AREA:
             cells = self._calibration.cells(rgb, window, cover)
             self._cells.append(cells[_owned(self._working, own, self._plan.scale, cells["x"], cells["y"])])
         else:
             box, plane = self._calibration.samples(rgb, window, cover)
             y, x = np.ogrid[box.slices]
             is_owned = _owned(self._working, own, self._plan.scale * SAMPLE_STEP_PX, x, y)
-            self._blocks += encode_blocks((np.minimum(plane, 254) + 1) * is_owned, box)
+            self._blocks += encode_blocks(plane * is_owned, box)
 
     def _read_strip(self, strip: Box, device: Device, beside: list[tuple[SlideCanvas, Box]]) -> list[Array]:
         working, inside = self._working, strip.clipped(self._interior)

@@ -167,7 +167,7 @@ def _plan_ihc(task: PlanTask, slide: Slide, survey: Survey) -> IhcPlan | None:
         return IhcPlan(options.ihc, task.ihc["scale"], task.ihc["stains"], None)
     slide.leave_out(survey.info.unused_levels)
     calibration = find_calibration(slide, survey.mpp, survey.tissue, options)
-    return IhcPlan(options.ihc, calibration.scale, calibration.stains.described(), calibration)
+    return IhcPlan(options.ihc, calibration.scale, {"glass": list(calibration.glass)}, calibration)
 
 
 def plan_slide(task: PlanTask, device: Device) -> SlidePlan:

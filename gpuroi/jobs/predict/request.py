@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuroi.errors import UsageError, worded
 from gpuroi.models.base import Model, probability_level
-from gpuroi.settings.ihc import NUCLEAR, IhcOptions
+from gpuroi.settings.ihc import CELL, NUCLEAR, IhcOptions
 from gpuroi.settings.run import OF_A_MODEL, ExportOptions, OutputOptions, RegionOptions, RunOptions
 
 
@@ -25,7 +25,7 @@ class Request:
             raise UsageError(worded("{threshold=} and {min_area=} shape a model's outlines; leave them out"))
         if not self.ihc.ihc and self.ihc.scoring != IhcOptions().scoring:
             raise UsageError(worded("{cell_size=} and {dab_cuts=} shape the IHC scores; add {ihc=}"))
-        if "cells" in self.exports.export and self.ihc.ihc != NUCLEAR:
+        if "cells" in self.exports.export and self.ihc.ihc not in (NUCLEAR, CELL):
             raise UsageError(worded("{export=cells} writes the nuclei that {ihc=nuclear} finds; add that"))
         if self.exports.has_outlines and self.model and not self.model.has_tumor:
             raise UsageError(

@@ -150,7 +150,7 @@ class SlideJob:
         if not request.ihc.ihc:
             self._go_on_scoring(earlier)
         if (ihc := self.request.ihc).ihc:
-            self.keys |= {"dab": _digest(ihc.pixel_settings), "cuts": _digest(ihc.dab_cuts)}
+            self.keys |= {"dab": _digest(ihc.pixel_settings), "cuts": _digest(ihc.cuts)}
 
     def _go_on_scoring(self, earlier: Result | None) -> None:
         """A run without `--ihc` that only outlines or exports anew should not cost a slide its scores."""

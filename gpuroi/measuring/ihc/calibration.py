@@ -6,12 +6,14 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.errors import InputError, worded
-from gpuroi.measuring.ihc.stains import SlideStains, estimate_stains, lookup_tables
+from gpuroi.measuring.ihc.candidates import candidates
+from gpuroi.measuring.ihc.stained_area import CONTEXT_SQUARES, own_dab
+from gpuroi.measuring.ihc.stains import Color, estimate_glass, lookup_tables
 from gpuroi.ops.arrays import Array, HostArray
 from gpuroi.ops.dab_samples import SAMPLE_STEP_PX, dab_samples
 from gpuroi.ops.nuclei import BIN_PX, HALO_PX, NUCLEUS_PX, find_nuclei
 from gpuroi.ops.transfer import downloaded
-from gpuroi.settings.ihc import NUCLEAR, IhcOptions
+from gpuroi.settings.ihc import AREA, IhcOptions
 from gpuroi.slides.opening import Slide, SlideInfo
 from gpuroi.slides.view import SlideView
 from gpuroi.tissue.glass import GLASS, glass_color
@@ -33,34 +35,31 @@ class IhcCalibration:
     mode: str
     scale: float
     mpp: float
-    stains: SlideStains
+    glass: Color
 
     def window(self, interior: Box, extent: Box) -> Box:
         """The pixels that `cells` or `samples` needs."""
-        needed = (
-            interior.grown(HALO_PX).aligned(BIN_PX)
-            if self.mode == NUCLEAR
-            else interior.aligned(SAMPLE_STEP_PX)
-        )
-        return needed.clipped(extent)
+        if self.mode == AREA:
+            return interior.grown(CONTEXT_SQUARES * SAMPLE_STEP_PX).aligned(SAMPLE_STEP_PX).clipped(extent)
+        return interior.grown(HALO_PX).aligned(BIN_PX).clipped(extent)
 
     def cells(self, rgb: Array, window: Box, interior: Box) -> HostArray:
-        """The NUCLEUS records whose middles are in `interior`, by row and then column."""
-        tables, interior = lookup_tables(self.stains).beside(rgb), interior.clipped(window.grown(-_EDGE_PX))
-        cells = find_nuclei(rgb, interior.relative_to(window), tables["planes"], tables["amounts"])
+        """The CANDIDATE records whose middles are in `interior`, by row and then column."""
+        tables, interior = lookup_tables(self.glass).beside(rgb), interior.clipped(window.grown(-_EDGE_PX))
+        cells = candidates(find_nuclei(rgb, interior.relative_to(window), *tables.values()))
         cells["x"] += window.x0
         cells["y"] += window.y0
         return cells
 
     def samples(self, rgb: Array, window: Box, interior: Box) -> tuple[Box, HostArray]:
-        """The squares of SAMPLE_STEP_PX that start in `interior`, and the DAB of each, in hundredths."""
+        """The squares that start in `interior`, and the `own_dab` of each."""
+        [found] = downloaded(dab_samples(rgb, window, lookup_tables(self.glass).beside(rgb)["densities"]))
         squares = Box(*(-(-edge // SAMPLE_STEP_PX) for edge in interior))
-        amounts = lookup_tables(self.stains).beside(rgb)["amounts"]
-        return squares, downloaded(dab_samples(rgb, window, squares, amounts))[0]
+        return squares, own_dab(found)[squares.relative_to(window.in_cells(SAMPLE_STEP_PX)).slices]
 
 
 def _wanted_mpp(options: IhcOptions) -> float:
-    return options.cell_size / NUCLEUS_PX if options.ihc == NUCLEAR else _AREA_MPP
+    return _AREA_MPP if options.ihc == AREA else options.cell_size / NUCLEUS_PX
 
 
 def check_pixel_size(mpp: float | None, options: IhcOptions) -> float:
@@ -99,9 +98,7 @@ def find_calibration(
     """`mpp` is level 0's pixel size, and `mask` the whole slide's, with its thumbnail."""
     mpp = check_pixel_size(mpp, options)
     scale = _scale(slide.info, _wanted_mpp(options) / mpp)
-    view, glass = SlideView(slide, scale), glass_color(mask.thumbnail_pixels)
-    patches = _patches(mask, view.extent, scale)
-    rgb = np.vstack([view.read(patch) for patch in patches])
-    tissue = np.vstack([mask.read(patch, scale) for patch in patches])
-    stains = estimate_stains(rgb, glass if (glass != GLASS).any() else None, tissue)
-    return IhcCalibration(str(options.ihc), scale, scale * mpp, stains)
+    view, bare = SlideView(slide, scale), glass_color(mask.thumbnail_pixels)
+    rgb = np.vstack([view.read(patch) for patch in _patches(mask, view.extent, scale)])
+    glass = estimate_glass(rgb, bare if (bare != GLASS).any() else None)
+    return IhcCalibration(str(options.ihc), scale, scale * mpp, glass)

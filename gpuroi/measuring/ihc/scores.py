@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 import numpy as np
 
+from gpuroi.errors import worded
 from gpuroi.ops.arrays import HostArray
-from gpuroi.settings.ihc import NUCLEAR
+from gpuroi.settings.ihc import AREA, CELL, NUCLEAR
 
 GRADE_NAMES = ("Negative", "1+", "2+", "3+")
 GRADE_COUNTS = ("negative", "weak", "moderate", "strong")
@@ -22,9 +23,24 @@ LEAST_SAMPLES = 250
 
 PER_DENSITY = 1000
 
+MOST_UNSETTLED = 0.05
+"""With a larger share of cells whose brown may be another's, there is no score. They count as negative."""
+
+NO_SCORE_FLAGS = TOO_FEW_FLAG, TOO_LITTLE_FLAG, UNSETTLED_FLAG = (
+    "too few cells",
+    "too little area",
+    "unsettled brown",
+)
+_UNSETTLED_NOTES = {
+    NUCLEAR: "the brown of %d%% of the nuclei may be that of membranes or cytoplasm; "
+    "use {ihc=area} or {ihc=cell}",
+    CELL: "the brown around %d%% of the cells may be a background's, or lies too far from any nucleus; "
+    "look at a negative control, and if that is clean use {ihc=area}",
+}
+
 
 class Scores(TypedDict):
-    """Counts of cells or samples, and their scores. Too few give None for each score, and a `note`."""
+    """Counts of cells or samples, and their scores. Without scores, a `note` gives the cause."""
 
     positive: int
     negative: int
@@ -32,6 +48,7 @@ class Scores(TypedDict):
     moderate: int
     strong: int
     density_sum: int
+    unsettled: NotRequired[int]
     percent_positive: NotRequired[float | None]
     h_score: NotRequired[float | None]
     allred: NotRequired[int | None]
@@ -69,14 +86,17 @@ class GradeCounts:
     strong: int = 0
     density_sum: int = 0
     """In thousandths, over all four grades."""
+    unsettled: int = 0
+    """Among the negative."""
 
     @classmethod
-    def of(cls, dab: HostArray, cuts: Sequence[float]) -> "GradeCounts":
-        return counts_by(np.zeros(dab.shape, np.intp), 1, dab, cuts)[0]
+    def of(cls, dab: HostArray, cuts: Sequence[float], unsettled: HostArray | None = None) -> "GradeCounts":
+        return counts_by(np.zeros(dab.shape, np.intp), 1, dab, cuts, unsettled)[0]
 
     @classmethod
     def from_scores(cls, own: Scores) -> "GradeCounts":
-        return cls(own["negative"], own["weak"], own["moderate"], own["strong"], own["density_sum"])
+        grades = own["negative"], own["weak"], own["moderate"], own["strong"]
+        return cls(*grades, own["density_sum"], own.get("unsettled", 0))
 
     @property
     def positive(self) -> int:
@@ -95,38 +115,58 @@ class GradeCounts:
 
 
 def counts_by(
-    groups: HostArray, group_count: int, dab: HostArray, cuts: Sequence[float]
+    groups: HostArray,
+    group_count: int,
+    dab: HostArray,
+    cuts: Sequence[float],
+    unsettled: HostArray | None = None,
 ) -> list[GradeCounts]:
     """The counts of each group, given every density's group, from 0 to `group_count` - 1."""
     groups, dab = groups.ravel().astype(np.intp), dab.ravel()
     counts = np.bincount(4 * groups + grades_of(dab, cuts), minlength=4 * group_count).reshape(-1, 4)
     sums = np.bincount(groups, dab, group_count).astype(np.int64)
-    return [GradeCounts(*row) for row in np.column_stack([counts, sums]).tolist()]
+    doubts = np.bincount(
+        groups[:0] if unsettled is None else groups[unsettled.ravel()], minlength=group_count
+    )
+    return [GradeCounts(*row) for row in np.column_stack([counts, sums, doubts]).tolist()]
 
 
 def allred(counts: GradeCounts) -> int:
-    """The proportion's score, from 1 to 5, plus the positive cells' mean grade. It is 0 without any."""
+    """The proportion's score, from 1 to 5, plus the intensity's, which steps at mean grades of 5/3 and 7/3.
+
+    It is 0 under 0.5% positive, which is within the error of counting.
+    """
     positive, total = counts.positive, counts.total
-    if not positive:
+    if not positive or 200 * positive < total:
         return 0
     steps = 100 * positive >= total, 10 * positive > total, 3 * positive > total, 3 * positive > 2 * total
-    return 1 + sum(steps) + (2 * counts.grade_sum + positive) // (2 * positive)
+    return 2 + sum(steps) + sum(3 * counts.grade_sum > thirds * positive for thirds in (5, 7))
+
+
+def flag_of(counts: GradeCounts, mode: str) -> str | None:
+    """Why there is no score."""
+    if counts.total < (LEAST_SAMPLES if mode == AREA else LEAST_CELLS):
+        return TOO_LITTLE_FLAG if mode == AREA else TOO_FEW_FLAG
+    return UNSETTLED_FLAG if counts.unsettled > MOST_UNSETTLED * counts.total else None
+
+
+def _note(counts: GradeCounts, mode: str) -> str | None:
+    if (flag := flag_of(counts, mode)) == UNSETTLED_FLAG:
+        return str(
+            worded("no score: " + _UNSETTLED_NOTES[mode], round(100 * counts.unsettled / counts.total))
+        )
+    unit, least = (" sampled points", LEAST_SAMPLES) if mode == AREA else ("", LEAST_CELLS)
+    return flag and f"{flag} to score: {counts.total}{unit}, where {least} are needed"
 
 
 def scores_of(counts: GradeCounts, mode: str) -> Scores:
-    total, note = counts.total or 1, None
+    total, note = counts.total or 1, _note(counts, mode)
     share, density = counts.positive / total, round(counts.density_sum / total / PER_DENSITY, 4)
-    if mode == NUCLEAR:
+    if mode == AREA:
+        scores = {"positive_area_fraction": round(share, 6)}
+    else:
         h_score = round(100 * counts.grade_sum / total, 2)
         scores = {"percent_positive": round(100 * share, 3), "h_score": h_score, "allred": allred(counts)}
-        if counts.total < LEAST_CELLS:
-            note = f"too few cells to score: {counts.total}, where {LEAST_CELLS} are needed"
-    else:
-        scores = {"positive_area_fraction": round(share, 6)}
-        if counts.total < LEAST_SAMPLES:
-            note = (
-                f"too little area to score: {counts.total} sampled points, where {LEAST_SAMPLES} are needed"
-            )
     scores["mean_density"] = density
     shown = dict.fromkeys(scores) if note else scores
     return cast(Scores, {"positive": counts.positive, **vars(counts), **shown, "note": note})

@@ -46,11 +46,13 @@ class GradeTally:
         self._slide = [GradeCounts()] * (len(classes) + 1)
         self._in_regions = [self._slide] * len(regions)
 
-    def _added(self, counts: list[GradeCounts], labels: HostArray, dab: HostArray) -> list[GradeCounts]:
-        more = counts_by(labels, len(counts), dab, self._cuts)
+    def _added(
+        self, counts: list[GradeCounts], labels: HostArray, dab: HostArray, unsettled: HostArray
+    ) -> list[GradeCounts]:
+        more = counts_by(labels, len(counts), dab, self._cuts, unsettled)
         return [before + new for before, new in zip(counts, more, strict=True)]
 
-    def add(self, x: HostArray, y: HostArray, dab: HostArray) -> HostArray:
+    def add(self, x: HostArray, y: HostArray, dab: HostArray, unsettled: HostArray) -> HostArray:
         """Count points that lie within a few hundred rows, in the order of x. Bands come from the top down.
 
         It gives each one's place among the classes, the next place for other tissue, or OFF_TISSUE.
@@ -60,15 +62,16 @@ class GradeTally:
         for place, edges in enumerate(self._classes):
             labels[_inside(edges, box, x, y)] = place
         is_tissue = _inside(self._tissue, box, x, y)
-        x, y, dab, counted = (values[is_tissue] for values in (x, y, dab, labels))
-        self._slide = self._added(self._slide, counted, dab)
+        x, y, *counted = (values[is_tissue] for values in (x, y, labels, dab, unsettled))
+        self._slide = self._added(self._slide, *counted)
         touched = ((self._bounds[:, :2] < box[2:]) & (self._bounds[:, 2:] > box[:2])).all(axis=1)
         for index in np.flatnonzero(touched).tolist():
             left, _, right, _ = self._bounds[index].tolist()
             near = slice(*np.searchsorted(x, np.array([left, right]).clip(box.x0, box.x1).astype(x.dtype)))
             part = Box(left, box.y0, right, box.y1).clipped(box)
             own = _inside(self._region_edges(index), part, x[near], y[near])
-            self._in_regions[index] = self._added(self._in_regions[index], counted[near][own], dab[near][own])
+            inside = (values[near][own] for values in counted)
+            self._in_regions[index] = self._added(self._in_regions[index], *inside)
         return np.where(is_tissue, labels, np.uint8(OFF_TISSUE))
 
     def grades(self) -> list[Grades]:

@@ -3,13 +3,14 @@ from typing import Any
 import numpy as np
 
 from gpuroi.ops.arrays import HostArray
-from gpuroi.ops.blobs import INNER, OUTER
+from gpuroi.ops.blobs import TAPS
 from gpuroi.ops.cpu import simd
 from gpuroi.ops.cpu.threads import banded, inlined
 from gpuroi.ops.stain_planes import BORDER_PX
 
 _LANES = 32
-_REACH, _INNER_REACH = len(OUTER) - 1, int(np.flatnonzero(INNER)[-1])
+_WIDE, _MIDDLE, _NARROW = TAPS
+_REACH, _MIDDLE_REACH, _NARROW_REACH = (np.count_nonzero(TAPS, axis=1) - 1).tolist()
 
 
 @inlined
@@ -32,25 +33,32 @@ def _along(line: HostArray, at: int, taps: HostArray, reach: int) -> Any:
 
 
 @banded
-def blobs(start: int, stop: int, planes: HostArray, response: HostArray) -> None:
-    stride, length = 2 * planes.shape[1], 2 * response.shape[1]
+def blobs(start: int, stop: int, planes: HostArray, large: HostArray, small: HostArray) -> None:
+    stride, length = 2 * planes.shape[1], 2 * large.shape[1]
     span = length + 4 * _REACH
-    inner_line, outer_line = np.zeros(span + 2 * _LANES, np.uint16), np.zeros(span + 2 * _LANES, np.uint16)
+    lines = np.zeros((3, span + 2 * _LANES), np.uint16)
+    wide_line, middle_line, narrow_line = lines[0], lines[1], lines[2]
     for y in range(start, stop):
         for at in range(0, span, _LANES):
-            middle = (BORDER_PX + 2 * y) * stride + 2 * (BORDER_PX - 2 * _REACH + at)
-            values = _even_pixels(planes, middle)
-            inner, outer = values * INNER[0], values * OUTER[0]
+            here = (BORDER_PX + 2 * y) * stride + 2 * (BORDER_PX - 2 * _REACH + at)
+            values = _even_pixels(planes, here)
+            wide, middle, narrow = values * _WIDE[0], values * _MIDDLE[0], values * _NARROW[0]
             for tap in range(1, _REACH + 1):
                 apart = 2 * tap * stride
-                values = _even_pixels(planes, middle - apart) + _even_pixels(planes, middle + apart)
-                inner, outer = inner + values * INNER[tap], outer + values * OUTER[tap]
-            simd.store(inner_line, at, inner)
-            simd.store(outer_line, at, outer)
-        line = response[y]
+                values = _even_pixels(planes, here - apart) + _even_pixels(planes, here + apart)
+                wide += values * _WIDE[tap]
+                middle += values * _MIDDLE[tap]
+                narrow += values * _NARROW[tap]
+            simd.store(wide_line, at, wide)
+            simd.store(middle_line, at, middle)
+            simd.store(narrow_line, at, narrow)
+        large_line, small_line = large[y], small[y]
         for at in range(0, length, _LANES):
-            middle = at + 2 * _REACH
-            total = _along(inner_line, middle, INNER, _INNER_REACH) - _along(
-                outer_line, middle, OUTER, _REACH
+            here = at + 2 * _REACH
+            wide_sum = _along(wide_line, here, _WIDE, _REACH)
+            middle_sum = _along(middle_line, here, _MIDDLE, _MIDDLE_REACH)
+            narrow_sum = _along(narrow_line, here, _NARROW, _NARROW_REACH)
+            simd.store_first(large_line, at, simd.convert(middle_sum - wide_sum >> 10, np.int16), length - at)
+            simd.store_first(
+                small_line, at, simd.convert(narrow_sum - middle_sum >> 10, np.int16), length - at
             )
-            simd.store_first(line, at, simd.convert(total >> 10, np.int16), length - at)

@@ -48,8 +48,7 @@ def test_both_devices_give_the_same_files(tmp_path, cupy):
     rgb, files = linear(drawn_nuclei().rgb[:256, :256]), []
     slide = write_pyramid(tmp_path / "a.tif", rgb, downsamples=(1,), compression="jpeg", iccprofile=LINEAR)
     for device in ("cpu", "cuda"):
-        with without_a_cluster():
-            predict([slide], darkness_model(), tmp_path / device, device=device, ihc="nuclear")
+        predict([slide], darkness_model(), tmp_path / device, device=device, ihc="nuclear")
         files.append(files_of(tmp_path / device))
         assert files[-1]["a/result.json"].pop("device") == device
     assert files[0] == files[1] and files[0]["a/result.json"]["colors"].startswith("converted from")

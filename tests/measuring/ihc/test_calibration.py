@@ -1,4 +1,3 @@
-import json
 import pickle
 
 import cv2
@@ -10,8 +9,9 @@ from scipy.spatial.distance import cdist
 from gpuroi.box import Box
 from gpuroi.errors import InputError
 from gpuroi.measuring.ihc.calibration import IhcCalibration, check_pixel_size, find_calibration
+from gpuroi.measuring.ihc.own_brown import judged
 from gpuroi.measuring.ihc.scores import GradeCounts, scores_of
-from gpuroi.measuring.ihc.stains import estimate_stains
+from gpuroi.measuring.ihc.stains import estimate_glass
 from gpuroi.ops.cpu import threads
 from gpuroi.results.cells import outlines_of
 from gpuroi.settings.ihc import IhcOptions
@@ -25,18 +25,19 @@ NUCLEAR = IhcOptions("nuclear")
 
 
 def calibration_of(rgb, mode="nuclear"):
-    return IhcCalibration(mode, 1, 0.5, estimate_stains(rgb))
+    return IhcCalibration(mode, 1, 0.5, estimate_glass(rgb))
 
 
 def cells_of(rgb):
-    return calibration_of(rgb).cells(rgb, box := Box.of_shape(rgb.shape), box)
+    return judged(calibration_of(rgb).cells(rgb, box := Box.of_shape(rgb.shape), box), "nuclear")
 
 
-def calibrationd(path, mpp, options=NUCLEAR):
+def calibrated(path, mpp, options=NUCLEAR):
     with open_slide(path) as slide:
         calibration = find_calibration(slide, mpp, find_tissue(slide, mpp), options)
         view = SlideView(slide, calibration.scale)
-        return calibration, calibration.cells(view.read(view.extent), view.extent, view.extent)
+        found = calibration.cells(view.read(view.extent), view.extent, view.extent)
+        return calibration, judged(found, options.ihc)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def calibrationd(path, mpp, options=NUCLEAR):
 )
 def test_drawn_nuclei_are_found_once_with_their_densities(look):
     drawn = drawn_nuclei(**look)
-    cells, cuts = cells_of(drawn.rgb), NUCLEAR.cuts_for(calibration_of(drawn.rgb).stains.strong_dab)
+    cells, cuts = cells_of(drawn.rgb), NUCLEAR.cuts
     apart = cdist(np.column_stack([cells["x"], cells["y"]]) + 0.5, drawn.middles)
     nearest = apart.argmin(axis=1)
     assert apart.min(axis=1).max() < 5 and len(set(nearest)) == len(cells) >= 0.97 * len(drawn.dab)
@@ -76,32 +77,9 @@ def test_paler_staining_gives_the_same_cells():
     assert len(cells_of(pale)) == pytest.approx(len(cells_of(rgb)), abs=2)
 
 
-def test_the_stains_come_from_the_slide():
-    blue, brown = (0.78, 0.57, 0.26), (0.24, 0.52, 0.82)
-    look = {"glass": (228, 220, 200), "dyes": (blue, brown), "cytoplasm": 0}
-    parts = drawn_nuclei(dab=(0,), **look), drawn_nuclei(dab=(0.6,), counterstain=0, **look)
-    stains = estimate_stains(np.vstack([part.rgb for part in parts]))
-    np.testing.assert_allclose(stains.glass, look["glass"], atol=1.5)
-    np.testing.assert_allclose([stains.hematoxylin, stains.dab], [blue, brown], atol=0.02)
-    assert stains.counterstain == pytest.approx(0.4 * blue[0], rel=0.2)
-    assert stains.strong_dab == pytest.approx(0.6, rel=0.15)
-
-
-def test_a_mixture_is_not_taken_for_a_dye():
-    stains = estimate_stains(drawn_nuclei(dab=(0.4,)).rgb)
-    np.testing.assert_allclose([stains.hematoxylin, stains.dab], [HEMATOXYLIN, DAB], atol=0.01)
-
-
-def test_faint_dab_in_most_nuclei_does_not_tint_the_hematoxylin():
-    stains = estimate_stains(drawn_nuclei(400, dab=np.linspace(0, 0.3, 31)).rgb)
-    np.testing.assert_allclose(stains.hematoxylin, HEMATOXYLIN, atol=0.015)
-
-
-def test_dust_and_pen_are_not_strong_dab():
-    rgb, tissue = drawn_nuclei(dab=(0,)).rgb, np.ones((256, 256), bool)
-    rgb[100:120, 100:120] = rgb[:, 200:] = 10
-    tissue[:, 196:] = False
-    assert estimate_stains(rgb, tissue=tissue).strong_dab == 0
+def test_the_glass_comes_from_the_slide():
+    rgb = drawn_nuclei(glass=(228, 220, 200), cytoplasm=0).rgb
+    np.testing.assert_allclose(estimate_glass(rgb), (228, 220, 200), atol=1.5)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (5, 300), (64, 64)])
@@ -113,16 +91,18 @@ def test_a_blank_has_no_cells(shape, value):
 def test_a_field_that_is_brown_all_over_is_not_taken_for_glass():
     rgb = np.tile(np.rint(245 * 10 ** (-0.5 * DAB)).astype(np.uint8), (64, 64, 1))
     samples = calibration_of(rgb, "area").samples(rgb, box := Box.of_shape(rgb.shape), box)[1]
-    assert (abs(samples.astype(int) - 50) <= 1).all()
+    assert (abs(samples.astype(int) - 1 - 50) <= 1).all()
 
 
 def test_area_is_sampled_without_bias():
     drawn = np.zeros((400, 400), np.uint8)
     for x, y in np.random.default_rng(0).integers(0, 400, (150, 2)).tolist():
         cv2.circle(drawn, (x, y), 14, 1, 1)
-    rgb = np.rint(240 * 10 ** (-0.45 * drawn[..., None] * DAB)).astype(np.uint8)
-    samples = calibration_of(rgb, "area").samples(rgb, box := Box.of_shape(rgb.shape), box)[1]
-    scores = scores_of(GradeCounts.of(samples * np.uint16(10), (0.2, 0.4, 0.6)), "area")
+    rgb = np.rint(240 * 10 ** (-0.45 * drawn[..., None] * DAB - 0.05 * HEMATOXYLIN)).astype(np.uint8)
+    samples = IhcCalibration("area", 1, 0.5, (240, 240, 240)).samples(
+        rgb, box := Box.of_shape(rgb.shape), box
+    )[1]
+    scores = scores_of(GradeCounts.of((samples[samples > 0] - 1) * np.uint16(10), (0.2, 0.4, 0.6)), "area")
     assert scores["positive_area_fraction"] == pytest.approx(drawn.mean(), abs=0.006)
     assert scores["mean_density"] == pytest.approx(0.45 * drawn.mean(), abs=0.004)
 
@@ -155,7 +135,7 @@ def test_outlines_lie_on_the_nuclei_at_any_pixel_and_cell_size(tmp_path, mpp, ce
     drawn, zoom = drawn_nuclei(radii_px=(8, 8)), cell_size / 16 / mpp
     rgb = cv2.resize(drawn.rgb, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
     write_pyramid(path := tmp_path / "slide.tif", rgb, mpp, (1,))
-    calibration, cells = calibrationd(path, mpp, IhcOptions("nuclear", cell_size))
+    calibration, cells = calibrated(path, mpp, IhcOptions("nuclear", cell_size))
     outlines = shapely.polygons(outlines_of(cells, calibration.scale))
     assert shapely.contains_xy(outlines[:, None], *(zoom * drawn.middles).T).sum(axis=0).tolist() == [
         1
@@ -168,12 +148,10 @@ def test_a_large_slide_is_sampled_where_its_tissue_is(tmp_path):
     rgb[1000:1256, 1400:1656] = drawn_nuclei(glass=(226, 222, 210), dyes=((0.78, 0.57, 0.26), DAB)).rgb
     rgb[:600] = 255
     write_pyramid(path := tmp_path / "slide.tif", rgb, 0.53)
-    calibration = calibrationd(path, 0.53)[0]
+    calibration = calibrated(path, 0.53)[0]
     assert (calibration.scale, calibration.mpp) == (1, 0.53)
-    np.testing.assert_allclose(calibration.stains.glass, (226, 222, 210), atol=1.5)
-    np.testing.assert_allclose(calibration.stains.hematoxylin, (0.78, 0.57, 0.26), atol=0.03)
+    np.testing.assert_allclose(calibration.glass, (226, 222, 210), atol=1.5)
     assert pickle.loads(pickle.dumps(calibration)) == calibration
-    assert json.loads(json.dumps(calibration.stains.described())) == calibration.stains.described()
 
 
 @pytest.mark.parametrize(("mpp", "words"), [(None, "states no pixel size"), (2.0, "1.15 or finer")])

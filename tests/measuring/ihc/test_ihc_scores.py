@@ -34,8 +34,23 @@ def test_allred_proportions(positive, proportion):
     assert allred(GradeCounts(300 - positive, strong=positive)) == proportion + 3
 
 
-def test_allred_is_zero_without_a_positive_cell():
-    assert allred(GradeCounts(500)) == 0
+@pytest.mark.parametrize(("positive", "score"), [(0, 0), (4, 0), (5, 4)])
+def test_allred_is_zero_under_half_a_percent(positive, score):
+    assert allred(GradeCounts(1000 - positive, strong=positive)) == score
+
+
+@pytest.mark.parametrize(
+    ("grades", "intensity"), [((35, 65, 0), 1), ((33, 67, 0), 2), ((0, 67, 33), 2), ((0, 66, 34), 3)]
+)
+def test_allred_s_intensity_steps_at_five_and_seven_thirds(grades, intensity):
+    assert allred(GradeCounts(0, *grades)) == 5 + intensity
+
+
+def test_a_few_unsettled_cells_keep_the_score_and_pool_with_their_counts():
+    few, many = GradeCounts(90, 10, unsettled=2), GradeCounts(90, 10, unsettled=40)
+    assert scores_of(few, "nuclear")["percent_positive"] == 10
+    pooled = few + GradeCounts.from_scores(scores_of(many, "nuclear"))
+    assert scores_of(pooled, "nuclear")["percent_positive"] is None
 
 
 @pytest.mark.parametrize(("mode", "words"), [("nuclear", "too few cells"), ("area", "too little area")])
@@ -66,6 +81,5 @@ def test_only_the_cell_size_changes_what_is_stored():
     assert IhcOptions("nuclear", cell_size=6).pixel_settings != stored
 
 
-def test_the_first_cut_follows_the_slide_unless_cuts_are_given():
-    assert [IhcOptions().cuts_for(strong)[0] for strong in (0, 0.9, 1.2, 3)] == [0.15, 0.15, 0.2, 0.3]
-    assert IhcOptions(dab_cuts=[0.1, 0.5, 0.9]).cuts_for(1.5) == (0.1, 0.5, 0.9)
+def test_the_default_cuts_are_fixed_and_giving_them_is_the_same_setting():
+    assert IhcOptions("nuclear").scoring == IhcOptions("nuclear", dab_cuts=[0.15, 0.4, 0.6]).scoring
