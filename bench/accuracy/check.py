@@ -3,10 +3,12 @@
 python -m bench accuracy.check [--split train] [--seeds 1000] [RESULTS ...]
 
 Answers come from masks. The cohorts are predicted once, into the scratch folder. RESULTS stand in for them:
-folders of OCELOT fields or of the whole slides that have a known truth.
+folders of OCELOT fields or of the whole slides that have a known truth. Where a cohort has the tissue of the
+one before it, each is also judged by the other's points, as a later model is.
 """
 
 import argparse
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -47,13 +49,18 @@ class Cohort:
         slides = counted_slides(folder, read_results(folder), Verdicts(folder))
         rows, self.areas = candidates({slide: np.ones(len(slide.parts), bool) for slide in slides})
         points = [(slide, rows[rows[:, 0] == at, 1:3]) for at, slide in enumerate(slides)]
-        self.bands = rows[:, 3]
+        self.places, self.bands = rows[:, :3], rows[:, 3].astype(np.uint8)
         self.called = np.concatenate([slide.called(own) for slide, own in points]) * 1.0
         self.truth = np.concatenate([truth_at(s.result.slide, s.result.width, own) for s, own in points])
         self.totals = sum(slide.pixel_area * part.areas_px for slide in slides for part in slide.parts)
         counts = [[self.areas @ ((self.called == c) & (self.truth == t)) for t in (0, 1)] for c in (0, 1)]
         exact = estimates(np.array([counts, counts]))
         self.exact = {name: exact[name] and exact[name].value for name in FIGURES}
+
+    def with_bands_of(self, other):
+        later = copy.copy(self)
+        later.bands = other.bands
+        return later
 
     def by_bands(self, count, rng):
         chosen, weights = draw(self.bands, self.areas, count, rng)
@@ -79,14 +86,23 @@ def rows(title, cohort, count, seeds):
             ours, random = (np.array([run[name] for run in own if run[name]]) for own in runs)
             held = np.sum((ours[:, 1] <= truth) & (truth <= ours[:, 2])) / seeds
             widths = (f"±{np.mean(own[:, 2] - own[:, 1]) / 2:.3f}" for own in (ours, random))
-            yield (
-                title,
-                name.replace("_", " "),
-                f"{truth:.3f}",
-                f"{ours[:, 0].mean():.3f}",
-                f"{held:.1%}",
-                *widths,
+            values = f"{truth:.3f}", f"{ours[:, 0].mean():.3f}", f"{held:.1%}"
+            yield title, name.replace("_", " "), *values, *widths
+
+
+def table(folders, count, seeds):
+    title_before, before = None, None
+    for title, folder in folders:
+        cohort = Cohort(folder)
+        yield from rows(title, cohort, count, seeds)
+        if before and np.array_equal(before.places, cohort.places):
+            yield from rows(
+                f"{title}, by points of {title_before}", cohort.with_bands_of(before), count, seeds
             )
+            yield from rows(
+                f"{title_before}, by points of {title}", before.with_bands_of(cohort), count, seeds
+            )
+        title_before, before = title, cohort
 
 
 def _model(name, images):
@@ -97,7 +113,7 @@ def _model(name, images):
 
 
 def _from_answers(slide):
-    """200 squares, each answered by the mask at its middle."""
+    """200 squares, each answered by the mask. Under three quarters pure, it is unsure."""
     project, width = scratch_folder() / "check-project", gpuroi.inspect(slide)["width"]
     if not (project / "model.safetensors").exists():
         for _ in range(4):
@@ -116,7 +132,7 @@ def cohorts(split):
     full, images = _model("ocelot", ocelot("train")["images"]), ocelot(split)["images"]
     for title, slides, model, mpp in [
         ("OCELOT model", images, full, FIELD_MPP),
-        ("from eight fields", images, _model("eight", eight), FIELD_MPP),
+        ("eight fields", images, _model("eight", eight), FIELD_MPP),
         *((name, whole / f"{name}.tif", full, None) for name in TUMOR_FREE),
         (SCARCE, whole / f"{SCARCE}.tif", _from_answers(whole / f"{SCARCE}.tif"), None),
     ]:
@@ -132,11 +148,10 @@ def main():
     parser.add_argument("--seeds", type=int, default=1000)
     given = parser.parse_args()
     folders = [(folder.name, folder) for folder in given.results] or cohorts(given.split)
-    table = (
-        row for title, folder in folders for row in rows(title, Cohort(folder), given.count, given.seeds)
-    )
     header = "cohort", "figure", "truth", "mean estimate", "held the truth", "by bands", "at random"
-    print_table(f"{given.count} points, {given.seeds} seeds", header, table)
+    print_table(
+        f"{given.count} points, {given.seeds} seeds", header, table(folders, given.count, given.seeds)
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How long the pages of `label` and `review` take to show a square or a view, on a gigapixel mosaic.
+"""How long the pages of `label` and `review` take to show a square, point or view, on a gigapixel mosaic.
 
     python -m bench speed.pages MODEL [--gigapixels 1] [--glass 0.9]
 
@@ -21,6 +21,7 @@ import numpy as np
 import psutil
 from playwright.sync_api import sync_playwright
 
+import gpuroi
 from bench.common import print_table
 from bench.data.mosaic import mosaic, scratch_folder
 
@@ -30,11 +31,12 @@ THINKING_MS = 700
 _TIMER = """
 for (const kind of ["keydown", "click"]) {
   addEventListener(kind, ({ timeStamp }) => {
-    const stage = document.getElementById("stage"), square = stage.dataset.square;
+    const stage = document.getElementById("stage"), shown = () => stage.dataset.square ?? stage.dataset.point;
+    const before = shown();
     const { promise, resolve } = Promise.withResolvers();
     window.waited = promise;
     const observer = new MutationObserver(() => {
-      if (stage.ariaBusy !== "false" || (kind === "keydown" && stage.dataset.square === square)) return;
+      if (stage.ariaBusy !== "false" || (kind === "keydown" && shown() === before)) return;
       observer.disconnect();
       setTimeout(() => resolve(performance.now() - timeStamp));
     });
@@ -87,6 +89,15 @@ def next_squares(browser, slide):
         return [timed(page, lambda: page.keyboard.press("12"[turn % 2])) for turn in range(ANSWERS)]  # noqa: B023
 
 
+def next_points(browser, results):
+    """Those of `check`, in a copy of the results, so that `review` opens on the slide the next time."""
+    with tempfile.TemporaryDirectory() as folder:
+        gpuroi.check(copy := shutil.copytree(results, Path(folder, "results")))
+        with page_of(browser, "review", copy) as page:
+            page.wait_for_selector("#stage:not([data-point=''])[data-point]")
+            return [timed(page, lambda: page.keyboard.press("2")) for _ in range(ANSWERS)]
+
+
 def zoomed_views(browser, results, glass):
     """From all the tissue to a random place in it. The page is loaded anew each time, and so has no tile."""
     rng, seconds = np.random.default_rng(0), defaultdict(list)
@@ -120,6 +131,7 @@ def main():
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         seconds = zoomed_views(browser, results, options.glass)
         seconds["the next square"] = next_squares(browser, slide)
+        seconds["the next point"] = next_points(browser, results)
     rows = []
     for name, own in seconds.items():
         figures = *np.quantile(np.array(own)[:, 0], [0.5, 0.9, 1]), *np.mean(own, axis=0)[1:]
