@@ -1,4 +1,4 @@
-// filter_lines and interpolate give a thread four neighboring units, which it moves in one 16-byte access.
+// The filters and interpolate give a thread four neighboring units, which it moves in one access.
 
 __device__ __forceinline__ void store(int4* target, int4 value, bool adds) {
     const int4 old = adds ? *target : make_int4(0, 0, 0, 0);
@@ -18,51 +18,49 @@ struct Mirrored {
     }
 };
 
-// Filters (planes, length, quads) along its middle axis, mirrored at the ends. y is the plane.
-extern "C" __global__ void filter_lines(const int4* __restrict__ source, const i32* __restrict__ taps, int reach,
-                                        int length, int quads, int first, int count, bool adds,
-                                        int4* __restrict__ target) {
-    const int index = blockIdx.x * blockDim.x + threadIdx.x;
-    if (index >= count * quads) return;
-    const int4* column = source + (i64)blockIdx.y * length * quads + index % quads;
-    Mirrored line(first + index / quads - reach, length);
+// Filters (planes, length, quads) along its middle axis, mirrored at the ends. y is the plane. The target has
+// the lines under every `step`th point from `first` on, of which `per_cell` lie on one line.
+template <typename Quad>
+__device__ int4 filtered(const Quad* __restrict__ source, const i32* __restrict__ taps, int reach, int length,
+                         int quads, int first, int step, int per_cell, int index) {
+    const Quad* column = source + (i64)blockIdx.y * length * quads + index % quads;
+    Mirrored line((first + index / quads * step) / per_cell - reach, length);
     int4 total = make_int4(128, 128, 128, 128);
     for (int tap = 0; tap <= 2 * reach; ++tap) {
-        const int4 value = column[(i64)line.next() * quads];
+        const Quad value = column[(i64)line.next() * quads];
         const int weight = taps[tap];
         total.x += weight * value.x, total.y += weight * value.y, total.z += weight * value.z, total.w += weight * value.w;
     }
-    total = make_int4(total.x >> 8, total.y >> 8, total.z >> 8, total.w >> 8);
-    store(target + (i64)blockIdx.y * count * quads + index, total, adds);
+    return make_int4(total.x >> 8, total.y >> 8, total.z >> 8, total.w >> 8);
 }
 
-// One thread for each unit of each point. y is the points' row.
-template <typename T>
-__device__ void pool_at(const T* __restrict__ grid, const i32* __restrict__ taps, int reach, int columns, int rows,
-                        int units, int x0, int y0, int step, int per_cell, int count, T* __restrict__ pooled) {
+extern "C" __global__ void filter_lines(const int4* source, const i32* taps, int reach, int length, int quads,
+                                        int first, int count, bool adds, int4* __restrict__ target) {
     const int index = blockIdx.x * blockDim.x + threadIdx.x;
-    if (index >= count * units) return;
-    Mirrored across((x0 + index / units * step) / per_cell - reach, columns);
-    const Mirrored top((y0 + (int)blockIdx.y * step) / per_cell - reach, rows);
-    int total = 128;
-    for (int x = 0; x <= 2 * reach; ++x) {
-        const T* column = grid + across.next() * units + index % units;
-        Mirrored down = top;
-        int part = 128;
-        for (int y = 0; y <= 2 * reach; ++y) part += taps[y] * column[(i64)down.next() * columns * units];
-        total += taps[x] * (part >> 8);
-    }
-    pooled[(i64)blockIdx.y * count * units + index] = total >> 8;
+    if (index >= count * quads) return;
+    const int4 value = filtered(source, taps, reach, length, quads, first, 1, 1, index);
+    store(target + (i64)blockIdx.y * count * quads + index, value, adds);
 }
 
-extern "C" __global__ void pool_int8_at(const i8* grid, const i32* taps, int reach, int columns, int rows, int units,
-                                        int x0, int y0, int step, int per_cell, int count, i8* pooled) {
-    pool_at(grid, taps, reach, columns, rows, units, x0, y0, step, per_cell, count, pooled);
+template <typename Quad>
+__device__ void filter_at(const Quad* source, const i32* taps, int reach, int length, int quads, int first,
+                          int step, int per_cell, int count, Quad* __restrict__ target) {
+    const int index = blockIdx.x * blockDim.x + threadIdx.x;
+    if (index >= count * quads) return;
+    const int4 value = filtered(source, taps, reach, length, quads, first, step, per_cell, index);
+    Quad narrowed;
+    narrowed.x = value.x, narrowed.y = value.y, narrowed.z = value.z, narrowed.w = value.w;
+    target[(i64)blockIdx.y * count * quads + index] = narrowed;
 }
 
-extern "C" __global__ void pool_int32_at(const i32* grid, const i32* taps, int reach, int columns, int rows, int units,
-                                         int x0, int y0, int step, int per_cell, int count, i32* pooled) {
-    pool_at(grid, taps, reach, columns, rows, units, x0, y0, step, per_cell, count, pooled);
+extern "C" __global__ void filter_int8_at(const char4* source, const i32* taps, int reach, int length, int quads,
+                                          int first, int step, int per_cell, int count, char4* target) {
+    filter_at(source, taps, reach, length, quads, first, step, per_cell, count, target);
+}
+
+extern "C" __global__ void filter_int32_at(const int4* source, const i32* taps, int reach, int length, int quads,
+                                           int first, int step, int per_cell, int count, int4* target) {
+    filter_at(source, taps, reach, length, quads, first, step, per_cell, count, target);
 }
 
 // One thread for each point.

@@ -27,9 +27,16 @@ from gpuroi.results.cells import read_cells
 from gpuroi.results.drawing import Drawing
 from gpuroi.results.outlines import classes_file, outline_batches
 from gpuroi.results.probability import LEVEL_STEP, ProbabilityMap, map_file
-from gpuroi.results.report.class_colors import GRADE_COLORS, TISSUE_COLOR, UNSCORED_COLOR, class_colors
+from gpuroi.results.report.class_colors import (
+    GRADE_COLORS,
+    TISSUE_COLOR,
+    UNSCORED_COLOR,
+    UNTAUGHT_COLOR,
+    class_colors,
+)
 from gpuroi.results.report.overlay import THUMBNAIL_FILE
 from gpuroi.results.result import CORE_OUTLINES_FILE, DENSITY_FILE, FAILED, TISSUE_FILE, Result
+from gpuroi.results.untaught import is_flagged_as_untaught, probe_step_px, untaught_points
 from gpuroi.settings.classes import ONLY_TUMOR
 from gpuroi.settings.ihc import AREA, CELL, NUCLEAR
 from gpuroi.slides.opening import open_with_timeout
@@ -39,7 +46,11 @@ from gpuroi.slides.readers.timeouts import damage_reported
 _COARSEST_CELLS_UM = 6
 """A tile of pixels this wide holds up to about 100,000 cells."""
 _NUCLEUS_REACH_UM = 25
-_REASONS = {"unfamiliar": "unlike the training data", "out_of_focus": "out of focus"}
+_REASONS = {
+    "untaught": "untaught tumor",
+    "unfamiliar": "unlike the training data",
+    "out_of_focus": "out of focus",
+}
 _PLACE_SIDE_PX = 256
 """In working pixels."""
 _LEAST_CLOSE_SHARE = 0.2
@@ -57,6 +68,9 @@ def overlays_of(result: Result) -> list[tiles.Overlay]:
         return []
     classes, mode = classes_of(result), result.ihc["mode"] if result.ihc else None
     offered = tiles.overlays_for(class_colors(classes) | {"Tissue": TISSUE_COLOR}, classes)
+    if is_flagged_as_untaught(result):
+        legend = [("Unlike the taught tumor", UNTAUGHT_COLOR)]
+        offered.append({"name": "Untaught", "path": "untaught", "legend": legend})
     grades = list(zip(GRADE_NAMES, GRADE_COLORS, strict=True))
     if mode in (NUCLEAR, CELL):
         if classes:
@@ -169,6 +183,15 @@ class StoredSlide:
         drawing = self._class_outlines(tile) if self.classes else tiles.blank_drawing(tile)
         drawing.add_lines([tiles.lines_near(self._tissue_edges, tile)], TISSUE_COLOR)
         return tiles.inked(drawing)
+
+    @cached_property
+    def _untaught_squares(self) -> Any:
+        points, reach = untaught_points(self.folder, self.result), probe_step_px(self.result) / 2
+        return shapely.STRtree(shapely.box(*(points - reach).T, *(points + reach).T))
+
+    def untaught(self, tile: Tile) -> TileImage:
+        squares = {UNTAUGHT_COLOR: self._untaught_squares}
+        return tiles.inked(tiles.written_outlines(squares, tile.within(self.extent)))
 
     def heat(self, place: int, tile: Tile) -> TileImage:
         numbered(self.classes, place)

@@ -27,6 +27,8 @@ _LEAST_ENERGY = 16 * 3**2
 _PLACE_SAMPLES = 8
 """A place is made of squares this many samples wide, whose tissue is mostly in doubt."""
 _LEAST_SAMPLES = 24
+_UNTAUGHT_PLACE_SAMPLES, _LEAST_UNTAUGHT_SAMPLES = 4, 4
+"""Those of untaught tumor are smaller, as tumor fills only a part of its tissue."""
 _MOST_PLACES = 100
 CLOSE_CALL = 0.15
 """A probability this near the threshold."""
@@ -74,6 +76,8 @@ class TileProbes(NamedTuple):
     judged: HostArray
     """Whether each lies on tissue that was measured."""
     unfamiliar: HostArray
+    untaught: HostArray
+    """Whether each is unlike the taught tumor, whatever the model calls it."""
     detail: HostArray
     """What `ops.sharpness` gives."""
     probability: HostArray | None
@@ -87,48 +91,55 @@ class Probes:
         self._extent, self._scale, self.step_px = extent, scale, UNFAMILIAR_STEP_PX * scale
         shape = extent.in_cells(UNFAMILIAR_STEP_PX).aligned(_PLACE_SAMPLES).shape
         self.judged, self._unfamiliar = np.zeros(shape, bool), np.zeros(shape, bool)
+        self.untaught = np.zeros(shape, bool)
         self._detail = np.zeros((*shape, OCTAVES), np.int32)
         self.probability: HostArray | None = None
 
     def add(self, tile: TileProbes) -> None:
         samples = probes_in(tile.interior).slices
         self.judged[samples], self._unfamiliar[samples] = tile.judged, tile.judged & tile.unfamiliar
+        self.untaught[samples] = tile.judged & tile.untaught
         self._detail[samples] = tile.detail * tile.judged[..., None]
         if tile.probability is not None:
             if self.probability is None:
                 self.probability = np.zeros(self.judged.shape, np.uint8)
             self.probability[samples] = tile.probability * tile.judged
 
-    def _places(self, doubted: HostArray) -> list[list[int]]:
-        rows, columns = (side // _PLACE_SAMPLES for side in self.judged.shape)
-        judged, doubted = (
-            plane.reshape(rows, _PLACE_SAMPLES, columns, _PLACE_SAMPLES).sum((1, 3))
-            for plane in (self.judged, doubted)
+    def _places(self, doubted: HostArray, among: HostArray, samples: int, least: int) -> list[list[int]]:
+        """Boxes around the squares of `samples` a side in which most of `among` is doubted."""
+        rows, columns = (side // samples for side in among.shape)
+        among, doubted = (
+            plane.reshape(rows, samples, columns, samples).sum((1, 3)) for plane in (among, doubted)
         )
-        squares = (doubted >= _LEAST_SAMPLES) & (2 * doubted > judged)
+        squares = (doubted >= least) & (2 * doubted > among)
         found = cv2.connectedComponentsWithStats(squares.view(np.uint8))[2][1:].tolist()
         found.sort(key=lambda place: (-place[cv2.CC_STAT_AREA], place))
-        side = _PLACE_SAMPLES * UNFAMILIAR_STEP_PX
+        side = samples * UNFAMILIAR_STEP_PX
         boxes = (Box(x, y, x + w, y + h).scaled(side).clipped(self._extent) for x, y, w, h, _ in found)
         return [[round(edge * self._scale) for edge in box] for box in boxes][:_MOST_PLACES]
 
-    def _share_inside(self, doubted: HostArray, outline: Any) -> float | None:
+    def _share_inside(self, doubted: HostArray, among: HostArray, outline: Any) -> float | None:
         x0, y0, x1, y1 = (max(0, int(edge // self.step_px)) for edge in outline.bounds)
         near = Box(x0, y0, x1 + 1, y1 + 1)
-        y, x = np.nonzero(self.judged[near.slices])
+        y, x = np.nonzero(among[near.slices])
         inside = shapely.contains_xy(outline, (x + x0) * self.step_px, (y + y0) * self.step_px)
         return round(float(doubted[near.slices][y, x][inside].mean()), 4) if inside.any() else None
 
-    def _shares(self, doubted: HostArray, regions: Sequence[Region]) -> Doubt:
+    def _shares(self, doubted: HostArray, among: HostArray, regions: Sequence[Region]) -> Doubt:
         return {
-            "share": round(int(doubted.sum()) / max(1, int(self.judged.sum())), 4),
-            "regions": {region.name: self._share_inside(doubted, region.outline) for region in regions},
+            "share": round(int(doubted.sum()) / max(1, int(among.sum())), 4),
+            "regions": {
+                region.name: self._share_inside(doubted, among, region.outline) for region in regions
+            },
         }
 
     def summaries(self, regions: Sequence[Region], mpp: float | None) -> list[Doubt]:
         """Of what is unfamiliar, then of what is out of focus: its shares, and its largest places."""
         return [
-            {**self._shares(doubted, regions), "places": self._places(doubted)}
+            {
+                **self._shares(doubted, self.judged, regions),
+                "places": self._places(doubted, self.judged, _PLACE_SAMPLES, _LEAST_SAMPLES),
+            }
             for doubted in (self._unfamiliar, self.judged & out_of_focus(self._detail, mpp, self._scale))
         ]
 
@@ -137,4 +148,22 @@ class Probes:
         if self.probability is None:
             return None
         is_close = abs(self.probability.astype(np.int16) - level) < 255 * CLOSE_CALL
-        return self._shares(self.judged & is_close, regions)
+        return self._shares(self.judged & is_close, self.judged, regions)
+
+    def inner_tumor(self, level: int) -> HostArray:
+        """The probes from the probability `level` on, whose four neighbors lie on tissue too.
+
+        Any tissue's rim is unlike the taught tumor, for the glass beside it.
+        """
+        if self.probability is None:
+            return np.zeros_like(self.judged)
+        cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
+        inner = cv2.erode(self.judged.view(np.uint8), cross, borderType=cv2.BORDER_CONSTANT, borderValue=(0,))
+        return np.asarray(inner.view(bool) & (self.probability >= level))
+
+    def untaught_tumor(self, regions: Sequence[Region], level: int) -> Doubt:
+        """The shares of what is called tumor that are unlike the taught tumor, and its largest places."""
+        tumor = self.inner_tumor(level)
+        doubted = tumor & self.untaught
+        places = self._places(doubted, tumor, _UNTAUGHT_PLACE_SAMPLES, _LEAST_UNTAUGHT_SAMPLES)
+        return {**self._shares(doubted, tumor, regions), "places": places}

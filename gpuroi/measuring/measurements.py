@@ -24,6 +24,11 @@ from gpuroi.settings.classes import STROMA_IDENTITY, TISSUE_CLASS, TUMOR_CLASS, 
 from gpuroi.settings.ihc import AREA, CELL, NUCLEAR
 from gpuroi.tissue.regions import MISSING, Region
 
+UNLIKE_FLAG = "unlike the training data"
+MUCH_UNTAUGHT = 0.15
+"""Of the tumor: three times what other patients' true tumor has on average."""
+_LEAST_UNTAUGHT_UM2 = 50_000
+"""About ten probes. Fewer could reach that share by chance."""
 _UM_PER_MM = 1000
 
 
@@ -53,6 +58,7 @@ class Measured(TypedDict, total=False):
     stroma_percent: float | None
     out_of_focus_area_mm2: float | None
     pen_area_mm2: float | None
+    untaught_tumor_area_mm2: float | None
     ihc: IhcScores | None
 
 
@@ -127,6 +133,8 @@ class Part(NamedTuple):
     """With `--ihc`, the `cuts`, `scale` and `stains`."""
     folder: Path
     """Holds the outlines and the cells, as they were written."""
+    untaught: Doubt | None = None
+    """Its shares are of what is called tumor."""
 
 
 _Values = TypeVar("_Values", bound=Mapping[str, object])
@@ -286,12 +294,13 @@ class Artifacts(Measurement[Measured]):
     def compute(self, part: Part) -> Measured:
         flags = []
         for flag, doubt, least_share in (
-            ("unlike the training data", part.unfamiliar, 0.25),
+            (UNLIKE_FLAG, part.unfamiliar, 0.25),
             ("out of focus", part.out_of_focus, 0.1),
         ):
             if not doubt:  # Without a model, nothing is unfamiliar.
                 continue
-            if share_in_doubt(doubt, part.region.name if part.region else None) >= least_share:
+            is_much = share_in_doubt(doubt, part.region.name if part.region else None) >= least_share
+            if is_much or (flag == UNLIKE_FLAG and _has_much_untaught(part)):
                 flags.append(flag)
             elif doubt["places"] and not part.region:
                 flags.append(f"partly {flag}")
@@ -306,6 +315,33 @@ class Artifacts(Measurement[Measured]):
 
 def share_in_doubt(doubt: Doubt, region: str | None) -> float:
     return (doubt["regions"].get(region) if region else doubt["share"]) or 0
+
+
+def _untaught_share(part: Part) -> float:
+    return share_in_doubt(part.untaught, part.region.name if part.region else None) if part.untaught else 0
+
+
+def _untaught_px(part: Part) -> float:
+    return _untaught_share(part) * part.areas.classes.get(TUMOR_CLASS, 0)
+
+
+def _has_much_untaught(part: Part) -> bool:
+    area_um2 = _untaught_px(part) * (part.areas.mpp or 1) ** 2
+    return _untaught_share(part) >= MUCH_UNTAUGHT and area_um2 >= _LEAST_UNTAUGHT_UM2
+
+
+class UntaughtTumor(Measurement[Measured]):
+    """The part of the tumor's area that is unlike the tumor that the model was taught."""
+
+    fields = ("untaught_tumor_area_mm2",)
+    columns = (Column(*fields, "Untaught tumor", ",.3f", " mm²", heading="Untaught mm²"),)
+
+    def compute(self, part: Part) -> Measured:
+        return {"untaught_tumor_area_mm2": part.areas.in_mm2(_untaught_px(part))} if part.untaught else {}
+
+    def pool(self, parts: Sequence[Measured]) -> Measured:
+        areas = [area for part in parts if (area := part.get("untaught_tumor_area_mm2")) is not None]
+        return {"untaught_tumor_area_mm2": round(sum(areas), 10)} if len(areas) == len(parts) else {}
 
 
 _DENSITY = Column("mean_density", "Mean DAB density", ".2f", heading="")
@@ -392,6 +428,7 @@ MEASUREMENTS: list[Measurement[Any]] = [
     TumorStromaRatio(),
     Ihc(),
     StromaPercent(),
+    UntaughtTumor(),
 ]
 
 

@@ -61,6 +61,8 @@ class TileResult(NamedTuple):
     """Booleans, over `probes_in(interior)`."""
     further: Sequence[Array] = ()
     """Like `probability`, which is that of the model's first class, for each of the others."""
+    untaught: Array | None = None
+    """Like `unfamiliar`: where the tissue is unlike the taught tumor, if the model `knows_taught_tumor`."""
 
     @property
     def planes(self) -> list[Array]:
@@ -109,6 +111,11 @@ class Model(ABC):
     @property
     def has_tumor(self) -> bool:
         return self.classes[0] == TUMOR_CLASS
+
+    @property
+    def knows_taught_tumor(self) -> bool:
+        """Whether it can tell that what it calls tumor is unlike the tumor that it was taught."""
+        return False
 
     @cached_property
     def hash(self) -> str:

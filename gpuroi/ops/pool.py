@@ -46,16 +46,14 @@ def pool(grid: Array, taps: Array, cells: Box, add_to: Array | None = None) -> A
 def pool_at(grid: Array, taps: Array, points: Box, step: int, per_cell: int = 1) -> Array:
     """What `pool` gives in the cells under every `step`th of `points`, which lie `per_cell` to a cell.
 
-    The grid may be int8, as the result then is, and may have any number of units.
+    The grid may be int8, as the result then is. Its units are a multiple of 4.
     """
-    shape = *Box.of_shape(points.shape).in_cells(step).shape, grid.shape[2]
-    pooled = array_module(grid).empty(shape, grid.dtype)
-    if on_device(grid):
-        (rows, columns, units), count = grid.shape, pooled.shape[1]
-        sizes = len(taps) // 2, columns, rows, units, points.x0, points.y0, step, per_cell, count
-        _launch(f"pool_{grid.dtype}_at", count * units, len(pooled), grid, taps, *sizes, pooled)
-    else:
-        twin("pool").pool_at(grid, taps, points, step, per_cell, pooled)
+    xp, (rows, columns) = array_module(grid), Box.of_shape(points.shape).in_cells(step).shape
+    down = xp.empty((rows, *grid.shape[1:]), grid.dtype)
+    pooled = xp.empty((rows, columns, grid.shape[2]), grid.dtype)
+    filter_at = _launch_filter_at if on_device(grid) else twin("pool").filter_at
+    filter_at(grid.reshape(1, len(grid), -1), taps, points.y0, step, per_cell, down.reshape(1, rows, -1))
+    filter_at(down, taps, points.x0, step, per_cell, pooled)
     return pooled
 
 
@@ -94,3 +92,11 @@ def _launch_filter(source: Array, taps: Array, first: int, adds: bool, target: A
     quads, count = source.shape[2] // 4, target.shape[1]
     sizes = len(taps) // 2, source.shape[1], quads, first, count
     _launch("filter_lines", count * quads, len(source), source, taps, *sizes, adds, target)
+
+
+def _launch_filter_at(
+    source: Array, taps: Array, first: int, step: int, per_cell: int, target: Array
+) -> None:
+    quads, count = source.shape[2] // 4, target.shape[1]
+    sizes = len(taps) // 2, source.shape[1], quads, first, step, per_cell, count
+    _launch(f"filter_{source.dtype}_at", count * quads, len(source), source, taps, *sizes, target)

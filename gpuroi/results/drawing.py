@@ -103,6 +103,12 @@ class Drawing:
         rings = self._rings(geometries)
         cv2.polylines(self.lines, rings, False, (number_of(color),), shift=_FRACTION_BITS)
 
+    def add_points(self, points: HostArray, side_px: int, color: Color) -> None:
+        """A square dot at each of (N, 2) level-0 points."""
+        sides_px, numbers = np.full(len(points), side_px), np.full(len(points), number_of(color), np.uint8)
+        if len(points):
+            self._add_dots(points.T, sides_px, numbers, is_cased=True)
+
     def add_cells(self, cells: HostArray) -> None:
         """Records of `read_cells`, in their grades' colors: as outlines, or as dots where they are small."""
         if not len(cells):
@@ -114,7 +120,7 @@ class Drawing:
             self._add_cell_outlines(cells["outline"], numbers)
         else:
             sides_px = np.maximum(round(width_px / 2), 1 + (grades > 1))  # Positive cells show even if tiny.
-            self._add_dots(cells, sides_px, numbers, is_cased=width_px >= _LEAST_CASED_PX)
+            self._add_dots((cells["x"], cells["y"]), sides_px, numbers, is_cased=width_px >= _LEAST_CASED_PX)
 
     def _add_cell_outlines(self, outlines: HostArray, numbers: HostArray) -> None:
         """Thin lines are drawn and then widened, as OpenCV is slow to draw wide ones."""
@@ -124,8 +130,8 @@ class Drawing:
             cv2.polylines(thin, list(rings[numbers == number]), True, (number,))
         cv2.max(self.lines, cv2.dilate(thin, np.ones((LINE_PX, LINE_PX), np.uint8)), self.lines)
 
-    def _add_dots(self, cells: HostArray, sides_px: HostArray, numbers: HostArray, is_cased: bool) -> None:
-        middles = ((cells["x"], cells["y"]) - self._origin[:, None]) / self._step
+    def _add_dots(self, xy: Any, sides_px: HostArray, numbers: HostArray, is_cased: bool) -> None:
+        middles = (xy - self._origin[:, None]) / self._step
         (x, y), (height, width) = np.rint(middles - sides_px / 2).astype(int), self.lines.shape
         is_inside = (np.minimum(x, y) >= 0) & (x + sides_px <= width) & (y + sides_px <= height)
         plane, values = (self.lines, numbers) if is_cased else (self._uncased, numbers | _SOLID)

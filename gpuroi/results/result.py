@@ -100,6 +100,7 @@ class Result:
     classes: dict[str, ClassArea] | None = None
     tumor_stroma_ratio: float | None = None
     unfamiliar: Doubt | None = None
+    untaught: Doubt | None = None
     out_of_focus: Doubt | None = None
     out_of_focus_area_mm2: float | None = None
     pen_area_mm2: float | None = None
@@ -319,6 +320,9 @@ def doubt_of(result: Result, row: RegionRow | None = None) -> float:
     sound = 1.0
     for summary in filter(None, (result.uncertain, result.unfamiliar, result.out_of_focus)):
         sound *= 1 - share_in_doubt(summary, row["name"] if row else None)
+    if result.untaught:  # Its share is one of the tumor.
+        tumor_fraction = (row.get("tumor_fraction") if row else result.tumor_fraction) or 0
+        sound *= 1 - tumor_fraction * share_in_doubt(result.untaught, row["name"] if row else None)
     flags, status = (row["flags"], row["status"]) if row else (result.flags, result.status)
     is_flagged = bool(flags) or status != OK
     return round((is_flagged + 1 - sound) / 2, 4)

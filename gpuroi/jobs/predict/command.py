@@ -21,6 +21,7 @@ from gpuroi.jobs.predict.plan import checked_scale
 from gpuroi.jobs.predict.request import Request
 from gpuroi.jobs.predict.resume import SlideJob, describe_failure
 from gpuroi.jobs.predict.stain_check import try_stain
+from gpuroi.jobs.predict.teaching import warn_of_untaught_tumor
 from gpuroi.measuring.regions import RegionFiles, find_region_files, found_cores, load_regions
 from gpuroi.models.base import Model
 from gpuroi.models.model_file import load_model, model_bytes, with_encoder_folder
@@ -102,6 +103,7 @@ def run_request(request: Request, refs: Sequence[SlideRef], output: Path | str) 
         _log.info("%s", line)
     counts = [f"{count} {status}" for status, count in Counter(result.status for result in results).items()]
     _log.info("%s. The results are in %s", ", ".join(counts), output)
+    warn_of_untaught_tumor(request, refs, results, folder)
     return [result.as_dict() for result in results]
 
 

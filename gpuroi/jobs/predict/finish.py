@@ -40,6 +40,13 @@ from gpuroi.results.report.close_ups import Marks, bare_files, lay_out, write_ba
 from gpuroi.results.report.overlay import write_overlay
 from gpuroi.results.result import CLASSES_FILE, NO_TISSUE, OK, REGIONS_FILE, TISSUE_FILE, TUMOR_FILE, Result
 from gpuroi.results.tables import own_region_table
+from gpuroi.results.untaught import (
+    UNTAUGHT_FILE,
+    decoded,
+    is_flagged_as_untaught,
+    untaught_points,
+    write_untaught,
+)
 from gpuroi.runtime.pool import TaskHandle, WorkerPool
 from gpuroi.settings.classes import TISSUE_CLASS, TUMOR_CLASS
 
@@ -126,12 +133,12 @@ class _Outlines:
                 yield own, qupath_properties(name, region, measures, predicted=True, color=color)
 
     def write(self, tissue: Any) -> None:
-        """Write the outlines, those of the `tissue` too, their exports and the overlay."""
-        request, survey, regions, folder = self._request, self._plan.survey, self._plan.regions, self._folder
+        """Write the outlines, those of the `tissue` too, and their exports."""
+        request, survey, folder = self._request, self._plan.survey, self._folder
         offset, parts = survey.info.bounds_offset, shapely.get_parts(tissue)
         if TUMOR_CLASS in request.classes:
             write_geojson(folder / TUMOR_FILE, self._features(TUMOR_CLASS), offset)
-        if further := [name for name in request.classes if name != TUMOR_CLASS]:
+        if any(name != TUMOR_CLASS for name in request.classes):
             write_geojson(folder / CLASSES_FILE, chain(*map(self._features, request.classes)), offset)
         measures = polygon_measures(batch := TracedBatch.of(parts), survey.mpp, offset)
         properties = qupath_properties(TISSUE_CLASS, None, measures, predicted=True)
@@ -140,8 +147,15 @@ class _Outlines:
             label = TUMOR_CLASS if request.model else TISSUE_CLASS
             batches = self._polygons.get(label, [] if tissue.is_empty else [parts])
             write_exports(folder, survey.info, survey.mpp, batches, request.exports, label)
-        tumor, others = self.drawn.get(TUMOR_CLASS, ()), {name: self.drawn[name] for name in further}
-        write_overlay(folder, survey.tissue, tumor, regions.regions if regions else (), others)
+
+    def write_overlay(self, result: Result) -> None:
+        """Every slide has a little untaught tumor, so only one that is flagged for it shows it."""
+        regions, folder = self._plan.regions.regions if self._plan.regions else (), self._folder
+        further = {name: own for name, own in self.drawn.items() if name != TUMOR_CLASS}
+        untaught = untaught_points(folder, result) if is_flagged_as_untaught(result) else None
+        write_overlay(
+            folder, self._plan.survey.tissue, self.drawn.get(TUMOR_CLASS, ()), regions, further, untaught
+        )
 
     def measure(self, result: Result, tissue: Any, scorer: IhcScorer | None) -> Result:
         """The result with every measurement of what was written: of the slide and of each of its regions."""
@@ -159,6 +173,7 @@ class _Outlines:
             pen_area_px=survey.tissue.pen_area_px,
             calibration=scorer.calibration if scorer else {},
             folder=self._folder,
+            untaught=result.untaught,
         )
         result = result.with_values(measured(slide))
         if regions:  # A doubt about the stain must reach the cores, and so their cases.
@@ -210,12 +225,18 @@ def _write_files(
         result = replace(result, unfamiliar=unfamiliar if writers else None, out_of_focus=out_of_focus)
         result = replace(result, device="+".join(sorted(devices)) or device)
     result = replace(result, uncertain=probes.close_calls(present, request.level))
+    if request.model and request.model.knows_taught_tumor:
+        if (kept := decoded(task.kept.get(UNTAUGHT_FILE, b""))) is not None:
+            probes.untaught = kept > 0
+        write_untaught(folder, probes.untaught, probes.inner_tumor(request.level))
+        result = replace(result, untaught=probes.untaught_tumor(present, request.level))
     result = with_close_ups(result, task, probes, folder)
     write_maps(folder, writers, survey.mpp and survey.mpp * canvas.scale * step)
     outlines = _Outlines(task._replace(result=result), pieces, folder, scratch)
     tissue = regions.clip(survey.tissue.outline()) if regions else survey.tissue.outline()
     outlines.write(tissue)
     result = outlines.measure(result, tissue, scorer)
+    outlines.write_overlay(result)
     if "cells" in request.exports.export:
         write_cell_outlines(folder, result)
     if regions:

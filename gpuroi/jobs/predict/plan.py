@@ -20,6 +20,7 @@ from gpuroi.measuring.regions import RegionFiles, SlideRegions, found_cores, loa
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, Model, working_scale
 from gpuroi.ops.arrays import Device, HostArray
 from gpuroi.results.report.close_ups import BARE_PATTERNS
+from gpuroi.results.untaught import UNTAUGHT_FILE
 from gpuroi.settings.run import TILE_STEP_PX
 from gpuroi.slides.finding import SlideRef, pixel_size
 from gpuroi.slides.opening import Slide, SlideInfo, kept_open
@@ -30,7 +31,7 @@ _CELLS_PER_STEP = TILE_STEP_PX // _CELL_PX
 _FULL_ENOUGH = 0.85
 _TASK_COST_PX = 200_000
 """What a task costs besides its pixels, in pixels."""
-KEPT_PATTERNS = (*SURVEY_FILES, *BARE_PATTERNS)
+KEPT_PATTERNS = (*SURVEY_FILES, *BARE_PATTERNS, UNTAUGHT_FILE)
 """The files that depend on the slide's pixels but on no threshold or cut, and so are handed to a rerun."""
 
 _MPP_WITHOUT_A_MODEL = 1.1

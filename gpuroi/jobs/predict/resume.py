@@ -26,6 +26,7 @@ from gpuroi.results.exports import PATCH_EXPORTS
 from gpuroi.results.folder import BYTES_FILE, MOVED_FILE, ResultFolder, side_name
 from gpuroi.results.probability import map_file
 from gpuroi.results.result import CELL_OUTLINES_FILE, FAILED, TISSUE_FILE, Manifest, Result
+from gpuroi.results.untaught import UNTAUGHT_FILE
 from gpuroi.settings import limits
 from gpuroi.slides.finding import SlideRef
 from gpuroi.slides.parts import sampled_parts
@@ -279,6 +280,8 @@ class SlideJob:
             return Work.NONE
         classes, mode = self.request.classes, self.request.ihc.ihc
         if classes and not self._is_stored(map_file(classes), earlier):
+            return Work.ALL
+        if earlier.untaught and not self._is_stored(UNTAUGHT_FILE, earlier):
             return Work.ALL
         if mode and not (self._has_same("dab", earlier) and self._is_stored(DAB_FILES[mode], earlier)):
             return Work.DAB if classes else Work.ALL

@@ -48,11 +48,12 @@ class TileOutput(NamedTuple):
 
 
 def _predicted(task: TileTask, device: Device) -> list[Any]:
-    """Each class's plane, what is unfamiliar, the detail, and the DAB."""
+    """Each class's plane, what is unfamiliar, what is untaught, the detail, and the DAB."""
     canvas, interior, extent, step = task.canvas, task.interior, task.canvas.extent, task.focus_step
     window = task.model.window(interior, extent) if task.model else interior
     read = window.joined(interior.grown(reach_px(step)).clipped(extent))
     meter = DabMeter(task.ihc, canvas, interior) if task.ihc else None
+    nowhere = np.zeros(probes_in(interior).shape, bool)
     with canvas.in_lane(read, device, meter.measure_and_read if meter else None) as (rgb, mask):
         detail = sharpness(rgb, probes_in(interior).scaled(UNFAMILIAR_STEP_PX).relative_to(read), step)
         if task.model:
@@ -60,9 +61,13 @@ def _predicted(task: TileTask, device: Device) -> list[Any]:
             if task.model.map_step_px == 1:
                 for plane in result.planes:
                     fill_below(plane, mask.part(interior.relative_to(read)), TISSUE, 0)
-            arrays = downloaded(*result.planes, result.unfamiliar, detail)
+            if result.untaught is None:
+                *planes, unfamiliar, detail = downloaded(*result.planes, result.unfamiliar, detail)
+                arrays = [*planes, unfamiliar, nowhere, detail]
+            else:
+                arrays = downloaded(*result.planes, result.unfamiliar, result.untaught, detail)
         else:
-            arrays = [np.zeros(probes_in(interior).shape, bool), *downloaded(detail)]
+            arrays = [nowhere, nowhere, *downloaded(detail)]
     return [*arrays, meter.dab if meter else None]
 
 
@@ -83,17 +88,18 @@ def predict_tile(task: TileTask, device: Device) -> SpilledResult:
     top, left = (-edge % UNFAMILIAR_STEP_PX for edge in (interior.y0, interior.x0))
     judged = grades[np.ix_(rows[top::UNFAMILIAR_STEP_PX], columns[left::UNFAMILIAR_STEP_PX])] == TISSUE
     if task.stored is None:
-        *planes, unfamiliar, detail, dab = _predicted(task, device)
+        *planes, unfamiliar, untaught, detail, dab = _predicted(task, device)
         if step > 1:  # These planes are too small to be worth an upload of their mask.
             for plane in planes:
                 fill_below(plane, at_points(mask, step), TISSUE, 0)
     else:
-        planes, unfamiliar = [decode_blocks(own, box) for own in task.stored], np.zeros_like(judged)
+        planes = [decode_blocks(own, box) for own in task.stored]
+        unfamiliar = untaught = np.zeros_like(judged)
         detail, dab = np.zeros(OCTAVES, np.int32), _dab_alone(task, device)
     blocks, pieces = [encode_blocks(plane, box) for plane in planes], traced_classes(planes, task.level, box)
     apart = UNFAMILIAR_STEP_PX // step
     probability = planes[0][top // step :: apart, left // step :: apart] if planes else None
-    probes = TileProbes(interior, judged, unfamiliar, detail, probability)
+    probes = TileProbes(interior, judged, unfamiliar, untaught, detail, probability)
     output = TileOutput(blocks, pieces, probes, device, dab)
     with writing_scratch(SpilledResult.scratch):
         return SpilledResult({TILE_FILE: pickle.dumps(output, pickle.HIGHEST_PROTOCOL)})

@@ -1,6 +1,6 @@
 """How a project turns pixels into rows, and the pixel work itself: on a patch of squares, or on one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -130,6 +130,13 @@ class Encoding:
     def shares_features(self) -> bool:
         """Whether the starting model can be applied to the sample's own features."""
         return bool(self.start and self._has_encoders_of_start and self.start.mpp == self.mpp)
+
+    @property
+    def taught_before(self) -> Mapping[str, HostArray]:
+        """The starting model's arrays, if they describe its taught tumor in the sample's features."""
+        return (
+            self.start.arrays if self.start and self.shares_features and self.start.knows_taught_tumor else {}
+        )
 
     @property
     def side_px(self) -> int:

@@ -23,6 +23,7 @@ from gpuroi.models.answers.corrections import Correction, corrected
 from gpuroi.models.answers.score import estimated
 from gpuroi.models.base import Model
 from gpuroi.models.fitting.holdout import threshold_at
+from gpuroi.models.fitting.taught import EDGE_PX, FOLDS, fit_taught, with_taught
 from gpuroi.models.score import LEAST_SQUARES, Score, as_held_out
 from gpuroi.models.slic.model import SlicModel
 from gpuroi.ops.arrays import HostArray
@@ -215,6 +216,29 @@ class Learner:
     def classifier(self) -> Classifier | None:
         return None if self.needs else Classifier(self._all.take(self._taught), self.first, self._start)
 
+    def _is_clear_of_edges(self, answer: Answer) -> bool:
+        survey = self._sample.surveys[answer.ref]
+        around = answer.box.grown(round(EDGE_PX * survey.scale_for(self._sample.encoding.mpp)))
+        return around.clipped(survey.info.extent) == around
+
+    @cached_property
+    def taught_tumor(self) -> dict[str, HostArray]:
+        """For `strangeness`: the tumor of the starting model and of the answers. Empty if it is too little.
+
+        Other slides' tumor sets the limit, or other answers' where one slide has them all.
+        """
+        if self.first != TUMOR_CLASS:
+            return {}
+        tumor = self._taught[self._all.labels[self._taught] == self.first]
+        looks = self._all.placed.looks[tumor]
+        points, looks = looks.shape[1], looks.reshape(-1, looks.shape[2])
+        if before := self._sample.encoding.taught_before:
+            return with_taught(before, looks, self._seed)
+        slide = np.unique([self.answers[at].ref.name for at in tumor], return_inverse=True)[1]
+        fold = (slide if slide.any() else np.arange(len(tumor))) % FOLDS
+        is_clear = [self._is_clear_of_edges(self.answers[at]) for at in tumor]
+        return fit_taught(looks, np.repeat(fold, points), np.repeat(is_clear, points), self._seed)
+
     def _taught_within(self, squares: Iterable[Answer]) -> Iterator[HostArray]:
         """For each: which of the taught answers have their middles in it."""
         taught = [self.answers[at] for at in self._taught]
@@ -297,7 +321,7 @@ class Learner:
             "scarce_answers": classifier.scarce,
             "divides_all_tissue": classifier.divides_all_tissue,
         }
-        arrays = BroadcastArrays(trainer.backbone | space.arrays | heads)
+        arrays = BroadcastArrays(trainer.backbone | space.arrays | heads | self.taught_tumor)
         threshold = round(threshold_at(classifier.cut(self.cohort.placed)), 3)
         about = encoding.mpp, threshold, training, (self.first, *classifier.further), self._stains(answered)
         return Fit(SlicModel(trainer.settings, arrays, *about, encoder_folder=trainer.encoder_folder), score)

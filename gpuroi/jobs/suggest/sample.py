@@ -22,6 +22,8 @@ from gpuroi.jobs.survey import Surveys, for_each_slide
 from gpuroi.labels.recorded import check_same_slide
 from gpuroi.models.answers.classifier import Placed
 from gpuroi.models.answers.space import Space, SquareRows
+from gpuroi.models.fitting import taught
+from gpuroi.models.slic import appearance
 from gpuroi.models.slic.features import SlicRecipe, recipe_for
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.resample import resampled_extent
@@ -37,7 +39,7 @@ FIRST_STAGE, _LARGEST_STAGE = 24, 192
 _STUDIED_EVERY = 10
 _SQUARES_FOR_SPACE = 1500
 _COHORT_KEY, _KEY_LENGTH = "cohort", 16
-_STORED = "space.mean", "space.axes", "vectors", "prior"
+_STORED = "space.mean", "space.axes", *Placed._fields
 _log = logging.getLogger("gpuroi")
 
 
@@ -230,17 +232,27 @@ class Cohort:
                 saved = rows_in(arrays, SAVED)
                 copies.append((rows_in(arrays).take(np.arange(len(saved.prior))), saved))
         mean_shift = np.mean(shifts, axis=0) if shifts else None
-        return Space.fitted(SquareRows.joined(parts), recipe, mean_shift, copies)
+        space = Space.fitted(SquareRows.joined(parts), recipe, mean_shift, copies)
+        space.arrays |= self._whitening(parts, recipe)
+        return space
+
+    def _whitening(self, patches: Sequence[SquareRows], recipe: SlicRecipe) -> dict[str, HostArray]:
+        """That of the starting model, if its taught tumor is to count."""
+        if inherited := self.sample.encoding.taught_before:
+            return {name: inherited[name] for name in taught.WHITENING}
+        points = [np.concatenate(appearance.of_texture(rows.texture, recipe)) for rows in patches]
+        patch = np.repeat(np.arange(len(points)), [len(own) for own in points])
+        return taught.fit_whitening(np.concatenate(points), patch, 0)
 
     def _space_and_places(self) -> tuple[Space, Placed]:
         """Those of a whole sample are kept for later calls."""
         recipe, cache = recipe_for(self.sample.encoding.trainer.settings), self.sample.cache
         if entry := cache.get(_COHORT_KEY, self._counts):
-            mean, axes, vectors, prior = (entry.arrays.pop(name) for name in _STORED)
-            return Space(recipe, mean, axes, entry.arrays), Placed(vectors, prior)
+            mean, axes, *placed = (entry.arrays.pop(name) for name in _STORED)
+            return Space(recipe, mean, axes, entry.arrays), Placed(*placed)
         space = self._fitted_space(recipe)
         patches = (rows_in(self._arrays(key)).take(slice(count)) for key, count in self._counts)
-        placed = Placed.joined([Placed(space.place(rows), rows.prior) for rows in patches])
+        placed = Placed.joined([Placed.of(rows, space) for rows in patches])
         if self.sample.is_complete:
             arrays = space.arrays | dict(zip(_STORED, (space.mean, space.axes, *placed), strict=True))
             cache.put(_COHORT_KEY, arrays, sources=self._counts)
@@ -259,5 +271,5 @@ class Cohort:
             low = np.rint(np.divide(box[:2], canvas.scale)).clip(0, np.subtract(canvas.extent[2:], 1))
             high = np.rint(np.divide(box[2:], canvas.scale)).clip(low + 1, canvas.extent[2:])
             rows = self.sample.rows_at(ref, np.hstack([low, high]).astype(int)[None])
-            self._outside[key] = Placed(self.space.place(rows), rows.prior)
+            self._outside[key] = Placed.of(rows, self.space)
         return self._outside[key]

@@ -12,7 +12,7 @@ from scipy.linalg import cho_factor, cho_solve, cholesky, solve_triangular
 
 from gpuroi.labels.classes import UNSAID_CLASS
 from gpuroi.labels.formats import NO_CLASS
-from gpuroi.models.answers.space import Space
+from gpuroi.models.answers.space import Space, SquareRows
 from gpuroi.models.fitting.estimators import fit_kmeans
 from gpuroi.models.fitting.holdout import logistic
 from gpuroi.models.fitting.network import Network, fit_network
@@ -117,9 +117,15 @@ class Placed(NamedTuple):
     vectors: HostArray
     prior: HostArray
     """As in `SquareRows`."""
+    looks: HostArray
+    """What `Space.looks` gives."""
+
+    @classmethod
+    def of(cls, rows: SquareRows, space: Space) -> "Placed":
+        return cls(space.place(rows), rows.prior, space.looks(rows))
 
     def take(self, squares: HostArray | slice) -> "Placed":
-        return Placed(self.vectors[squares], self.prior[squares])
+        return Placed(*(array[squares] for array in self))
 
     @classmethod
     def joined(cls, parts: Sequence["Placed"]) -> "Placed":

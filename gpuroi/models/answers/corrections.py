@@ -14,6 +14,7 @@ import numpy as np
 from gpuroi.labels.classes import UNSAID_CLASS, number_of
 from gpuroi.models.answers.space import Space, SquareRows
 from gpuroi.models.fitting.network import Network
+from gpuroi.models.fitting.taught import with_taught
 from gpuroi.models.slic.features import recipe_for
 from gpuroi.models.slic.inputs import unfold, with_units
 from gpuroi.models.slic.model import HEAD, SlicModel
@@ -154,5 +155,8 @@ def corrected(
             if not head:
                 added = added._replace(outputs=added.outputs @ np.array([[1], [-1]]), offset=np.zeros(1))
             arrays |= with_units(arrays, space.head_of(added), head)
+    tumor = [correction.rows for correction in corrections if number_of(correction.label, model.classes) == 0]
+    if tumor and model.knows_taught_tumor:
+        arrays |= with_taught(arrays, space.looks(SquareRows.joined(tumor))[:, 0], 0)
     counts = {"corrections": len(corrections), "unlearned_corrections": unmet}
     return replace(model, arrays=BroadcastArrays(arrays), training=model.training | counts)

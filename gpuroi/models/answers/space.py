@@ -12,9 +12,11 @@ from scipy.ndimage import correlate1d
 
 from gpuroi.encoders.base import Arrays
 from gpuroi.encoders.builtin import quantized
+from gpuroi.models.fitting import taught
+from gpuroi.models.fitting.estimators import main_axes
 from gpuroi.models.fitting.familiarity import fit_familiarity
 from gpuroi.models.fitting.network import Network
-from gpuroi.models.slic import magnification
+from gpuroi.models.slic import appearance, magnification
 from gpuroi.models.slic.features import SURROUNDINGS_CELLS, Features, SlicRecipe, pooled_texture
 from gpuroi.models.slic.inputs import descriptor_scaling, fold
 from gpuroi.ops.arrays import HostArray, to_host
@@ -30,7 +32,7 @@ _WHITENING = 0.25
 _OWN_CELL, _NEAREST_WINDOW, _WIDER_WINDOW = 0.5, 1.0, 0.85
 _DESCRIPTOR = 0.42
 _DRIFT_DAMPING = 200
-_FLOOR, _LEAST_SPREAD = 1e-6, 0.1
+_LEAST_SPREAD = 0.1
 
 
 class SquareRows(NamedTuple):
@@ -76,14 +78,6 @@ def rows_of(features: Features, recipe: SlicRecipe, slots: HostArray, prior: Hos
     return SquareRows(descriptor, texture, around, prior)
 
 
-def _main_axes(points: HostArray, count: int) -> tuple[HostArray, HostArray]:
-    """Of centered points: the axes as columns, and the spread along each."""
-    from sklearn.utils.extmath import randomized_svd
-
-    _, values, axes = randomized_svd(points, min(count, *points.shape), n_iter=2, random_state=0)
-    return axes.T, values / np.sqrt(len(points)) + _FLOOR
-
-
 def _raw(rows: SquareRows, arrays: Arrays) -> HostArray:
     return np.concatenate([quantized(rows.descriptor, arrays), rows.texture], axis=2, dtype=np.int16)
 
@@ -100,13 +94,13 @@ def _fitted_axes(centered: HostArray, recipe: SlicRecipe, wider: float = _WIDER_
     described, windows = recipe.descriptor.width, len(recipe.windows)
     cells = centered[:, described:].reshape(len(centered), windows, -1)[:, min(1, windows - 1)]
     scale = 1 / (cells.std(axis=0) + 1)
-    axes, spread = _main_axes(cells * scale, _CELL_DIMENSIONS)
+    axes, spread = main_axes(cells * scale, _CELL_DIMENSIONS)
     damped = (spread + spread[0] / 100) ** -_WHITENING
     axes = axes * scale[:, None] * damped / np.linalg.norm(damped * spread)
     shares = [_OWN_CELL, _NEAREST_WINDOW, *[wider] * windows][:windows]
     own = np.eye(described) * _DESCRIPTOR / (STEPS_PER_DEVIATION * np.sqrt(described))
     first = block_diag(own, *(share * axes for share in shares)).astype(np.float32)
-    second, spread = _main_axes(centered @ first, DIMENSIONS)
+    second, spread = main_axes(centered @ first, DIMENSIONS)
     return np.asarray(first @ second / max(float(np.linalg.norm(spread)), _LEAST_SPREAD), np.float32)
 
 
@@ -168,6 +162,10 @@ class Space:
         raw = self.raw(rows)
         placed = (raw.reshape(-1, raw.shape[2]) - self.mean) @ self.axes
         return np.asarray(placed.reshape(*raw.shape[:2], self.axes.shape[1]))
+
+    def looks(self, rows: SquareRows) -> HostArray:
+        """int8 (squares, POINTS, dimensions), by which points are compared with the taught tumor."""
+        return np.asarray(taught.looks_of(appearance.of_texture(rows.texture, self.recipe), self.arrays))
 
     def head_of(self, network: Network) -> dict[str, HostArray]:
         """The arrays of a head that gives what `network` gives in this space."""

@@ -18,6 +18,7 @@ from gpuroi.ops.device import choose_device, first_line
 
 LEAST_SAMPLES_FOR_CUML = 5000
 """Starting cuML takes some ten seconds, in which scikit-learn has long fitted fewer."""
+_LEAST_SPREAD = 1e-6
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger("gpuroi")
@@ -139,3 +140,11 @@ def fit_kmeans(points: HostArray, clusters: int, device: Device, seed: int) -> H
     """(clusters, dimensions) centers. With too few points, the centers repeat."""
     centers = fit_by(kmeans, device, points, min(clusters, len(points)), seed)
     return np.resize(centers, (clusters, points.shape[1]))
+
+
+def main_axes(points: HostArray, count: int) -> tuple[HostArray, HostArray]:
+    """Of centered points: the axes as columns, and the spread along each."""
+    from sklearn.utils.extmath import randomized_svd
+
+    _, values, axes = randomized_svd(points, min(count, *points.shape), n_iter=2, random_state=0)
+    return axes.T, values / np.sqrt(len(points)) + _LEAST_SPREAD

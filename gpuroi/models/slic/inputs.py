@@ -114,10 +114,14 @@ class Inputs:
                 cells = np.column_stack(np.unravel_index(slots, view.superpixels.area.shape)[::-1])
                 descriptors = view.superpixels.descriptor.reshape(-1, len(FEATURES))[slots]
                 position_px = cells * self.settings.cell_px
-                parts.append((*view.samples, *constants, position_px, view.class_shares, descriptors))
+                to_end_px = (view.superpixels.area.shape[::-1] - cells - 1) * self.settings.cell_px
+                to_edge_px = np.minimum(position_px, to_end_px).min(axis=1)
+                parts.append(
+                    (*view.samples, *constants, position_px, to_edge_px, view.class_shares, descriptors)
+                )
                 texture += view.texture.tobytes()
-        columns = map(np.concatenate, zip(*parts, strict=True))
-        *samples, self.window, self.original, self.position_px, self.class_shares, descriptor = columns
+        *columns, self.class_shares, descriptor = map(np.concatenate, zip(*parts, strict=True))
+        *samples, self.window, self.original, self.position_px, self.to_edge_px = columns
         self.texture = np.frombuffer(texture, np.uint8).reshape(len(descriptor), view.texture.shape[1])
         self.samples = Samples(*samples)
         return np.asarray(descriptor)

@@ -12,8 +12,9 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.encoders.base import ArrayShapes
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, Model, TileResult
+from gpuroi.models.fitting import taught
 from gpuroi.models.fitting.familiarity import familiarity_shapes, is_unfamiliar
-from gpuroi.models.slic import magnification
+from gpuroi.models.slic import appearance, magnification
 from gpuroi.models.slic.features import (
     Features,
     SlicRecipe,
@@ -87,6 +88,8 @@ class SlicModel(Model):
             expected |= encoder.array_shapes()
         if magnification.AXES in self.arrays:
             expected |= magnification.array_shapes(recipe)
+        if self.knows_taught_tumor:
+            expected |= taught.taught_shapes(self.arrays, appearance.width(recipe))
         if not 1 <= (classes := len(self.classes)) <= MOST_CLASSES:
             raise ValueError(f"it has {classes} classes")
         # A second class that takes all that is left needs no head.
@@ -101,6 +104,10 @@ class SlicModel(Model):
     def find_encoders(self, download: bool = True) -> None:
         for encoder in recipe_for(self.settings).on_cells:
             encoder.find(self.encoder_folder, download)
+
+    @property
+    def knows_taught_tumor(self) -> bool:
+        return taught.knows_taught(self.arrays)
 
     @property
     def may_double_tiles(self) -> bool:
@@ -118,7 +125,7 @@ class SlicModel(Model):
         inner = interior.relative_to(window)
         features = extract(as_seen(rgb, self.settings), inner, self.settings, self.arrays, window[:2])
         first, *further = self.planes_of(replace(features, on_nodes=on_nodes))
-        return TileResult(first, self._unfamiliar(features), further)
+        return TileResult(first, self._unfamiliar(features), further, self._untaught(features))
 
     def map_tile(self, rgb: Array, window: Box, interior: Box) -> TileResult:
         return self.predict_tile(rgb, window, interior, on_nodes=True)
@@ -154,3 +161,10 @@ class SlicModel(Model):
         if magnification.AXES in arrays:
             return magnification.is_off(features, recipe, arrays, already=unfamiliar)
         return unfamiliar
+
+    def _untaught(self, features: Features) -> Array | None:
+        if not self.knows_taught_tumor:
+            return None
+        arrays = self.arrays.beside(features.labels)
+        points = appearance.at_probes(features, recipe_for(self.settings))
+        return taught.is_untaught(taught.looks_of(points, arrays), arrays)

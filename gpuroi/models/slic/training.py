@@ -16,10 +16,11 @@ from gpuroi.encoders.backbone import load_backbone
 from gpuroi.encoders.transformer.encoder import pinned
 from gpuroi.errors import worded
 from gpuroi.models.base import LabelledWindow
-from gpuroi.models.fitting import holdout
+from gpuroi.models.fitting import holdout, taught
 from gpuroi.models.fitting.estimators import fit_by, linear_svm, where_possible
 from gpuroi.models.fitting.holdout import Apart, unbiased_threshold
 from gpuroi.models.fitting.network import Network, fit_network
+from gpuroi.models.slic import appearance
 from gpuroi.models.slic.features import layout_for, recipe_for
 from gpuroi.models.slic.inputs import Inputs, fold
 from gpuroi.models.slic.model import HEAD, SlicModel
@@ -27,7 +28,7 @@ from gpuroi.models.slic.observation import SlicObservation, observe
 from gpuroi.ops.arrays import Device, HostArray
 from gpuroi.ops.cpu.threads import thread_count
 from gpuroi.ops.transfer import BroadcastArrays
-from gpuroi.settings.classes import ONLY_TUMOR
+from gpuroi.settings.classes import ONLY_TUMOR, TUMOR_CLASS
 from gpuroi.settings.slic import SlicSettings
 
 _LEAST_IHC_SHARE = 0.25
@@ -97,12 +98,13 @@ class SlicTrainer:
             folds = apart.windows.among(inputs.window)
             for half in range(len(apart.observations)):
                 holdout.require_both_classes(tumor[folds.of_sample != half])
+        own_tumor = _taught_tumor(inputs, folds, seed) if self.classes[0] == TUMOR_CLASS else {}
 
         def fit_on(device: Device) -> SlicModel:
             fitter = Fitter(inputs, decay, device, seed, apart)
             network, threshold, training = fitter.calibrated(folds)
             further, head = fitter.further_head(self.classes[1:], training)
-            arrays = BroadcastArrays(self.backbone | inputs.arrays | fold(network, inputs) | head)
+            arrays = BroadcastArrays(self.backbone | inputs.arrays | fold(network, inputs) | head | own_tumor)
             about = mpp, threshold, training, (self.classes[0], *further)
             return SlicModel(self.settings, arrays, *about, encoder_folder=self.encoder_folder)
 
@@ -111,6 +113,20 @@ class SlicTrainer:
     def replay(self, model: SlicModel, observation: SlicObservation) -> list[HostArray]:
         assert observation.features is not None
         return model.planes_of(replace(observation.features, on_nodes=True))
+
+
+def _taught_tumor(inputs: Inputs, folds: holdout.Folds, seed: int) -> dict[str, HostArray]:
+    """The arrays by which a model knows its tumor, as that was labelled and before any restaining."""
+    is_tumor = inputs.original & (inputs.samples.tumor_share >= 0.5)
+    chosen = np.flatnonzero(is_tumor & (inputs.to_edge_px >= taught.EDGE_PX))
+    if not inputs.recipe.on_cells or not len(chosen):
+        return {}
+    chosen = chosen[taught.some_of(len(chosen), seed)]
+    points = appearance.of_texture(inputs.texture[chosen], inputs.recipe)
+    whitening = taught.fit_whitening(points, inputs.window[chosen], seed)
+    looks = taught.looks_of(points, whitening)
+    fitted = taught.fit_taught(looks, folds.of_sample[chosen], np.ones(len(chosen), bool), seed)
+    return whitening | fitted if fitted else {}
 
 
 class Fitter:

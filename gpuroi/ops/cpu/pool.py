@@ -2,12 +2,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu import simd
 from gpuroi.ops.cpu.threads import banded, compiled, in_bands, inlined
 
-_STRIP = 256
+_STRIP, _WIDE_STRIP = 256, 2048
 
 
 @inlined
@@ -66,18 +65,35 @@ def filter_lines(source: HostArray, taps: HostArray, first: int, adds: bool, tar
     in_bands(_filter, len(source) * -(-source.shape[2] // _STRIP), source, taps, first, adds, target)
 
 
-def pool_at(
-    grid: HostArray, taps: HostArray, points: Box, step: int, per_cell: int, pooled: HostArray
+@compiled
+def _filter_at(
+    start: int, stop: int, source: HostArray, taps: HostArray, lines: HostArray, target: HostArray
 ) -> None:
-    rows, columns = (np.arange(span.start, span.stop, step) // per_cell for span in points.slices)
-    units = grid.shape[2]
-    padded = np.zeros((*grid.shape[:2], units + -units % 16), np.int32)
-    padded[..., :units] = grid
-    down = np.empty_like(padded)
-    filter_lines(padded.reshape(1, len(grid), -1), taps, 0, False, down.reshape(1, len(grid), -1))
-    across = np.empty_like(chosen := down[rows])
-    filter_lines(chosen, taps, 0, False, across)
-    pooled[...] = across[:, columns, :units]
+    """`lines` has, for each line of the target, those of the source that lie under the taps."""
+    width, reach, totals = source.shape[2], len(taps) // 2, np.empty(_WIDE_STRIP, np.int32)
+    for task in range(start, stop):
+        plane, line = task // len(lines), task % len(lines)
+        for left in range(0, width, _WIDE_STRIP):
+            middle, weight = source[plane, lines[line, reach], left : left + _WIDE_STRIP], taps[reach]
+            for x in range(len(middle)):
+                totals[x] = weight * middle[x] + 128
+            for tap in range(reach):
+                before = source[plane, lines[line, tap], left:]
+                after, weight = source[plane, lines[line, 2 * reach - tap], left:], taps[tap]
+                for x in range(len(middle)):
+                    totals[x] += weight * (before[x] + after[x])
+            filtered = target[plane, line, left:]
+            for x in range(len(middle)):
+                filtered[x] = totals[x] >> 8
+
+
+def filter_at(
+    source: HostArray, taps: HostArray, first: int, step: int, per_cell: int, target: HostArray
+) -> None:
+    length, middles = source.shape[1], (first + step * np.arange(target.shape[1])) // per_cell
+    folded = (middles[:, None] + np.arange(len(taps)) - len(taps) // 2) % (2 * length)
+    lines = np.minimum(folded, 2 * length - 1 - folded)
+    in_bands(_filter_at, len(source) * len(lines), source, taps, lines, target)
 
 
 def grid_points(offsets: HostArray, x0: int, y0: int, step: int, points: HostArray) -> None:

@@ -12,6 +12,7 @@ TUMOR_COLOR: Color = (0, 225, 90)
 GRADE_COLORS: tuple[Color, ...] = ((40, 110, 255), (255, 215, 0), (255, 130, 0), (230, 0, 40))
 """Negative, 1+, 2+ and 3+, in the hues that QuPath's users know."""
 UNSCORED_COLOR, TISSUE_COLOR = (120, 120, 120), (60, 64, 72)
+UNTAUGHT_COLOR: Color = (255, 245, 0)
 REGION_COLOR = (30, 70, 160)
 STATUS_COLORS = {MISSING: (140, 140, 140), OFF_GRID: (210, 40, 30)}
 _FURTHER = (
@@ -33,7 +34,7 @@ _FURTHER = (
     (185, 150, 255),
 )
 _EDGE_COLORS = (TISSUE_COLOR, REGION_COLOR, *STATUS_COLORS.values())
-COLORS = (*_EDGE_COLORS, UNSCORED_COLOR, *GRADE_COLORS, *_FURTHER, TUMOR_COLOR)
+COLORS = (*_EDGE_COLORS, UNSCORED_COLOR, *GRADE_COLORS, *_FURTHER, UNTAUGHT_COLOR, TUMOR_COLOR)
 """All that can be drawn, of which there may be 31."""
 
 

@@ -14,6 +14,8 @@ import numpy as np
 from gpuroi.box import Box
 from gpuroi.geometry.tracing import TracedBatch
 from gpuroi.measuring.doubts import Probes
+from gpuroi.measuring.measurements import MUCH_UNTAUGHT
+from gpuroi.models.base import probability_level
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.cells import has_cells, read_cells
 from gpuroi.results.drawing import Drawing, png_of
@@ -89,6 +91,15 @@ def _brightness(tissue: TissueMask, centers: HostArray) -> HostArray:
     return np.asarray(cv2.blur(gray, (3, 3))[y.clip(0, len(gray) - 1), x.clip(0, gray.shape[1] - 1)], float)
 
 
+def _untaught_tumor(result: Result, probes: Probes) -> HostArray | None:
+    """The probes of untaught tumor, if there is much of it at the model's own threshold."""
+    if not result.untaught or not result.model:
+        return None
+    tumor = probes.inner_tumor(probability_level(result.model["threshold"]))
+    untaught = tumor & probes.untaught
+    return untaught if untaught.sum() > MUCH_UNTAUGHT * tumor.sum() else None
+
+
 def _wanted(
     result: Result, centers: HostArray, is_full: HostArray, brightness: HostArray, probability: Any
 ) -> Iterator[tuple[str, HostArray]]:
@@ -125,7 +136,11 @@ def _choose_crops(result: Result, tissue: TissueMask, probes: Probes, side_px: i
     corners = (centers - side_px / 2).clip(0, (tissue.width - side_px, tissue.height - side_px)).astype(int)
     probability = None if probes.probability is None else around(probes.probability) / counts
     is_full, is_free, crops = counts >= _FULL_ENOUGH * counts.max(), np.ones(len(rows), bool), []
-    for caption, cost in _wanted(result, centers, is_full, _brightness(tissue, centers), probability):
+    wanted = list(_wanted(result, centers, is_full, _brightness(tissue, centers), probability))
+    if (untaught := _untaught_tumor(result, probes)) is not None:
+        nearby = around(untaught.view(np.uint8))
+        wanted.append(("Untaught tumor", np.where(nearby > 0, -nearby, np.inf)))
+    for caption, cost in wanted:
         if np.isfinite((cost := np.where(is_free, cost, np.inf))[best := cost.argmin()]):
             x, y = corners[best].tolist()
             crops.append((caption, Box(x, y, x + side_px, y + side_px)))

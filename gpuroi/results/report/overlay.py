@@ -12,7 +12,13 @@ from gpuroi.box import Box
 from gpuroi.files.atomic import write_atomically
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.drawing import LINE_PX, Drawing, number_of
-from gpuroi.results.report.class_colors import REGION_COLOR, STATUS_COLORS, TISSUE_COLOR, class_colors
+from gpuroi.results.report.class_colors import (
+    REGION_COLOR,
+    STATUS_COLORS,
+    TISSUE_COLOR,
+    UNTAUGHT_COLOR,
+    class_colors,
+)
 from gpuroi.settings.classes import TUMOR_CLASS
 from gpuroi.tissue.mask import TissueMask
 from gpuroi.tissue.regions import Region
@@ -21,6 +27,7 @@ OVERLAY_FILE = "overlay.jpg"
 THUMBNAIL_FILE = "thumbnail.jpg"
 
 _SIDE_PER_LINE_PX = 500
+_SIDE_PER_DOT_PX, _LEAST_DOT_PX = 160, 4
 _LEAST_SIDE_WITH_NAMES_PX = 1400
 
 
@@ -30,8 +37,12 @@ def write_overlay(
     tumor: Iterable[Any],
     regions: Sequence[Region] = (),
     further: Mapping[str, Iterable[Any]] | None = None,
+    untaught: HostArray | None = None,
 ) -> None:
-    """Write the overlay, and beside it the plain thumbnail that the report switches to."""
+    """Write the overlay, and beside it the plain thumbnail that the report switches to.
+
+    `untaught` has level-0 points, which get a dot each.
+    """
     rgb, step = tissue.thumbnail_pixels.copy(), float(tissue.thumbnail_step)
     if regions:
         rgb, step = enlarged(rgb, step)
@@ -42,6 +53,8 @@ def write_overlay(
     outlines = {**(further or {}), TUMOR_CLASS: tumor}
     for name, color in class_colors(outlines).items():
         drawing.add_areas(outlines[name], color)
+    if untaught is not None:
+        drawing.add_points(untaught, max(_LEAST_DOT_PX, max(rgb.shape) // _SIDE_PER_DOT_PX), UNTAUGHT_COLOR)
     draw_regions(rgb, step, regions, drawing)
 
     write_atomically(folder / THUMBNAIL_FILE, tissue.thumbnail)

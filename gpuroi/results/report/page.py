@@ -25,6 +25,7 @@ from gpuroi.results.report import close_ups, overlay
 from gpuroi.results.report.class_colors import GRADE_COLORS, class_colors
 from gpuroi.results.result import FAILED, Result, doubt_of, id_key, widest_coverage
 from gpuroi.results.tables import region_rows, table_of
+from gpuroi.results.untaught import is_flagged_as_untaught
 from gpuroi.results.verdicts import ACCEPTED, REJECTED, Verdicts
 from gpuroi.settings.classes import TISSUE_CLASS
 from gpuroi.tissue.regions import MISSING
@@ -211,6 +212,7 @@ def write_predictions_page(
         "case_count": len({id_key(str(row["case"])) for row in cases.rows}),
         "cases": _cases(cases, measures) if cases.rows else None,
         "regions_of": lambda result: _regions(result, verdicts),
+        "is_flagged_as_untaught": is_flagged_as_untaught,
         "scale_bar": _scale_bar,
         "grades": list(zip(GRADE_COUNTS, GRADE_NAMES, GRADE_COLORS, strict=True)),
     }

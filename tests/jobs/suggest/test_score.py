@@ -9,7 +9,8 @@ from gpuroi.models.score import Estimate, Score, advice, as_held_out, from_held_
 
 def placed(vectors):
     return Placed(
-        np.repeat(vectors[:, None], 4, axis=1).astype(np.float32), np.zeros((len(vectors), 4, 0), np.uint8)
+        np.repeat(vectors[:, None], 4, axis=1).astype(np.float32),
+        *np.zeros((2, len(vectors), 4, 0), np.uint8),
     )
 
 
