@@ -56,7 +56,7 @@ class Search(NamedTuple):
 
 
 SEARCHES = (
-    Search(265, 22, RAY_PX, 4, 30, 8, 60, 26),
+    Search(265, 22, RAY_PX, 4, 30, 8, 60, 40),
     Search(196, 17, RAY_PX, 11, 21, 30, 225, 33),
     Search(183, 147, 8, 12, 8, 9, 64, 89),
     Search(98, 78, 10, 7, 4, 0, 249, 36),

@@ -11,7 +11,7 @@ from gpuroi.tissue.glass import GLASS
 from gpuroi.tissue.mask import TissueMask
 from gpuroi.tissue.overview import shrunk
 from gpuroi.tissue.planes import extremes
-from gpuroi.tissue.stain import HE, IHC, LEAST_DENSITY, NOT_HISTOLOGY, Stain, density_of, stain_of
+from gpuroi.tissue.stain import HE, HE_OR_IHC, IHC, LEAST_DENSITY, NOT_HISTOLOGY, Stain, density_of, stain_of
 
 _PIXEL_UM = 4
 """Finer pixels add noise. Coarser ones blend a trichrome's red and blue to the purple of H&E."""
@@ -20,7 +20,7 @@ _LEAST_PIXELS, _MOST_PIXELS = 16, 4000
 _UNSCANNED, _FILL = 3, 254
 """Scanners fill what they skip with pure black or white."""
 _DIMMEST_GLASS = 140
-_STRONGEST_CAST = 0.8
+_STRONGEST_CAST, _FULL = 0.8, 0.95
 _DARKEST_IHC = 115
 """Many scenes are brown and blue, but IHC leaves much of any tissue almost unstained."""
 
@@ -35,7 +35,12 @@ def find_stain(mask: TissueMask, mpp: float | None) -> Stain | None:
     tissue = mask.read(Box.of_shape(small.shape), step * further)
     glass = _lamp(small, tissue)
 
-    stain = _stain_among(rgb, mask.read(Box.of_shape(rgb.shape), step), glass)
+    stain = _stain_among(rgb, among := mask.read(Box.of_shape(rgb.shape), step), glass)
+    if stain and stain.name == IHC and not stain.has_brown and tissue.mean() > _FULL:
+        # Without glass to go by, a pink lamp may as well be pale eosin.
+        in_white_light = _stain_among(rgb, among, np.full(3, max(glass.max(), GLASS)))
+        if in_white_light and in_white_light.name in (HE, HE_OR_IHC):
+            stain = stain._replace(name=HE_OR_IHC)
     if _is_a_scene(small, tissue, stain.name if stain else None):
         whole = _stain_among(small, np.ones_like(tissue), glass)
         return whole and whole._replace(name=NOT_HISTOLOGY)

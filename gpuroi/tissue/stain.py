@@ -25,7 +25,7 @@ _SURE_DENSITY = 0.8
 _GREY, _LEAST_TINT = 0.02, 0.04
 _TRACE_OF_EOSIN, _CLEAR_EOSIN, _CLEARLY_NO_EOSIN = 0.01, 0.04, -0.03
 _BLUEST_HE, _BLUEST_IHC = 0.25, 0.5
-_HUES = 12
+_HUES, _BROWN_HUES, _LEAST_BROWN = 12, slice(6, 8), 10
 _LEAST_OVERLAP = 60
 
 
@@ -37,6 +37,10 @@ class Stain(NamedTuple):
     @property
     def may_be_ihc(self) -> bool:
         return self.name in (IHC, HE_OR_IHC)
+
+    @property
+    def has_brown(self) -> bool:
+        return sum(self.hues[_BROWN_HUES]) >= _LEAST_BROWN
 
     def is_like(self, other: "Stain") -> bool:
         """Whether a model of this stain takes the other."""

@@ -148,7 +148,8 @@ def test_every_setting_is_an_option(capsys):
     unlisted = {
         f.name for f in fields(SlicSettings) + fields(MroidSettings) if option_name(f.name) not in listed
     }
-    assert unlisted == {"encoder_revision", "encoder_checksum", "encoder_width"}  # Training finds these.
+    # Training finds these.
+    assert unlisted == {"encoder_revision", "encoder_checksum", "encoder_width", "applies_icc"}
 
 
 def test_train_then_evaluate(capsys):

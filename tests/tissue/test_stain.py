@@ -4,12 +4,12 @@ import pytest
 from PIL import Image
 from skimage import data as pictures
 
-from gpuroi.jobs.demo.synthetic import MPP
+from gpuroi.jobs.demo.synthetic import MPP, smooth_noise
 from gpuroi.slides.opening import open_slide
 from gpuroi.tissue.appearance import find_stain
 from gpuroi.tissue.mask import find_tissue
 from gpuroi.tissue.stain import HE, HE_OR_IHC, IHC, NOT_HISTOLOGY, OTHER, RED_IHC, Stain, accepts, distinct
-from tests.stains import photograph, section, with_chromogen
+from tests.stains import EOSIN, photograph, section, with_chromogen
 
 
 @pytest.fixture
@@ -65,6 +65,13 @@ def test_a_red_chromogen_is_neither_dab_nor_eosin(found, dye, name):
 def test_a_model_for_a_red_chromogen_takes_its_negative_slides(found):
     known = distinct([found(with_chromogen((0.35, 1.4, 0.8)))])
     assert accepts(known, found(section("negative")[0])) and not accepts(known, found(section("H&E")[0]))
+
+
+def test_pale_eosin_without_a_gap_is_not_taken_for_a_pink_lamp(found):
+    rgb = section("negative")[0][40:-40, 40:-40]
+    fibers = 1 + 0.2 * smooth_noise(*rgb.shape[:2], 3, np.random.default_rng(0))
+    rgb = rgb * np.exp(-0.2 * fibers[..., None] * EOSIN)
+    assert accepts([Stain(HE)], found(np.rint(rgb).astype(np.uint8)))
 
 
 def test_a_field_full_of_blurred_he_is_he(found):

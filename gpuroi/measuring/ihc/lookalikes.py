@@ -7,10 +7,10 @@ from gpuroi.measuring.ihc.neighbors import Neighbors
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.restain import STAINS
 
-_USUAL_RANK, _LEAST_RANK_SHARE = 367, 0.24
+_USUAL_RANK, _LEAST_RANK_SHARE = 600, 0.24
 _SPECK_PX, _SPECK_DENSITY, _SPECK_GRAIN = 98, 0.34, 0.1
 _GRANULAR_BLACK, _GRANULAR_GREY, _VERY_GRAINY = 0.15, 0.22, 0.18
-_GRANULES, _STRAY_PX, _MUCH_INK = 0.35, 3, 0.25
+_GRANULES, _STRAY_PX, _MUCH_INK = 0.4, 3, 0.25
 _USUAL_COUNTERSTAIN, _USUAL_HUE = 0.4, 0.8
 _DAB_RED, _DAB_GREEN, _ = STAINS[2].tolist()
 

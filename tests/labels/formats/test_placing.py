@@ -4,8 +4,9 @@ import pytest
 
 from gpuroi.errors import InputError
 from gpuroi.jobs.inspect import inspect_file
-from gpuroi.labels import OTHER, TUMOR, UNKNOWN, load_labels
+from gpuroi.labels.classes import OTHER, TUMOR, UNKNOWN
 from gpuroi.labels.formats import read_for_slide
+from gpuroi.labels.loading import load_labels
 from gpuroi.settings.labels import LabelRules
 from gpuroi.slides.finding import SlideRef, match_by_name
 from gpuroi.slides.opening import open_slide
