@@ -24,7 +24,7 @@ ROUND = 50
 MEASURES = "f1", "area_ratio", "false_share"
 
 
-def simulated(cohort, counts, seed, wrong_share=0.0, **options):
+def simulated(cohort, counts, seed, wrong_share=0.0, clicks="counted", **options):
     """After each of `counts` answers: the measures, the score that the user saw, and the share unsure."""
     # The sample does not depend on the seed, so all runs start from one encoded cohort.
     encoded = (
@@ -38,12 +38,13 @@ def simulated(cohort, counts, seed, wrong_share=0.0, **options):
             encoded, Path(folder, "project"), copy_function=lambda a, b: Path(b).hardlink_to(a)
         )
         for answers in range(ROUND, max(counts) + 1, ROUND):
-            suggest(cohort.images, project, count=ROUND, seed=seed, **cohort.run)
-            cohort.answer(project, wrong_share, rng)
+            cohort.answer_up_to(project, ROUND, wrong_share, rng, clicks, seed=seed)
             if answers in counts:
                 model = train(cohort.images, labels=project / "labels", **cohort.run)
                 squares = Project(project).squares()
-                unsure = np.mean([square.label == "Ignore*" for square in squares])
+                unsure = np.mean(
+                    [square.label == "Ignore*" for square in squares if square.kind != "correction"]
+                )
                 yield cohort.score(model, squares), from_held_out(model.training["held_out"]), unsure
 
 
@@ -55,7 +56,7 @@ def accuracy_rows(cohort, arguments):
     options = {"model": arguments.model} if arguments.model else {}
     for wrong_share in arguments.wrong:
         runs = [
-            list(simulated(cohort, arguments.answers, seed, wrong_share, **options))
+            list(simulated(cohort, arguments.answers, seed, wrong_share, arguments.clicks, **options))
             for seed in range(arguments.seeds)
         ]
         for answers, own in zip(arguments.answers, zip(*runs, strict=True), strict=True):
@@ -91,6 +92,12 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument(
         "--wrong", type=float, nargs="+", default=[0, 0.1], help="the shares of wrong answers"
+    )
+    parser.add_argument(
+        "--clicks",
+        default="counted",
+        choices=("counted", "free", "none"),
+        help="a click in a mixed square is a further answer, as in QuPath, or takes the key's place",
     )
     parser.add_argument("--classes", action="store_true", help="answer with all the classes of the masks")
     parser.add_argument("--model", type=Path, help="a model to start from")

@@ -85,7 +85,8 @@ def rows(title, cohort, count, seeds):
             # A figure that is undefined for a seed has missed.
             ours, random = (np.array([run[name] for run in own if run[name]]) for own in runs)
             held = np.sum((ours[:, 1] <= truth) & (truth <= ours[:, 2])) / seeds
-            widths = (f"±{np.mean(own[:, 2] - own[:, 1]) / 2:.3f}" for own in (ours, random))
+            # A ratio has no upper end where hardly a point is tumor.
+            widths = (f"±{np.mean((own[:, 2] - own[:, 1]).clip(max=10)) / 2:.3f}" for own in (ours, random))
             values = f"{truth:.3f}", f"{ours[:, 0].mean():.3f}", f"{held:.1%}"
             yield title, name.replace("_", " "), *values, *widths
 

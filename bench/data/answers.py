@@ -1,11 +1,13 @@
 """A simulated user, who answers a project's squares from masks, and the score of the model that results."""
 
 import json
+import math
 from functools import cached_property
 
 import numpy as np
 import shapely.geometry
 from PIL import Image
+from scipy.ndimage import distance_transform_edt
 
 from bench.data.labelled_sets import SETS
 from bench.data.ocelot import UNKNOWN
@@ -13,15 +15,26 @@ from gpuroi.box import Box
 from gpuroi.files.scratch import open_spool
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.predict.outlining import called_classes
+from gpuroi.jobs.suggest.command import suggest
 from gpuroi.jobs.survey import survey_slide
+from gpuroi.labels.squares import UNSURE
 from gpuroi.models.base import probability_level
 from gpuroi.models.slic.features import as_seen, extract
 from gpuroi.ops.resample import sample_nearest
 from gpuroi.settings.run import RunOptions
 from gpuroi.slides.finding import SlideRef
 
-PURE_SHARE = 0.75
+PURE_SHARE, LEAST_CLICKED = 0.75, 0.05
+LARGEST_POINT_PX = 20
 FURTHER_CLASSES = {"ocelot": {}, "colon": {"Benign": 3}, "lung": {"Normal": 2, "Stroma": 1}}
+
+
+def dab_on(mask, box):
+    depth = distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1]
+    y, x = np.unravel_index(depth.argmax(), depth.shape)
+    dab = shapely.Point(box.x0 + x + 0.5, box.y0 + y + 0.5).buffer(3, 2)
+    properties = {"objectType": "annotation", "classification": {"name": "Tumor"}}
+    return {"type": "Feature", "geometry": shapely.geometry.mapping(dab), "properties": properties}
 
 
 class MaskedCohort:
@@ -40,24 +53,44 @@ class MaskedCohort:
         places[[*self._values.values(), UNKNOWN]] = *range(1, len(self.classes)), UNKNOWN
         return {path.stem: places[np.asarray(Image.open(path))] for path in sorted(self.masks.iterdir())}
 
-    def answer(self, project, wrong_share, rng):
-        """Give every open square a class, as QuPath would. Under three quarters pure, it is `Ignore*`."""
+    def _class_in(self, truth, wrong_share, rng):
+        shares = [np.mean(truth == place) for place in range(len(self.classes))]
+        slip = rng.integers(1, len(shares)) * (rng.random() < wrong_share)
+        return self.classes[(np.argmax(shares) + slip) % len(shares)] if max(shares) >= PURE_SHARE else UNSURE
+
+    def truth_in(self, slide, box):
+        return self.truths[slide][box.slices]
+
+    def answer(self, project, wrong_share, rng, most_clicks=math.inf):
+        """Give every open square a class, as QuPath would. Returns how many squares, and clicks.
+
+        Under three quarters pure, a square is `Ignore*`, and gets a dab where it is deepest in any tumor.
+        """
+        squares = clicks = 0
         for path in sorted((project / "labels").glob("*.geojson")):
-            document = json.loads(path.read_text())
-            waiting = [each for each in document["features"] if "classification" not in each["properties"]]
+            features = (document := json.loads(path.read_text()))["features"]
+            waiting = [each for each in features if "classification" not in each["properties"]]
             for feature in waiting:
                 box = Box(*map(int, shapely.geometry.shape(feature["geometry"]).bounds))
-                truth = self.truths[path.stem][box.slices]
-                shares = [np.mean(truth == place) for place in range(len(self.classes))]
-                slip = rng.integers(1, len(shares)) * (rng.random() < wrong_share)
-                name = (
-                    self.classes[(np.argmax(shares) + slip) % len(shares)]
-                    if max(shares) >= PURE_SHARE
-                    else "Ignore*"
-                )
+                name = self._class_in(truth := self.truth_in(path.stem, box), wrong_share, rng)
                 feature["properties"]["classification"] = {"name": name}
+                shows_tumor = np.mean(truth == 1) > LEAST_CLICKED and box.width > LARGEST_POINT_PX
+                if name == UNSURE and shows_tumor and clicks < most_clicks:
+                    features.append(dab_on(truth == (0 if rng.random() < wrong_share else 1), box))
+                    clicks += 1
             if waiting:
+                squares += len(waiting)
                 path.write_text(json.dumps(document))
+        return squares, clicks
+
+    def answer_up_to(self, project, count, wrong_share, rng, clicks="counted", **options):
+        """Go through `suggest` until `count` more answers are given."""
+        while count > 0:
+            offered = math.ceil(count * (0.85 if clicks == "counted" else 1))
+            suggest([], project, count=offered, **options)
+            most_clicks = {"counted": count - offered, "free": math.inf, "none": 0}[clicks]
+            squares, clicked = self.answer(project, wrong_share, rng, most_clicks)
+            count -= (squares or count) + clicked * (clicks == "counted")
 
     def observed(self, model):
         """Every model of a cohort has the same encoders, so the pixel work of prediction is done once."""

@@ -93,11 +93,13 @@ class ReviewKeywords(_Server, _Keywords):
 
 class LabelKeywords(_Features, _Server, _Slides, total=False):
     classes: str | Iterable[str] | None
+    results: AnyPath | None
 
 
 class SuggestKeywords(_Features, _Slides, total=False):
     count: int | None
     classes: str | Iterable[str] | None
+    results: AnyPath | None
     dry_run: bool | None
 
 

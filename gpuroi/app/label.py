@@ -6,8 +6,8 @@ The page never learns a square's kind or the model's guess for it, which keeps t
 import math
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, fields
 from functools import lru_cache, partial
 from itertools import filterfalse, islice
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 
 from gpuroi.app import pages, tiles
 from gpuroi.app.server import NotServedError, Server, Site, TileImage, by_name, serving
@@ -37,10 +38,14 @@ from gpuroi.settings.fields import Paths
 from gpuroi.settings.run import TILE_STEP_PX, ServerOptions, split_options
 from gpuroi.slides.finding import pixel_size
 from gpuroi.tissue.overview import shrunk
+from gpuroi.tissue.regions import MISSING, Region
+from gpuroi.tissue.tma.cores import find_slide_cores
 
 _SQUARES_AHEAD = 5
 _RECENT_ANSWERS = 8
 _CLAIM_S = 600
+_LEAST_CORES = 4
+"""Fewer round pieces are a biopsy's."""
 _LARGEST_CROP_PX = 2048
 _BLOCK_PX = 1024
 _FINE_BLOCKS_KEPT = 48
@@ -136,6 +141,7 @@ class LabelPage:
         self._claims: dict[Tab, tuple[str, float]] = {}
         """For each tab: the square that it shows, and when it last said so."""
         self._slides, self._map = OpenSlides(), lru_cache(2)(self._new_map)
+        self._cores = lru_cache(16)(self._find_cores)
 
     def site(self) -> Site:
         project = self._project
@@ -148,7 +154,8 @@ class LabelPage:
             "label",
             project.folder,
             reads=by_name(self.project, self.state, self.slide_with_tissue, self.marks),
-            writes=writes | by_name(self.answer, self.undo, self.mark, self.erase, self.finish),
+            writes=writes
+            | by_name(self.answer, self.click, self.clear, self.undo, self.mark, self.erase, self.finish),
             tiles=by_name(self.pixels, self.crop),
             predictions=by_name(self.outlines, self.heat),
         )
@@ -216,6 +223,7 @@ class LabelPage:
         return {
             "queue": list(map(self._described, self._queue(tab, pending))),
             "recent": list(map(self._described, asked[:_RECENT_ANSWERS])),
+            "first": self._project.first_class,
             "classes": pages.pens(self._project.class_places()),
             "counts": list(Counter(square.label for square in answered).items()),
             "slide_counts": Counter(self._numbers[square.slide] for square in answered),
@@ -227,14 +235,38 @@ class LabelPage:
             "notes": _notes(fit.score) if fit else [_no_model(status)],
         }
 
-    def answer(self, tab: Tab, square: str, label: str, replacing: str | None) -> dict[str, Any]:
+    def _after(self, act: Callable[[], object], tab: Tab, square: str) -> dict[str, Any]:
         """If another tab has answered it otherwise, that answer stays, and the page shows it `instead`."""
         try:
-            self._project.answer(square, label, replacing, tab)
+            act()
         except AnsweredError:
             theirs = next(own for own in self._project.squares() if own.id == square)
             return self.state(tab) | {"instead": self._described(theirs)}
         return self.state(tab)
+
+    def answer(self, tab: Tab, square: str, label: str, replacing: str | None) -> dict[str, Any]:
+        return self._after(partial(self._project.answer, square, label, replacing, tab), tab, square)
+
+    def click(self, tab: Tab, square: str, point: list[float], replacing: str | None) -> dict[str, Any]:
+        x, y = point
+        return self._after(partial(self._project.click, square, x, y, replacing, tab), tab, square)
+
+    def _find_cores(self, number: int) -> list[Region]:
+        with suppress(InputError):  # It is no TMA.
+            return find_slide_cores(self._tiles(number).slide, self.slide(number)["mpp"])[0]
+        return []
+
+    def clear(self, tab: Tab, slide: int, point: list[float]) -> dict[str, Any]:
+        """No tumor on the slide or, if that is a TMA, in the core at this point."""
+        name, outline = numbered(self._refs, slide).name, shapely.box(*self._tiles(slide).info.extent)
+        whole = f"the slide {name}"
+        if len(cores := [core for core in self._cores(slide) if core.status != MISSING]) >= _LEAST_CORES:
+            core = min(cores, key=lambda core: core.outline.distance(shapely.Point(point)))
+            if not core.outline.contains(shapely.Point(point)):
+                raise UsageError(f"{name} is a TMA, and this place lies in none of its cores")
+            outline, whole = core.outline & outline, f"core {core.name} of {name}"
+        self._project.clear(name, outline, whole, tab)
+        return self.state(tab) | {"message": f"No tumor in {whole}. Z takes that back."}
 
     def undo(self, tab: Tab) -> dict[str, Any]:
         def place_of(act: Undone) -> dict[str, Any] | None:
@@ -251,7 +283,9 @@ class LabelPage:
 
     def _answered_on(self, slide: int) -> list[Square]:
         name = numbered(self._refs, slide).name
-        return [square for square in self._project.squares() if square.slide == name and square.label]
+        return [
+            square for square in self._project.squares() if square.slide == name and square.label is not None
+        ]
 
     def marks(self, slide: int) -> dict[str, Any]:
         return pages.described_marks(square.mark for square in self._answered_on(slide))

@@ -27,7 +27,7 @@ class Offer(NamedTuple):
 class ProjectState:
     slides: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By name: `path`, a slide list's `mpp`, the `source` that named it, how many squares there were when it
-    `joined`, and once it has squares its `fingerprint`."""
+    `joined`, the points at which a prediction `found` tumor, and once it has squares its `fingerprint`."""
     classes: list[str] = field(default_factory=list)
     """In the order of their keys. A removed one leaves "", so that the others keep theirs."""
     given_classes: list[str] = field(default_factory=list)

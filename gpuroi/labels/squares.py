@@ -71,6 +71,14 @@ def point_in(square: Box) -> Box:
     return Box(x, y, x + side, y + side)
 
 
+def dot_at(x: float, y: float, square: Box) -> Box:
+    """The tiny square that a click at this level-0 point marks in a mixed one."""
+    if not (square.x0 <= x < square.x1 and square.y0 <= y < square.y1):
+        raise UsageError("click inside the square")
+    half = max(1, min(square.shape) // (2 * _POINTS_ACROSS))
+    return Box(int(x), int(y), int(x), int(y)).grown(half).clipped(square)
+
+
 def answer_of(outline: Outline, rules: LabelRules = _ANY_CLASS, file_format: str = "qupath") -> str | None:
     role = role_of(outline, file_format, rules)
     if role in (Role.TUMOR, Role.OTHER, Role.EXCLUSION):

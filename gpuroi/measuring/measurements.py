@@ -25,8 +25,8 @@ from gpuroi.settings.ihc import AREA, CELL, NUCLEAR
 from gpuroi.tissue.regions import MISSING, Region
 
 UNLIKE_FLAG = "unlike the training data"
-MUCH_UNTAUGHT = 0.15
-"""Of the tumor: three times what other patients' true tumor has on average."""
+MUCH_UNTAUGHT = 0.25
+"""Of the tumor: over twice what other patients' true tumor has on average."""
 _LEAST_UNTAUGHT_UM2 = 50_000
 """About ten probes. Fewer could reach that share by chance."""
 _UM_PER_MM = 1000

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from gpuroi.errors import InputError
+from gpuroi.files.atomic import write_atomically
 from gpuroi.measuring.measurements import MUCH_UNTAUGHT, UNLIKE_FLAG, share_in_doubt
 from gpuroi.models.base import UNFAMILIAR_STEP_PX
 from gpuroi.ops.arrays import HostArray
@@ -18,7 +19,7 @@ _CALLED_TUMOR, _OTHER = 255, 64
 
 def write_untaught(folder: Path, is_unlike: HostArray, is_tumor: HostArray) -> None:
     picture = np.where(is_tumor, np.uint8(_CALLED_TUMOR), np.uint8(_OTHER)) * is_unlike
-    (folder / UNTAUGHT_FILE).write_bytes(cv2.imencode(".png", picture)[1].tobytes())
+    write_atomically(folder / UNTAUGHT_FILE, cv2.imencode(".png", picture)[1].tobytes())
 
 
 def decoded(contents: bytes) -> HostArray | None:

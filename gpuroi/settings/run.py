@@ -207,6 +207,7 @@ class SampleOptions(Settings):
     classes: tuple[str, ...] = setting(
         (), "The classes to answer with, as Tumor,Stroma. Default: Tumor,Other."
     )
+    results: Path | None = setting(None, "A folder of predictions. Where they found tumor is sampled too.")
     working_mpp: float | None = setting(None, **_SLIC["working_mpp"].metadata)
     backbone: str | None = setting(None, **_SLIC["backbone"].metadata)
     backbone_file: Path | None = setting(None, "ResNet-18's weights as safetensors, instead of a download.")

@@ -17,7 +17,7 @@ from gpuroi.app.label import open_label
 from gpuroi.app.review import open_review
 from gpuroi.box import Box
 from gpuroi.cli.main import main
-from gpuroi.jobs.demo.synthetic import stained_image, write_pyramid
+from gpuroi.jobs.demo.synthetic import GLASS, stained_image, write_pyramid
 from gpuroi.jobs.suggest.project import Project
 from gpuroi.labels.formats import read_annotations
 from gpuroi.labels.squares import UNSURE
@@ -139,6 +139,7 @@ def test_answers_make_a_model_whose_map_is_corrected_and_whose_command_runs(
         page.fill("#class-name", CLASS)
         page.keyboard.press("Enter")
         expect(page.locator("#pens")).to_contain_text(CLASS)
+        expect(page.locator("#classes")).to_be_hidden()
         for pen in "23":  # The later replaces the earlier.
             page.keyboard.press(pen)
             answered(page, "mark", lambda: page.mouse.click(*on_canvas(page)))
@@ -181,6 +182,40 @@ def test_answers_make_a_model_whose_map_is_corrected_and_whose_command_runs(
     assert main(shlex.split(command)[1:]) == 0
     outlines = read_annotations(folder / "results/a/tumor.geojson").outlines
     assert was_tumor and not any(outline.geometry.contains(shapely.Point(x, y)) for outline in outlines)
+
+
+def test_a_click_answers_a_mixed_square_and_one_key_a_whole_slide(folder, visit):
+    with open_label(folder / "slides", folder / "project", browser=False) as server:
+        page = visit(server.url)
+        square, (y, x) = square_in(page, folder), np.nonzero((shown(page) == 255).all(axis=2))  # The frame.
+        stage = page.locator("#slide").bounding_box()
+        answered(page, "click", lambda: page.mouse.dblclick(stage["x"] + x.mean(), stage["y"] + y.mean()))
+        expect(page.locator("#stage")).not_to_have_attribute("data-square", square.id)
+        mixed, dot = (own for own in Project(folder / "project").squares() if own.label)
+        assert (mixed.id, mixed.label, dot.label) == (square.id, UNSURE, "Tumor")
+        assert dot.geometry.centroid.distance(mixed.geometry.centroid) < 5
+        undo(page)
+        expect(page.locator("#stage")).to_have_attribute("data-square", square.id)
+        assert not answers(folder)
+
+        press(page, folder, "x")
+        expect(page.locator("#toast")).to_contain_text(f"No tumor in the slide {square.slide}")
+        assert square_in(page, folder).slide != square.slide
+        undo(page)
+        assert not answers(folder)
+
+
+def test_on_a_tma_the_key_is_for_one_core(folder, drawn):
+    rgb = np.tile(drawn["a"][0][:320, :320], (2, 3, 1))
+    rgb[np.tile(np.hypot(*np.indices((320, 320)) - 160) > 130, (2, 3))] = GLASS
+    write_pyramid(folder / "tma.tif", rgb)
+    with open_label(folder / "tma.tif", folder / "project", browser=False) as server:
+        wait_for(lambda: ask(server.url + "state/1")[1]["queue"])
+        told = ask(server.url + "clear", {"tab": 1, "slide": 0, "point": [480, 160]})[1]
+        assert "core A-2" in told["message"]
+        assert "none of its cores" in str(ask(server.url + "clear", {"tab": 1, "slide": 0, "point": [2, 2]}))
+    [core] = (own for own in Project(folder / "project").squares() if own.kind == "correction")
+    assert core.geometry.centroid.coords[0] == pytest.approx((480, 160), abs=10) and core.box.width < 340
 
 
 def test_classes_keep_their_keys_and_a_double_click_on_one_gives_one_answer(folder, visit):

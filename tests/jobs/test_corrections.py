@@ -1,5 +1,6 @@
 """Corrections on drawn tissue: a new lab's slides have a paler look-alike of tumor, which is none."""
 
+from dataclasses import replace
 from functools import cache
 
 import cv2
@@ -13,6 +14,7 @@ from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.jobs.demo.synthetic import MPP, stained_image
 from gpuroi.labels.formats import qupath_properties, write_geojson
+from gpuroi.models.fitting.taught import PROTOTYPES
 from gpuroi.results.result import read_results
 from gpuroi.results.reviews import Reviews
 from tests.checking import answer_points, points_in
@@ -121,7 +123,10 @@ def test_the_later_of_two_corrections_wins_and_one_that_is_right_already_changes
     second = write_corrections(tmp_path / "second/10.geojson", ("Tumor", SPOT.grown(10)))
     folder, model = taught
     slides = [folder / "images", folder / "study/10.png"]
-    assert gpuroi.train(slides, labels=[folder / "masks", first, second], **SETTINGS).hash == model.hash
+    new = gpuroi.train(slides, labels=[folder / "masks", first, second], **SETTINGS)
+    # Only that the place is known for taught tumor from now on.
+    as_it_was = type(new.arrays)(new.arrays | {PROTOTYPES: model.arrays[PROTOTYPES]})
+    assert replace(new, arrays=as_it_was).hash == model.hash
 
 
 def test_a_correction_gives_its_place_a_further_class(tmp_path):

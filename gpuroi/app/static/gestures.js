@@ -61,7 +61,8 @@ canvas.onpointerup = canvas.onpointercancel = (event) => {
 };
 
 canvas.onclick = (event) => {
-  if (!viewer.slide || !drag?.isPlain || drag.travelled >= CLICK_PX) return;
+  // The second click of a double one would answer the next square.
+  if (!viewer.slide || !drag?.isPlain || drag.travelled >= CLICK_PX || event.detail > 1) return;
   const [x, y] = viewer.onSlide(...pointOf(event));
   if (x >= 0 && y >= 0 && x < viewer.slide.width && y < viewer.slide.height) tool.click?.([x, y]);
 };

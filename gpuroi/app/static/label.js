@@ -1,5 +1,6 @@
 // `gpuroi label`: one square after another, the model's score, and its map to correct.
 
+import { tool } from "./gestures.js";
 import * as list from "./list.js";
 import { byId, counted, css, element, hasChanged, keepAsking, keyButton, latest, onKeys } from "./page.js";
 import { isSaving, request, save, showLines, tab, toast, undo, within } from "./page.js";
@@ -16,6 +17,7 @@ const thumbnails = new Map();
 let state;
 let square = null;
 let isMap = false;
+let undoneCount = 0;
 let mapped = null; // The slide on the map.
 
 const colorOf = (label) => state.classes.find(({ name }) => name === label)?.color ?? UNSURE_COLOR;
@@ -65,6 +67,9 @@ function take(answer) {
   byId("recently").hidden = !state.recent.length || isMap;
   showScore(state);
   pen.offer(isMap ? state.classes : []);
+  if (!isMap) tool.click = clickInSquare;
+  byId("first").textContent = state.first;
+  byId("clearing").hidden = state.first !== "Tumor";
   list.refresh();
   const upcoming = state.queue.filter(({ id, slide }) => id !== square?.id && !slide.problem).slice(0, 3);
   viewer.fetchAhead(isMap ? [] : upcoming.map((next) => [next.slide, cameraFor(next)]));
@@ -132,10 +137,32 @@ function showScore({ score, overlays, status, notes }) {
   byId("sampling").textContent = status.is_growing ? sampled : "";
 }
 
+const isAsking = () => square && !isSaving() && viewer.hasShownTissue;
+const answer = (label) => isAsking() && give("answer", { label });
+
+/** A click on the first class answers that the square is mixed. */
+function clickInSquare([x, y]) {
+  if (!isAsking() || square.is_point) return;
+  const [x0, y0, x1, y1] = square.box;
+  if (x >= x0 && y >= y0 && x < x1 && y < y1) return give("click", { point: [x, y] });
+}
+
+/** No tumor in the whole slide or core: that of the square, or the one in the middle of the map. */
+async function clear() {
+  if (isMap ? isSaving() || !mapped : !isAsking()) return;
+  const { x, y } = viewer.camera;
+  const [slide, point] = isMap ? [mapped, [x, y]] : [square.slide, middleOf(square.box)];
+  toast("Looking for cores…");
+  const { message, ...after } = await save("clear", { slide: slide.number, point });
+  if (!isMap) showSquare(after.queue[0]);
+  take(after);
+  toast(message);
+  await pen.load();
+}
+
 /** The next square shows only when the server has this answer on disk. */
-async function answer(label) {
-  if (isSaving() || !square || !viewer.hasShownTissue) return;
-  const saved = save("answer", { square: square.id, label, replacing: square.label });
+async function give(path, what) {
+  const saved = save(path, { square: square.id, replacing: square.label, ...what });
   saved.catch(() => isDropped() && showSquare(state.queue[0]));
   const { instead, ...after } = await saved;
   showSquare(instead ?? after.queue[0]);
@@ -173,7 +200,9 @@ function listSlides() {
 
 /** An answer's square is shown again, and a correction's place on the map. */
 async function showUndone({ square: asked, slide, box }) {
+  const turn = ++undoneCount;
   await refresh();
+  if (turn < undoneCount) return; // A later undo shows its own place.
   if (asked) return showTab(false, asked);
   await (isMap ? showMap(slide) : showTab(true, { slide: { number: slide } }));
   pen.pointAt(box);
@@ -235,6 +264,7 @@ byId("filter").oninput = listSlides;
 byId("to-squares").onclick = () => showTab(false);
 byId("to-map").onclick = () => showTab(true);
 byId("undo").onclick = () => undo(showUndone);
+byId("clear").onclick = clear;
 byId("add-class").onclick = editClasses;
 
 Object.assign(list.options, { describe: describeSlide, onPick: showMap });
@@ -246,6 +276,7 @@ keepAsking(refresh, () => (square ? 1000 : 200));
 onKeys(() => {
   const z = () => undo(showUndone);
   const shared = { ...viewer.keys, m: () => showTab(!isMap), n: editClasses, z };
+  if (state?.first === "Tumor") shared.x = clear;
   if (isMap) return { ...shared, ...list.keys, escape: () => pen.hold(null) };
   return { ...shared, backspace: z, escape: () => square?.label && showTab(false) };
 });

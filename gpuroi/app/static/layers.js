@@ -5,7 +5,7 @@
 import { byId, css, element, hasChanged, keyButton, swatch } from "./page.js";
 
 const FILL_OPACITY = 0.6; // At the slider's end, so that some tissue always shows through.
-const KEYS = { outlines: "o", heat: "p", grades: "c", untaught: "t" };
+const KEYS = { outlines: "o", heat: "p", grades: "c", untaught: "n" };
 
 // Both hold from slide to slide.
 const switchedOn = new Set(["Outlines", "Cells", "Untaught"]);

@@ -26,6 +26,7 @@ def _label_command(request: Request, refs: Sequence[SlideRef], folder: Path) -> 
     slides = list(dict.fromkeys(_shortened(ref.source or ref.path) for ref in refs))
     project = _shortened(folder.parent / f"{folder.name}-answers-{request.model.hash[:6]}")
     options: dict[str, str | float] = {"model": _shortened(kept_model(folder, request.model.hash))}
+    options["results"] = _shortened(folder)
     if request.run.mpp:
         options["mpp"] = request.run.mpp
     if request.decoder:

@@ -11,6 +11,7 @@ from gpuroi.errors import InputError, UsageError, worded
 from gpuroi.jobs.labelled.labelled_slides import find_images
 from gpuroi.jobs.labelled.observing import TrainingRequest, log_learned
 from gpuroi.jobs.suggest.encoding import Encoding, suits_answers
+from gpuroi.jobs.suggest.found import found_places
 from gpuroi.jobs.suggest.labelling import Labelling, listed
 from gpuroi.jobs.suggest.project import SAMPLE_FOLDER, Project, Square, Suggestion, checked_class
 from gpuroi.jobs.suggest.sample import Sample
@@ -42,7 +43,8 @@ def _wanted_encoding(
     known: Encoding | None, start: Model | None, options: SampleOptions, earlier: dict[str, Any]
 ) -> tuple[Encoding, dict[str, Any]]:
     """Options come first, then a new model's encoders, then what the project had. Also what to remember."""
-    given = {name: value for name, value in vars(options).items() if name != "classes" and value is not None}
+    given = {name: value for name, value in vars(options).items() if value is not None}
+    given = {name: value for name, value in given.items() if name not in ("classes", "results")}
     given |= {name: str(value.absolute()) for name, value in given.items() if isinstance(value, Path)}
     if given.keys() <= {"encoder_folder"}:
         if isinstance(start, SlicModel) and suits_answers(start.settings):
@@ -112,6 +114,8 @@ def open_project(
         state.options, state.start = remembered, wanted.start.hash if wanted.start else None
         _follow_renamed(refs, project, state)
         _take_in(refs, state)
+        if chosen.results:
+            _take_in_found(refs, chosen.results, state)
         state.given_classes, state.classes = _classes(chosen, start, state)
         state.mpp = project.surveys.run.mpp
         state.seed = state.seed if options.get("seed") is None else run.seed
@@ -179,6 +183,14 @@ def _take_in(refs: Sequence[SlideRef], state: ProjectState) -> None:
             known.update(path=str(ref.path), mpp=ref.mpp, source=source or kept)
     for name, known in state.slides.items():
         known.setdefault("joined", 0 if name in state.chances else len(state.offers))
+
+
+def _take_in_found(refs: Sequence[SlideRef], results: Path, state: ProjectState) -> None:
+    """Earlier places stay, since squares may have been offered there."""
+    names = {own: ref.name for ref in refs if (own := _fingerprint(ref))}
+    for own, points in found_places(results, names).items():
+        known = state.slides[names[own]].setdefault("found", [])
+        known += [point for point in points if point not in known]
 
 
 @contextmanager

@@ -190,16 +190,31 @@ class Encoding:
 
         Patches are drawn in proportion to their tissue. Beyond the slide's last one there are no squares.
         """
-        side, grid = patch_grid(canvas.extent, self.side_px)
-        has_tissue = tissue_points(canvas, self.side_px).any(axis=2)
-        squares = np.random.default_rng(seed).permutation(np.argwhere(has_tissue))
-        patches = squares[:, 0] // side * grid.width + squares[:, 1] // side
-        in_order = patches[np.sort(np.unique(patches, return_index=True)[1])]
+        squares, patches, in_order = _shuffled(canvas, self.side_px, seed)
         if place >= len(in_order):
             return {"boxes": np.empty((0, 4), np.int64)}
         boxes = grid_boxes(squares[patches == in_order[place]][:most_squares], self.side_px)
         study = np.random.default_rng([seed, place]) if is_studied else None
         return self.encode_squares(canvas, boxes, device, study) | {"boxes": on_level_0(boxes, canvas)}
+
+
+def _patch_of(squares: HostArray, canvas: SlideCanvas, side_px: int) -> HostArray:
+    side, grid = patch_grid(canvas.extent, side_px)
+    return np.asarray(squares[:, 0] // side * grid.width + squares[:, 1] // side)
+
+
+def _shuffled(canvas: SlideCanvas, side_px: int, seed: int) -> tuple[HostArray, HostArray, HostArray]:
+    """The rows and columns of the squares with tissue, each one's patch, and the patches in order."""
+    squares = np.random.default_rng(seed).permutation(np.argwhere(tissue_points(canvas, side_px).any(axis=2)))
+    patches = _patch_of(squares, canvas, side_px)
+    return squares, patches, patches[np.sort(np.unique(patches, return_index=True)[1])]
+
+
+def places_of(points: Sequence[Sequence[int]], canvas: SlideCanvas, side_px: int, seed: int) -> list[int]:
+    """For `encode_patch`: those of the patches that hold these level-0 x and y."""
+    wanted = _patch_of((np.array(points)[:, ::-1] / (canvas.scale * side_px)).astype(int), canvas, side_px)
+    places: list[int] = np.flatnonzero(np.isin(_shuffled(canvas, side_px, seed)[2], wanted)).tolist()
+    return places
 
 
 def tissue_points(canvas: SlideCanvas, side_px: int) -> HostArray:

@@ -22,15 +22,18 @@ from gpuroi.jobs.suggest.learning import Fit, Learner
 from gpuroi.jobs.suggest.project import Project, Square
 from gpuroi.jobs.suggest.sample import Cohort, Sample
 from gpuroi.labels.project_state import Kind, Offer
-from gpuroi.models.answers.classifier import doubtful, typical
+from gpuroi.models.answers.choosing import alike, doubtful, typical
 from gpuroi.models.base import Model
 from gpuroi.models.fitting import estimators
 from gpuroi.models.model_file import load_model, model_bytes
 from gpuroi.models.score import RANDOM_EVERY
+from gpuroi.ops.arrays import HostArray
 from gpuroi.runtime.pool import Stopped
 from gpuroi.slides.finding import SlideRef
 
 _LEAST_TYPICAL = 32
+_FEW_FOUND, _SCARCE_SHARE, _ALIKE_SHARE = 6, 0.1, 0.25
+_UNTAUGHT_SHARE, _UNTAUGHT_PER_SQUARE = 0.4, 20
 _TRIES_PER_RANDOM = 20
 _MODELS_REMEMBERED = 200
 _NAMES_LISTED = 5
@@ -114,6 +117,34 @@ class Labelling:
             self.learner = learner = Learner(cohort, marks, first, self.project.state.seed, corrections={})
         return learner
 
+    def _chosen(
+        self, learner: Learner, free: HostArray, asked: HostArray, count: int, seed: int
+    ) -> list[Offer]:
+        """Places like the few that were found, then untaught tumor, then typical or doubtful ones."""
+        cohort, sample, offers = learner.cohort, learner.cohort.placed, list[Offer]()
+
+        def add(kind: Kind, chosen: HostArray) -> None:
+            nonlocal free, asked
+            free, asked = np.setdiff1d(free, chosen), np.union1d(asked, chosen)
+            offers.extend(Offer(*cohort.squares[int(at)], kind) for at in chosen)
+
+        found = len(learner.found.vectors)
+        if 0 < found < min(_FEW_FOUND, _SCARCE_SHARE * len(learner.answers)):
+            add("doubtful", alike(sample, free, learner.found, round(_ALIKE_SHARE * count)))
+        if self.sample.encoding.start:
+            untaught = learner.untaught(free)
+            most = min(round(_UNTAUGHT_SHARE * count), len(untaught) // _UNTAUGHT_PER_SQUARE)
+            add("doubtful", typical(sample, untaught, sample.take(asked[:0]), most, "cpu", seed))
+        among = sample, free, sample.take(asked), count - len(offers)
+        has_typical = sum(offer.kind == "typical" for offer in self.project.state.offers) >= _LEAST_TYPICAL
+        if learner.classifier and (has_typical or self.sample.encoding.start):
+            add("doubtful", doubtful(*among, learner.classifier, seed))
+        else:
+            # k-means falls back to the CPU by itself where cuML or a GPU is missing.
+            on_gpu = (self.sample.workers or self.sample.surveys.run).device == "cuda"
+            add("typical", typical(*among, "cuda" if on_gpu else "cpu", seed))
+        return offers
+
     def _offer_on(self, refs: Sequence[SlideRef], learner: Learner, count: int) -> list[Square]:
         """Add up to `count` squares on these slides: typical or doubtful ones, and random ones."""
         cohort, state, squares = learner.cohort, self.project.state, self.project.squares()
@@ -128,16 +159,9 @@ class Labelling:
         ]
         free = np.array([at for key, at in cohort.index.items() if key not in taken and key[0] in names], int)
         asked = np.array(sorted(cohort.index[key] for key in taken & cohort.index.keys()), int)
-        among = cohort.placed, free, cohort.placed.take(asked), count - len(offers)
-        has_typical = sum(offer.kind == "typical" for offer in state.offers) >= _LEAST_TYPICAL
-        kind: Kind
-        if learner.classifier and (has_typical or self.sample.encoding.start):
-            kind, chosen = "doubtful", doubtful(*among, learner.classifier, seed)
-        else:
-            # k-means falls back to the CPU by itself where cuML or a GPU is missing.
-            on_gpu = (self.sample.workers or self.sample.surveys.run).device == "cuda"
-            kind, chosen = "typical", typical(*among, "cuda" if on_gpu else "cpu", seed)
-        mixed = [Offer(*cohort.squares[int(at)], kind) for at in chosen]
+        mixed = self._chosen(
+            learner, np.setdiff1d(free, learner.tumor_free), asked, count - len(offers), seed
+        )
         # Each random square goes in at a random place, so that the order does not give it away.
         for offer in offers:
             mixed.insert(int(rng.integers(len(mixed) + 1)), offer)

@@ -1,6 +1,5 @@
 """From answers and corrections to a model, and its score on random squares that it has not learned from."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,21 +8,20 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-import shapely
 
-from gpuroi.box import Box
 from gpuroi.errors import InputError
+from gpuroi.jobs.suggest.answers import Answer, answers_on, clicks_in_mixed, covered, is_broad, is_square
 from gpuroi.jobs.suggest.correcting import corrected_points
 from gpuroi.jobs.suggest.sample import Cohort
 from gpuroi.labels.classes import UNSAID_CLASS
-from gpuroi.labels.formats import NO_CLASS, Geometry
+from gpuroi.labels.formats import NO_CLASS
 from gpuroi.labels.squares import UNSURE, Mark, point_in
-from gpuroi.models.answers.classifier import LEAST_ANSWERS, Classifier, Placed, Taught
+from gpuroi.models.answers.classifier import LEAST_ANSWERS, Classifier, Placed, Taught, shares_by_likeness
 from gpuroi.models.answers.corrections import Correction, corrected
 from gpuroi.models.answers.score import estimated
 from gpuroi.models.base import Model
 from gpuroi.models.fitting.holdout import threshold_at
-from gpuroi.models.fitting.taught import EDGE_PX, FOLDS, fit_taught, with_taught
+from gpuroi.models.fitting.taught import EDGE_PX, FOLDS, UNTAUGHT, fit_taught, strangeness, with_taught
 from gpuroi.models.score import LEAST_SQUARES, Score, as_held_out
 from gpuroi.models.slic.model import SlicModel
 from gpuroi.ops.arrays import HostArray
@@ -33,66 +31,12 @@ from gpuroi.settings.run import REST_CLASS
 from gpuroi.slides.finding import SlideRef
 from gpuroi.tissue.stain import Stain, accepts, distinct
 
-_OUTLINE_WEIGHT = 4.0
-"""The answers that an outline counts for at least."""
 _SQUARES_FOR_OUTLINES, _MOST_PER_OUTLINE = 400, 6
-_MOST_TRIED = 32
-"""The places along each side of an outline at which a square is tried."""
 _FOLDS = 5
+_STAND_IN_WEIGHT = 0.1
 MOST_ANSWERS = 4000
-"""A fit's time grows with the cube of their number."""
 
 Marks = Mapping[SlideRef, Sequence[Mark]]
-
-
-class Answer(NamedTuple):
-    ref: SlideRef
-    box: Box
-    label: str
-    weight: float
-
-
-def _is_square(mark: Mark, side_px: float) -> bool:
-    return max(mark.box.shape) < 1.5 * side_px and mark.geometry.area > 0.9 * mark.box.area
-
-
-def _squares_within(area: Geometry, side_px: float, most: int) -> list[Box]:
-    """Spread over an outline; for a thin one, the box of its widest part."""
-    x0, y0, x1, y1 = area.bounds
-    xs, ys = (
-        np.arange(math.ceil(low / side_px), high // side_px)[:: int((high - low) / side_px / _MOST_TRIED) + 1]
-        for low, high in ((x0, x1), (y0, y1))
-    )
-    x, y = (steps.ravel() for steps in np.meshgrid(xs, ys))
-    boxes = np.rint(np.column_stack([x, y, x + 1, y + 1]) * side_px).astype(int)
-    shapely.prepare(area)
-    if len(inside := boxes[shapely.contains(area, shapely.box(*boxes.T))]):
-        return [Box(*box) for box in np.random.default_rng(0).permutation(inside)[:most].tolist()]
-    radius = shapely.maximum_inscribed_circle(area)
-    middle = [round(value) for value in radius.coords[0]]
-    return [Box(*middle, *middle).grown(max(1, round(min(radius.length, side_px / 2))))]
-
-
-def _answers_on(
-    ref: SlideRef, marks: Sequence[Mark], side_px: float, extent: Box, per_outline: int
-) -> Iterator[Answer]:
-    """The squares that marks teach. `side_px` is that of the project's squares, on level 0."""
-    areas = shapely.STRtree([mark.geometry for mark in marks])
-    for mark in marks:
-        assert mark.label is not None
-        if _is_square(mark, side_px):
-            weight, boxes = 1.0, [mark.box]
-        elif mark.label == UNSURE:
-            continue
-        else:
-            # As among any outlines, the smaller one wins, and so does one that says to leave tissue out.
-            near = (marks[index] for index in areas.query(mark.geometry, "intersects"))
-            holes = [o.geometry for o in near if o.geometry.area < mark.geometry.area or o.label == UNSURE]
-            area = mark.geometry.intersection(shapely.box(*extent)).difference(shapely.union_all(holes))
-            boxes = _squares_within(area, side_px, per_outline) if area.area else []
-            weight = max(1.0, _OUTLINE_WEIGHT / max(len(boxes), 1))
-        clipped = (box.clipped(extent) for box in boxes)
-        yield from (Answer(ref, box, mark.label, weight) for box in clipped if not box.is_empty)
 
 
 def _called(classifier: Classifier, placed: Placed, sample: Placed) -> HostArray:
@@ -130,18 +74,25 @@ class Learner:
         marks, clicks = self._without_clicks(marks)
         self._corrections = list(self._corrected(clicks, corrections))
         self._shown = [*self.marks.items(), *corrections.items()]
-        placed = []
+        self.tumor_free = np.zeros(0, int)
+        """The sample's squares that lie in a broad outline of another class than the first."""
+        placed, shares = list[Placed](), {}
         for answer in self._answers(marks):
             try:
                 if answer.label != UNSURE or answer.ref.name not in self.problems:
-                    placed.append(cohort.at(answer.ref, answer.box))
+                    own = cohort.at(answer.ref, answer.box)
+                    if answer.clicked:
+                        shares[len(placed)] = shares_by_likeness(own, cohort.at(answer.ref, answer.clicked))
+                    placed.append(own)
                     self.answers.append(answer)
             except InputError as error:
                 self.problems[answer.ref.name] = str(error)
-        labels = np.array(self._class_names([answer.label for answer in self.answers]), object)
-        weights = np.array([answer.weight for answer in self.answers])
-        self._all = Taught(Placed.joined([cohort.placed.take(slice(0)), *placed]), labels, weights)
-        self._taught = np.flatnonzero(labels != UNSURE)
+        labels = self._class_names([answer.label for answer in self.answers])
+        weights = [answer.weight for answer in self.answers]
+        self._all = Taught.of(Placed.joined([cohort.placed.take(slice(0)), *placed]), labels, weights)
+        for at, share in shares.items():
+            self._all.share[at] = share
+        self._taught = np.flatnonzero(self._all.labels != UNSURE)
         if len(self._taught) > MOST_ANSWERS:
             self._taught = np.sort(np.random.default_rng(seed).permutation(self._taught)[:MOST_ANSWERS])
 
@@ -155,8 +106,9 @@ class Learner:
             known |= set(map(class_identity, (*self._start.classes, REST_CLASS)))
         others, clicks = defaultdict[SlideRef, list[Mark]](list), defaultdict[SlideRef, list[Mark]](list)
         for ref, own in marks.items():
+            dots = set(clicks_in_mixed(own).values())
             for mark in own:
-                corrects = is_click(mark) and class_identity(mark.label or "") in known
+                corrects = is_click(mark) and mark not in dots and class_identity(mark.label or "") in known
                 (clicks if corrects else others)[ref].append(mark)
         return others, clicks
 
@@ -182,14 +134,30 @@ class Learner:
                 sides_px[ref] = encoding.side_px * surveys[ref].scale_for(encoding.mpp)
             except InputError as error:
                 self.problems[ref.name] = str(error)
-        outlines = sum(not _is_square(mark, side) for ref, side in sides_px.items() for mark in marks[ref])
+        outlines = sum(not is_square(mark, side) for ref, side in sides_px.items() for mark in marks[ref])
         per_outline = max(1, min(_SQUARES_FOR_OUTLINES // max(outlines, 1), _MOST_PER_OUTLINE))
         answers: list[Answer] = []
         for ref, side_px in sides_px.items():
-            answers += _answers_on(ref, marks[ref], side_px, surveys[ref].info.extent, per_outline)
-        answers.sort(key=lambda answer: (answer.ref.name, answer.box))
+            answers += answers_on(ref, marks[ref], side_px, surveys[ref].info.extent, per_outline)
+            answers += self._in_broad_outlines(ref, marks[ref], side_px)
+        # The rest of a mixed square is taken for "not the first class", so only that class can be clicked.
+        answers = [a for a in answers if not a.clicked or self._class_names([a.label]) == [self.first]]
+        answers.sort(key=lambda answer: (answer.ref.name, answer.box, answer.label))
         # An unsure square matters only to the score.
         return [a for a in answers if a.label != UNSURE or (a.ref.name, a.box) in self._random]
+
+    def _in_broad_outlines(self, ref: SlideRef, marks: Sequence[Mark], side_px: float) -> list[Answer]:
+        """Add to `tumor_free`. A few of its squares are light answers too, so the slide counts as taught."""
+        broad = [mark for mark in marks if is_broad(mark, side_px)]
+        names = self._class_names([mark.label or UNSAID_CLASS for mark in broad])
+        areas = [mark for mark, name in zip(broad, names, strict=True) if name not in (self.first, UNSURE)]
+        if not areas or not len(own := self.cohort.squares_of(ref)):
+            return []
+        boxes = np.array([self.cohort.squares[at][1] for at in own])
+        own = own[covered(boxes, areas, marks)]
+        self.tumor_free = np.union1d(self.tumor_free, own)
+        some = own[:: len(own) // _MOST_PER_OUTLINE + 1]
+        return [Answer(ref, self.cohort.squares[at][1], UNSAID_CLASS, _STAND_IN_WEIGHT) for at in some]
 
     def _class_names(self, labels: Sequence[str]) -> list[str]:
         """Each class in one spelling."""
@@ -214,7 +182,29 @@ class Learner:
 
     @cached_property
     def classifier(self) -> Classifier | None:
-        return None if self.needs else Classifier(self._all.take(self._taught), self.first, self._start)
+        if self.needs:
+            return None
+        classifier = Classifier(self._all.take(self._taught), self.first, self._start)
+        classifier.learn_none_in(self.cohort.placed, self.tumor_free)
+        return classifier
+
+    @property
+    def found(self) -> Placed:
+        """The answers that are wholly of the first class."""
+        return self._all.placed.take(self._wholly_first)
+
+    @cached_property
+    def _wholly_first(self) -> HostArray:
+        is_first = (self._all.labels == self.first) & (self._all.share.min(axis=1, initial=1) == 1)
+        return np.asarray(self._taught[is_first[self._taught]])
+
+    def untaught(self, squares: HostArray) -> HostArray:
+        """Those of these squares of the sample that are called tumor, and are unlike the taught tumor."""
+        if not self.classifier or not self.taught_tumor:
+            return squares[:0]
+        is_strange = strangeness(self.cohort.placed.looks[squares], self.taught_tumor).mean(axis=1) > UNTAUGHT
+        strange = squares[is_strange]
+        return np.asarray(strange[self.classifier.logits(self.cohort.placed.take(strange)).mean(axis=1) > 0])
 
     def _is_clear_of_edges(self, answer: Answer) -> bool:
         survey = self._sample.surveys[answer.ref]
@@ -229,7 +219,7 @@ class Learner:
         """
         if self.first != TUMOR_CLASS:
             return {}
-        tumor = self._taught[self._all.labels[self._taught] == self.first]
+        tumor = self._wholly_first
         looks = self._all.placed.looks[tumor]
         points, looks = looks.shape[1], looks.reshape(-1, looks.shape[2])
         if before := self._sample.encoding.taught_before:
@@ -237,7 +227,8 @@ class Learner:
         slide = np.unique([self.answers[at].ref.name for at in tumor], return_inverse=True)[1]
         fold = (slide if slide.any() else np.arange(len(tumor))) % FOLDS
         is_clear = [self._is_clear_of_edges(self.answers[at]) for at in tumor]
-        return fit_taught(looks, np.repeat(fold, points), np.repeat(is_clear, points), self._seed)
+        slides = int(slide.max(initial=0)) + 1
+        return fit_taught(looks, np.repeat(fold, points), np.repeat(is_clear, points), slides, self._seed)
 
     def _taught_within(self, squares: Iterable[Answer]) -> Iterator[HostArray]:
         """For each: which of the taught answers have their middles in it."""
@@ -250,7 +241,7 @@ class Learner:
 
     def _score(self, classifier: Classifier) -> Score | None:
         """A mixed square is judged at its point, once that has an answer."""
-        places = {(answer.ref.name, answer.box): at for at, answer in enumerate(self.answers)}
+        places = {(own.ref.name, own.box): at for at, own in enumerate(self.answers) if not own.clicked}
         random, labels = {key: at for key, at in places.items() if key in self._random}, self._all.labels
         if len(random) < LEAST_SQUARES:
             return None

@@ -16,6 +16,7 @@ from gpuroi.errors import InputError, UsageError, worded
 from gpuroi.files.atomic import clear_partials
 from gpuroi.files.cache import short_hash
 from gpuroi.files.record import Tab, Undone
+from gpuroi.jobs.suggest.answers import clicks_in_mixed
 from gpuroi.jobs.survey import Surveys
 from gpuroi.labels.classes import UNSAID_CLASS
 from gpuroi.labels.formats import Geometry, Outline
@@ -29,6 +30,7 @@ from gpuroi.labels.squares import (
     AnsweredError,
     Mark,
     answer_of,
+    dot_at,
     mark_at,
     point_in,
     square_at,
@@ -43,6 +45,7 @@ from gpuroi.slides.parts import name_key
 
 SAMPLE_FOLDER, MODEL_FILE = "sample", "model.safetensors"
 _LONGEST_CLASS_NAME = 60
+_NO_TUMOR = "“no tumor”"
 
 
 @dataclass(frozen=True)
@@ -284,21 +287,55 @@ class Project:
             return spelling
         raise UsageError(f"{label}: the project has no such class; add it first")
 
-    def _give(self, square: Square, label: str | None, tab: Tab) -> Square:
-        if label != square.label:
-            what = f"the answer {label}" if label else f"the withdrawal of {square.label}"
-            square = replace(square, label=label, answered_at=time.time() if label else None)
-            kind = "correction" if square.kind == "correction" else "answer"
-            self.labels.change(kind, what, {self._known(square.slide): [square.mark]}, tab)
+    def _give(self, square: Square, label: str | None, tab: Tab, dot: Mark | None = None) -> Square:
+        """A click in a mixed square goes with that answer."""
+        if label == square.label and not dot:
+            return square
+        known, now = self._known(square.slide), time.time() if label else None
+        earlier = clicks_in_mixed(self.labels.marks(known)).get(square.mark)
+        what = f"the answer {label}" if label else f"the withdrawal of {square.label or _NO_TUMOR}"
+        square = replace(square, label=label, answered_at=now)
+        marks = [*([earlier._replace(label=None)] if earlier else []), *([dot] if dot else []), square.mark]
+        kind = "correction" if square.kind == "correction" else "answer"
+        self.labels.change(kind, f"the click on {dot.label}" if dot else what, {known: marks}, tab)
+        return square
+
+    def _open_to(self, square_id: str, *labels: str | None) -> Square:
+        if (square := self._square(square_id)).label not in (None, *labels):
+            raise AnsweredError(f"{square.slide}: that square was answered as {square.label} meanwhile")
         return square
 
     def answer(self, square_id: str, label: str, replacing: str | None = None, tab: Tab = None) -> Square:
         """Raises AnsweredError if the square has an answer other than these two."""
         with self.labels.record.writing():
-            square, label = self._square(square_id), self._label(label)
-            if square.label not in (None, label, replacing):
-                raise AnsweredError(f"{square.slide}: that square was answered as {square.label} meanwhile")
-            return self._give(square, label, tab)
+            label = self._label(label)
+            return self._give(self._open_to(square_id, label, replacing), label, tab)
+
+    def click(
+        self, square_id: str, x: float, y: float, replacing: str | None = None, tab: Tab = None
+    ) -> Square:
+        """Answer that the square is mixed, and that the first class lies at this point of level 0."""
+        with self.labels.record.writing():
+            square = self._open_to(square_id, UNSURE, replacing)
+            if square.kind in ("point", "correction"):
+                raise UsageError("only a square can be mixed")
+            dot = mark_at(dot_at(x, y, square.box), self.first_class, time.time(), is_correction=True)
+            return self._give(square, UNSURE, tab, dot)
+
+    def clear(self, slide: str, outline: Geometry, name: str, tab: Tab = None) -> None:
+        """Say that there is no tumor in this outline, of a slide or core called `name`."""
+        known = self._known(slide)
+        with self.changing() as state:
+            inside = [mark for mark in self.labels.marks(known) if outline.contains(mark.geometry.centroid)]
+            if count := sum(mark.label == TUMOR_CLASS for mark in inside):
+                raise UsageError(f"{name} has {count} answer(s) of Tumor", "erase those on the map first")
+            state.slides[known.name]["fingerprint"] = known.fingerprint
+            # With further classes, a waiting square still needs its own.
+            others = [own for own in self.classes() if own != TUMOR_CLASS]
+            waiting = [mark for mark in inside if mark.label is None] if len(others) == 1 else []
+            answered = [mark._replace(label=others[0], answered_at=time.time()) for mark in waiting]
+            marks = [*answered, mark_at(outline, UNSAID_CLASS, is_correction=True)]
+            self.labels.change("correction", _NO_TUMOR, {known: marks}, tab)
 
     def withdraw(self, square_id: str, tab: Tab = None) -> Square:
         """A square waits for an answer again, and a correction is removed."""

@@ -16,7 +16,7 @@ from gpuroi.errors import InputError, UsageError
 from gpuroi.files.cache import Cache, short_hash
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.labelled.labelled_slides import seed_for
-from gpuroi.jobs.suggest.encoding import SAVED, Encoding, patch_grid, rows_in
+from gpuroi.jobs.suggest.encoding import SAVED, Encoding, patch_grid, places_of, rows_in
 from gpuroi.jobs.suggest.project import Project
 from gpuroi.jobs.survey import Surveys, for_each_slide
 from gpuroi.labels.recorded import check_same_slide
@@ -33,12 +33,12 @@ from gpuroi.slides.finding import SlideRef
 
 MOST_SQUARES = 24_000
 PATCHES = 256
-"""For the whole cohort, though every slide gets at least one."""
+"""For the whole cohort. Every slide gets one, and at least half as many are shared out by tissue."""
 FIRST_STAGE, _LARGEST_STAGE = 24, 192
 """In patches."""
 _STUDIED_EVERY = 10
 _SQUARES_FOR_SPACE = 1500
-_COHORT_KEY, _KEY_LENGTH = "cohort", 16
+_COHORT_KEY, _KEY_LENGTH = "placed", 16
 _STORED = "space.mean", "space.axes", *Placed._fields
 _log = logging.getLogger("gpuroi")
 
@@ -67,7 +67,8 @@ class Sample:
         self.failed: dict[str, str] = {}
         self.workers: WorkerPool | None = None
         self._surveyed: set[SlideRef] = set()
-        self.patches_per_slide = max(1, PATCHES // len(refs))
+        self.further_patches = max(PATCHES - len(refs), PATCHES // 2)
+        """Beyond each slide's first."""
 
     @property
     def cache(self) -> Cache:
@@ -96,10 +97,30 @@ class Sample:
         slide = short_hash(survey.fingerprint, survey.modified, survey.mpp, self.surveys.run.reader)
         return f"{slide}-{part}"
 
-    def _most_patches(self, ref: SlideRef) -> int:
-        found = self.surveys[ref]
-        extent = resampled_extent(found.info.width, found.info.height, found.scale_for(self.encoding.mpp))
-        return min(self.patches_per_slide, patch_grid(extent, self.encoding.side_px)[1].area)
+    def _patches_beyond_the_first(self, ref: SlideRef) -> float:
+        """Its tissue in patches, less that one. Patches at the tissue's edge are half empty."""
+        found, side_px = self.surveys[ref], self.encoding.side_px
+        scale = found.scale_for(self.encoding.mpp)
+        side, grid = patch_grid(resampled_extent(found.info.width, found.info.height, scale), side_px)
+        return min(grid.area - 1, 2 * found.tissue_px / (scale * side_px * side) ** 2)
+
+    def _further_plan(self) -> list[tuple[SlideRef, int]]:
+        """Where a prediction found tumor, and then by tissue, in an order that keeps to those shares."""
+        refs, plan = self.usable, []
+        for ref in refs if self.project else ():
+            if self.project and (points := self.project.state.slides.get(ref.name, {}).get("found")):
+                about = self.canvas(ref), self.encoding.side_px, self.seed_of(ref)
+                plan += [(ref, place) for place in places_of(points, *about) if place]
+        sizes = np.array([self._patches_beyond_the_first(ref) for ref in refs])
+        counts = np.ceil(sizes).clip(0, self.further_patches).astype(int).tolist()
+        turns = [
+            (place / sizes[at], at, place) for at in range(len(refs)) for place in range(1, counts[at] + 1)
+        ]
+        plan += [(refs[at], place) for _, at, place in sorted(turns)[: self.further_patches]]
+        return list(dict.fromkeys(plan))
+
+    def seed_of(self, ref: SlideRef) -> int:
+        return seed_for(self.surveys[ref].fingerprint)
 
     def _survey(self, refs: Sequence[SlideRef], workers: Callable[[], WorkerPool]) -> None:
         for name, error in self.surveys.update(refs, workers).items():
@@ -122,15 +143,15 @@ class Sample:
 
     def _encode(self, wanted: Sequence[tuple[SlideRef, int]], workers: Callable[[], WorkerPool]) -> bool:
         """Whether there was anything to do."""
-        wanted = [(ref, n) for ref, n in wanted if self._may_have(ref, n)]
+        wanted = [(ref, place) for ref, place in wanted if ref.name not in self.failed]
         boxes = {}
         for ref, place in wanted:
             if entry := self.cache.get(self._key(ref, place)):
                 boxes[ref, place] = entry.arrays["boxes"]
         missing, tasks = [each for each in wanted if each not in boxes], []
         for ref, place in missing:
-            most = max(8, MOST_SQUARES // len(self.refs) // self._most_patches(ref))
-            rank, seed = self._ranks[ref], seed_for(self.surveys[ref].fingerprint)
+            most = MOST_SQUARES if place else max(8, MOST_SQUARES // len(self.refs))
+            rank, seed = self._ranks[ref], self.seed_of(ref)
             is_studied = rank + place < 2 or (rank + place) % _STUDIED_EVERY == 0
             about = self.canvas(ref), seed, place, most, is_studied
             tasks.append((ref.path, partial(self.encoding.encode_patch, *about)))
@@ -148,14 +169,9 @@ class Sample:
         self.patches = {ref: own for ref, own in patches.items() if ref.name not in self.failed}
         return bool(missing)
 
-    def _may_have(self, ref: SlideRef, place: int) -> bool:
-        if ref.name in self.failed:
-            return False
-        return ref not in self._surveyed or place < self._most_patches(ref)
-
     def grow(self, after_stage: Callable[[], None] | None = None, stop: Event | None = None) -> None:
         """Complete the sample. `after_stage` follows each stage that took work, unless that was the last."""
-        plan = [(ref, place) for place in range(self.patches_per_slide) for ref in self.refs]
+        plan, is_planned = [(ref, 0) for ref in self.refs], False
         paths, settings = [ref.path for ref in self.refs], self.encoding.trainer.settings
         with ExitStack() as stack:
 
@@ -171,8 +187,10 @@ class Sample:
                     raise Stopped
                 stage, plan, size = plan[:size], plan[size:], min(2 * size, _LARGEST_STAGE)
                 self._survey([ref for ref, place in stage if not place], workers)
+                if not plan and not is_planned:  # Now that every slide's tissue is known.
+                    plan, is_planned, room = self._further_plan(), True, max(0, FIRST_STAGE - len(self.refs))
+                    stage, plan = stage + plan[:room], plan[room:]
                 has_grown = self._encode(stage, workers)
-                plan = [(ref, place) for ref, place in plan if self._may_have(ref, place)]
                 if after_stage and has_grown and plan and self.patches:
                     after_stage()
         if not self.usable:
@@ -200,9 +218,11 @@ class Cohort:
         share = min(1.0, MOST_SQUARES / sum(len(boxes) for *_, boxes in files))
         files = [(ref, key, boxes[: max(1, int(share * len(boxes)))]) for ref, key, boxes in files]
         self._counts = [(key, len(boxes)) for _, key, boxes in files]
+        self._numbers = [sample.seed_of(ref) for ref, *_ in files]
         self.space, self.placed = self._space_and_places()
         self.squares = [(ref.name, Box(*box)) for ref, _, boxes in files for box in boxes.tolist()]
         self.index = {square: place for place, square in enumerate(self.squares)}
+        self._slides = np.array([name for name, _ in self.squares], object)
         self._outside: dict[tuple[str, Box], Placed] = {}
 
     def _arrays(self, key: str) -> dict[str, HostArray]:
@@ -248,15 +268,20 @@ class Cohort:
         """Those of a whole sample are kept for later calls."""
         recipe, cache = recipe_for(self.sample.encoding.trainer.settings), self.sample.cache
         if entry := cache.get(_COHORT_KEY, self._counts):
-            mean, axes, *placed = (entry.arrays.pop(name) for name in _STORED)
-            return Space(recipe, mean, axes, entry.arrays), Placed(*placed)
+            mean, axes, *stored = (entry.arrays.pop(name) for name in _STORED)
+            return Space(recipe, mean, axes, entry.arrays), Placed(*stored)
         space = self._fitted_space(recipe)
         patches = (rows_in(self._arrays(key)).take(slice(count)) for key, count in self._counts)
-        placed = Placed.joined([Placed.of(rows, space) for rows in patches])
+        placed = Placed.joined(
+            [Placed.of(rows, space, n) for rows, n in zip(patches, self._numbers, strict=True)]
+        )
         if self.sample.is_complete:
             arrays = space.arrays | dict(zip(_STORED, (space.mean, space.axes, *placed), strict=True))
             cache.put(_COHORT_KEY, arrays, sources=self._counts)
         return space, placed
+
+    def squares_of(self, ref: SlideRef) -> HostArray:
+        return np.flatnonzero(self._slides == ref.name)
 
     def some_rows(self, refs: Collection[SlideRef] = ()) -> SquareRows:
         return SquareRows.joined([rows for _, rows in self._some_patches(refs)])
@@ -271,5 +296,5 @@ class Cohort:
             low = np.rint(np.divide(box[:2], canvas.scale)).clip(0, np.subtract(canvas.extent[2:], 1))
             high = np.rint(np.divide(box[2:], canvas.scale)).clip(low + 1, canvas.extent[2:])
             rows = self.sample.rows_at(ref, np.hstack([low, high]).astype(int)[None])
-            self._outside[key] = Placed.of(rows, self.space)
+            self._outside[key] = Placed.of(rows, self.space, self.sample.seed_of(ref))
         return self._outside[key]

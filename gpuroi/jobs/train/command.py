@@ -99,7 +99,7 @@ def adjusted(model: Model, marks: Marks, cohort: Sequence[SlideRef], surveys: Su
     with ScratchFolder() as scratch:
         sample = Sample(scratch, refs, surveys, Encoding.of_model(model), None)
         if only_corrects:
-            sample.patches_per_slide = max(1, _SLIDES_FOR_CORRECTIONS // len(refs))
+            sample.further_patches = max(0, _SLIDES_FOR_CORRECTIONS - len(refs))
         _grow(sample, marks)
         return _model_of(Learner(Cohort(sample), answers, model.classes[0], surveys.run.seed, corrections))
 

@@ -1,4 +1,4 @@
-"""From answers to probabilities, to the heads of an ordinary model, and to the next squares to ask about.
+"""From answers to probabilities, and to the heads of an ordinary model.
 
 As in every model, one process tells the first class from the rest, and the others share out that rest.
 """
@@ -8,31 +8,29 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, cholesky, solve_triangular
 
 from gpuroi.labels.classes import UNSAID_CLASS
 from gpuroi.labels.formats import NO_CLASS
+from gpuroi.models.answers.process import GaussianProcess, Places, squared_distances
 from gpuroi.models.answers.space import Space, SquareRows
-from gpuroi.models.fitting.estimators import fit_kmeans
 from gpuroi.models.fitting.holdout import logistic
 from gpuroi.models.fitting.network import Network, fit_network
 from gpuroi.models.slic.model import HEAD
-from gpuroi.ops.arrays import Device, HostArray
+from gpuroi.ops.arrays import HostArray
 from gpuroi.settings.classes import MOST_CLASSES, class_identity
 
-_VARIANCE = 30.0
-"""Of the logit, before any answer."""
-_FALL_OFF = 1.0
-_PRIOR_TRUST, _PRIOR_DOUBT = 0.6, 0.3
-"""The mean and the standard deviation of the factor on the starting model's logit."""
-_MOST_STEPS, _TOLERANCE = 20, 0.02
-_AT_ONCE = 4096
+_POINT_WEIGHT = 0.5
+"""The points of a square are much alike, so they count as two answers and not as four."""
+_MOST_ANCHORS = 800
+_MINING_ROUNDS, _MINED_AT_ONCE, _MOST_GUARDED = 4, 120, 6000
+_SURELY_NOT, _LEAST_LOSS = -2.5, 0.1
+_CLEARED_WEIGHT, _KEPT_WEIGHT = 1.0, 1.0
 LEAST_ANSWERS = 2
 """For a further class."""
 
 _SQUARES_FOR_AREAS = 2500
-_AREA_SHARE = 0.97
-"""Mixed squares teach nothing, and they get a little more of the first class than they hold."""
+_SHARPNESS = 1.4
+"""From nothing, the process is less sure than it is right. A starting model's certainty makes up for that."""
 _FURTHEST_CUT, _ANSWERS_FOR_FURTHEST_CUT = 1.2, 100
 """In logits. Where a class is very rare, the slight doubt about all the rest would add up to more than it."""
 _BOOSTING_STEPS = 20
@@ -41,88 +39,21 @@ _INPUT_SCALE = 15.0
 _DECAY = 1.0
 _SHARE_OF_ANSWERS = 0.1
 """Of the network's draws, so that it follows the process most closely where the user has looked."""
-_CANDIDATES = 6000
-_DOUBTFUL = 900
-_MOST_CLUSTERS = 1200
-_DISLIKE_OF_BORDERS = 1.0
-"""A square that the model splits is likely to be mixed, and then its answer teaches nothing."""
-
-
-class Places(NamedTuple):
-    vectors: HostArray
-    """(places, dimensions), in a `Space`."""
-    prior: HostArray
-    """The logit of the model that the project started from; 0 without one."""
-
-    def take(self, chosen: HostArray | slice) -> "Places":
-        return Places(self.vectors[chosen], self.prior[chosen])
-
-
-def squared_distances(first: HostArray, second: HostArray) -> HostArray:
-    distances = first @ (-2 * second.T)
-    distances += np.square(first).sum(axis=1)[:, None]
-    distances += np.square(second).sum(axis=1)
-    return np.asarray(distances)
-
-
-def covariance(first: Places, second: Places) -> HostArray:
-    values = squared_distances(first.vectors, second.vectors)
-    values *= -_FALL_OFF
-    np.exp(values, out=values)
-    values *= _VARIANCE
-    values += 1
-    if second.prior.any():
-        values += np.outer(_PRIOR_DOUBT * first.prior, _PRIOR_DOUBT * second.prior)
-    return values
-
-
-class GaussianProcess(NamedTuple):
-    """Tells one class from the rest, by Laplace's approximation.
-
-    From a few hundred answers it is more accurate than a network, and it knows where it is in doubt.
-    """
-
-    answers: Places
-    factors: HostArray
-
-    @classmethod
-    def fitted(cls, answers: Places, is_member: HostArray, weight: HostArray) -> "GaussianProcess":
-        """An answer of `weight` 2 counts as two."""
-        between = covariance(answers, answers).astype(np.float64)
-        logit = mean = _PRIOR_TRUST * answers.prior.astype(np.float64)
-        factors = np.zeros(len(mean))
-        for _ in range(_MOST_STEPS if len(mean) else 0):
-            probability = logistic(logit)
-            # The floor keeps Newton's step short where an answer contradicts a confident logit.
-            curvature = np.maximum(probability * (1 - probability), abs(is_member - probability) / 4 + 1e-4)
-            noisy = between + np.diag(1 / (weight * curvature))
-            system = cho_factor(noisy, overwrite_a=True, check_finite=False)
-            factors = cho_solve(system, logit - mean + (is_member - probability) / curvature)
-            logit, before = mean + between @ factors, logit
-            if abs(logit - before).max() < _TOLERANCE:
-                break
-        return cls(answers, factors.astype(np.float32))
-
-    def logits(self, places: Places) -> HostArray:
-        logits = np.float32(_PRIOR_TRUST) * places.prior
-        for start in range(0, len(logits), _AT_ONCE):
-            part = slice(start, start + _AT_ONCE)
-            logits[part] += covariance(places.take(part), self.answers) @ self.factors
-        return np.asarray(logits)
 
 
 class Placed(NamedTuple):
-    """Squares in a `Space`. Each array starts with the axes (squares, POINTS)."""
+    """Squares in a `Space`. Each array but the last starts with the axes (squares, POINTS)."""
 
     vectors: HostArray
     prior: HostArray
     """As in `SquareRows`."""
     looks: HostArray
     """What `Space.looks` gives."""
+    slide: HostArray
 
     @classmethod
-    def of(cls, rows: SquareRows, space: Space) -> "Placed":
-        return cls(space.place(rows), rows.prior, space.looks(rows))
+    def of(cls, rows: SquareRows, space: Space, slide: int) -> "Placed":
+        return cls(space.place(rows), rows.prior, space.looks(rows), np.full(len(rows.prior), slide))
 
     def take(self, squares: HostArray | slice) -> "Placed":
         return Placed(*(array[squares] for array in self))
@@ -137,9 +68,21 @@ class Taught(NamedTuple):
     labels: HostArray
     """Class names; NO_CLASS for none of them, and UNSAID_CLASS for any but the first."""
     weight: HostArray
+    share: HostArray
+    """(squares, POINTS): how far the label holds at each point, which is 1 unless the square is mixed."""
+
+    @classmethod
+    def of(cls, placed: Placed, labels: Sequence[str], weight: Sequence[float]) -> "Taught":
+        return cls(placed, np.array(labels, object), np.array(weight), np.ones(placed.vectors.shape[:2]))
 
     def take(self, squares: HostArray) -> "Taught":
-        return Taught(self.placed.take(squares), self.labels[squares], self.weight[squares])
+        return Taught(self.placed.take(squares), *(array[squares] for array in self[1:]))
+
+
+def shares_by_likeness(mixed: Placed, clicked: Placed) -> HostArray:
+    """For a mixed square's points: the more like the clicked place, the surer that they are its class."""
+    distances = squared_distances(mixed.vectors[0], clicked.vectors.mean(axis=1))[:, 0]
+    return np.linspace(1, 0, len(distances))[np.argsort(np.argsort(distances))]
 
 
 class Start(NamedTuple):
@@ -159,10 +102,17 @@ def _logit(probability: HostArray | float) -> HostArray:
     return np.asarray(np.log(probability / (1 - probability)), np.float32)
 
 
+def _worst(faults: HostArray) -> HostArray:
+    """The places of some that are above 0. The very worst are much alike, so half are drawn from them all."""
+    faulty, half = np.flatnonzero(faults > 0), _MINED_AT_ONCE // 2
+    return np.union1d(faulty[np.argsort(-faults[faulty])[:half]], faulty[:: len(faulty) // half + 1])
+
+
 class Classifier:
     def __init__(self, taught: Taught, first: str, start: Start, with_further: bool = True) -> None:
         self.taught, self.first, self._start = taught, first, start
         self._first = self._process(first, taught)
+        self._cleared: GaussianProcess | None = None
         self._furthest_cut = _FURTHEST_CUT * min(1, len(taught.labels) / _ANSWERS_FOR_FURTHEST_CUT)
         counts = Counter(taught.labels.tolist())
         known = [name for name in start.classes if start.column(name) != start.column(first)]
@@ -178,10 +128,35 @@ class Classifier:
         self._shares = {name: self._process(name, rest) for name in outputs if outputs[1:]}
         self.divides_all_tissue = bool(self.further) and not has_rest
 
+    def learn_none_in(self, sample: Placed, squares: HostArray) -> None:
+        """Learn that these squares of the sample hold none of the first class, and change little elsewhere.
+
+        As answers they would outvote all others. So a second process learns only what sets them apart. It is
+        shown, a few times over, those that are still mistaken, and the others that have lost the most.
+        """
+        if not len(squares):
+            return
+        others = np.setdiff1d(np.arange(len(sample.vectors)), squares)
+        others = others[:: len(others) // _MOST_GUARDED + 1]
+        before, shown, kept = self.logits(sample.take(others)), squares[:0], np.zeros(0, int)
+        for _ in range(_MINING_ROUNDS):
+            logits = self.logits(sample.take(squares)).max(axis=1)
+            shown = np.union1d(shown, squares[_worst(logits - _SURELY_NOT)])
+            lost = (logistic(before) - logistic(self.logits(sample.take(others)))).max(axis=1)
+            kept = np.union1d(kept, _worst(lost - _LEAST_LOSS if len(kept) else before.max(axis=1)))
+            both, self._cleared = sample.take(np.concatenate([shown, others[kept]])), None
+            share = np.concatenate([np.zeros((len(shown), before.shape[1])), logistic(before[kept])])
+            weight = np.repeat([_CLEARED_WEIGHT, _KEPT_WEIGHT], [len(shown), len(kept)])
+            points, anchors = self._points(UNSAID_CLASS, both), self.squares(both, UNSAID_CLASS)
+            about = share.ravel(), np.repeat(weight, share.shape[1]), anchors, self.logits(both).ravel()
+            self._cleared = GaussianProcess.fitted(points, *about)
+
     def without(self, answers: HostArray) -> "Classifier":
         """One for the first class alone, to which these of its answers were never given."""
         others = np.setdiff1d(np.arange(len(self.taught.labels)), answers)
-        return Classifier(self.taught.take(others), self.first, self._start, with_further=False)
+        classifier = Classifier(self.taught.take(others), self.first, self._start, with_further=False)
+        classifier._cleared = self._cleared
+        return classifier
 
     def _prior(self, name: str, placed: Placed) -> HostArray:
         start, prior = self._start, placed.prior / np.float32(255)
@@ -192,20 +167,28 @@ class Classifier:
             return _logit(prior[..., own]) - _logit(start.threshold if own == 0 else 0.5)
         return _logit((prior[..., own] + 0.01) / (1.02 - prior[..., first]))
 
-    def squares(self, placed: Placed, name: str | None = None) -> Places:
-        return Places(placed.vectors.mean(axis=1), self._prior(name or self.first, placed).mean(axis=1))
+    def squares(self, placed: Placed, name: str) -> Places:
+        return Places(placed.vectors.mean(axis=1), self._prior(name, placed).mean(axis=1), placed.slide)
+
+    def _points(self, name: str, placed: Placed) -> Places:
+        _, points, dimensions = placed.vectors.shape
+        vectors = placed.vectors.reshape(-1, dimensions)
+        return Places(vectors, self._prior(name, placed).ravel(), placed.slide.repeat(points))
 
     def _process(self, name: str, taught: Taught) -> GaussianProcess:
-        return GaussianProcess.fitted(self.squares(taught.placed, name), taught.labels == name, taught.weight)
+        share = (taught.labels == name)[:, None] * taught.share
+        weight = np.repeat(_POINT_WEIGHT * taught.weight, share.shape[1])
+        chance = taught.weight * np.random.default_rng(0).random(len(share))
+        anchors = self.squares(taught.placed.take(np.argsort(-chance)[:_MOST_ANCHORS]), name)
+        return GaussianProcess.fitted(self._points(name, taught.placed), share.ravel(), weight, anchors)
 
     def _logits(self, name: str, process: GaussianProcess, placed: Placed) -> HostArray:
-        vectors = placed.vectors.reshape(-1, placed.vectors.shape[2])
-        points = Places(vectors, self._prior(name, placed).ravel())
-        return process.logits(points).reshape(placed.vectors.shape[:2])
+        return process.logits(self._points(name, placed)).reshape(placed.vectors.shape[:2])
 
     def logits(self, placed: Placed) -> HostArray:
         """Of the first class, at each point."""
-        return self._logits(self.first, self._first, placed)
+        logits = self._logits(self.first, self._first, placed)
+        return logits + self._logits(UNSAID_CLASS, self._cleared, placed) if self._cleared else logits
 
     def shares(self, placed: Placed) -> HostArray:
         """(squares, POINTS, outputs): how the further classes, and then none, share what the first leaves."""
@@ -223,7 +206,8 @@ class Classifier:
         At even odds the rarer class would lose most of what is in doubt.
         """
         logits = self.logits(self._some_of(sample))
-        matching = np.quantile(logits, 1 - _AREA_SHARE * logistic(logits).mean())
+        expected = logistic(logits * (1 if self._start.classes else _SHARPNESS)).mean()
+        matching = np.quantile(logits, 1 - expected)
         return float(np.clip(matching, -self._furthest_cut, self._furthest_cut))
 
     def _boosts(self, sample: Placed) -> HostArray:
@@ -256,62 +240,3 @@ class Classifier:
             further = head(shares / shares.sum(axis=1, keepdims=True), chance * (1.05 - first))
             arrays |= {HEAD + name: array for name, array in further.items()}
         return arrays
-
-
-def typical(
-    sample: Placed, free: HostArray, asked: Placed, count: int, device: Device, seed: int
-) -> HostArray:
-    """Of the `free` squares, those nearest to the centers of the largest clusters that hold no asked one."""
-    free = np.random.default_rng(seed).permutation(free)[:_CANDIDATES]
-    if not 0 < count < len(free):
-        return free[:count]
-    vectors, covered = sample.vectors[free].mean(axis=1), asked.vectors.mean(axis=1)
-    clusters = min(count + len(covered), max(count, _MOST_CLUSTERS), len(free))
-    centers = fit_kmeans(vectors, clusters, device, seed).astype(np.float32)
-    distances = squared_distances(centers, vectors)
-    sizes = np.bincount(distances.argmin(axis=0), minlength=clusters)
-    visits = np.bincount(squared_distances(centers, covered).argmin(axis=0), minlength=clusters)
-    chosen = []
-    for cluster in np.lexsort((-sizes, visits))[:count]:
-        chosen.append(nearest := distances[cluster].argmin())
-        distances[:, nearest] = np.inf
-    return np.asarray(free[chosen])
-
-
-def _doubt(classifier: Classifier, placed: Placed) -> tuple[HostArray, HostArray]:
-    """For each square, p (1 - p) or its like for several classes, and how far its points disagree."""
-    logits = classifier.logits(placed)
-    first, shares = logistic(logits.mean(axis=1)), classifier.shares(placed).mean(axis=1)
-    agreement = np.square(first) + np.square(1 - first) * np.square(shares).sum(axis=1)
-    return (1 - agreement) / 2 + 1e-3, logits.std(axis=1)
-
-
-def doubtful(
-    sample: Placed, free: HostArray, asked: Placed, count: int, classifier: Classifier, seed: int
-) -> HostArray:
-    """One by one, the square whose answer would remove the most variance from all the doubtful ones.
-
-    That favors what is common, and never repeats what was asked, whether it has its answer yet or not.
-    """
-    free = np.random.default_rng(seed).permutation(free)[:_CANDIDATES]
-    if not 0 < count < len(free):
-        return free[:count]
-    doubt, unevenness = _doubt(classifier, sample.take(free))
-    kept = np.argsort(-doubt, kind="stable")[: max(min(_DOUBTFUL, len(free) // 3), 2 * count)]
-    liking = np.exp(-_DISLIKE_OF_BORDERS * unevenness[kept] / (np.median(unevenness[kept]) + 1e-3))
-    free, doubt = free[kept], doubt[kept]
-
-    places, known = classifier.squares(sample.take(free)), classifier.squares(asked)
-    left = covariance(places, places)
-    if len(known.prior):
-        lower = cholesky(covariance(known, known) + np.diag(1 / _doubt(classifier, asked)[0]), lower=True)
-        explained = solve_triangular(lower, covariance(known, places), lower=True).astype(np.float32)
-        left -= explained.T @ explained
-    chosen: list[int] = []
-    for _ in range(count):
-        variance = left.diagonal().clip(0) + 1 / doubt
-        gain = np.square(left) @ doubt / variance * liking
-        gain[chosen] = -1
-        chosen.append(best := int(gain.argmax()))
-        left -= np.outer(left[best], left[best] / variance[best])
-    return np.asarray(free[chosen])

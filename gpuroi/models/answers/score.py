@@ -13,7 +13,7 @@ from gpuroi.ops.arrays import HostArray
 from gpuroi.settings.classes import TUMOR_CLASS
 
 _DRAWS = 4000
-_UNSEEN = 0.7
+_UNSEEN = 0.5
 """In each draw so much of a point joins each stratum's call, or no error seen would mean none made.
 
 Its truth goes by a coin, as in a mid-p interval. Jeffreys' prior, which is half a point of either truth in

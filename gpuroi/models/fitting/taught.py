@@ -29,7 +29,11 @@ _LEAST_HELD_OUT = 32
 _STEPS_PER_DEVIATION = 8
 _VARIANCE_FLOOR = 0.5
 """Rounding the pooled cells to integers must count for little."""
-_SHARE_WITHIN = 0.95
+_SHARE_WITHIN = 0.82
+_LEAST_MARGIN = 1.25
+"""Where all taught tumor is alike, the slightest change of scanner would otherwise pass the limit."""
+_MARGIN_FOR_ONE_PATIENT = 0.4
+"""A few patients show only a part of how tumors differ."""
 
 
 def knows_taught(arrays: Arrays) -> bool:
@@ -76,7 +80,9 @@ def _prototypes(looks: HostArray, most: int, seed: int) -> HostArray:
     return np.rint(fit_kmeans(looks, count, "cpu", seed)).astype(np.int8)
 
 
-def fit_taught(looks: HostArray, fold: HostArray, is_scored: HostArray, seed: int) -> dict[str, HostArray]:
+def fit_taught(
+    looks: HostArray, fold: HostArray, is_scored: HostArray, patients: int, seed: int
+) -> dict[str, HostArray]:
     """PROTOTYPES and LIMIT from the (N, DIMENSIONS) looks of true tumor. Nothing, where those are too few.
 
     Each of up to FOLDS folds gets prototypes of its own. The limit is the distance to those of the other
@@ -93,7 +99,8 @@ def fit_taught(looks: HostArray, fold: HostArray, is_scored: HostArray, seed: in
     for held in numbers:
         others = np.concatenate([own for number, own in by_fold.items() if number != held])
         distances[fold == held] = nearest_words(looks[fold == held], others)[1]
-    limit = max(1, np.quantile(distances[is_scored], _SHARE_WITHIN))
+    usual, far = np.quantile(distances[is_scored], (0.5, _SHARE_WITHIN))
+    limit = max(1, far, _LEAST_MARGIN * usual) * (1 + _MARGIN_FOR_ONE_PATIENT / patients)
     return {PROTOTYPES: np.concatenate(list(by_fold.values())), LIMIT: np.array([limit], np.int32)}
 
 
@@ -103,7 +110,7 @@ def with_taught(arrays: Arrays, looks: HostArray, seed: int) -> dict[str, HostAr
     The limit stays, since a few answers could only make it less certain.
     """
     prototypes = arrays[PROTOTYPES]
-    if len(looks):
+    if len(looks) and (strangeness(looks, arrays) > UNTAUGHT).any():
         added = _prototypes(looks[some_of(len(looks), seed)], _MOST_PROTOTYPES // 2, seed)
         prototypes = np.concatenate([prototypes, added])
     return {PROTOTYPES: _thinned(prototypes), LIMIT: arrays[LIMIT]}

@@ -98,7 +98,8 @@ class SlicTrainer:
             folds = apart.windows.among(inputs.window)
             for half in range(len(apart.observations)):
                 holdout.require_both_classes(tumor[folds.of_sample != half])
-        own_tumor = _taught_tumor(inputs, folds, seed) if self.classes[0] == TUMOR_CLASS else {}
+        has_tumor = self.classes[0] == TUMOR_CLASS
+        own_tumor = _taught_tumor(inputs, folds, len(set(groups)), seed) if has_tumor else {}
 
         def fit_on(device: Device) -> SlicModel:
             fitter = Fitter(inputs, decay, device, seed, apart)
@@ -115,7 +116,7 @@ class SlicTrainer:
         return model.planes_of(replace(observation.features, on_nodes=True))
 
 
-def _taught_tumor(inputs: Inputs, folds: holdout.Folds, seed: int) -> dict[str, HostArray]:
+def _taught_tumor(inputs: Inputs, folds: holdout.Folds, patients: int, seed: int) -> dict[str, HostArray]:
     """The arrays by which a model knows its tumor, as that was labelled and before any restaining."""
     is_tumor = inputs.original & (inputs.samples.tumor_share >= 0.5)
     chosen = np.flatnonzero(is_tumor & (inputs.to_edge_px >= taught.EDGE_PX))
@@ -125,7 +126,7 @@ def _taught_tumor(inputs: Inputs, folds: holdout.Folds, seed: int) -> dict[str, 
     points = appearance.of_texture(inputs.texture[chosen], inputs.recipe)
     whitening = taught.fit_whitening(points, inputs.window[chosen], seed)
     looks = taught.looks_of(points, whitening)
-    fitted = taught.fit_taught(looks, folds.of_sample[chosen], np.ones(len(chosen), bool), seed)
+    fitted = taught.fit_taught(looks, folds.of_sample[chosen], np.ones(len(chosen), bool), patients, seed)
     return whitening | fitted if fitted else {}
 
 

@@ -11,6 +11,7 @@ def placed(vectors):
     return Placed(
         np.repeat(vectors[:, None], 4, axis=1).astype(np.float32),
         *np.zeros((2, len(vectors), 4, 0), np.uint8),
+        np.zeros(len(vectors), int),
     )
 
 
@@ -21,7 +22,7 @@ def test_a_square_is_never_scored_by_a_fit_that_learned_from_it():
 
     def classifier(is_tumor):
         labels = np.where(is_tumor, "Tumor", "Stroma").astype(object)
-        return Classifier(Taught(squares, labels, np.ones(120)), "Tumor", Start())
+        return Classifier(Taught.of(squares, labels, np.ones(120)), "Tumor", Start())
 
     def unseen(fitted):
         return called_unseen(fitted, squares.take(scored), scored[:, None], squares)
