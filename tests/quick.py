@@ -12,6 +12,8 @@ SLOW_FIXTURES = {"browser", "cupy", "data", "emulated_cupy"}
 SLOW_FILES = (
     *("test_kernels.py", "test_emulator.py", "test_*rapids.py"),  # They compile kernels.
     *("test_transformer*.py", "test_fine_tuning.py"),  # They import PyTorch.
+    *("test_corrections.py", "test_training_cache.py", "test_asking.py", "test_untaught.py"),  # Many models.
+    *("test_reruns.py", "test_seams.py"),  # Many predictions.
     *("test_damage.py", "test_docs.py", "test_packaging.py"),
 )
 
