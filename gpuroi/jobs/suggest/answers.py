@@ -93,7 +93,8 @@ def answers_on(
         dot = dot_at(x, y, square.box)
         yield Answer(ref, dot, click.label, _DOT_WEIGHT)
         yield Answer(ref, square.box, click.label, 1.0, dot)
-    for mark in (mark for mark in marks if mark not in clicks.values()):
+    dots = set(clicks.values())
+    for mark in (mark for mark in marks if mark not in dots):
         assert mark.label is not None
         if is_square(mark, side_px):
             weight, boxes = _DOT_WEIGHT if 4 * mark.box.width < side_px else 1.0, [mark.box]

@@ -292,7 +292,9 @@ class Project:
         if label == square.label and not dot:
             return square
         known, now = self._known(square.slide), time.time() if label else None
-        earlier = clicks_in_mixed(self.labels.marks(known)).get(square.mark)
+        earlier = (
+            clicks_in_mixed(self.labels.marks(known)).get(square.mark) if square.label == UNSURE else None
+        )
         what = f"the answer {label}" if label else f"the withdrawal of {square.label or _NO_TUMOR}"
         square = replace(square, label=label, answered_at=now)
         marks = [*([earlier._replace(label=None)] if earlier else []), *([dot] if dot else []), square.mark]

@@ -107,8 +107,9 @@ class Sample:
     def _further_plan(self) -> list[tuple[SlideRef, int]]:
         """Where a prediction found tumor, and then by tissue, in an order that keeps to those shares."""
         refs, plan = self.usable, []
-        for ref in refs if self.project else ():
-            if self.project and (points := self.project.state.slides.get(ref.name, {}).get("found")):
+        known = self.project.state.slides if self.project else {}
+        for ref in refs:
+            if points := known.get(ref.name, {}).get("found"):
                 about = self.canvas(ref), self.encoding.side_px, self.seed_of(ref)
                 plan += [(ref, place) for place in places_of(points, *about) if place]
         sizes = np.array([self._patches_beyond_the_first(ref) for ref in refs])

@@ -24,7 +24,6 @@ _POINT_WEIGHT = 0.5
 _MOST_ANCHORS = 800
 _MINING_ROUNDS, _MINED_AT_ONCE, _MOST_GUARDED = 4, 120, 6000
 _SURELY_NOT, _LEAST_LOSS = -2.5, 0.1
-_CLEARED_WEIGHT, _KEPT_WEIGHT = 1.0, 1.0
 LEAST_ANSWERS = 2
 """For a further class."""
 
@@ -146,9 +145,8 @@ class Classifier:
             kept = np.union1d(kept, _worst(lost - _LEAST_LOSS if len(kept) else before.max(axis=1)))
             both, self._cleared = sample.take(np.concatenate([shown, others[kept]])), None
             share = np.concatenate([np.zeros((len(shown), before.shape[1])), logistic(before[kept])])
-            weight = np.repeat([_CLEARED_WEIGHT, _KEPT_WEIGHT], [len(shown), len(kept)])
             points, anchors = self._points(UNSAID_CLASS, both), self.squares(both, UNSAID_CLASS)
-            about = share.ravel(), np.repeat(weight, share.shape[1]), anchors, self.logits(both).ravel()
+            about = share.ravel(), np.ones(share.size), anchors, self.logits(both).ravel()
             self._cleared = GaussianProcess.fitted(points, *about)
 
     def without(self, answers: HostArray) -> "Classifier":
