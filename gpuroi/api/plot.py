@@ -18,8 +18,8 @@ from PIL import Image
 
 from gpuroi.box import Box
 from gpuroi.errors import InputError, UsageError
+from gpuroi.measuring.base import RegionRow
 from gpuroi.measuring.ihc.scores import GRADE_NAMES
-from gpuroi.measuring.measurements import RegionRow
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.cells import has_cells, read_cells
 from gpuroi.results.folder import ResultFolder

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuroi.files.cache import short_hash
+from gpuroi.measuring.base import Measured, RegionRow
 from gpuroi.measuring.ihc.scores import GRADE_COUNTS, GRADE_NAMES
-from gpuroi.measuring.measurements import Measured, RegionRow, figures_of
+from gpuroi.measuring.measurements import figures_of
 from gpuroi.results.result import (
     AGREEMENT_FOLDER,
     REGIONS_FILE,

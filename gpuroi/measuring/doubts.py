@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from gpuroi.box import Box
-from gpuroi.measuring.measurements import Doubt
+from gpuroi.measuring.base import Doubt
 from gpuroi.models.base import UNFAMILIAR_STEP_PX, probes_in
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.sharpness import OCTAVES

@@ -16,8 +16,9 @@ from gpuroi.errors import InputError, UsageError
 from gpuroi.files.cache import digest, short_hash
 from gpuroi.labels.formats import NO_CLASS, Annotations, read_for_slide
 from gpuroi.labels.predictions import is_predicted
+from gpuroi.measuring.base import Areas, Part, RegionRow
 from gpuroi.measuring.ihc.scores import Grades
-from gpuroi.measuring.measurements import Areas, Part, RegionRow, measured
+from gpuroi.measuring.measurements import measured
 from gpuroi.ops.arrays import HostArray
 from gpuroi.settings.run import RegionOptions
 from gpuroi.slides.finding import SlideRef, match_by_name

@@ -16,8 +16,10 @@ from gpuroi import __version__
 from gpuroi.errors import Message, in_python
 from gpuroi.files.cache import json_hash
 from gpuroi.files.keeping import FileRecord
+from gpuroi.measuring.artifacts import share_in_doubt
+from gpuroi.measuring.base import ClassArea, Doubt, Measured, RegionRow
 from gpuroi.measuring.ihc.scores import IhcScores
-from gpuroi.measuring.measurements import MEASUREMENTS, ClassArea, Doubt, Measured, RegionRow, share_in_doubt
+from gpuroi.measuring.measurements import MEASUREMENTS
 from gpuroi.settings.ihc import IhcOptions
 from gpuroi.settings.run import ExportOptions, RegionOptions
 from gpuroi.tissue.regions import MISSING

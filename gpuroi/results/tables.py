@@ -11,7 +11,9 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from gpuroi.files.tables import Table, TableValue
-from gpuroi.measuring.measurements import MEASUREMENTS, Measured, RegionRow, TissueAndTumor, pooled
+from gpuroi.measuring.areas import TissueAndTumor
+from gpuroi.measuring.base import Measured, RegionRow
+from gpuroi.measuring.measurements import MEASUREMENTS, pooled
 from gpuroi.results.result import FAILED, OK, WHOLE, Result, id_key
 from gpuroi.results.verdicts import ACCEPTED, LAPSED, REJECTED, Verdict, Verdicts
 from gpuroi.tissue.regions import OFF_GRID

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuroi.errors import InputError
 from gpuroi.files.atomic import write_atomically
-from gpuroi.measuring.measurements import MUCH_UNTAUGHT, UNLIKE_FLAG, share_in_doubt
+from gpuroi.measuring.artifacts import MUCH_UNTAUGHT, UNLIKE_FLAG, share_in_doubt
 from gpuroi.models.base import UNFAMILIAR_STEP_PX
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.result import Result

@@ -15,7 +15,7 @@ from gpuroi.box import Box
 from gpuroi.errors import UsageError
 from gpuroi.files.cache import json_hash
 from gpuroi.files.record import ChangedError, Entry, Record, Tab, Undone
-from gpuroi.measuring.measurements import RegionRow
+from gpuroi.measuring.base import RegionRow
 from gpuroi.results.result import FAILED, Result, read_result, read_results
 
 VERDICTS_FILE = "verdicts.jsonl"

@@ -6,7 +6,8 @@ import shapely
 import gpuroi
 from gpuroi.app.review_items import items_of
 from gpuroi.labels.formats import qupath_properties, read_annotations, write_geojson
-from gpuroi.measuring.measurements import MEASUREMENTS, Column, Measurement
+from gpuroi.measuring.base import Column, Measurement
+from gpuroi.measuring.measurements import MEASUREMENTS
 from gpuroi.results.result import is_unedited, read_results
 from gpuroi.runtime.pool import in_this_process
 from tests.jobs.predicting import MPP, blotched, darkness_model, result_in, slide_at, summary_of

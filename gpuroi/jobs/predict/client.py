@@ -19,8 +19,8 @@ from gpuroi.jobs.predict.ihc_tile import Dab
 from gpuroi.jobs.predict.plan import PlanTask, SlidePlan, Workload, plan_slide
 from gpuroi.jobs.predict.resume import USE_LESS, SlideJob, Work
 from gpuroi.jobs.predict.tile import TileTask, predict_tile
+from gpuroi.measuring.areas import class_areas
 from gpuroi.measuring.doubts import focus_step_px
-from gpuroi.measuring.measurements import class_areas
 from gpuroi.results.folder import LOCK_POLL_SECONDS
 from gpuroi.results.probability import ProbabilityMap, stored_maps
 from gpuroi.results.result import FAILED, NO_TISSUE, Manifest, Result

@@ -28,8 +28,9 @@ from gpuroi.jobs.predict.request import Request
 from gpuroi.jobs.predict.tile import TILE_FILE, TileOutput, TileTask, predict_tile
 from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.labels.formats.signature import stamp_of, stamped, stamped_if_valid
+from gpuroi.measuring.base import Areas, Part
 from gpuroi.measuring.doubts import Probes
-from gpuroi.measuring.measurements import MEASUREMENTS, Areas, Part, measured
+from gpuroi.measuring.measurements import MEASUREMENTS, measured
 from gpuroi.ops.arrays import Device
 from gpuroi.results.cells import write_cell_outlines
 from gpuroi.results.exports import write_exports

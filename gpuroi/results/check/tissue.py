@@ -16,7 +16,8 @@ from gpuroi.files.cache import Cache, short_hash
 from gpuroi.files.keeping import is_as_recorded
 from gpuroi.geometry.raster import Edges
 from gpuroi.labels.formats import read_annotations
-from gpuroi.measuring.measurements import Measured, RegionRow, class_areas
+from gpuroi.measuring.areas import class_areas
+from gpuroi.measuring.base import Measured, RegionRow
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.outlines import classes_file, outline_batches, outline_rows, reading
 from gpuroi.results.probability import MapSampler, ProbabilityMap, map_file

@@ -13,8 +13,8 @@ import numpy as np
 
 from gpuroi.box import Box
 from gpuroi.geometry.tracing import TracedBatch
+from gpuroi.measuring.artifacts import MUCH_UNTAUGHT
 from gpuroi.measuring.doubts import Probes
-from gpuroi.measuring.measurements import MUCH_UNTAUGHT
 from gpuroi.models.base import probability_level
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.cells import has_cells, read_cells

@@ -17,8 +17,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from gpuroi import __version__
 from gpuroi.files.atomic import write_atomically
 from gpuroi.files.tables import Table, TableValue
+from gpuroi.measuring.areas import class_areas
+from gpuroi.measuring.base import Column
 from gpuroi.measuring.ihc.scores import GRADE_COUNTS, GRADE_NAMES
-from gpuroi.measuring.measurements import Column, class_areas, figures_of
+from gpuroi.measuring.measurements import figures_of
 from gpuroi.models.score import held_out_text
 from gpuroi.results.check.figures import Figures, check_notes, shown_figures
 from gpuroi.results.report import close_ups, overlay

@@ -10,7 +10,7 @@ import gpuroi
 from gpuroi.cli.main import main
 from gpuroi.jobs.demo.synthetic import MPP, stained_image, write_pyramid
 from gpuroi.jobs.predict.command import predict
-from gpuroi.measuring.measurements import UNLIKE_FLAG
+from gpuroi.measuring.artifacts import UNLIKE_FLAG
 from gpuroi.models.fitting import taught
 from gpuroi.results.result import read_result
 from gpuroi.results.untaught import untaught_points
