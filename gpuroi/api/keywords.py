@@ -29,7 +29,7 @@ from gpuroi.settings.run import (
     TrainingOptions,
 )
 
-_Export: TypeAlias = Literal["asap", "mask", "clam", "trident", "cells"]
+_Export: TypeAlias = Literal["asap", "mask", "clam", "trident", "cells", "dissection"]
 _Turn: TypeAlias = Literal["as-is", "rotate-90", "rotate-180", "rotate-270"]
 _Orientation: TypeAlias = Literal[_Turn, "flip-horizontal", "flip-vertical", "transpose", "transverse"]
 
@@ -155,8 +155,8 @@ class MeasureKeywords(_Tiles, _Slides, total=False):
     patch_min_tumor: float | None
 
 
-class PredictKeywords(_Outlines, MeasureKeywords):
-    pass
+class PredictKeywords(_Outlines, MeasureKeywords, total=False):
+    margin: float | None
 
 
 class RefitKeywords(_Tiles, DeviceKeywords, total=False):

@@ -102,6 +102,7 @@ class Review:
                 "pixels": lambda slide, level, x, y: self._slide(slide).pixels(Tile(level, x, y)),
                 "outlines": lambda slide, level, x, y: self._slide(slide).outlines(Tile(level, x, y)),
                 "untaught": lambda slide, level, x, y: self._slide(slide).untaught(Tile(level, x, y)),
+                "zones": lambda slide, level, x, y: self._slide(slide).zones(Tile(level, x, y)),
                 "grades": lambda slide, level, x, y: self._slide(slide).grades(Tile(level, x, y)),
                 "heat": lambda slide, place, level, x, y: self._slide(slide).heat(place, Tile(level, x, y)),
             },

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from gpuroi.files.cache import short_hash
 from gpuroi.measuring.base import Measured, RegionRow
+from gpuroi.measuring.ihc.hot_spot import hot_spot_of
 from gpuroi.measuring.ihc.scores import GRADE_COUNTS, GRADE_NAMES
 from gpuroi.measuring.measurements import figures_of
 from gpuroi.results.result import (
@@ -56,6 +57,7 @@ class ReviewItem(NamedTuple):
             "case": row.get("case") if row else self.result.patient,
             "marker": self.result.marker,
             "grades": self.grades(),
+            "hot_spot": hot_spot_of(self.measured),
             **{key: row.get(key) for key in ("row", "column", "bounds")},
             "status": self.status,
             "flags": self.measured["flags"],

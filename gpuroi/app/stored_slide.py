@@ -32,11 +32,13 @@ from gpuroi.results.report.class_colors import (
     TISSUE_COLOR,
     UNSCORED_COLOR,
     UNTAUGHT_COLOR,
+    Color,
     class_colors,
 )
 from gpuroi.results.report.overlay import THUMBNAIL_FILE
 from gpuroi.results.result import CORE_OUTLINES_FILE, DENSITY_FILE, FAILED, TISSUE_FILE, Result
 from gpuroi.results.untaught import is_flagged_as_untaught, probe_step_px, untaught_points
+from gpuroi.results.zones import by_color, read_zones, zone_legend
 from gpuroi.settings.classes import ONLY_TUMOR
 from gpuroi.settings.ihc import AREA, CELL, NUCLEAR
 from gpuroi.slides.opening import open_with_timeout
@@ -79,11 +81,17 @@ def overlays_of(result: Result) -> list[tiles.Overlay]:
         offered.append({"name": "Cells", "path": "grades", "legend": grades, **zoom})
     elif mode == AREA:
         offered.append({"name": "Stain", "path": "grades", "legend": grades, "fill": True})
+    if zones := zone_legend(result):
+        offered.append({"name": "Zones", "path": "zones", "legend": list(zones.items())})
     return offered
 
 
 def _coarsest_cells(result: Result) -> int:
     return math.floor(math.log2(_COARSEST_CELLS_UM / (result.mpp or 1)))
+
+
+def _edges_of(shapes: Sequence[Any]) -> Any:
+    return shapely.STRtree(shapely.get_parts(shapely.boundary(np.array(shapes, object))))
 
 
 class StoredPlanes:
@@ -155,8 +163,7 @@ class StoredSlide:
 
     @cached_property
     def _tissue_edges(self) -> Any:
-        shapes = np.array([outline.geometry for outline in self._outlines_in(TISSUE_FILE)], object)
-        return shapely.STRtree(shapely.get_parts(shapely.boundary(shapes)))
+        return _edges_of([outline.geometry for outline in self._outlines_in(TISSUE_FILE)])
 
     @cached_property
     def _smooth_outlines(self) -> dict[str, Any] | None:
@@ -192,6 +199,18 @@ class StoredSlide:
     def untaught(self, tile: Tile) -> TileImage:
         squares = {UNTAUGHT_COLOR: self._untaught_squares}
         return tiles.inked(tiles.written_outlines(squares, tile.within(self.extent)))
+
+    @cached_property
+    def _zone_edges(self) -> dict[Color, Any]:
+        zones = by_color(read_zones(self.folder, self.result))
+        return {color: _edges_of(shapes) for color, shapes in zones.items()}
+
+    def zones(self, tile: Tile) -> TileImage:
+        if not zone_legend(self.result):
+            raise NotServedError(f"{self.result.slide}: it has no tumor bed and no hot spot")
+        drawing = tiles.blank_drawing(tile := tile.within(self.extent))
+        drawing.add_zones({color: [tiles.lines_near(own, tile)] for color, own in self._zone_edges.items()})
+        return tiles.inked(drawing)
 
     def heat(self, place: int, tile: Tile) -> TileImage:
         numbered(self.classes, place)

@@ -1,6 +1,6 @@
 """From polygons to pixels. A pixel is inside if its center is, whichever box is asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,9 @@ import shapely
 
 from gpuroi.box import Box
 from gpuroi.ops.arrays import HostArray
+
+_LINE = 1 << 24
+"""Longer than any row or column."""
 
 
 class Crossings(NamedTuple):
@@ -81,3 +84,24 @@ class BatchedEdges:
 def vertical_spans(batches: Sequence[Any]) -> HostArray:
     """The top and the bottom of each batch of polygons."""
     return np.reshape([shapely.total_bounds(batch)[1::2] for batch in batches], (-1, 2))
+
+
+def _run_ends(polygons: Any, scale: float) -> HostArray:
+    """Where the polygons' runs of pixels start and stop, in turn, with all rows laid end to end."""
+    rows, columns = Edges(polygons, scale).crossings(0, _LINE)
+    return np.sort(rows * _LINE + columns)
+
+
+def shares_covered(areas: Sequence[Any], batches: Iterable[Any], scale: float) -> HostArray:
+    """The share of each area's pixels that lie in the batches' polygons. No pixel is ever drawn."""
+    if not len(areas):
+        return np.empty(0)
+    each = [_run_ends(area, scale) for area in areas]
+    ends, owners = np.concatenate(each), np.repeat(np.arange(len(each)), [len(own) // 2 for own in each])
+    covered = np.zeros(len(owners))
+    for polygons in batches:
+        if len(theirs := _run_ends(polygons, scale)):
+            pixels_before = np.cumsum(np.diff(theirs, prepend=theirs[0]) * (np.arange(len(theirs)) % 2))
+            covered += np.diff(np.interp(ends, theirs, pixels_before))[::2]
+    totals, inside = (np.bincount(owners, own, len(each)) for own in (np.diff(ends)[::2], covered))
+    return np.asarray(inside / totals.clip(1))

@@ -137,6 +137,19 @@ class TracedBatch:
         return replace(self, xy=xy[: starts[-1]], starts=starts)
 
 
+class PolygonBatches(Sequence[Any]):
+    """Batches as Shapely's polygons, which are made when they are asked for."""
+
+    def __init__(self, batches: Sequence[TracedBatch]) -> None:
+        self._batches = batches
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._batches[index].polygons()
+
+
 class Pieces(NamedTuple):
     """The 4-connected pieces of one tile."""
 

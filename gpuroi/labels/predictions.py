@@ -254,7 +254,8 @@ def _is_tumor(outline: Outline) -> bool:
 
 def _is_further_class(outline: Outline) -> bool:
     """Whether gpuroi wrote it as this class, which is not tumor. Without a mark, only its stamps tell."""
-    if outline.kind != "area" or class_key(outline.label) in ("tumor", "tissue", NO_CLASS):
+    key = class_key(outline.label)
+    if outline.kind != "area" or key in ("tumor", "tissue", NO_CLASS) or key.startswith("tissue: "):
         return False
     if outline.mark is not None:
         return outline.predicted

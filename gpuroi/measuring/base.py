@@ -5,12 +5,9 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, NotRequired, TypedDict, TypeVar, cast
 
 from gpuroi.files.tables import TableValue
-from gpuroi.measuring.ihc.scores import (
-    Grades,
-    IhcScores,
-)
+from gpuroi.measuring.ihc.scores import Grades, IhcScores
 from gpuroi.settings.classes import TUMOR_CLASS, class_identity
-from gpuroi.tissue.regions import Region
+from gpuroi.tissue.regions import MISSING, Region
 
 
 class ClassArea(TypedDict):
@@ -41,6 +38,13 @@ class Measured(TypedDict, total=False):
     pen_area_mm2: float | None
     untaught_tumor_area_mm2: float | None
     ihc: IhcScores | None
+    largest_focus_mm: float | None
+    tumor_foci: int | None
+    tumor_bed_area_mm2: float | None
+    tumor_bed: "Measured | None"
+    margins: "dict[str, Measured] | None"
+    positive_per_mm2: float | None
+    """Only in `margins`."""
 
 
 class RegionRow(Measured):
@@ -100,17 +104,37 @@ class Areas(NamedTuple):
         return any(name != TUMOR_CLASS for name in self.classes)
 
 
+class Foci(NamedTuple):
+    number: int = 0
+    largest_px: float = 0.0
+
+
+class Zone(NamedTuple):
+    """The tumor bed, its center or one of its bands."""
+
+    outline: Any
+    areas: Areas
+    grades: Grades | None
+
+
+class TumorShape(NamedTuple):
+    foci: Foci
+    zones: Mapping[str, Zone]
+
+
 class Part(NamedTuple):
     """What is measured: a finished slide, or one of its regions."""
 
     region: Region | None
     areas: Areas
+    tumor: TumorShape | None
+    """Given a model of tumor and a pixel size."""
     grades: Grades | None
     """With `--ihc`. This and all above are the part's own, and all below are the whole slide's."""
     tissue: Any
     """Its outline, in level-0 pixels."""
     polygons: Mapping[str, Iterable[Sequence[Any]]]
-    """Each class's, in batches, if a measurement `uses_polygons`."""
+    """Each class's, in batches."""
     unfamiliar: Doubt | None
     out_of_focus: Doubt
     pen_area_px: float
@@ -120,6 +144,10 @@ class Part(NamedTuple):
     """Holds the outlines and the cells, as they were written."""
     untaught: Doubt | None = None
     """Its shares are of what is called tumor."""
+
+    @property
+    def is_missing(self) -> bool:
+        return bool(self.region and self.region.status == MISSING)
 
 
 _Values = TypeVar("_Values", bound=Mapping[str, object])
@@ -134,7 +162,6 @@ class Measurement(Generic[_Values]):
     fields: tuple[str, ...] = ()
     columns: tuple[Column, ...] = ()
     """Each is named after a field, unless `by_column` is overridden."""
-    uses_polygons = False
     comes_first = False
     """On the pages. In the CSV files, later measurements come last, so that columns keep their places."""
     pooled_flags: tuple[str, ...] = ()
@@ -151,3 +178,14 @@ class Measurement(Generic[_Values]):
         """Its share of a table's row."""
         known = (column for column in self.columns if values.get(column.name) is not None)
         return {column: cast(TableValue, values[column.name]) for column in known}
+
+
+def joined(each: Iterable[Measured]) -> Measured:
+    """The values of several measurements as one. A later one may add fields to an earlier one's `ihc`."""
+    whole: Measured = {"flags": []}
+    for values in each:
+        earlier_ihc = whole.get("ihc")
+        whole = {**whole, **values, "flags": [*whole["flags"], *values.get("flags", ())]}
+        if earlier_ihc and (more := values.get("ihc")):
+            whole["ihc"] = earlier_ihc | more
+    return whole

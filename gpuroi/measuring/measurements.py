@@ -4,13 +4,16 @@ A new one is a subclass of `Measurement` and a place in `MEASUREMENTS`. result.j
 and the figures of a review all follow from that.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from gpuroi.measuring.areas import FurtherClasses, StromaPercent, TissueAndTumor, TumorStromaRatio
 from gpuroi.measuring.artifacts import Artifacts, UntaughtTumor
-from gpuroi.measuring.base import Column, Measured, Measurement, Part
+from gpuroi.measuring.base import Column, Measured, Measurement, Part, joined
+from gpuroi.measuring.foci import TumorFoci
+from gpuroi.measuring.ihc.hot_spot import NuclearHotSpot
 from gpuroi.measuring.ihc.measurement import Ihc
+from gpuroi.measuring.zones import InvasiveMargin, TumorBed
 
 MEASUREMENTS: list[Measurement[Any]] = [
     TissueAndTumor(),
@@ -20,23 +23,20 @@ MEASUREMENTS: list[Measurement[Any]] = [
     Ihc(),
     StromaPercent(),
     UntaughtTumor(),
+    NuclearHotSpot(),
+    TumorFoci(),
+    TumorBed(),
+    InvasiveMargin(),
 ]
 
 
-def _joined(each: Iterable[Measured]) -> Measured:
-    joined: Measured = {"flags": []}
-    for values in each:
-        joined = {**joined, **values, "flags": [*joined["flags"], *values.get("flags", ())]}
-    return joined
-
-
 def measured(part: Part) -> Measured:
-    return _joined(measurement.compute(part) for measurement in MEASUREMENTS)
+    return joined(measurement.compute(part) for measurement in MEASUREMENTS)
 
 
 def pooled(parts: Sequence[Measured]) -> Measured:
     """Several cores or slides as one: areas and cells are added up, and the shares follow from the sums."""
-    return _joined(measurement.pool(parts) for measurement in MEASUREMENTS if parts)
+    return joined(measurement.pool(parts) for measurement in MEASUREMENTS if parts)
 
 
 def figures_of(*parts: Measured) -> dict[Column, Any]:

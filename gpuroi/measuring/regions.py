@@ -16,7 +16,7 @@ from gpuroi.errors import InputError, UsageError
 from gpuroi.files.cache import digest, short_hash
 from gpuroi.labels.formats import NO_CLASS, Annotations, read_for_slide
 from gpuroi.labels.predictions import is_predicted
-from gpuroi.measuring.base import Areas, Part, RegionRow
+from gpuroi.measuring.base import Areas, Part, RegionRow, TumorShape
 from gpuroi.measuring.ihc.scores import Grades
 from gpuroi.measuring.measurements import measured
 from gpuroi.ops.arrays import HostArray
@@ -74,14 +74,36 @@ class SlideRegions:
         pieces = [(at, name, piece) for name, own in self._owned for at, piece in _pieces_inside(tree, own)]
         return [(name, piece) for _, name, piece in sorted(pieces, key=lambda found: found[0])]
 
+    @cached_property
+    def overlapped(self) -> "SlideRegions":
+        """Those that `cut` gives less than all of their tumor."""
+        owned = zip(self.present, self._owned, strict=True)
+        return replace(
+            self, regions=tuple(whole for whole, (_, own) in owned if own.area < whole.outline.area)
+        )
+
+    def apart(self, tissue: Any) -> Any:
+        """Its pieces. Cores that touch are still different patients' tissue."""
+        pieces = list(shapely.get_parts(tissue))
+        are_cores = any(region.row is not None for region in self.regions)
+        return [piece for _, piece in self.cut(pieces)] if are_cores else pieces
+
+    def pieces_inside(self, polygons: Sequence[Any]) -> list[list[Any]]:
+        """What lies in each region."""
+        tree = shapely.STRtree(polygons)
+        return [[piece for _, piece in _pieces_inside(tree, region.outline)] for region in self.regions]
+
     def areas_inside(self, polygons: Sequence[Any]) -> Any:
         """An array of their area in each region."""
-        tree = shapely.STRtree(polygons)
-        inside = (_pieces_inside(tree, region.outline) for region in self.regions)
-        return np.array([sum(piece.area for _, piece in pieces) for pieces in inside])
+        return np.array([sum(piece.area for piece in pieces) for pieces in self.pieces_inside(polygons)])
 
     def rows(
-        self, slide: Part, areas_px: Mapping[str, Any], grades: Sequence[Grades], flags: Sequence[str]
+        self,
+        slide: Part,
+        areas_px: Mapping[str, Any],
+        shapes: Sequence[TumorShape | None],
+        grades: Sequence[Grades],
+        flags: Sequence[str],
     ) -> list[RegionRow]:
         """Measure each region. `areas_px` has each class's `areas_inside`; `flags` go to all present."""
         rows, tissue_areas = [], self.areas_inside(shapely.get_parts(slide.tissue)).tolist()
@@ -91,7 +113,8 @@ class SlideRegions:
                 areas = Areas(tissue_px, classes, slide.areas.mpp, _DECIMALS)
             else:
                 areas = Areas(0, dict.fromkeys(areas_px, 0), None)
-            part = slide._replace(region=region, areas=areas, grades=grades[index] if grades else None)
+            shape, scored = shapes[index] if is_there else None, grades[index] if grades else None
+            part = slide._replace(region=region, areas=areas, tumor=shape, grades=scored)
             own, center = measured(part), region.outline.centroid
             is_empty = not tissue_px and region.status not in (MISSING, OFF_GRID)
             row: RegionRow = {

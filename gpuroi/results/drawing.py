@@ -6,7 +6,7 @@ A drawing's pixels index one palette. An index's low bits number its color, and 
 
 import io
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -108,6 +108,11 @@ class Drawing:
         sides_px, numbers = np.full(len(points), side_px), np.full(len(points), number_of(color), np.uint8)
         if len(points):
             self._add_dots(points.T, sides_px, numbers, is_cased=True)
+
+    def add_zones(self, zones: Mapping[Color, Sequence[Any]]) -> None:
+        """The edges of Shapely's polygons, each list in its color."""
+        for color, geometries in zones.items():
+            self.add_lines(geometries, color)
 
     def add_cells(self, cells: HostArray) -> None:
         """Records of `read_cells`, in their grades' colors: as outlines, or as dots where they are small."""

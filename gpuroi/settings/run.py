@@ -15,7 +15,7 @@ TILE_STEP_PX = 256
 """Tiles start at multiples of this, which is also the tile size of the probability file."""
 _TILE_PX = 4096
 
-OF_A_MODEL = ("threshold", "min_area")
+OF_A_MODEL = ("threshold", "min_area", "margin")
 """The options that mean nothing without one."""
 
 
@@ -66,6 +66,11 @@ class OutputOptions(Settings):
     )
     min_area: float = setting(
         0.0, "Drop tumor regions under this many µm² (px² without a pixel size).", between=(0, 1e12)
+    )
+    margin: float | None = setting(
+        None,
+        "Also measure the tumor bed's center, and bands of this many µm inside and outside its edge.",
+        between=(10, 5000),
     )
     allow_unfamiliar: bool = setting(
         False, "Measure and flag slides of an unexpected stain, instead of failing them."
@@ -132,7 +137,7 @@ class RegionOptions(Settings):
         return self.tma or self.regions is not None
 
 
-EXPORTS = ("asap", "mask", "clam", "trident", "cells")
+EXPORTS = ("asap", "mask", "clam", "trident", "cells", "dissection")
 
 
 @dataclass(frozen=True)
@@ -158,11 +163,13 @@ class ExportOptions(Settings):
     @property
     def has_outlines(self) -> bool:
         """Whether any of these is made from the outlines of the tumor, or without a model of the tissue."""
-        return bool(set(self.export) - {"cells"})
+        return bool(set(self.export) - {"cells", "dissection"})
 
     def check_pixel_size(self, mpp: float | None) -> None:
         if mpp is None and {"clam", "trident"} & set(self.export):
             raise UsageError("patch coordinates need a pixel size", "give it with {mpp=}")
+        if mpp is None and "dissection" in self.export:
+            raise UsageError("a page at true size needs a pixel size", "give it with {mpp=}")
 
 
 METHODS = ("risp", "mroid")

@@ -16,7 +16,6 @@ from tests.jobs.predicting import MPP, blotched, darkness_model, result_in, slid
 class Border(Measurement):
     fields = ("border_mm",)
     columns = (Column("border_mm", "Border", ".3f", " mm", has_spread=True),)
-    uses_polygons = True
 
     def compute(self, part):
         tumor = shapely.union_all([polygon for batch in part.polygons["Tumor"] for polygon in batch])

@@ -5,10 +5,10 @@
 import { byId, css, element, hasChanged, keyButton, swatch } from "./page.js";
 
 const FILL_OPACITY = 0.6; // At the slider's end, so that some tissue always shows through.
-const KEYS = { outlines: "o", heat: "p", grades: "c", untaught: "n" };
+const KEYS = { outlines: "o", heat: "p", grades: "c", untaught: "n", zones: "b" };
 
 // Both hold from slide to slide.
-const switchedOn = new Set(["Outlines", "Cells", "Untaught"]);
+const switchedOn = new Set(["Outlines", "Cells", "Untaught", "Zones"]);
 let chosenClass = null;
 
 const placeIn = (classes) => Math.max(0, classes.indexOf(chosenClass));
@@ -31,7 +31,7 @@ export function layersOf(slide) {
 }
 
 function legendOf({ path, legend, ramp, classes }, onChange) {
-  const mark = ["outlines", "untaught"].includes(path) ? "i.line" : "i.swatch";
+  const mark = ["outlines", "untaught", "zones"].includes(path) ? "i.line" : "i.swatch";
   if (legend) return legend.map(([name, color]) => element("span", {}, swatch(color, mark), name));
   const onchange = (event) => {
     chosenClass = event.target.value;

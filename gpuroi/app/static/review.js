@@ -161,6 +161,7 @@ const placesOf = (item) =>
 function showDetails() {
   viewer.say(current.slide.error ?? current.slide.details?.problem);
   const places = placesOf(current);
+  byId("hot-spot").hidden = !current.hot_spot;
   byId("places").hidden = !places.length;
   byId("places-text").textContent = place
     ? `${places.indexOf(place) + 1} of ${places.length}: ${place.why}`
@@ -173,6 +174,12 @@ function nextPlace() {
   place = places[places.indexOf(place) + 1];
   if (viewer.slide) viewer.moveTo(place ? viewer.framing(place.box, 0.45) : cameraFor(current));
   showDetails();
+}
+
+function showHotSpot() {
+  if (!current.hot_spot || !viewer.slide) return;
+  const { x, y, radius_px: reach } = current.hot_spot;
+  viewer.moveTo(viewer.framing([x - reach, y - reach, x + reach, y + reach], 0.8));
 }
 
 /** A core's ring, and over a core or region that is wide enough its name. */
@@ -287,6 +294,7 @@ byId("of-regions").onclick = () => {
 for (const verdict of Object.keys(VERDICT_COLORS)) {
   byId(verdict).onclick = () => judge(current.verdict === verdict ? null : verdict);
 }
+byId("hot-spot").onclick = showHotSpot;
 byId("places").onclick = nextPlace;
 byId("refit").onclick = async () => take(await request("refit", {}));
 
@@ -297,6 +305,7 @@ onKeys(() => ({
   r: () => judge("rejected"),
   u: () => judge(null),
   d: nextPlace,
+  h: showHotSpot,
   escape: () => pen.hold(null),
   z: () => undo(showUndone),
 }));

@@ -12,16 +12,18 @@ from gpuroi.box import Box
 from gpuroi.files.scratch import Spool
 from gpuroi.jobs.predict.ihc_tile import Dab
 from gpuroi.jobs.predict.plan import SlidePlan
+from gpuroi.measuring.ihc.hot_spot import ScoredNuclei
 from gpuroi.measuring.ihc.neighbors import NEIGHBORS_PX
 from gpuroi.measuring.ihc.own_brown import judged
-from gpuroi.measuring.ihc.scores import Grades
+from gpuroi.measuring.ihc.scores import Grades, grades_of
 from gpuroi.measuring.ihc.tally import OFF_TISSUE, GradeTally
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.dab_samples import SAMPLE_STEP_PX
 from gpuroi.results.cells import BAND_PX, STORED_CELL, recast, write_cells
 from gpuroi.results.probability import ProbabilityMap, ProbabilityWriter
 from gpuroi.results.result import CELLS_FILE, DENSITY_FILE
-from gpuroi.settings.ihc import AREA, IhcOptions
+from gpuroi.settings.classes import TUMOR_CLASS
+from gpuroi.settings.ihc import AREA, NUCLEAR, IhcOptions
 
 _WINDOW_SAMPLES = 4096
 _THOUSANDTHS_PER_STEP = 10
@@ -73,6 +75,13 @@ class IhcScorer:
                 cells["label"] = tally.add(cells["x"], cells["y"], cells["dab"], cells["unsettled"])
                 yield cells.compress(cells["label"] != OFF_TISSUE)
 
+    def _noted(self, cells: HostArray, nuclei: ScoredNuclei, has_tumor: bool) -> HostArray:
+        """Keep a band's scored cells for the hot spot. The tumor is the first class."""
+        is_scored = cells["label"] == 0 if has_tumor else slice(None)
+        x, y, dab = (cells[field][is_scored] for field in ("x", "y", "dab"))
+        nuclei.add(x, y, grades_of(dab, self._cuts) > 0)
+        return cells
+
     def _count_samples(self, stored: ProbabilityMap, tally: GradeTally) -> None:
         for y0 in range(0, self._samples.y1, BAND_PX):
             for window in Box(0, y0, self._samples.x1, y0 + BAND_PX).tiles(_WINDOW_SAMPLES):
@@ -81,16 +90,23 @@ class IhcScorer:
                     dab = (plane[x, y] - 1).astype(np.uint16) * _THOUSANDTHS_PER_STEP
                     tally.add(x + window.x0, y + window.y0, dab, np.zeros(len(dab), bool))
 
-    def grades(self, folder: Path, tissue: Any, classes: Mapping[str, Sequence[Any]]) -> list[Grades]:
-        """Write the stored densities, and count them by grade: on the slide, and then in each region."""
+    def grades(
+        self, folder: Path, tissue: Any, classes: Mapping[str, Sequence[Any]], zones: Sequence[Any]
+    ) -> list[Grades]:
+        """Write the stored densities, and count them by grade: on the slide, in each region, in each zone."""
         is_area, regions = self._ihc.mode == AREA, self._plan.regions.regions if self._plan.regions else ()
         scale = self._ihc.scale * (SAMPLE_STEP_PX if is_area else 1)
-        tally = GradeTally(self._ihc.mode, self._cuts, scale, tissue, classes, regions)
+        outlines, nuclei = [region.outline for region in regions], ScoredNuclei(scale, BAND_PX)
+        tally = GradeTally(self._ihc.mode, self._cuts, scale, tissue, classes, [*outlines, *zones])
         if is_area:
             self._map.write_planes(
                 folder / DENSITY_FILE, self._mpp * scale, {"DAB": self._map}, "DAB density"
             )
             self._count_samples(ProbabilityMap(folder / DENSITY_FILE), tally)
         else:
-            write_cells(folder / CELLS_FILE, self._counted_cells(tally))
-        return tally.grades()
+            bands = self._counted_cells(tally)
+            if self._ihc.mode == NUCLEAR:
+                bands = (self._noted(cells, nuclei, TUMOR_CLASS in classes) for cells in bands)
+            write_cells(folder / CELLS_FILE, bands)
+        spots = nuclei.hot_spots(outlines) + [None] * len(zones)
+        return [own._replace(hot_spot=spot) for own, spot in zip(tally.grades(), spots, strict=True)]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuroi.box import Box
+from gpuroi.errors import UsageError
 from gpuroi.jobs.canvas import SlideCanvas
 from gpuroi.jobs.predict.ihc_tile import IhcPlan
 from gpuroi.jobs.predict.request import Request
@@ -152,6 +153,8 @@ def checked_scale(request: Request, ref: SlideRef, info: SlideInfo) -> float:
     """Level-0 pixels per working pixel. A model without a pixel size knows only plain images without one."""
     mpp, source = pixel_size(ref, info, request.run.mpp)
     request.exports.check_pixel_size(mpp)
+    if request.outputs.margin and mpp is None:
+        raise UsageError("a margin in µm needs a pixel size", "give it with {mpp=}")
     if request.ihc.ihc:
         check_pixel_size(mpp, request.ihc)
     if not request.model:

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuroi.errors import UsageError, worded
 from gpuroi.models.base import Model, probability_level
+from gpuroi.settings.classes import TUMOR_CLASS
 from gpuroi.settings.ihc import CELL, NUCLEAR, IhcOptions
 from gpuroi.settings.run import OF_A_MODEL, ExportOptions, OutputOptions, RegionOptions, RunOptions
 
@@ -31,6 +32,8 @@ class Request:
             raise UsageError(
                 worded("{export=} writes the tumor, which this model does not know; leave it out")
             )
+        if (self.outputs.margin or "dissection" in self.exports.export) and TUMOR_CLASS not in self.classes:
+            raise UsageError(worded("{margin=} and {export=dissection} need a model that outlines tumor"))
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -25,7 +25,7 @@ from gpuroi.measuring.regions import RegionFiles
 from gpuroi.results.exports import PATCH_EXPORTS
 from gpuroi.results.folder import BYTES_FILE, MOVED_FILE, ResultFolder, side_name
 from gpuroi.results.probability import map_file
-from gpuroi.results.result import CELL_OUTLINES_FILE, FAILED, TISSUE_FILE, Manifest, Result
+from gpuroi.results.result import CELL_OUTLINES_FILE, FAILED, TISSUE_FILE, ZONES_FILE, Manifest, Result
 from gpuroi.results.untaught import UNTAUGHT_FILE
 from gpuroi.settings import limits
 from gpuroi.slides.finding import SlideRef
@@ -139,11 +139,13 @@ class SlideJob:
         model_hash = request.model and request.model.hash
         threshold, min_area = float(request.threshold), float(request.outputs.min_area)
         patches = exports.patch_size, float(exports.patch_magnification), float(exports.patch_min_tumor)
+        made_from = dict.fromkeys(PATCH_EXPORTS, _digest(patches)) | {"dissection": _digest(ref.name)}
         self.keys: dict[str, Any] = {
             "slide": contents if isinstance(contents, str) else None,
             "probability": _digest(__version__, model_hash, request.decoder, regions and regions.key),
             "outlines": _digest(threshold, min_area, regions and regions.map_key),
-            "exports": {kind: _digest(patches) if kind in PATCH_EXPORTS else "" for kind in kinds},
+            "zones": _digest(float(request.outputs.margin or 0)),
+            "exports": {kind: made_from.get(kind, "") for kind in kinds},
         }
         earlier, self.bytes = self.folder.read(), SlideBytes(ref.path, self.folder.path)
         seems_unchanged = earlier is not None and earlier.contents == contents
@@ -255,7 +257,9 @@ class SlideJob:
             return manifest
         files, exports = reused.manifest.files, reused.manifest.keys["exports"]
         if not self._has_same_scores(reused):
-            stale = [f"{self.ref.name}/{name}" for name in (*DAB_FILES.values(), CELL_OUTLINES_FILE)]
+            stale = [
+                f"{self.ref.name}/{name}" for name in (*DAB_FILES.values(), CELL_OUTLINES_FILE, ZONES_FILE)
+            ]
             files = {name: record for name, record in files.items() if name not in stale}
             exports = {name: key for name, key in exports.items() if name != "cells"}
         kept = {name: record for name, record in files.items() if self.folder.is_as_written(name, reused)}
@@ -273,7 +277,7 @@ class SlideJob:
         if not earlier or not self._has_same_probabilities(earlier):
             return Work.ALL
         has_exports = self.keys["exports"].items() <= earlier.manifest.keys["exports"].items()
-        is_same = self._has_same("outlines", earlier) and self._has_same_scores(earlier)
+        is_same = all(self._has_same(key, earlier) for key in ("outlines", "zones", "dab", "cuts"))
         if earlier.regions and earlier.marker != self.patient_and_marker(earlier)["marker"]:
             is_same = False  # Its regions.csv shows the marker.
         if is_same and has_exports and self.folder.has_files_of(earlier):

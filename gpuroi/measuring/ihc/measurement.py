@@ -18,7 +18,6 @@ from gpuroi.measuring.ihc.scores import (
 )
 from gpuroi.settings.classes import TISSUE_CLASS, TUMOR_CLASS
 from gpuroi.settings.ihc import AREA, CELL, NUCLEAR
-from gpuroi.tissue.regions import MISSING
 
 _DENSITY = Column("mean_density", "Mean DAB density", ".2f", heading="")
 SCORE_COLUMNS = {
@@ -46,10 +45,13 @@ class Ihc(Measurement[Measured]):
     comes_first = True
     pooled_flags = NO_SCORE_FLAGS
 
+    def __init__(self, inside: str = TUMOR_CLASS) -> None:
+        """The headline is this class's, or the tissue's where no model outlines it."""
+        self._inside = inside
+
     def _of(self, grades: Grades, **calibration: object) -> Measured:
-        """The headline is the tumor's, or the tissue's where no model outlines a tumor."""
         classes = {name: scores_of(own, grades.mode) for name, own in grades.counts.items()}
-        inside = TUMOR_CLASS if TUMOR_CLASS in classes else TISSUE_CLASS
+        inside = self._inside if self._inside in classes else TISSUE_CLASS
         headline = {"mode": grades.mode, "inside": inside, **classes.pop(inside)}
         ihc = cast(IhcScores, {**headline, "classes": classes, **calibration})
         flag = flag_of(grades.counts[inside], grades.mode)
@@ -60,7 +62,7 @@ class Ihc(Measurement[Measured]):
             return {}
         if not part.region:
             return self._of(part.grades, **part.calibration)
-        return {"ihc": None} if part.region.status == MISSING else self._of(part.grades)
+        return {"ihc": None} if part.is_missing else self._of(part.grades)
 
     def pool(self, parts: Sequence[Measured]) -> Measured:
         if not (scored := [ihc for part in parts if (ihc := part.get("ihc"))]):

@@ -57,12 +57,23 @@ class Scores(TypedDict):
     note: str | None
 
 
+class HotSpot(TypedDict):
+    """Its middle nucleus is at `x` and `y`, and the furthest is `radius_px` from that, in level-0 pixels."""
+
+    percent_positive: float
+    cells: int
+    x: float
+    y: float
+    radius_px: float
+
+
 class IhcScores(Scores):
     """`ihc` in result.json. Only a slide's has the last three fields."""
 
     mode: str
     inside: str
     classes: dict[str, Scores]
+    hot_spot: NotRequired[HotSpot | None]
     cuts: NotRequired[list[float]]
     scale: NotRequired[float]
     stains: NotRequired[dict[str, Any]]
@@ -177,3 +188,4 @@ class Grades(NamedTuple):
 
     mode: str
     counts: Mapping[str, GradeCounts]
+    hot_spot: HotSpot | None = None

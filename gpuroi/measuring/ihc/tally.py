@@ -15,7 +15,6 @@ from gpuroi.geometry.raster import BatchedEdges, Edges, vertical_spans
 from gpuroi.measuring.ihc.scores import GradeCounts, Grades, counts_by
 from gpuroi.ops.arrays import HostArray
 from gpuroi.settings.classes import TISSUE_CLASS
-from gpuroi.tissue.regions import Region
 
 OFF_TISSUE = 255
 
@@ -35,16 +34,16 @@ class GradeTally:
         scale: float,
         tissue: Any,
         classes: Mapping[str, Sequence[Any]],
-        regions: Sequence[Region],
+        outlines: Sequence[Any],
     ) -> None:
         self._mode, self._cuts, self._names = mode, cuts, list(classes)
         self._tissue = Edges(tissue, scale)
         self._classes = [BatchedEdges(own, vertical_spans(own), scale) for own in classes.values()]
-        self._region_edges = cache(lambda index: Edges(regions[index].outline, scale))
-        bounds = shapely.bounds([region.outline for region in regions]).reshape(-1, 4)
+        self._region_edges = cache(lambda index: Edges(outlines[index], scale))
+        bounds = shapely.bounds(outlines).reshape(-1, 4)
         self._bounds = np.nan_to_num(bounds // scale).astype(np.int64) + np.array([0, 0, 1, 1])
         self._slide = [GradeCounts()] * (len(classes) + 1)
-        self._in_regions = [self._slide] * len(regions)
+        self._in_regions = [self._slide] * len(outlines)
 
     def _added(
         self, counts: list[GradeCounts], labels: HostArray, dab: HostArray, unsettled: HostArray
@@ -75,7 +74,7 @@ class GradeTally:
         return np.where(is_tissue, labels, np.uint8(OFF_TISSUE))
 
     def grades(self) -> list[Grades]:
-        """The slide's, and then each region's."""
+        """The slide's, and then each outline's."""
         return [
             Grades(
                 self._mode,

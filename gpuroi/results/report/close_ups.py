@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+import shapely
 
 from gpuroi.box import Box
 from gpuroi.geometry.tracing import TracedBatch
@@ -22,6 +23,7 @@ from gpuroi.results.drawing import Drawing, png_of
 from gpuroi.results.report.class_colors import REGION_COLOR, class_colors
 from gpuroi.results.report.overlay import write_picture
 from gpuroi.results.result import Pictures, Result
+from gpuroi.results.zones import ZoneOutline, by_color
 from gpuroi.slides.opening import WHITE, Slide
 from gpuroi.slides.view import best_level
 from gpuroi.tissue.mask import TissueMask
@@ -221,15 +223,20 @@ class Marks:
             drawing.add_areas([batch.near(box)], self._colors[name])
 
     def write(
-        self, result: Result, drawn: Mapping[str, Sequence[TracedBatch]], regions: Sequence[Region]
+        self,
+        result: Result,
+        drawn: Mapping[str, Sequence[TracedBatch]],
+        regions: Sequence[Region],
+        zones: Sequence[ZoneOutline],
     ) -> None:
         self._write_sheet(crop_sheet(self._layout), self._crops.values(), result)
-        left = iter(regions)
+        left, near = iter(regions), shapely.STRtree([zone.geometry for zone in zones])
 
         def draw_next_core(box: Box, side_px: int) -> Drawing:
             outline, drawing = next(left).outline, Drawing((side_px, side_px), box.width / side_px, box[:2])
             for name, batches in drawn.items():
                 drawing.add_areas((batch.near(outline.bounds) for batch in batches), self._colors[name])
+            drawing.add_zones(by_color([zones[at] for at in sorted(near.query(outline))]))
             drawing.add_lines([outline], REGION_COLOR)
             return drawing
 

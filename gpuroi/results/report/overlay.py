@@ -17,6 +17,7 @@ from gpuroi.results.report.class_colors import (
     STATUS_COLORS,
     TISSUE_COLOR,
     UNTAUGHT_COLOR,
+    Color,
     class_colors,
 )
 from gpuroi.settings.classes import TUMOR_CLASS
@@ -38,6 +39,7 @@ def write_overlay(
     regions: Sequence[Region] = (),
     further: Mapping[str, Iterable[Any]] | None = None,
     untaught: HostArray | None = None,
+    zones: Mapping[Color, Sequence[Any]] | None = None,
 ) -> None:
     """Write the overlay, and beside it the plain thumbnail that the report switches to.
 
@@ -55,6 +57,7 @@ def write_overlay(
         drawing.add_areas(outlines[name], color)
     if untaught is not None:
         drawing.add_points(untaught, max(_LEAST_DOT_PX, max(rgb.shape) // _SIDE_PER_DOT_PX), UNTAUGHT_COLOR)
+    drawing.add_zones(zones or {})
     draw_regions(rgb, step, regions, drawing)
 
     write_atomically(folder / THUMBNAIL_FILE, tissue.thumbnail)

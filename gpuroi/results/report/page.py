@@ -21,6 +21,7 @@ from gpuroi.measuring.areas import class_areas
 from gpuroi.measuring.base import Column
 from gpuroi.measuring.ihc.scores import GRADE_COUNTS, GRADE_NAMES
 from gpuroi.measuring.measurements import figures_of
+from gpuroi.measuring.zones import SHOWN, ZONE_NAMES, zone_figures, zones_of
 from gpuroi.models.score import held_out_text
 from gpuroi.results.check.figures import Figures, check_notes, shown_figures
 from gpuroi.results.report import close_ups, overlay
@@ -29,6 +30,7 @@ from gpuroi.results.result import FAILED, Result, doubt_of, id_key, widest_cover
 from gpuroi.results.tables import region_rows, table_of
 from gpuroi.results.untaught import is_flagged_as_untaught
 from gpuroi.results.verdicts import ACCEPTED, REJECTED, Verdicts
+from gpuroi.results.zones import zone_legend
 from gpuroi.settings.classes import TISSUE_CLASS
 from gpuroi.tissue.regions import MISSING
 from gpuroi.tissue.tma.cores import core_name
@@ -142,6 +144,13 @@ def _scale_bar(result: Result) -> tuple[int, int] | None:
     return (length_um, round(length_um / result.mpp)) if length_um else None
 
 
+def _zone_table(result: Result) -> tuple[list[Column], dict[str, dict[Column, Any]]] | None:
+    """Its columns, and each zone's values."""
+    zones = {ZONE_NAMES[zone]: zone_figures(own) for zone, own in zones_of(result.measured).items()}
+    columns = dict.fromkeys(column for own in zones.values() for column in own if column.name in SHOWN)
+    return (list(columns), zones) if zones else None
+
+
 def _totals(results: Sequence[Result]) -> dict[str, float]:
     """The mm² of the tissue and of each class."""
     totals: dict[str, float] = {}
@@ -173,7 +182,7 @@ def _title(results: Sequence[Result]) -> str:
 
 def prepare_predictions_page() -> None:
     """Compile its templates, which is most of the time that a small folder's page takes."""
-    for template in ("predictions.html", "base.html", "parts.html", "slide.html"):
+    for template in ("predictions.html", "base.html", "parts.html", "slide.html", "zones.html"):
         _environment().get_template(template)
 
 
@@ -216,6 +225,8 @@ def write_predictions_page(
         "regions_of": lambda result: _regions(result, verdicts),
         "is_flagged_as_untaught": is_flagged_as_untaught,
         "scale_bar": _scale_bar,
+        "zone_legend": zone_legend,
+        "zone_table": _zone_table,
         "grades": list(zip(GRADE_COUNTS, GRADE_NAMES, GRADE_COLORS, strict=True)),
     }
     write_atomically(into / REPORT_FILE, render("predictions.html", **facts))

@@ -6,7 +6,7 @@ const slides = document.getElementById("slides").tBodies[0];
 const collator = new Intl.Collator(undefined, { numeric: true });
 const MOST_LISTED = 1000;
 const [SHEET_COLUMNS, SHEET_PICTURES] = [{{ close_ups.SHEET_COLUMNS }}, {{ close_ups.SHEET_PICTURES }}];
-const SCORE_KEYS = ["percent_positive", "h_score", "allred", "positive_area_fraction"];
+const SCORE_KEYS = ["percent_positive", "h_score", "allred", "positive_area_fraction", "hot_spot_percent_positive"];
 const WORDS = { ok: "", no_tissue: "no tissue", off_grid: "off the grid" };
 const chosen = {};
 
