@@ -113,6 +113,12 @@ class UnknownKeywordError(UsageError, TypeError):
     """A function was given a keyword that it does not have."""
 
 
+class UnknownSlideError(UsageError, KeyError):
+    """No result has this name."""
+
+    __str__ = UsageError.__str__
+
+
 class MissingExtraError(UsageError, ImportError):
     """The call needs one of gpuroi's extras, which is not installed."""
 

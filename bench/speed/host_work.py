@@ -12,6 +12,7 @@ import os
 import statistics
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -20,14 +21,13 @@ import gpuroi
 from bench.common import best_seconds, data_folder, print_table
 from bench.data.mosaic import mosaic, scratch_folder
 from bench.gpu.replay import start_replaying
+from bench.speed.endpoints import EVERY_ENDPOINT
 from bench.speed.ihc_slides import ki67_mosaic
-from gpuroi.jobs.predict.command import predict_slides
-from gpuroi.jobs.predict.request import Request
+from gpuroi.jobs.predict.command import predict_slides, request_for
 from gpuroi.results.overview import write_overview
 from gpuroi.runtime import cluster, processes
 from gpuroi.runtime.workers import open_workers
-from gpuroi.settings.ihc import IhcOptions
-from gpuroi.settings.run import OutputOptions, RunOptions
+from gpuroi.settings.run import RunOptions
 from gpuroi.slides.finding import SlideRef
 from gpuroi.slides.opening import open_slide
 from tests import stub_driver
@@ -61,16 +61,17 @@ def host_run(request, path, workers):
 
 
 def cases():
-    yield "a mosaic at 0.5 µm/px", mosaic(1, mpp=0.5), None
-    yield "a Ki-67 mosaic at 0.25 µm/px, `--ihc nuclear`", ki67_mosaic(60, 0.25), "nuclear"
+    yield "a mosaic at 0.5 µm/px", mosaic(1, mpp=0.5), {}
+    yield "the same, with `--margin 500 --export dissection`", mosaic(1, mpp=0.5), EVERY_ENDPOINT
+    yield "a Ki-67 mosaic at 0.25 µm/px, `--ihc nuclear`", ki67_mosaic(60, 0.25), {"ihc": "nuclear"}
     for path in sorted((data_folder() / "whole").glob("*.tif")):
-        yield path.name, path, None
+        yield path.name, path, {}
 
 
 def rows(model, only):
-    for name, path, ihc in cases():
+    for name, path, options in cases():
         if only in name:
-            request = Request(model, RUN, OutputOptions(allow_unfamiliar=True), ihc=IhcOptions(ihc=ihc))
+            request = replace(request_for(model, {"allow_unfamiliar": True, **options}), run=RUN)
             with open_workers(RUN, [path]) as workers:
                 workers.run(start_replaying, None)
                 # Both in turn, since the machine's pace drifts. The first records, and the second warms up.

@@ -35,8 +35,8 @@ from gpuroi.tissue.tma.cores import core_name
 STEPS = ((finish, "with_close_ups"), (Marks, "add_exact"), (Marks, "write"))
 
 
-def timed_prediction(slides, model, folder, **options):
-    """The CPU seconds of all of it, and of the close-ups."""
+def timed_prediction(slides, model, folder, steps=STEPS, **options):
+    """The CPU seconds of all of it, and of the `steps`."""
     seconds, turn, lead = Counter(), threading.Lock(), SlideRun.__call__
 
     def alone(run):
@@ -47,19 +47,19 @@ def timed_prediction(slides, model, folder, **options):
         def run(*arguments):
             start = time.process_time()
             returned = step(*arguments)
-            seconds["close-ups"] += time.process_time() - start
+            seconds["steps"] += time.process_time() - start
             return returned
 
         return run
 
     with ExitStack() as stack:
         here = mock.patch("gpuroi.jobs.predict.command.open_workers", lambda *_, **__: in_this_process("cpu"))
-        for patch in (here, *(mock.patch.object(at, name, timed(getattr(at, name))) for at, name in STEPS)):
+        for patch in (here, *(mock.patch.object(at, name, timed(getattr(at, name))) for at, name in steps)):
             stack.enter_context(patch)
         stack.enter_context(mock.patch.object(SlideRun, "__call__", alone))
         start = time.process_time()
         gpuroi.predict(slides, model, folder, device="cpu", mpp=FIELD_MPP, **options)
-        return time.process_time() - start, seconds["close-ups"]
+        return time.process_time() - start, seconds["steps"]
 
 
 def array_of(count, folder):

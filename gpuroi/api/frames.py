@@ -18,6 +18,7 @@ from gpuroi.results.privacy import for_passing_on
 from gpuroi.results.result import CELLS_FILE, Result, read_results
 from gpuroi.results.tables import case_table, core_table, region_table, slide_table
 from gpuroi.results.verdicts import Verdicts
+from gpuroi.results.zones import read_zones
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
@@ -47,9 +48,21 @@ def _with_geometry(frame: DataFrame) -> "GeoDataFrame":
 
 
 def outlines(folder: Path, results: Iterable[Result], of: str) -> "GeoDataFrame":
+    if of == "zones":
+        return _zones(folder, results)
     rows = [{"slide": result.slide} | row for result in results for row in outline_rows(folder, result, of)]
     frame = DataFrame(rows, columns=["slide", "class_name", "region", *MEASURES, "geometry"])
     return _with_geometry(frame.astype(dict.fromkeys(MEASURES, float)))
+
+
+def _zones(folder: Path, results: Iterable[Result]) -> "GeoDataFrame":
+    rows = [
+        {"slide": result.slide, "class_name": kind, "region": region, **measures, "geometry": geometry}
+        for result in results
+        for kind, region, geometry, measures in read_zones(folder, result)
+    ]
+    columns = dict.fromkeys(chain(("slide", "class_name", "region", "area_mm2"), *rows, ("geometry",)))
+    return _with_geometry(DataFrame(rows, columns=list(columns)))
 
 
 def cells(folder: Path, results: Sequence[Result], with_outlines: bool) -> DataFrame:

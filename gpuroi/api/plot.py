@@ -12,9 +12,10 @@ import shapely
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path as PlotPath
 from matplotlib.patheffects import withStroke
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
-from PIL import Image
 
 from gpuroi.box import Box
 from gpuroi.errors import InputError, UsageError
@@ -25,6 +26,7 @@ from gpuroi.results.cells import has_cells, read_cells
 from gpuroi.results.folder import ResultFolder
 from gpuroi.results.outlines import outline_rows, reading
 from gpuroi.results.report.class_colors import (
+    BAND_COLORS,
     GRADE_COLORS,
     REGION_COLOR,
     TISSUE_COLOR,
@@ -32,8 +34,9 @@ from gpuroi.results.report.class_colors import (
     casing_of,
     class_colors,
 )
-from gpuroi.results.report.overlay import THUMBNAIL_FILE
+from gpuroi.results.report.overlay import read_thumbnail
 from gpuroi.results.result import CELLS_FILE, Result
+from gpuroi.results.zones import by_color, read_zones, zone_legend
 from gpuroi.slides.finding import fingerprint
 from gpuroi.slides.opening import open_slide
 from gpuroi.slides.view import SlideView
@@ -45,6 +48,7 @@ _SIDE_INCHES = 7
 _MOST_SIDE_WITH_CELLS_UM = 2500
 _REGION_MARGIN = 0.04
 _CASING_PT = 0.8
+_TINT = 0.2
 _log = logging.getLogger("gpuroi")
 
 
@@ -79,10 +83,7 @@ def _shown(result: Result, box: Sequence[float] | None) -> Box:
 
 def _pixels(folder: Path, result: Result, shown: Box) -> tuple[HostArray, Box]:
     """A picture, and the level-0 box that it covers. The stored thumbnail serves wherever it can."""
-    assert result.width and result.height
-    with reading(file := folder / result.slide / THUMBNAIL_FILE), Image.open(file) as image:
-        thumbnail = np.asarray(image)
-    thumbnail_step = round(max(result.width, result.height) / max(thumbnail.shape))
+    thumbnail, thumbnail_step = read_thumbnail(folder, result)
     if (step := max(1, max(shown.shape) // _SIDE_PX)) < thumbnail_step:
         path = Path(ResultFolder(folder, result.slide).last_seen(result))
         try:
@@ -102,10 +103,27 @@ def _draw_rings(ax: Axes, rings: list[HostArray], label: str, color: Color, widt
     ax.add_collection(LineCollection(rings, colors=rgb, linewidths=width, label=label, path_effects=[casing]))
 
 
-def _draw(ax: Axes, shapes: Sequence[Any], view: Box, label: str, color: Color, width: float) -> None:
+def _rings_in(view: Box, shapes: Sequence[Any]) -> list[HostArray]:
+    """Holes run the other way round."""
     inside = np.array(shapes, object)[shapely.intersects(shapely.envelope(shapes), shapely.box(*view))]
-    rings = [shapely.get_coordinates(ring) for ring in shapely.get_rings(shapely.get_parts(inside))]
-    _draw_rings(ax, rings, label, color, width)
+    rings = shapely.get_rings(shapely.get_parts(shapely.orient_polygons(inside)))
+    return list(map(shapely.get_coordinates, rings))
+
+
+def _tint(ax: Axes, rings: list[HostArray], color: Color, label: str | None = None) -> None:
+    """By lines alone, a hole looks like an island."""
+    path = PlotPath.make_compound_path(*(PlotPath(ring, closed=True) for ring in rings))
+    rgb = tuple(np.divide(color, 255))
+    ax.add_artist(PathPatch(path, facecolor=rgb, linewidth=0, alpha=_TINT, label=label))
+
+
+def _draw_zones(ax: Axes, folder: Path, result: Result, view: Box) -> None:
+    zones = by_color(read_zones(folder, result))
+    for name, color in reversed(zone_legend(result).items()):
+        if color in BAND_COLORS:
+            _tint(ax, _rings_in(view, zones[color]), color, name)
+        else:
+            _draw_rings(ax, _rings_in(view, zones[color]), name, color, 1.2)
 
 
 def _draw_cells(ax: Axes, folder: Path, result: Result, shown: Box) -> None:
@@ -142,6 +160,7 @@ def plot_result(
     region: str | None,
     box: Sequence[float] | None,
     cells: bool,
+    zones: bool,
     ax: Axes | None,
 ) -> Axes:
     if region is not None and box is not None:
@@ -157,7 +176,7 @@ def plot_result(
         ax = pyplot.figure(figsize=(_SIDE_INCHES + 1.5, height + 0.6), layout="compressed").add_subplot()
     ax.imshow(rgb, extent=(covered.x0, covered.x1, covered.y1, covered.y0))
 
-    _draw(ax, tissue, view, "Tissue", TISSUE_COLOR, 0.6)
+    _draw_rings(ax, _rings_in(view, tissue), "Tissue", TISSUE_COLOR, 0.6)
     if cells and has_cells(result) and max(shown.shape) * (result.mpp or 1) <= _MOST_SIDE_WITH_CELLS_UM:
         _draw_cells(ax, folder, result, shown)
     by_class = defaultdict(list)
@@ -165,7 +184,10 @@ def plot_result(
         by_class[row["class_name"]].append(row["geometry"])
     # The first class goes on top.
     for name, color in reversed(class_colors(dict.fromkeys([*(result.classes or ()), *by_class])).items()):
-        _draw(ax, by_class[name], view, name, color, 1)
+        _tint(ax, rings := _rings_in(view, by_class[name]), color)
+        _draw_rings(ax, rings, name, color, 1)
+    if zones:
+        _draw_zones(ax, folder, result, view)
     if region is None:
         _draw_names(ax, result, view)
 

@@ -4,21 +4,24 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
-from gpuroi.errors import MissingExtraError, UsageError, in_python
+from gpuroi.errors import MissingExtraError, UnknownSlideError, UsageError, in_python
 from gpuroi.jobs.doctor.command import Finding, remedies
 from gpuroi.results.result import FAILED, Result, read_result, read_results
 from gpuroi.tissue.regions import Region
 
 if TYPE_CHECKING:
+    from anndata import AnnData
     from geopandas import GeoDataFrame
     from matplotlib.axes import Axes
     from pandas import DataFrame
+    from spatialdata import SpatialData
 
 _SLIDES_SHOWN = 6
 _LINE_CHARACTERS = 120
@@ -32,10 +35,15 @@ _HEADLINES = {
 }
 
 
-def _frames(*packages: str) -> ModuleType:
+def _needing(extra: str, module: str, *packages: str) -> ModuleType:
     if missing := [name for name in ("pandas", *packages) if not find_spec(name)]:
-        raise MissingExtraError(f"this table needs {' and '.join(missing)}; run pip install 'gpuroi[tables]'")
-    return import_module("gpuroi.api.frames")
+        raise MissingExtraError(
+            f"this table needs {' and '.join(missing)}; run pip install 'gpuroi[{extra}]'"
+        )
+    return import_module(f"gpuroi.api.{module}")
+
+
+_frames = partial(_needing, "tables", "frames")
 
 
 class SlideResult(dict[str, Any]):
@@ -57,8 +65,9 @@ class SlideResult(dict[str, Any]):
 
 
 class Results(list[SlideResult]):
-    """Each slide's result.json as a dict. The tables are those of the whole `folder`, as it is now.
+    """Each slide's result.json as a dict, by its place or its name: `results[0]`, `results["a"]`.
 
+    The tables are those of the whole `folder`, as it is now.
     Positions are those of the GeoJSON files and of QuPath: level-0 pixels, with y pointing down.
     """
 
@@ -75,16 +84,48 @@ class Results(list[SlideResult]):
             lines.append(f"and {len(self) - _SLIDES_SHOWN} more")
         return "\n  ".join([f"<Results in {self.folder}: {statuses}>", *lines])
 
+    @overload
+    def __getitem__(self, key: SupportsIndex | str, /) -> SlideResult: ...
+    @overload
+    def __getitem__(self, key: slice, /) -> list[SlideResult]: ...
+    def __getitem__(self, key: SupportsIndex | str | slice, /) -> SlideResult | list[SlideResult]:
+        if not isinstance(key, str):
+            return super().__getitem__(key)
+        if named := [result for result in self if result["slide"] == key]:
+            return named[0]
+        raise self._unknown(key)
+
+    def __contains__(self, wanted: object) -> bool:
+        return any(wanted in (result["slide"], result) for result in self)
+
+    def _unknown(self, slide: str) -> UnknownSlideError:
+        names = [result["slide"] for result in self]
+        alike = ", ".join(map(repr, get_close_matches(str(slide), names) or names[:3]))
+        return UnknownSlideError(
+            f"{self.folder}: it has no result for {slide!r}; give a slide's name, such as {alike}"
+        )
+
+    def _only(self, slide: str | None, purpose: str) -> Result:
+        if slide is None and len(self) != 1:
+            raise UsageError(f"there are {len(self)} slides; give the name of the one to {purpose}")
+        [result] = self._stored(self[0]["slide"] if slide is None else slide)
+        return result
+
+    def _with_cells(self, slide: str | None) -> list[Result]:
+        from gpuroi.results.cells import has_cells
+
+        if not (results := list(filter(has_cells, self._stored(slide)))):
+            raise UsageError(
+                f'{slide or self.folder}: it has no cells; predict or measure with ihc="nuclear"'
+            )
+        return results
+
     def _stored(self, slide: str | None) -> Iterator[Result]:
         """One slide's result, or that of every slide that has not failed."""
         if slide is None:
             yield from (result for result in read_results(self.folder) if result.status != FAILED)
         elif not (result := read_result(self.folder / str(slide))):
-            names = [result["slide"] for result in self]
-            alike = ", ".join(map(repr, get_close_matches(str(slide), names) or names[:3]))
-            raise UsageError(
-                f"{self.folder}: it has no result for {slide!r}; give a slide's name, such as {alike}"
-            )
+            raise self._unknown(slide)
         elif result.status == FAILED:
             raise UsageError(f"{slide}: it failed; {in_python(result.error)}")
         else:
@@ -107,7 +148,7 @@ class Results(list[SlideResult]):
         return _frames().table(self.folder, "cases")
 
     def outlines(
-        self, slide: str | None = None, *, of: Literal["classes", "tissue", "cores"] = "classes"
+        self, slide: str | None = None, *, of: Literal["classes", "tissue", "cores", "zones"] = "classes"
     ) -> "GeoDataFrame":
         """A row for each polygon, with its `slide`, `class_name`, `region` and measurements.
 
@@ -116,7 +157,8 @@ class Results(list[SlideResult]):
         slide
             One slide's name. Default: all slides.
         of
-            The tumor and any further classes, the tissue, or the cores that `tma=True` found.
+            The tumor and any further classes; the tissue; the cores that `tma=True` found; or the tumor
+            beds, their margins and the hot spots.
         """
         return _frames("geopandas").outlines(self.folder, self._stored(slide), of)
 
@@ -133,13 +175,29 @@ class Results(list[SlideResult]):
         outlines
             Give a GeoDataFrame, with each nucleus as a polygon.
         """
-        from gpuroi.results.cells import has_cells
-
-        if not (results := list(filter(has_cells, self._stored(slide)))):
-            raise UsageError(
-                f'{slide or self.folder}: it has no cells; predict or measure with ihc="nuclear"'
-            )
+        results = self._with_cells(slide)
         return (_frames("geopandas") if outlines else _frames()).cells(self.folder, results, outlines)
+
+    def to_anndata(self, slide: str | None = None) -> "AnnData":
+        """The rows of `cells`: the two densities in `X`, the places in `obsm["spatial"]`, the rest in `obs`.
+
+        Parameters
+        ----------
+        slide
+            One slide's name. Default: all slides.
+        """
+        return _needing("anndata", "scverse", "anndata").cell_table(self.cells(slide))
+
+    def to_spatialdata(self, slide: str | None = None) -> "SpatialData":
+        """A slide's outlines, cells, maps and thumbnail. The maps are read only as they are needed.
+
+        Parameters
+        ----------
+        slide
+            Its name, which may be left out if there is only one.
+        """
+        scverse = _needing("spatialdata", "scverse", "spatialdata")
+        return scverse.spatial_data(self.folder, self._only(slide, "convert"))
 
     def plot(
         self,
@@ -148,6 +206,7 @@ class Results(list[SlideResult]):
         region: str | None = None,
         box: Sequence[float] | None = None,
         cells: bool = True,
+        zones: bool = False,
         ax: "Axes | None" = None,
     ) -> "Axes":
         """Draw a slide with its outlines, and give Matplotlib's axes.
@@ -162,15 +221,14 @@ class Results(list[SlideResult]):
             Show only (x0, y0, x1, y1).
         cells
             Outline the scored nuclei by their grades, in a view of up to 2.5 mm.
+        zones
+            Also draw the tumor beds, their margins and the hot spots.
         ax
             The axes to draw on. Default: those of a new figure.
         """
         from gpuroi.api.plot import plot_result
 
-        if slide is None and len(self) != 1:
-            raise UsageError(f"there are {len(self)} slides; give the name of the one to plot")
-        [result] = self._stored(self[0]["slide"] if slide is None else slide)
-        return plot_result(self.folder, result, region, box, cells, ax)
+        return plot_result(self.folder, self._only(slide, "plot"), region, box, cells, zones, ax)
 
 
 def counted(statuses: Iterable[str]) -> str:

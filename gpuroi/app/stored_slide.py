@@ -90,10 +90,6 @@ def _coarsest_cells(result: Result) -> int:
     return math.floor(math.log2(_COARSEST_CELLS_UM / (result.mpp or 1)))
 
 
-def _edges_of(shapes: Sequence[Any]) -> Any:
-    return shapely.STRtree(shapely.get_parts(shapely.boundary(np.array(shapes, object))))
-
-
 class StoredPlanes:
     def __init__(self, file: Path, count: int, scale: float) -> None:
         self._file, self.scale = file, scale
@@ -163,7 +159,8 @@ class StoredSlide:
 
     @cached_property
     def _tissue_edges(self) -> Any:
-        return _edges_of([outline.geometry for outline in self._outlines_in(TISSUE_FILE)])
+        shapes = np.array([outline.geometry for outline in self._outlines_in(TISSUE_FILE)], object)
+        return shapely.STRtree(shapely.get_parts(shapely.boundary(shapes)))
 
     @cached_property
     def _smooth_outlines(self) -> dict[str, Any] | None:
@@ -201,15 +198,19 @@ class StoredSlide:
         return tiles.inked(tiles.written_outlines(squares, tile.within(self.extent)))
 
     @cached_property
-    def _zone_edges(self) -> dict[Color, Any]:
-        zones = by_color(read_zones(self.folder, self.result))
-        return {color: _edges_of(shapes) for color, shapes in zones.items()}
+    def _zones(self) -> dict[Color, Any]:
+        offset, trees = np.array(self.result.bounds_offset or (0, 0)), {}
+        for color, shapes in by_color(read_zones(self.folder.parent, self.result)).items():
+            trees[color] = shapely.STRtree(
+                shapely.transform(shapely.get_parts(shapes), lambda xy: xy + offset)
+            )
+        return trees
 
     def zones(self, tile: Tile) -> TileImage:
         if not zone_legend(self.result):
             raise NotServedError(f"{self.result.slide}: it has no tumor bed and no hot spot")
         drawing = tiles.blank_drawing(tile := tile.within(self.extent))
-        drawing.add_zones({color: [tiles.lines_near(own, tile)] for color, own in self._zone_edges.items()})
+        drawing.add_zones({color: [tiles.lines_near(own, tile)] for color, own in self._zones.items()})
         return tiles.inked(drawing)
 
     def heat(self, place: int, tile: Tile) -> TileImage:

@@ -2,6 +2,7 @@
 
 A disc is rolled around each group of foci, and the bed's outline joins the points that it touches. The disc's
 path is found on a coarse grid, but the points are the foci's own, so a convex tumor is exactly its own bed.
+Inward corners are then rounded by the same disc.
 Each piece of tissue is taken by itself, so that nothing reaches across glass.
 """
 
@@ -88,6 +89,16 @@ def _envelopes(points: HostArray) -> Iterator[Any]:
             yield shapely.Polygon(ring)
 
 
+def _filled(areas: Any) -> Any:
+    """As one area without holes."""
+    return shapely.union_all(shapely.polygons(shapely.get_exterior_ring(_polygons_in(areas))))
+
+
+def _rounded(area: Any, radius: float) -> Any:
+    """With an arc across each inward corner. Buffers cut outward ones a little, so the area is added."""
+    return _filled([area, area.buffer(radius, quad_segs=12).buffer(-radius, quad_segs=12)])
+
+
 def first_points(batch: TracedBatch) -> HostArray:
     """A Shapely point on each polygon's outline."""
     return np.asarray(shapely.points(batch.xy[batch.starts[batch.shells[:-1]]] / UNITS_PER_PX))
@@ -116,8 +127,7 @@ def find_beds(foci: Iterable[TracedBatch], tissue: Sequence[Any], mpp: float, sl
     beds = []
     for piece in sorted(rims):
         envelopes = shapely.transform([*_envelopes(np.concatenate(rims[piece]))], lambda xy: xy * grid_px)
-        valid = _polygons_in(shapely.make_valid(envelopes, method="structure"))
-        filled = shapely.union_all(shapely.polygons(shapely.get_exterior_ring(valid)))
+        filled = _rounded(_filled(shapely.make_valid(envelopes, method="structure")), _RADIUS * grid_px)
         # Beyond a cleft, an envelope may take in tissue that holds no tumor.
         polygons = _parts_near(filled & tissue[piece], shapely.multipoints(anchors[piece]), slack_px)
         beds.append(Bed(polygons, tissue[piece]))
@@ -138,12 +148,13 @@ def margins_of(bed: Bed, width_um: float, mpp: float) -> Margins:
         um / mpp for um in (width_um, THINNEST_RIM_UM / 2, _SMOOTHING_UM, _TOUCHING_UM)
     )
     whole = shapely.multipolygons(bed.polygons)
-    # The mask's steps would make these buffers slow.
-    beyond = (bed.tissue.simplify(smoothing) - whole).buffer(-radius)
-    beyond = beyond.buffer(radius + touching, join_style="mitre", mitre_limit=2)
-    front = shapely.line_merge(whole.boundary & beyond)
+    # A bed's holes are glass, and may be thousands. The mask's steps too would make these buffers slow.
+    solid = _filled(whole)
+    rest = shapely.multipolygons(_polygons_in(bed.tissue - solid))
+    beyond = rest.simplify(smoothing).buffer(-radius)
+    beyond = beyond.buffer(radius + smoothing + touching, join_style="mitre", mitre_limit=2)
+    front = shapely.line_merge(solid.boundary & beyond)
     band = shapely.union_all(shapely.buffer(shapely.get_parts(front), width, quad_segs=16))
     inner = _parts_near(whole & band, front, touching)
-    outside = shapely.multipolygons(_polygons_in(band & beyond.buffer(smoothing, join_style="mitre"))) - whole
-    outer = _parts_near(outside & bed.tissue, front, touching)
+    outer = _parts_near(shapely.multipolygons(_polygons_in(band & beyond)) & rest, front, touching)
     return Margins(_polygons_in(whole - shapely.multipolygons(inner)), inner, outer)

@@ -83,12 +83,17 @@ def cell_labels(result: Result) -> tuple[str, ...]:
 
 
 def outlines_of(cells: HostArray, scale: float) -> HostArray:
-    """(N, 8, 2): x and y of each nucleus's corners at level 0. `scale` is the calibration's."""
-    corners = CELL_RECORD["radii"].shape[0]
-    angles = np.arange(corners) * (2 * np.pi / corners)
+    """(N, 8, 2): x and y of each nucleus's corners at level 0. `scale` is the calibration's.
+
+    Each is sized to its nucleus's area, of which the stored radii would cut off the curves.
+    """
+    radii = cells["radii"].clip(1).astype(np.float32)
+    angles = np.arange(radii.shape[1]) * (turn := 2 * np.pi / radii.shape[1])
+    enclosed = (radii * np.roll(radii, 1, axis=1)).sum(axis=1) * np.sin(turn) / 2
+    reaches = radii * np.sqrt(cells["area_px"] / enclosed)[:, None]
     middles = np.column_stack([cells["x"], cells["y"]])[:, None] + 0.5
     return np.asarray(
-        scale * (middles + cells["radii"][..., None] / 4 * np.column_stack([np.cos(angles), np.sin(angles)]))
+        scale * (middles + reaches[..., None] * np.column_stack([np.cos(angles), np.sin(angles)]))
     )
 
 

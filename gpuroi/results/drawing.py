@@ -19,7 +19,14 @@ from PIL import Image
 from gpuroi.geometry.tracing import UNITS_PER_PX, TracedBatch, offsets_of
 from gpuroi.ops.arrays import HostArray
 from gpuroi.ops.cpu.blend import blend
-from gpuroi.results.report.class_colors import COLORS, GRADE_COLORS, UNSCORED_COLOR, Color, casing_of
+from gpuroi.results.report.class_colors import (
+    BAND_COLORS,
+    COLORS,
+    GRADE_COLORS,
+    UNSCORED_COLOR,
+    Color,
+    casing_of,
+)
 
 LINE_PX = 2
 """A thinner line would blend with its casing, and orange would look brown."""
@@ -98,10 +105,10 @@ class Drawing:
         """Batches or Shapely polygons, which do not overlap."""
         cv2.fillPoly(self.areas, self._rings(geometries), (number_of(color),), shift=_FRACTION_BITS)
 
-    def add_lines(self, geometries: Iterable[Any], color: Color) -> None:
+    def add_lines(self, geometries: Iterable[Any], color: Color, width_px: int = 1) -> None:
         """Shapely's lines, or the edges of its polygons."""
         rings = self._rings(geometries)
-        cv2.polylines(self.lines, rings, False, (number_of(color),), shift=_FRACTION_BITS)
+        cv2.polylines(self.lines, rings, False, (number_of(color),), width_px, shift=_FRACTION_BITS)
 
     def add_points(self, points: HostArray, side_px: int, color: Color) -> None:
         """A square dot at each of (N, 2) level-0 points."""
@@ -109,10 +116,14 @@ class Drawing:
         if len(points):
             self._add_dots(points.T, sides_px, numbers, is_cased=True)
 
-    def add_zones(self, zones: Mapping[Color, Sequence[Any]]) -> None:
-        """The edges of Shapely's polygons, each list in its color."""
+    def add_zones(self, zones: Mapping[Color, Sequence[Any]], line_px: int = LINE_PX) -> None:
+        """Shapely's polygons by their color. Bands are tinted, since a line would run along the glass too."""
         for color, geometries in zones.items():
-            self.add_lines(geometries, color)
+            if color not in BAND_COLORS:
+                self.add_lines(geometries, color, line_px)
+                continue
+            for band in geometries:
+                cv2.fillPoly(self._uncased, self._rings([band]), (number_of(color),), shift=_FRACTION_BITS)
 
     def add_cells(self, cells: HostArray) -> None:
         """Records of `read_cells`, in their grades' colors: as outlines, or as dots where they are small."""

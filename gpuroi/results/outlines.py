@@ -13,7 +13,14 @@ import shapely
 from gpuroi.errors import InputError, UsageError
 from gpuroi.geometry.tracing import TracedBatch
 from gpuroi.labels.formats import qupath_properties, write_geojson
-from gpuroi.results.result import CLASSES_FILE, CORE_OUTLINES_FILE, TISSUE_FILE, TUMOR_FILE, Result
+from gpuroi.results.result import (
+    CLASSES_FILE,
+    CORE_OUTLINES_FILE,
+    TISSUE_FILE,
+    TUMOR_FILE,
+    ZONES_FILE,
+    Result,
+)
 from gpuroi.tissue.regions import Region
 
 MEASURES = ("area_mm2", "area_px", "mean_probability")
@@ -61,7 +68,7 @@ def _row(feature: dict[str, Any]) -> dict[str, Any]:
     properties = feature.get("properties") or {}
     measured, classification = properties.get("measurements") or {}, properties.get("classification") or {}
     row = {"class_name": classification.get("name"), "region": properties.get("name")}
-    return row | {name: measured.get(name) for name in MEASURES} | {"geometry": feature["geometry"]}
+    return dict.fromkeys(MEASURES) | measured | row | {"geometry": feature["geometry"]}
 
 
 def outline_rows(folder: Path, result: Result, of: str) -> list[dict[str, Any]]:
@@ -69,6 +76,7 @@ def outline_rows(folder: Path, result: Result, of: str) -> list[dict[str, Any]]:
         "classes": result.model_hash and classes_file(result),
         "tissue": TISSUE_FILE,
         "cores": result.settings.get("tma") and result.regions and CORE_OUTLINES_FILE,
+        "zones": f"{result.slide}/{ZONES_FILE}" in result.manifest.files and ZONES_FILE,
     }
     if of not in names:
         raise UsageError(f"of= must be one of {', '.join(names)}, not {of!r}")

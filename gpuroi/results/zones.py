@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import shapely
 
-from gpuroi.labels.formats import qupath_properties, read_annotations, write_geojson
+from gpuroi.labels.formats import qupath_properties, write_geojson
 from gpuroi.measuring.areas import TissueAndTumor
 from gpuroi.measuring.base import Measured, TumorShape
 from gpuroi.measuring.ihc.hot_spot import hot_spot_of
 from gpuroi.measuring.slide_zones import OneBed
 from gpuroi.measuring.zones import BED, INNER, OUTER, ZONE_NAMES, zone_figures, zones_of
+from gpuroi.results.outlines import outline_rows
 from gpuroi.results.report.class_colors import BED_COLOR, HOT_SPOT_COLOR, INNER_COLOR, OUTER_COLOR, Color
 from gpuroi.results.result import ZONES_FILE, Result
 from gpuroi.settings.classes import TISSUE_CLASS
@@ -73,12 +74,13 @@ def write_zones(folder: Path, outlines: Sequence[ZoneOutline], offset: tuple[int
 
 
 def read_zones(folder: Path, result: Result) -> list[ZoneOutline]:
-    """Without their measures."""
-    x, y = result.bounds_offset or (0, 0)
-    outlines = read_annotations(folder / ZONES_FILE, (x, y)).outlines
-    return [
-        ZoneOutline(own.label.removeprefix(_CLASS_PREFIX), own.name, own.geometry, {}) for own in outlines
-    ]
+    """Of a result in the output `folder`, in the file's coordinates."""
+    zones = []
+    for row in outline_rows(folder, result, "zones"):
+        kind, region, geometry = (row.pop(key) for key in ("class_name", "region", "geometry"))
+        measures = {name: value for name, value in row.items() if value is not None and name.isidentifier()}
+        zones.append(ZoneOutline(str(kind).removeprefix(_CLASS_PREFIX), region, geometry, measures))
+    return zones
 
 
 def by_color(outlines: Sequence[ZoneOutline]) -> dict[Color, list[Any]]:

@@ -57,3 +57,11 @@ def test_the_plot_outlines_the_scored_cells_by_grade(results):
     strong = results.cells("007").query("scored and grade == 3")
     assert np.mean(rings["3+"], axis=(0, 1)) == pytest.approx(strong[["x", "y"]].mean().tolist(), abs=1.5)
     assert len(results.plot("007", cells=False, ax=Figure().add_subplot()).collections) == 3
+
+
+def test_a_cell_s_polygon_has_its_stated_area(results):
+    cells = results.cells("NA", outlines=True)
+    assert (cells.area * results["NA"]["mpp"] ** 2).tolist() == pytest.approx(
+        cells["area_um2"].tolist(), 1e-3
+    )
+    assert cells.area.mean() == pytest.approx(np.pi * 9.5**2, rel=0.1)

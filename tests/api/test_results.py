@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 import gpuroi
@@ -65,6 +66,28 @@ def test_results_are_plain_dicts_that_show_themselves_briefly(results):
     assert head.endswith("1 ok, 1 no_tissue, 1 failed>") and broken.startswith("  broken: failed; ")
     many = gpuroi.Results(results.folder, results * 500)
     assert repr(many).endswith("and 1494 more") and len(repr(many)) < 1000
+
+
+def test_a_slide_is_found_by_its_name(results):
+    assert (
+        results["001"] is results[0] and results["broken"] is results[-1] and results[1:2] == [results["NA"]]
+    )
+    assert "NA" in results and results[0] in results and "1" not in results
+    with pytest.raises(KeyError, match=r"no result for '01'; give a slide's name, such as '001'$"):
+        results["01"]
+
+
+def test_the_plot_tints_an_island_and_not_a_hole(tmp_path):
+    rgb = np.full((600, 600, 3), GLASS, np.uint8)
+    for radius, color in ((290, STROMA), (150, TUMOR), (100, STROMA), (50, TUMOR)):
+        cv2.circle(rgb, (300, 300), radius, color, -1)
+    ax = plotted(predicted(slide_at(tmp_path / "a.tif", rgb=rgb), tmp_path / "out", margin=20), zones=True)
+    assert {"Tumor bed", "Outer margin"} < {text.get_text() for text in ax.get_legend().get_texts()}
+    ax.images[0].remove()
+    (canvas := FigureCanvasAgg(ax.figure)).draw()
+    drawn = np.asarray(canvas.buffer_rgba())[::-1]
+    places = ax.transData.transform([(300, 300), (375, 300), (412, 300), (520, 300)]).astype(int)
+    assert [drawn[y, x, 0] < 230 for x, y in places] == [True, False, True, False]
 
 
 def test_the_tables_are_the_csv_files_with_names_as_text(results):

@@ -12,6 +12,7 @@ from gpuroi.box import Box
 from gpuroi.files.atomic import write_atomically
 from gpuroi.ops.arrays import HostArray
 from gpuroi.results.drawing import LINE_PX, Drawing, number_of
+from gpuroi.results.outlines import reading
 from gpuroi.results.report.class_colors import (
     REGION_COLOR,
     STATUS_COLORS,
@@ -20,6 +21,7 @@ from gpuroi.results.report.class_colors import (
     Color,
     class_colors,
 )
+from gpuroi.results.result import Result
 from gpuroi.settings.classes import TUMOR_CLASS
 from gpuroi.tissue.mask import TissueMask
 from gpuroi.tissue.regions import Region
@@ -57,11 +59,19 @@ def write_overlay(
         drawing.add_areas(outlines[name], color)
     if untaught is not None:
         drawing.add_points(untaught, max(_LEAST_DOT_PX, max(rgb.shape) // _SIDE_PER_DOT_PX), UNTAUGHT_COLOR)
-    drawing.add_zones(zones or {})
+    drawing.add_zones(zones or {}, max(LINE_PX, edge_px))
     draw_regions(rgb, step, regions, drawing)
 
     write_atomically(folder / THUMBNAIL_FILE, tissue.thumbnail)
     write_picture(folder / OVERLAY_FILE, rgb)
+
+
+def read_thumbnail(folder: Path, result: Result) -> tuple[HostArray, int]:
+    """That of a result in the output `folder`, and its level-0 pixels per pixel."""
+    assert result.width and result.height
+    with reading(file := folder / result.slide / THUMBNAIL_FILE):
+        thumbnail = simplejpeg.decode_jpeg(file.read_bytes())
+    return thumbnail, round(max(result.width, result.height) / max(thumbnail.shape))
 
 
 def enlarged(rgb: HostArray, step: float) -> tuple[HostArray, float]:
