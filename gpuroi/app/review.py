@@ -24,6 +24,7 @@ from gpuroi.files.record import Tab, Undone
 from gpuroi.labels.squares import square_at
 from gpuroi.measuring.measurements import figures_of
 from gpuroi.results.check.figures import was_checked
+from gpuroi.results.flags import MEANINGS
 from gpuroi.results.folder import ResultFolder, clear_abandoned
 from gpuroi.results.overview import write_overview
 from gpuroi.results.report.page import PREDICTIONS_FOLDER
@@ -152,7 +153,8 @@ class Review:
         columns = figures_of(*(item.measured for item in shown.items))
         filled = set().union(*(item["values"] for item in items))
         scores = {column.label: column.full for column in columns if column.full and column.label in filled}
-        return self._state_of(shown) | {"slides": slides, "items": items, "scores": scores}
+        listed = {"slides": slides, "items": items, "scores": scores, "meanings": MEANINGS}
+        return self._state_of(shown) | listed
 
     def _state_of(self, shown: Snapshot) -> dict[str, Any]:
         refit = {"is_running": self._refitting.is_alive(), "news": self._refit_news}

@@ -25,7 +25,7 @@ SHOWN = {_AREA.name, _POSITIVE_PER_MM2.name, "tumor_fraction", "stroma_percent"}
 SHOWN |= {"percent_positive", "positive_area_fraction"}
 _HEADINGS = {
     f"{BED}_{_AREA.name}": "Bed mm²",
-    **{f"{zone}_{_POSITIVE_PER_MM2.name}": f"{ZONE_NAMES[zone]} +/mm²" for zone in MARGIN_ZONES},
+    **{f"{zone}_{_POSITIVE_PER_MM2.name}": f"{ZONE_NAMES[zone]}: positive/mm²" for zone in MARGIN_ZONES},
 }
 """The few that the report's tables have room for."""
 

@@ -15,7 +15,8 @@ from gpuroi.results.result import DISSECTION_FILE, Result
 from gpuroi.results.zones import ZoneOutline
 from gpuroi.tissue.mask import TissueMask
 
-_MOST_LISTED = 12
+_MOST_LISTED, _LEAST_LISTED_MM2 = 12, 0.25
+"""A number would hide a smaller bed."""
 _DRAWN_WITHIN_MM = 0.01
 
 
@@ -35,6 +36,7 @@ def write_dissection_page(
     listed = [
         {**bed.measures, "place": shapely.maximum_inscribed_circle(shape).coords[0]}
         for bed, shape in zip(beds[:_MOST_LISTED], in_mm, strict=False)
+        if shape.area >= _LEAST_LISTED_MM2 or bed is beds[0]
     ]
     picture_px = np.multiply(tissue.thumbnail_pixels.shape[1::-1], tissue.thumbnail_step)
     facts = {

@@ -114,7 +114,7 @@ function showFigures({ name, region, slide, case: patient, marker, flags, texts,
   const row = (cells, at) => element("tr", {}, ...cells.map((cell) => element(at ? "td" : "th", {}, cell)));
   byId("name").textContent = name;
   byId("about").textContent = joined(region !== null && slide.name, patient, marker);
-  byId("flags").replaceChildren(...flags.map((flag) => element("span.flag", {}, flag)));
+  byId("flags").replaceChildren(...flags.map((flag) => element("span.flag", { title: results.meanings[flag] ?? "" }, flag)));
   byId("figures").replaceChildren(...Object.entries(texts).map(figure));
   byId("grades").replaceChildren(...grades.map(row));
   byId("reader").textContent = reader?.text ?? "";

@@ -13,6 +13,7 @@ from gpuroi.files.atomic import write_atomically
 from gpuroi.files.keeping import replacing_in
 from gpuroi.measuring.agreement import Figure
 from gpuroi.ops.arrays import HostArray
+from gpuroi.results.flags import meanings_of
 from gpuroi.results.report import plots
 from gpuroi.results.report.page import render
 
@@ -126,7 +127,9 @@ def write_agreement(folder: Path, found: Agreement, compared: Sequence[HostArray
             }
             for figures, values in zip((found, found["fitted"]), compared, strict=False)
         ]
-        page = render("agreement.html", agreement=found, sections=sections, title=_title(found), form=form)
+        meanings = meanings_of(flag for row in found["rows"] for flag in row["flags"])
+        facts = {"agreement": found, "sections": sections, "form": form, "meanings": meanings}
+        page = render("agreement.html", title=_title(found), **facts)
         write_atomically(replacement.staged / f"{name}.html", page)
         write_atomically(replacement.staged / f"{name}.json", json.dumps(found, indent=1) + "\n")
     return folder / f"{name}.html"

@@ -74,7 +74,7 @@ def _score_slide(
                 planes = [probability, *(plane.read(interior) for plane in stored[1:])]
                 called = called_classes(probability >= probability_level(settings["threshold"]), planes)
             score.add(score_window(canvas, slide.labels, interior, classes, probability, called, score.step))
-    return ImageScore(slide.ref.name, slide.group, OK, score.tally, panel=score.panel())
+    return ImageScore(slide.ref.name, slide.group, OK, score.tally, panel=score.panel(), flags=result.flags)
 
 
 def _score_slides(

@@ -18,6 +18,7 @@ from gpuroi.files.tables import csv_bytes
 from gpuroi.jobs.scores import measures
 from gpuroi.jobs.scores.measures import Tally
 from gpuroi.models.base import Model
+from gpuroi.results.flags import meanings_of
 from gpuroi.results.overview import check_writable
 from gpuroi.results.privacy import without_folders
 from gpuroi.results.report import plots
@@ -53,6 +54,7 @@ class ImageScore(NamedTuple):
     error: str | None = None
     fold: int | None = None
     panel: bytes | None = None
+    flags: Sequence[str] = ()
 
 
 def _panel_name(image_name: str) -> str:
@@ -137,7 +139,11 @@ def write_scores(
     for image in sorted(images, key=lambda image: image.name):
         row: dict[str, Any] = {"name": image.name, "group": image.group, "status": image.status}
         row["error"] = image.error and changed(image.error, cleaned)
-        row |= {"fold": image.fold, "panel": _panel_name(image.name) if image.panel else None}
+        row |= {
+            "flags": image.flags,
+            "fold": image.fold,
+            "panel": _panel_name(image.name) if image.panel else None,
+        }
         rows.append(row | measures.scores(image.tally, mpp, classes) if image.tally else row)
         if image.tally and image.status == OK:
             tallies.append(image.tally)
@@ -198,6 +204,7 @@ def _page(folder: Path, document: ScoresFile) -> bytes:
         title={"evaluate": "Evaluation", "crossval": "Cross-validation"}[document["kind"]],
         scores=document,
         images=images,
+        meanings=meanings_of(flag for image in images for flag in image.get("flags", ())),
         groups=[(group["group"], group) for group in document["groups"]],
         labelled=[(name, counts) for name, counts in confusion.items() if any(counts.values())],
         statuses=Counter(image["status"] for image in images),
@@ -209,7 +216,8 @@ def _tables(document: ScoresFile) -> dict[str, bytes]:
     names = list(measures.scores(Tally(), None))
     if "classes" in document["model"]:
         names.append("mean_iou")
-    images = csv_bytes(["name", "group", "status", "fold", *names, "error"], document["images"])
+    flagged = (image | {"flags": "; ".join(image.get("flags", ()))} for image in document["images"])
+    images = csv_bytes(["name", "group", "status", "fold", *names, "error", "flags"], flagged)
     groups = csv_bytes(["group", "images", *names, "absolute_area_error"], document["groups"])
     totals = dict(document["pooled"] or {})
     interval = totals.pop("interval", None) or {}

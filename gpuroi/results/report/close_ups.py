@@ -38,8 +38,8 @@ _MOST_CORES, _MOST_REGIONS = 2000, 96
 
 _JPEG_BLOCK_PX = 16
 """Sides are multiples of this, so that no picture bleeds into the next."""
-_SIDES_PX = (192, 384)
-_CORE_SHRINK = 3
+_LEAST_SIDE_PX, _MOST_CROP_PX, _MOST_CORE_PX = 192, 384, 512
+_CORE_SHRINK = 1.5
 _CORE_MARGIN = 1.04
 _ENLARGE_AT_MOST = 1.4
 _SHRINK_AT_MOST = 4
@@ -68,8 +68,8 @@ class Sheet(NamedTuple):
         return sheet
 
 
-def _side_px(wanted: float) -> int:
-    return int(np.clip(wanted, *_SIDES_PX)) // _JPEG_BLOCK_PX * _JPEG_BLOCK_PX
+def _side_px(wanted: float, most_px: int) -> int:
+    return int(np.clip(wanted, _LEAST_SIDE_PX, most_px)) // _JPEG_BLOCK_PX * _JPEG_BLOCK_PX
 
 
 def _are_cores(regions: Sequence[Region]) -> bool:
@@ -153,7 +153,7 @@ def _choose_crops(result: Result, tissue: TissueMask, probes: Probes, side_px: i
 def lay_out(result: Result, tissue: TissueMask, probes: Probes, regions: Sequence[Region]) -> Pictures:
     """The `pictures` of a result. `regions` are those that are there."""
     shorter = min(tissue.width, tissue.height)
-    side_px = min(_side_px(shorter / 4), shorter)
+    side_px = min(_side_px(shorter / 4, _MOST_CROP_PX), shorter)
     crops = _choose_crops(result, tissue, probes, side_px)
     layout: Pictures = {
         "crop_px": side_px,
@@ -161,7 +161,7 @@ def lay_out(result: Result, tissue: TissueMask, probes: Probes, regions: Sequenc
     }
     if shown := regions[: _MOST_CORES if _are_cores(regions) else _MOST_REGIONS]:
         usual_px = np.median([square.width for square in _squares(shown)])
-        layout["core_px"], layout["cores"] = _side_px(usual_px / _CORE_SHRINK), len(shown)
+        layout["core_px"], layout["cores"] = _side_px(usual_px / _CORE_SHRINK, _MOST_CORE_PX), len(shown)
     return layout
 
 

@@ -6,8 +6,9 @@ Its numbers are those of the tables.
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -24,10 +25,11 @@ from gpuroi.measuring.measurements import figures_of
 from gpuroi.measuring.zones import SHOWN, ZONE_NAMES, zone_figures, zones_of
 from gpuroi.models.score import held_out_text
 from gpuroi.results.check.figures import Figures, check_notes, shown_figures
+from gpuroi.results.flags import meanings_of
 from gpuroi.results.report import close_ups, overlay
 from gpuroi.results.report.class_colors import GRADE_COLORS, class_colors
 from gpuroi.results.result import FAILED, Result, doubt_of, id_key, widest_coverage
-from gpuroi.results.tables import region_rows, table_of
+from gpuroi.results.tables import Specimen, region_rows, specimens_by_case, table_of
 from gpuroi.results.untaught import is_flagged_as_untaught
 from gpuroi.results.verdicts import ACCEPTED, REJECTED, Verdicts
 from gpuroi.results.zones import zone_legend
@@ -79,6 +81,7 @@ def _environment() -> Environment:
         "css_color": lambda color: "#" + bytes(color).hex(),
     }
     environment.globals |= {"version": __version__, "overlay": overlay, "close_ups": close_ups}
+    environment.globals["grade_colors"] = GRADE_COLORS
     return environment
 
 
@@ -120,7 +123,27 @@ def _regions(result: Result, verdicts: Verdicts) -> str:
     return _packed(columns, rows, *kept, *grades, letters=letters, pictured=pictured, grades=grades)
 
 
-def _cases(cases: Table, measures: Iterable[Column]) -> str:
+def _parts(specimens: Sequence[Specimen], places: Mapping[str, int], score: Column | None) -> list[Any]:
+    """Each one's slide, by its place in the list, with a core's name or with the slide's own row."""
+
+    def own_row(specimen: Specimen) -> dict[str, TableValue]:
+        values = {column.name: value for column, value in figures_of(specimen.measured).items()}
+        about = {"status": specimen.result.status, "review": specimen.verdict.text}
+        return (
+            about
+            | {"flags": "; ".join(specimen.flags)}
+            | ({score.name: values.get(score.name)} if score else {})
+        )
+
+    return [(places[own.result.slide], own.core or own_row(own)) for own in specimens]
+
+
+def _cases(
+    cases: Table,
+    specimens: Sequence[Sequence[Specimen]],
+    places: Mapping[str, int],
+    measures: Iterable[Column],
+) -> str:
     kinds = [kind for kind in ("cores", "slides") if kind in cases.columns]
     counts = [
         Column(f"{kind}_{count}", f"{kind.title()} {count}" if count == "used" or kinds[1:] else label, ".0f")
@@ -132,7 +155,10 @@ def _cases(cases: Table, measures: Iterable[Column]) -> str:
         after = measures.index(first) + 1
         measures.insert(after, Column(f"{first.name}_max", "Highest", first.form))
         measures.insert(after, Column(f"{first.name}_min", "Lowest", first.form))
-    return _packed((Column("case", "Case"), _MARKER, *measures, *counts, _FLAGS), cases.rows, "status")
+    score = next((column for column in measures if column.full), None)
+    each = zip(cases.rows, specimens, strict=True)
+    rows: list[Any] = [row | {"parts": _parts(own, places, score)} for row, own in each]
+    return _packed((Column("case", "Case"), _MARKER, *measures, *counts, _FLAGS), rows, "status", "parts")
 
 
 def _scale_bar(result: Result) -> tuple[int, int] | None:
@@ -162,16 +188,34 @@ def _totals(results: Sequence[Result]) -> dict[str, float]:
     return totals
 
 
-def _core_counts(result: Result, verdicts: Verdicts) -> dict[str, int]:
-    there = [row for row in result.regions or () if row["status"] != MISSING]
-    given = Counter(verdicts.of(result, row).holding for row in there)
+def _core_counts(arrays: Sequence[Result], verdicts: Verdicts) -> dict[str, int]:
+    cores = [(result, row) for result in arrays for row in result.regions or ()]
+    there = [(result, row) for result, row in cores if row["status"] != MISSING]
+    given = Counter(verdicts.of(result, row).holding for result, row in there)
     return {
         "Cores": len(there),
-        "Missing": len(result.regions or ()) - len(there),
-        "Flagged": sum(bool(row["flags"]) for row in there),
+        "Missing": len(cores) - len(there),
+        "Flagged": sum(bool(row["flags"]) for _, row in there),
         "Accepted": given[ACCEPTED],
         "Rejected": given[REJECTED],
     }
+
+
+def _all_flags(result: Result) -> list[str]:
+    """Its own, and those of its cores or regions."""
+    return [*dict.fromkeys(chain(result.flags, *(row["flags"] for row in result.regions or ())))]
+
+
+def _tags_of(result: Result) -> list[str]:
+    count = sum(bool(row["flags"]) for row in result.regions or () if row["status"] != MISSING)
+    kind = ("core" if result.has_cores else "region") + ("s" if count > 1 else "")
+    return [*result.flags, f"{count} flagged {kind}"] if count else [*result.flags]
+
+
+def _words_of(result: Result) -> str:
+    """What the filter finds a slide by, beside the text of its row."""
+    cases = dict.fromkeys(row["case"] for row in result.regions or ())
+    return "\n".join(filter(None, [result.patient, *cases, result.error, *_all_flags(result)]))
 
 
 def _title(results: Sequence[Result]) -> str:
@@ -182,7 +226,7 @@ def _title(results: Sequence[Result]) -> str:
 
 def prepare_predictions_page() -> None:
     """Compile its templates, which is most of the time that a small folder's page takes."""
-    for template in ("predictions.html", "base.html", "parts.html", "slide.html", "zones.html"):
+    for template in ("predictions.html", "base.html", "parts.html", "slide.html", "zones.html", "cores.js"):
         _environment().get_template(template)
 
 
@@ -203,6 +247,8 @@ def write_predictions_page(
     widest = widest_coverage(finished)
     alike = [result for result in finished if result.coverage == widest]
     measures = figures_of(*(result.measured for result in results))
+    places = {result.slide: place for place, (result, _) in enumerate(listed)}
+    of_cases = {word for row in cases.rows for word in f"{row['status']}; {row['flags']}".split("; ")}
     facts = {
         "title": _title(results),
         "checked": check and list(shown_figures(check)),
@@ -213,15 +259,18 @@ def write_predictions_page(
         "has_cores": any(result.has_cores for result in results),
         "has_markers": "marker" in slides.columns,
         "measures": _filled(measures, slides.rows),
-        "flagged": sum(bool(result.flags) for result in results),
+        "flagged": sum(bool(_all_flags(result)) for result in results),
         "reviewed": sum(bool(verdicts.own(result).holding) for result in results),
         "totals": _totals(alike),
         "totals_note": "mm²" if len(alike) == len(finished) else f"mm², in {len(alike)} of the slides",
         "models": {result.model_hash: result.model for result in finished},
         "slides_by_model": Counter(result.model_hash for result in finished),
-        "core_counts": _core_counts(results[0], verdicts) if len(results) == 1 else None,
+        "core_counts": _core_counts([result for result in results if result.has_cores], verdicts),
         "case_count": len({id_key(str(row["case"])) for row in cases.rows}),
-        "cases": _cases(cases, measures) if cases.rows else None,
+        "cases": cases.rows and _cases(cases, specimens_by_case(results, verdicts), places, measures),
+        "meanings": meanings_of([*chain.from_iterable(map(_all_flags, results)), *of_cases]),
+        "words_of": _words_of,
+        "tags_of": _tags_of,
         "regions_of": lambda result: _regions(result, verdicts),
         "is_flagged_as_untaught": is_flagged_as_untaught,
         "scale_bar": _scale_bar,
