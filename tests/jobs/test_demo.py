@@ -4,9 +4,11 @@ from unittest import mock
 import pytest
 import shapely
 
+import gpuroi
 from gpuroi.cli.main import main
 from gpuroi.jobs.demo import compiling
-from gpuroi.jobs.demo.command import POSITIVE_SHARES
+from gpuroi.jobs.demo.command import POSITIVE_SHARES, write_labelled_slide
+from gpuroi.jobs.demo.synthetic import stained_image
 from gpuroi.labels.formats import read_annotations
 from gpuroi.ops.cpu import threads
 from tests.jobs.predicting import files_of, summary_of
@@ -15,6 +17,15 @@ from tests.labelled import with_a_quick_default
 
 def outlined(path):
     return shapely.union_all([outline.geometry for outline in read_annotations(path).outlines])
+
+
+def test_a_model_from_one_patient_knows_more_of_the_same_tumor(tmp_path):
+    """With the demo's own settings, whose wide windows leave few independent places."""
+    for name, seed in (("taught", 1), ("new", 2)):
+        write_labelled_slide(tmp_path / f"{name}.tif", *stained_image(768, 1024, seed))
+    model = gpuroi.train(tmp_path / "taught.tif", backbone="none", restainings=0, device="cpu")
+    [result] = gpuroi.predict(tmp_path / "new.tif", model, tmp_path / "out", device="cpu")
+    assert result["untaught"]["share"] < 0.25 and not result["flags"]
 
 
 def test_the_demo_finds_the_drawn_tumor_and_may_run_twice(tmp_path, capsys, monkeypatch):

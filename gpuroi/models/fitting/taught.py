@@ -4,6 +4,8 @@ A place's look is its pooled cells, whitened by how they vary within one image. 
 much between tissues, then counts most. Tissue that is no tumor can resemble it, and true tumor may not.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpuroi.encoders.base import Arrays, ArrayShapes
@@ -81,24 +83,33 @@ def _prototypes(looks: HostArray, most: int, seed: int) -> HostArray:
 
 
 def fit_taught(
-    looks: HostArray, fold: HostArray, is_scored: HostArray, patients: int, seed: int
+    looks: HostArray,
+    fold: HostArray,
+    is_scored: HostArray,
+    patients: int,
+    seed: int,
+    looks_without: Callable[[int], HostArray] | None = None,
 ) -> dict[str, HostArray]:
     """PROTOTYPES and LIMIT from the (N, DIMENSIONS) looks of true tumor. Nothing, where those are too few.
 
     Each of up to FOLDS folds gets prototypes of its own. The limit is the distance to those of the other
-    folds that most of the scored looks keep within.
+    folds that most of the scored looks keep within. If the whitening was fitted to this very tumor,
+    `looks_without` gives the looks under one that has not seen a fold: from little tumor they lie far wider.
     """
     chosen = some_of(len(looks), seed)
     looks, fold, is_scored = looks[chosen], fold[chosen], is_scored[chosen]
     numbers = np.unique(fold).tolist()
     if len(numbers) < 2 or is_scored.sum() < _LEAST_HELD_OUT:
         return {}
-    most = _MOST_PROTOTYPES // len(numbers)
-    by_fold = {number: _prototypes(looks[fold == number], most, seed) for number in numbers}
-    distances = np.empty(len(looks))
+
+    def prototypes_of(own: HostArray, number: int) -> HostArray:
+        return _prototypes(own[fold == number], _MOST_PROTOTYPES // len(numbers), seed)
+
+    by_fold, distances = {number: prototypes_of(looks, number) for number in numbers}, np.empty(len(looks))
     for held in numbers:
-        others = np.concatenate([own for number, own in by_fold.items() if number != held])
-        distances[fold == held] = nearest_words(looks[fold == held], others)[1]
+        own = looks_without(held)[chosen] if looks_without else looks
+        others = [prototypes_of(own, at) if looks_without else by_fold[at] for at in numbers if at != held]
+        distances[fold == held] = nearest_words(own[fold == held], np.concatenate(others))[1]
     usual, far = np.quantile(distances[is_scored], (0.5, _SHARE_WITHIN))
     limit = max(1, far, _LEAST_MARGIN * usual) * (1 + _MARGIN_FOR_ONE_PATIENT / patients)
     return {PROTOTYPES: np.concatenate(list(by_fold.values())), LIMIT: np.array([limit], np.int32)}

@@ -124,9 +124,15 @@ def _taught_tumor(inputs: Inputs, folds: holdout.Folds, patients: int, seed: int
         return {}
     chosen = chosen[taught.some_of(len(chosen), seed)]
     points = appearance.of_texture(inputs.texture[chosen], inputs.recipe)
-    whitening = taught.fit_whitening(points, inputs.window[chosen], seed)
-    looks = taught.looks_of(points, whitening)
-    fitted = taught.fit_taught(looks, folds.of_sample[chosen], np.ones(len(chosen), bool), patients, seed)
+    window, fold = inputs.window[chosen], folds.of_sample[chosen]
+
+    def looks_without(held: int) -> HostArray:
+        return taught.looks_of(points, taught.fit_whitening(points[fold != held], window[fold != held], seed))
+
+    looks = taught.looks_of(points, whitening := taught.fit_whitening(points, window, seed))
+    # Between patients the limit is wide anyway. Within one, the whitening's own error is most of it.
+    apart = looks_without if patients == 1 else None
+    fitted = taught.fit_taught(looks, fold, np.ones(len(chosen), bool), patients, seed, apart)
     return whitening | fitted if fitted else {}
 
 
