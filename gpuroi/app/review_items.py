@@ -13,6 +13,7 @@ from gpuroi.measuring.base import Measured, RegionRow
 from gpuroi.measuring.ihc.hot_spot import hot_spot_of
 from gpuroi.measuring.ihc.scores import GRADE_COUNTS, GRADE_NAMES
 from gpuroi.measuring.measurements import figures_of
+from gpuroi.measuring.zones import zone_table
 from gpuroi.results.result import (
     AGREEMENT_FOLDER,
     REGIONS_FILE,
@@ -57,6 +58,7 @@ class ReviewItem(NamedTuple):
             "case": row.get("case") if row else self.result.patient,
             "marker": self.result.marker,
             "grades": self.grades(),
+            "zones": zone_table(self.measured),
             "hot_spot": hot_spot_of(self.measured),
             **{key: row.get(key) for key in ("row", "column", "bounds")},
             "status": self.status,

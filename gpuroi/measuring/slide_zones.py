@@ -45,6 +45,7 @@ class SlideZones:
         margin_um: float | None,
     ) -> None:
         self._outlines, self._regions, self._mpp = outlines, regions, mpp
+        self._has_margins = bool(margin_um)
         foci = (batch.where(~is_speck(batch, mpp)) for batch in outlines[TUMOR_CLASS])
         beds = find_beds(foci, regions.apart(tissue) if regions else shapely.get_parts(tissue), mpp, slack_px)
         polygons = {BED: [polygon for bed in beds for polygon in bed.polygons]}
@@ -64,8 +65,8 @@ class SlideZones:
 
     @property
     def to_score(self) -> list[Any]:
-        """The outlines that get IHC scores."""
-        return [shape for zone in MARGIN_ZONES for shape in self._shapes.get(zone, ())]
+        """The outlines that get IHC scores: with a margin all, and else none."""
+        return [shape for shapes in self._shapes.values() for shape in shapes] if self._has_margins else []
 
     def _tumor_px(self, beds: Sequence[Any], slack_px: float) -> tuple[HostArray, HostArray]:
         """The tumor in each bed; and the specks outside them all, on the slide and in each region."""
@@ -100,7 +101,7 @@ class SlideZones:
             0, shapely.area(self._shapes[BED])
         )
         for part in range(len(tumor_px)):
-            scored, zones = dict(zip(MARGIN_ZONES, grades[part :: len(tumor_px)], strict=False)), {}
+            scored, zones = dict(zip(self._shapes, grades[part :: len(tumor_px)], strict=False)), {}
             for zone, shapes in self._shapes.items():
                 classes = {name: own[zone][part].item() for name, own in in_zones.items()}
                 areas = Areas(shapes[part].area, classes, self._mpp, _DECIMALS)

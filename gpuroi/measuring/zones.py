@@ -21,13 +21,14 @@ _OF_ALL_CELLS = Ihc(inside=TISSUE_CLASS)
 """Immune cells count wherever they lie in a zone, and the outer band has no tumor."""
 _AREA = Column("area_mm2", "Area", ",.3f", " mm²")
 _POSITIVE_PER_MM2 = Column("positive_per_mm2", "Positive cells per mm²", ",.0f", heading="Positive per mm²")
-SHOWN = {_AREA.name, _POSITIVE_PER_MM2.name, "tumor_fraction", "stroma_percent"}
-SHOWN |= {"percent_positive", "positive_area_fraction"}
-_HEADINGS = {
-    f"{BED}_{_AREA.name}": "Bed mm²",
+_SHOWN = {_AREA.name, _POSITIVE_PER_MM2.name, "tumor_fraction", "stroma_percent"}
+_SHOWN |= {"percent_positive", "positive_area_fraction"}
+"""In the pages' table of zones."""
+_LABELS = {
+    f"{BED}_{_AREA.name}": "Tumor bed",
     **{f"{zone}_{_POSITIVE_PER_MM2.name}": f"{ZONE_NAMES[zone]}: positive/mm²" for zone in MARGIN_ZONES},
 }
-"""The few that the report's tables have room for."""
+"""The few that stand among a slide's own figures too."""
 
 
 def _positive_per_mm2(ihc: IhcScores, area_mm2: float | None) -> float | None:
@@ -74,8 +75,7 @@ def zone_figures(values: Measured) -> dict[Column, Any]:
 @lru_cache(maxsize=1024)
 def _in_zone(zone: str, column: Column) -> Column:
     name = f"{zone}_{column.name}"
-    label = f"{ZONE_NAMES[zone]}: {column.label.lower()}" if column.name in SHOWN else ""
-    return column._replace(name=name, label=label, heading=_HEADINGS.get(name, ""), has_spread=False)
+    return column._replace(name=name, label=_LABELS.get(name, ""), heading=None, has_spread=False)
 
 
 def _columns_of(zone: str, values: Measured) -> dict[Column, TableValue]:
@@ -85,6 +85,19 @@ def _columns_of(zone: str, values: Measured) -> dict[Column, TableValue]:
 def zones_of(values: Measured) -> dict[str, Measured]:
     """Those that a slide, a region or a case has, the bed first."""
     return {BED: bed, **(values.get("margins") or {})} if (bed := values.get("tumor_bed")) else {}
+
+
+def zone_table(values: Measured) -> list[list[str]]:
+    """For the pages: the headings, and a row of texts for each zone. Empty without a bed."""
+    zones = {ZONE_NAMES[zone]: zone_figures(own) for zone, own in zones_of(values).items()}
+    columns = dict.fromkeys(column for own in zones.values() for column in own if column.name in _SHOWN)
+    rows = [
+        [name, *("\N{EN DASH}" if own.get(at) is None else format(own[at], at.form) for at in columns)]
+        for name, own in zones.items()
+    ]
+    return (
+        [["", *(column.heading or column.label + column.unit for column in columns)], *rows] if rows else []
+    )
 
 
 class TumorBed(Measurement[Measured]):

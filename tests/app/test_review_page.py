@@ -15,7 +15,7 @@ from gpuroi.cli.main import main
 from gpuroi.errors import UsageError
 from gpuroi.jobs.predict.command import measure, predict
 from gpuroi.labels.formats import read_annotations
-from gpuroi.results.report.class_colors import GRADE_COLORS, TUMOR_COLOR
+from gpuroi.results.report.class_colors import GRADE_COLORS, HOT_SPOT_COLOR, TUMOR_COLOR
 from gpuroi.results.verdicts import VERDICTS_FILE
 from tests.app.browsing import (
     MARKUP,
@@ -32,6 +32,7 @@ from tests.app.browsing import (
     undo,
 )
 from tests.drawn_nuclei import drawn_nuclei
+from tests.jobs.predict import test_ihc
 from tests.jobs.predicting import ODD, STROMA, blotched, darkness_model, slide_at, summary_of, wait_for
 
 
@@ -409,3 +410,21 @@ def test_a_missing_slide_and_a_failed_one_get_a_message(study, whole, visit):
 def test_the_command_refuses_a_folder_without_results(tmp_path, capsys):
     assert main(["review", str(tmp_path)]) == 2
     assert "no results here" in capsys.readouterr().err
+
+
+def test_the_bed_its_margins_and_the_hot_spot_are_drawn_and_given(tmp_path, visit):
+    slide, out = slide_at(tmp_path / "a.tif", mpp=test_ihc.MPP, rgb=test_ihc.drawn()), tmp_path / "out"
+    [result] = predict(slide, test_ihc.ramp(), out, ihc="nuclear", threshold=0.33, margin=40, device="cpu")
+    with open_review(out, browser=False) as server:
+        page = visit(server.url)
+        expect(page.locator("#figures")).to_contain_text(f"{result['ihc']['hot_spot']['percent_positive']}%")
+        expect(page.locator("#figures")).to_contain_text("Largest focus")
+        expect(page.locator("#zones tr")).to_have_count(5)
+        with_zones = shown(page)
+        page.keyboard.press("b")
+        without = shown(page)
+        assert share_of(with_zones, HOT_SPOT_COLOR, 70) > 0.001 > 10 * share_of(without, HOT_SPOT_COLOR, 70)
+        assert np.mean((with_zones != without).any(axis=-1)) > 0.05
+        page.keyboard.press("h")
+        page.wait_for_timeout(600)
+        assert np.mean((shown(page) != without).any(axis=-1)) > 0.3

@@ -109,7 +109,8 @@ function following(item) {
 
 // One result
 
-function showFigures({ name, region, slide, case: patient, marker, flags, texts, note, grades, reader }) {
+function showFigures(item) {
+  const { name, region, slide, case: patient, marker, flags, texts, note, grades, zones, reader } = item;
   const figure = ([label, text]) => element("div", {}, element("dt", {}, label), element("dd", {}, text));
   const row = (cells, at) => element("tr", {}, ...cells.map((cell) => element(at ? "td" : "th", {}, cell)));
   byId("name").textContent = name;
@@ -117,6 +118,7 @@ function showFigures({ name, region, slide, case: patient, marker, flags, texts,
   byId("flags").replaceChildren(...flags.map((flag) => element("span.flag", { title: results.meanings[flag] ?? "" }, flag)));
   byId("figures").replaceChildren(...Object.entries(texts).map(figure));
   byId("grades").replaceChildren(...grades.map(row));
+  byId("zones").replaceChildren(...zones.map(row));
   byId("reader").textContent = reader?.text ?? "";
   byId("inside").textContent = note ?? "";
 }

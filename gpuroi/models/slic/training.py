@@ -127,7 +127,8 @@ def _taught_tumor(inputs: Inputs, folds: holdout.Folds, patients: int, seed: int
     window, fold = inputs.window[chosen], folds.of_sample[chosen]
 
     def looks_without(held: int) -> HostArray:
-        return taught.looks_of(points, taught.fit_whitening(points[fold != held], window[fold != held], seed))
+        others = fold != held
+        return np.asarray(taught.looks_of(points, taught.fit_whitening(points[others], window[others], seed)))
 
     looks = taught.looks_of(points, whitening := taught.fit_whitening(points, window, seed))
     # Between patients the limit is wide anyway. Within one, the whitening's own error is most of it.

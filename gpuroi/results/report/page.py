@@ -22,7 +22,7 @@ from gpuroi.measuring.areas import class_areas
 from gpuroi.measuring.base import Column
 from gpuroi.measuring.ihc.scores import GRADE_COUNTS, GRADE_NAMES
 from gpuroi.measuring.measurements import figures_of
-from gpuroi.measuring.zones import SHOWN, ZONE_NAMES, zone_figures, zones_of
+from gpuroi.measuring.zones import zone_table
 from gpuroi.models.score import held_out_text
 from gpuroi.results.check.figures import Figures, check_notes, shown_figures
 from gpuroi.results.flags import meanings_of
@@ -170,13 +170,6 @@ def _scale_bar(result: Result) -> tuple[int, int] | None:
     return (length_um, round(length_um / result.mpp)) if length_um else None
 
 
-def _zone_table(result: Result) -> tuple[list[Column], dict[str, dict[Column, Any]]] | None:
-    """Its columns, and each zone's values."""
-    zones = {ZONE_NAMES[zone]: zone_figures(own) for zone, own in zones_of(result.measured).items()}
-    columns = dict.fromkeys(column for own in zones.values() for column in own if column.name in SHOWN)
-    return (list(columns), zones) if zones else None
-
-
 def _totals(results: Sequence[Result]) -> dict[str, float]:
     """The mm² of the tissue and of each class."""
     totals: dict[str, float] = {}
@@ -275,7 +268,7 @@ def write_predictions_page(
         "is_flagged_as_untaught": is_flagged_as_untaught,
         "scale_bar": _scale_bar,
         "zone_legend": zone_legend,
-        "zone_table": _zone_table,
+        "zone_table": zone_table,
         "grades": list(zip(GRADE_COUNTS, GRADE_NAMES, GRADE_COLORS, strict=True)),
     }
     write_atomically(into / REPORT_FILE, render("predictions.html", **facts))

@@ -90,7 +90,7 @@ def test_a_slide_s_endpoints_reach_its_result_its_table_its_review_and_qupath(se
     assert {name: float(row[name]) for name in expected} == within_a_percent(expected)
     assert (result["tumor_regions"], result["largest_focus_mm"]) == (3, float(row["largest_focus_mm"]))
     [shown] = (item.described()["texts"] for item in items_of(read_results(tmp_path / "out")))
-    assert shown["Foci"] == "2" and shown["Tumor bed: area"].endswith(" mm²")
+    assert shown["Foci"] == "2" and shown["Tumor bed"].endswith(" mm²")
 
     zones = results.outlines(of="zones")
     assert zones["class_name"].tolist() == ["Tumor bed"] * 2 + ["Center", "Inner margin", "Outer margin"]
@@ -192,6 +192,8 @@ def test_each_zone_is_scored_in_its_written_outline(slide, tmp_path, mode):
     assert (
         result["tumor_bed"]["stroma_percent"] < 1 < 99 < result["margins"]["outer_margin"]["stroma_percent"]
     )
+    center, inner, _ = (zone["ihc"]["positive"] for zone in result["margins"].values())
+    assert result["tumor_bed"]["ihc"]["positive"] == center + inner
     for feature, (name, zone) in zip(features[1:4], result["margins"].items(), strict=True):
         outline, stated = shapely.geometry.shape(feature["geometry"]), feature["properties"]["measurements"]
         if mode == "area":
