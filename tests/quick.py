@@ -14,7 +14,7 @@ SLOW_FILES = (
     *("test_transformer*.py", "test_fine_tuning.py"),  # They import PyTorch.
     *("test_corrections.py", "test_training_cache.py", "test_asking.py", "test_untaught.py"),  # Many models.
     *("test_reruns.py", "test_seams.py"),  # Many predictions.
-    *("test_damage.py", "test_docs.py", "test_packaging.py"),
+    *("test_damage.py", "test_docs.py", "test_studies.py", "test_packaging.py"),
 )
 
 

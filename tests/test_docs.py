@@ -23,9 +23,11 @@ from tests.labelled import with_a_quick_default
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+STUDIES = sorted((ROOT / "docs").glob("study-*.md"))
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 # These need a cluster, a GPU or the reader's own data. The demo, the pages and refit have tests of their own.
+# A study's page is followed in full, by tests/test_studies.py.
 ONLY_PARSED = re.compile(r"--scheduler|--device[ =]cuda|\$|^gpuroi (demo|label|review|refit)")
 NEEDS_A_GPU = re.compile(r"import cupy")
 
@@ -79,7 +81,7 @@ def study(tmp_path_factory):
     return folder
 
 
-@each_page
+@pytest.mark.parametrize("page", [page for page in PAGES if page not in STUDIES], ids=lambda page: page.name)
 def test_the_examples_run(page, study, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(study, tmp_path / "study"))
     # Starting a cluster for each command would take most of the time, and clusters have their own tests.

@@ -73,7 +73,7 @@ class PointsPage:
             marks = self._marks.marks(known_slide(result)) if result else []
             mark = next((own for own in marks if own.box[:2] == (x, y) and not own.is_correction), None)
             if not (result and mark and label and isinstance(label, str)):
-                raise UsageError("that is no answer to one of the points; load the page again")
+                raise UsageError("that point is no longer there; load the page again")
             if mark.label is None:
                 mark = mark._replace(label=label)
                 self._marks.change("answer", f"the answer {label}", {known_slide(result): [mark]}, tab)

@@ -53,7 +53,8 @@ def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     for name in names:
-        app.command(name)(as_subcommand(getattr(api, name), getattr(commands, name, None)))
+        command = as_subcommand(getattr(api, name), getattr(commands, name, None))
+        app.command(name, short_help=str(command.__doc__).partition("\n")[0])(command)  # Uncut.
     return app
 
 

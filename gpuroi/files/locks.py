@@ -103,5 +103,5 @@ class FolderLock:
         lock = self._lock
         if isinstance(lock, SoftFileLease) and getattr(lock.owner, "token", None) != lock.token:
             raise OutputError(
-                f"{self._folder}: another run took over while this one stood still; run it again"
+                f"{self._folder}: another run took over while this one was suspended; run it again"
             )

@@ -109,7 +109,9 @@ def check(folder: Path, count: int = 100, seed: int = 0) -> Figures:
     clear_abandoned(folder)
     results, marks = read_results(folder), RecordedPoints(folder / CHECK_FOLDER)
     if not counted_slides(folder, results, verdicts := Verdicts(folder)):
-        raise UsageError(f"{folder}: no predicted tissue here that counts; give a folder that predict wrote")
+        raise UsageError(
+            f"{folder}: no predicted tissue here, or all is rejected; give a folder that predict wrote"
+        )
     with marks.record.writing():
         checked = CheckPoints(folder, results, verdicts, marks)
         if checked.problems:

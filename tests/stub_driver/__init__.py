@@ -1,6 +1,8 @@
 """The real CuPy over one fake H100: real arrays, pools and NVRTC, with kernels that do not execute.
 
-Call `install()` before `import cupy`, or name this package as a Dask worker's preload.
+Call `install()` before `import cupy`, or name this package as a Dask worker's preload. A download gives
+zeros. `traffic` counts launches, copies, waits and peak memory, and `fail` plants CUDA errors. CUB is off,
+and cuBLAS and Thrust do not work.
 """
 
 import os

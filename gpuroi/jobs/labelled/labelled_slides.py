@@ -93,7 +93,7 @@ def open_labelled(
     """The slides that open, with their labels, and the errors of the others, which stop `training`."""
     with current_labels(refs, rules) as rules:
         if (answered := find_answers(refs, rules.labels)) and (passed := len(refs) - len(answered.slides)):
-            _log.info("%d image(s) have no labels or answers, and are passed over.", passed)
+            _log.info("%d image(s) have no labels or answers, and are skipped.", passed)
             refs = answered.slides
         opened, failed = [], {}
         tasks = [(ref.path, partial(_identify, ref, run)) for ref in refs]

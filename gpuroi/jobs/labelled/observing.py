@@ -93,7 +93,7 @@ def log_learned(model: Model, prefix: str = "") -> None:
     for name, count in model.training.get("scarce_answers", {}).items():
         _log.warning("%s has only %d answer, which is too few to learn it; give it more", name, count)
     if count := model.training.get("unlearned_corrections"):
-        why = "the corrections are too many, or differ on like tissue"
+        why = "the corrections are too many, or contradict each other on similar tissue"
         instead = worded("answer squares with {label()} and {model=} instead")
         _log.warning("%d corrected place(s) are still wrong: %s; %s", count, why, instead)
     if model.training.get("divides_all_tissue") and not prefix:

@@ -61,7 +61,9 @@ class SlideRun:
             job.check_can_replace(earlier)
             if earlier and earlier.ihc and not self._request.ihc.ihc:
                 _log.warning(
-                    worded("%s: it is done anew without {ihc=}, so it loses its IHC scores", job.ref.name)
+                    worded(
+                        "%s: it is predicted again without {ihc=}, so it loses its IHC scores", job.ref.name
+                    )
                 )
             return self._predict(None if work is Work.ALL else earlier, work)
         except (ClusterLostError, DeviceError, EncoderError):

@@ -76,7 +76,7 @@ def _found(request: Request, slides: Paths, output: Path | str) -> list[SlideRef
         for path, reason in skipped:
             _log.info("Skipped %s: %s", path, reason)
     elif skipped:
-        _log.info(worded("Passing over %d other files or folders; {dry_run=True} lists them.", len(skipped)))
+        _log.info(worded("Ignoring %d other files or folders; {dry_run=True} lists them.", len(skipped)))
     return refs
 
 

@@ -23,9 +23,9 @@ class Request:
 
     def __post_init__(self) -> None:
         if not self.model and (self.outputs.threshold or self.outputs.min_area):
-            raise UsageError(worded("{threshold=} and {min_area=} shape a model's outlines; leave them out"))
+            raise UsageError(worded("{threshold=} and {min_area=} need a model; leave them out"))
         if not self.ihc.ihc and self.ihc.scoring != IhcOptions().scoring:
-            raise UsageError(worded("{cell_size=} and {dab_cuts=} shape the IHC scores; add {ihc=}"))
+            raise UsageError(worded("{cell_size=} and {dab_cuts=} are for IHC scores; add {ihc=}"))
         if "cells" in self.exports.export and self.ihc.ihc not in (NUCLEAR, CELL):
             raise UsageError(worded("{export=cells} writes the nuclei that {ihc=nuclear} finds; add that"))
         if self.exports.has_outlines and self.model and not self.model.has_tumor:

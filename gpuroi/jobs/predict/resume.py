@@ -113,7 +113,7 @@ class SlideBytes:
 class Work(Enum):
     ALL = "to predict"
     DAB = "to score, with its stored probabilities"
-    OUTLINES = "to finish again from what is stored"
+    OUTLINES = "to measure again from its stored results"
     NONE = "finished already"
 
 

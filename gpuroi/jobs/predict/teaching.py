@@ -57,7 +57,7 @@ def warn_of_untaught_tumor(
     names = ", ".join(map(_named, flagged[:_MOST_NAMED])) + (", …" if flagged[_MOST_NAMED:] else "")
     _log.warning(
         "on %d of %d slide(s), some of what is called tumor is unlike the tumor that the model was taught, "
-        "and may be none: %s. To teach it, run:\n%s",
+        "and may not be tumor: %s. To teach it, run:\n%s",
         len(flagged),
         len(results),
         names,

@@ -95,7 +95,11 @@ def adjusted(model: Model, marks: Marks, cohort: Sequence[SlideRef], surveys: Su
     only_corrects = not any(answers.values())
     if only_corrects:  # Corrections need only know what the cohort's tissue is usually like.
         refs = refs[: len(marks) + _SLIDES_FOR_CORRECTIONS]
-    _log.info("Adjusting the model by %d mark(s) on %d image(s).", sum(map(len, marks.values())), len(marks))
+    _log.info(
+        "Adjusting the model by %d answer(s) and correction(s) on %d image(s).",
+        sum(map(len, marks.values())),
+        len(marks),
+    )
     with ScratchFolder() as scratch:
         sample = Sample(scratch, refs, surveys, Encoding.of_model(model), None)
         if only_corrects:

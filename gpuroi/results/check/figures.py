@@ -163,7 +163,7 @@ def _about_the_figures(figures: Mapping[str, Any]) -> Iterator[str]:
         yield f"About {more:,} more answers would halve the intervals."
     if unchecked := figures["slides_unchecked"]:
         yield (
-            f"No answer stands for some or all of {unchecked} of the {figures['slides']} slides, "
+            f"The answers do not cover all of {unchecked} of the {figures['slides']} slides, "
             "so the intervals allow for anything there."
         )
         if not figures["waiting"]:
