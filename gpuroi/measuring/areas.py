@@ -9,6 +9,8 @@ from gpuroi.measuring.base import Areas, ClassArea, Column, Measured, Measuremen
 from gpuroi.settings.classes import STROMA_IDENTITY, TUMOR_CLASS, class_identity
 
 _UM_PER_MM = 1000
+_TAKEN_STEMS = ("tissue", "out_of_focus", "pen", "tumor_bed", "center", "inner_margin", "outer_margin")
+"""These have an area column already."""
 
 
 class AreaMeasurement(Measurement[Measured]):
@@ -77,7 +79,7 @@ class FurtherClasses(AreaMeasurement):
 
 @lru_cache(maxsize=256)
 def _class_columns(name: str) -> tuple[Column, Column]:
-    if (stem := column_stem(name)) in ("tissue", "out_of_focus", "pen"):  # These have an area column already.
+    if (stem := column_stem(name)) in _TAKEN_STEMS:
         stem = f"class_{stem}"
     fraction = Column(f"{stem}_fraction", f"{name} share", ".1%", full=1, heading=f"{name} %")
     return Column(f"{stem}_area_mm2"), fraction

@@ -7,14 +7,14 @@ Each piece of tissue is taken by itself, so that nothing reaches across glass.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 import shapely
 
-from gpuroi.geometry.tracing import UNITS_PER_PX, TracedBatch
+from gpuroi.geometry.tracing import TracedBatch
 from gpuroi.ops.arrays import HostArray
 from gpuroi.tissue.planes import dilated
 
@@ -99,9 +99,12 @@ def _rounded(area: Any, radius: float) -> Any:
     return _filled([area, area.buffer(radius, quad_segs=12).buffer(-radius, quad_segs=12)])
 
 
-def first_points(batch: TracedBatch) -> HostArray:
-    """A Shapely point on each polygon's outline."""
-    return np.asarray(shapely.points(batch.xy[batch.starts[batch.shells[:-1]]] / UNITS_PER_PX))
+def owners_of(points: HostArray, areas: Any, slack_px: float) -> HostArray:
+    """For each Shapely point, the one area that it lies in, or else one within `slack_px`, or else -1."""
+    owners, tree = np.full(len(points), -1), shapely.STRtree(points)
+    for found, members in (tree.query(areas, "dwithin", slack_px), tree.query(areas, "intersects")):
+        owners[members] = found
+    return owners
 
 
 class Bed(NamedTuple):
@@ -111,26 +114,32 @@ class Bed(NamedTuple):
     tissue: Any
 
 
-def find_beds(foci: Iterable[TracedBatch], tissue: Sequence[Any], mpp: float, slack_px: float) -> list[Bed]:
-    """`tissue` has its pieces, which a focus may overstep by `slack_px`. Of each batch only a rim is kept."""
+def find_beds(
+    foci: Iterable[tuple[TracedBatch, HostArray]], tissue: HostArray, mpp: float, slack_px: float
+) -> list[Bed]:
+    """Each batch of `foci` comes with a point inside each, and only its rim is kept.
+
+    `tissue` has its pieces, which a focus may overstep by `slack_px`.
+    """
     grid_px, rims, anchors = _GRID_UM / mpp, defaultdict(list), defaultdict(list)
-    for batch in filter(len, foci):
-        starts = first_points(batch)
+    for batch, inside in foci:
         shells = shapely.get_exterior_ring(batch.where(np.ones(len(batch), bool), batch.is_shell).polygons())
-        shells = shapely.segmentize(shells, _LONGEST_EDGE * grid_px)
-        pieces, members = shapely.STRtree(starts).query(tissue, "dwithin", slack_px)
-        for piece in np.unique(pieces).tolist():
-            own = np.sort(members[pieces == piece])
-            points = shapely.get_coordinates(shells[own]) / grid_px
+        shells, pieces = (
+            shapely.segmentize(shells, _LONGEST_EDGE * grid_px),
+            owners_of(inside, tissue, slack_px),
+        )
+        for piece in np.unique(pieces[pieces >= 0]).tolist():
+            points = shapely.get_coordinates(shells[pieces == piece]) / grid_px
             rims[piece].append(points[_Swept(points).is_near_a_path()])
-            anchors[piece].extend(starts[own])
+            anchors[piece].extend(inside[pieces == piece])
     beds = []
     for piece in sorted(rims):
         envelopes = shapely.transform([*_envelopes(np.concatenate(rims[piece]))], lambda xy: xy * grid_px)
         filled = _rounded(_filled(shapely.make_valid(envelopes, method="structure")), _RADIUS * grid_px)
         # Beyond a cleft, an envelope may take in tissue that holds no tumor.
         polygons = _parts_near(filled & tissue[piece], shapely.multipoints(anchors[piece]), slack_px)
-        beds.append(Bed(polygons, tissue[piece]))
+        if len(polygons):
+            beds.append(Bed(polygons, tissue[piece]))
     return beds
 
 

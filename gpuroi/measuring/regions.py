@@ -38,6 +38,7 @@ class SlideRegions:
     regions: tuple[Region, ...]
     found_here: bool
     """Whether these are cores that gpuroi found, as opposed to the user's outlines."""
+    larger_wins: bool = False
 
     @property
     def present(self) -> list[Region]:
@@ -57,13 +58,14 @@ class SlideRegions:
 
     @cached_property
     def _owned(self) -> list[tuple[str, Any]]:
-        """Where regions overlap, the smaller one has the tumor."""
+        """Where regions overlap, the smaller one has the tumor, unless `larger_wins`."""
         regions, owned = self.present, []
         outlines = shapely.STRtree([region.outline for region in regions])
         for index, region in enumerate(regions):
             own = region.outline
             for other in sorted(outlines.query(own, predicate="intersects")):
-                if (regions[other].outline.area, other) < (region.outline.area, index):
+                is_smaller = (regions[other].outline.area, other) < (region.outline.area, index)
+                if other != index and is_smaller != self.larger_wins:
                     own = own.difference(regions[other].outline)
             owned.append((region.name, own))
         return owned
@@ -82,11 +84,20 @@ class SlideRegions:
             self, regions=tuple(whole for whole, (_, own) in owned if own.area < whole.outline.area)
         )
 
+    @cached_property
+    def outermost(self) -> "SlideRegions":
+        """The same regions, of which none cuts a larger one."""
+        return replace(self, larger_wins=True)
+
     def apart(self, tissue: Any) -> Any:
         """Its pieces. Cores that touch are still different patients' tissue."""
         pieces = list(shapely.get_parts(tissue))
-        are_cores = any(region.row is not None for region in self.regions)
-        return [piece for _, piece in self.cut(pieces)] if are_cores else pieces
+        if not (cores := tuple(own for own in self.present if own.row is not None or own.status == OFF_GRID)):
+            return pieces
+        in_cores = [piece for _, piece in replace(self, regions=cores).cut(pieces)]
+        if len(cores) == len(self.present):
+            return in_cores
+        return [*in_cores, *shapely.get_parts(tissue - shapely.union_all([core.outline for core in cores]))]
 
     def pieces_inside(self, polygons: Sequence[Any]) -> list[list[Any]]:
         """What lies in each region."""

@@ -9,7 +9,7 @@ import shapely
 from gpuroi.geometry.raster import shares_covered
 from gpuroi.geometry.tracing import PolygonBatches, TracedBatch
 from gpuroi.measuring.base import Areas, Zone
-from gpuroi.measuring.bed_outlines import find_beds, first_points, margins_of
+from gpuroi.measuring.bed_outlines import find_beds, margins_of, owners_of
 from gpuroi.measuring.foci import is_speck
 from gpuroi.measuring.ihc.scores import Grades
 from gpuroi.measuring.regions import SlideRegions
@@ -46,8 +46,10 @@ class SlideZones:
     ) -> None:
         self._outlines, self._regions, self._mpp = outlines, regions, mpp
         self._has_margins = bool(margin_um)
-        foci = (batch.where(~is_speck(batch, mpp)) for batch in outlines[TUMOR_CLASS])
-        beds = find_beds(foci, regions.apart(tissue) if regions else shapely.get_parts(tissue), mpp, slack_px)
+        self._inside = [shapely.point_on_surface(batch.polygons()) for batch in outlines[TUMOR_CLASS]]
+        """A point within each of the tumor's outlines."""
+        pieces = regions.apart(tissue) if regions else shapely.get_parts(tissue)
+        beds = find_beds(self._foci(), np.array(pieces, object), mpp, slack_px)
         polygons = {BED: [polygon for bed in beds for polygon in bed.polygons]}
         if margin_um:
             margins = [margins_of(bed, margin_um, mpp) for bed in beds]
@@ -63,6 +65,11 @@ class SlideZones:
             for bed, tumor_px in zip(polygons[BED], in_each_px.tolist(), strict=True)
         ]
 
+    def _foci(self) -> Iterator[tuple[TracedBatch, HostArray]]:
+        for batch, inside in zip(self._outlines[TUMOR_CLASS], self._inside, strict=True):
+            if (counts := ~is_speck(batch, self._mpp)).any():
+                yield batch.where(counts), inside[counts]
+
     @property
     def to_score(self) -> list[Any]:
         """The outlines that get IHC scores: with a margin all, and else none."""
@@ -72,10 +79,8 @@ class SlideZones:
         """The tumor in each bed; and the specks outside them all, on the slide and in each region."""
         inside, outside = np.zeros(len(beds)), np.zeros(len(self._shapes[BED]))
         shapely.prepare(outlines := np.array(beds, object))
-        for batch in self._outlines[TUMOR_CLASS]:
-            owners = np.full(len(batch), -1)
-            found, members = shapely.STRtree(first_points(batch)).query(outlines, "dwithin", slack_px)
-            owners[members] = found
+        for batch, points in zip(self._outlines[TUMOR_CLASS], self._inside, strict=True):
+            owners = owners_of(points, outlines, slack_px)
             np.add.at(inside, owners[owners >= 0], batch.areas[owners >= 0])
             lone = batch.where(owners < 0)
             outside[0] += batch.areas[owners < 0].sum()

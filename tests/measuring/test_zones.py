@@ -135,6 +135,14 @@ def test_a_band_stops_at_the_tissue_s_edge_and_tumor_without_a_border_has_none()
     assert areas_of(zones) == within_a_percent([whole.area, 0, 0])
 
 
+def test_a_focus_at_a_corner_where_two_pieces_meet_belongs_to_one():
+    pieces = [shapely.box(0, 0, 1000, 1000), shapely.box(1000, 1000, 3000, 3000)]
+    for tumor in ([shapely.box(1000, 1000, 1500, 1500)], [shapely.box(1000, 1000, 1500, 1500), pieces[0]]):
+        for tissue in map(shapely.MultiPolygon, (pieces, pieces[::-1])):
+            beds, _ = zones_of(tumor, tissue, 200)
+            assert [bed.areas.of("Tumor")["fraction"] for bed in beds] == within_a_percent([1] * len(tumor))
+
+
 def test_specks_alone_have_no_bed():
     beds, zones = zones_of([disc(500, 500, 20)], margin_um=500)
     assert not beds and all(zone.areas.tissue == zone.areas.classes["Tumor"] == 0 for zone in zones.values())

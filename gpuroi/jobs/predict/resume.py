@@ -25,7 +25,15 @@ from gpuroi.measuring.regions import RegionFiles
 from gpuroi.results.exports import PATCH_EXPORTS
 from gpuroi.results.folder import BYTES_FILE, MOVED_FILE, ResultFolder, side_name
 from gpuroi.results.probability import map_file
-from gpuroi.results.result import CELL_OUTLINES_FILE, FAILED, TISSUE_FILE, ZONES_FILE, Manifest, Result
+from gpuroi.results.result import (
+    CELL_OUTLINES_FILE,
+    DISSECTION_FILE,
+    FAILED,
+    TISSUE_FILE,
+    ZONES_FILE,
+    Manifest,
+    Result,
+)
 from gpuroi.results.untaught import UNTAUGHT_FILE
 from gpuroi.settings import limits
 from gpuroi.slides.finding import SlideRef
@@ -257,11 +265,10 @@ class SlideJob:
             return manifest
         files, exports = reused.manifest.files, reused.manifest.keys["exports"]
         if not self._has_same_scores(reused):
-            stale = [
-                f"{self.ref.name}/{name}" for name in (*DAB_FILES.values(), CELL_OUTLINES_FILE, ZONES_FILE)
-            ]
+            of_scores = *DAB_FILES.values(), CELL_OUTLINES_FILE, ZONES_FILE, DISSECTION_FILE
+            stale = [f"{self.ref.name}/{name}" for name in of_scores]
             files = {name: record for name, record in files.items() if name not in stale}
-            exports = {name: key for name, key in exports.items() if name != "cells"}
+            exports = {name: key for name, key in exports.items() if name not in ("cells", "dissection")}
         kept = {name: record for name, record in files.items() if self.folder.is_as_written(name, reused)}
         exports = (exports if kept == files else {}) | self.keys["exports"]
         return Manifest(self.keys | {"exports": exports}, dict(sorted((kept | manifest.files).items())))

@@ -87,7 +87,10 @@ class WrittenOutlines:
         batches = {name: TracedBatch.together(own) for name, own in by_region.items()} | {None: written}
         if self._plan.regions and (outer := self._plan.regions.overlapped).regions:
             # A region within another must not cut the outer one's foci in two.
-            for whole, pieces in zip(outer.regions, outer.pieces_inside(list(uncut.polygons())), strict=True):
+            polygons = list(self._large(uncut).polygons())
+            on_the_slide = [piece for _, piece in self._plan.regions.outermost.cut(polygons)]
+            batches[None] = self._large(TracedBatch.of(on_the_slide))
+            for whole, pieces in zip(outer.regions, outer.pieces_inside(polygons), strict=True):
                 batches[whole.name] = self._large(TracedBatch.of(pieces))
         for name, batch in batches.items():
             self.foci[name] = with_foci_of(batch, mpp, self.foci[name])

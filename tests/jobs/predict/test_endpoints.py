@@ -130,7 +130,9 @@ def test_a_region_within_another_does_not_cut_its_focus_and_a_region_s_edge_is_n
     regions = outlined(
         tmp_path, left=(100, 100, 900, 900), strip=(450, 120, 550, 880), half=(1150, 100, 1400, 900)
     )
-    left, strip, half = predicted(section, regions=regions, margin=200)["a"]["regions"]
+    [result] = predicted(section, regions=regions, margin=200)
+    left, strip, half = result["regions"]
+    assert (result["tumor_foci"], result["largest_focus_mm"]) == (2, within_a_percent(2))
     assert [row["largest_focus_mm"] for row in (left, strip, half)] == within_a_percent([2, 2, 0.8])
     assert [row["tumor_foci"] for row in (left, strip, half)] == [1, 1, 1]
     assert (left["tumor_bed_area_mm2"], half["tumor_bed_area_mm2"]) == within_a_percent(
@@ -146,6 +148,25 @@ def test_cores_that_touch_share_neither_a_bed_nor_a_margin(section, tmp_path):
     with_tumor, beside = predicted(section, regions=cores, margin=500)["a"]["regions"]
     assert with_tumor["tumor_bed_area_mm2"] == within_a_percent(disc_mm2(LARGE_MM))
     assert beside["tumor_bed_area_mm2"] == beside["margins"]["outer_margin"]["tissue_area_mm2"] == 0
+
+
+def test_a_core_s_zones_depend_neither_on_its_neighbor_s_tumor_nor_on_other_regions(tmp_path):
+    boxes, rgb = {"A-1": (100, 100, 800, 900), "A-2": (800, 100, 1000, 900)}, two_tumors().copy()
+    slide = slide_at(tmp_path / "a.tif", mpp=MPP, rgb=rgb)
+    alone, _ = predicted(slide, regions=outlined(tmp_path, **boxes), margin=300)["a"]["regions"]
+    rgb[300:700, 800:900] = TUMOR
+    slide_at(slide, mpp=MPP, rgb=rgb)
+    regions = outlined(tmp_path, **boxes, box=(230, 230, 770, 770), frame=(60, 60, 1440, 940))
+    crowded, neighbor, *_ = predicted(slide, "crowded", regions=regions, margin=300)["a"]["regions"]
+    assert neighbor["tumor_bed_area_mm2"] == neighbor["tumor_bed"]["tumor_area_mm2"] == within_a_percent(0.64)
+    for zone, own in alone["margins"].items():
+        assert crowded["margins"][zone]["tissue_area_mm2"] == pytest.approx(own["tissue_area_mm2"], 1e-3)
+
+
+def test_the_page_for_macrodissection_follows_the_flags_of_later_scores(slide, tmp_path):
+    ihc.scored(slide, model=ihc.ramp(), export="dissection", threshold=0.99, **ihc.NO_IHC)
+    ihc.scored(slide, model=ihc.ramp(), threshold=0.99, cell_size=20)
+    ihc.assert_as_if_fresh(slide, ihc.ramp(), export="dissection", threshold=0.99, cell_size=20)
 
 
 def test_the_page_for_macrodissection_is_true_to_size_in_print(section, tmp_path, browser):

@@ -138,6 +138,8 @@ def test_a_case_of_whole_slides_shows_them_and_the_one_that_failed(page):
 def test_the_filter_knows_cases_causes_and_flags(page, wanted, slides):
     page.fill("#filter", wanted)
     assert listed(page) == slides
+    page.fill("#filter", "")
+    assert len(listed(page)) == 5 and page.input_value("#filter") == ""
 
 
 def test_flagged_cores_are_counted_on_the_screen_and_explained(page):

@@ -15,7 +15,10 @@ const placeOf = (name) => new URLSearchParams(location.hash.slice(1)).get(name) 
 
 function setPlace(changes, isStep = false) {
   const place = new URLSearchParams(location.hash.slice(1));
-  for (const [name, value] of Object.entries(changes)) place[value ? "set" : "delete"](name, value);
+  for (const [name, value] of Object.entries(changes)) {
+    if (value) place.set(name, value);
+    else place.delete(name);
+  }
   if (`#${place}` !== (location.hash || "#")) history[isStep ? "pushState" : "replaceState"](null, "", `#${place}`);
 }
 
