@@ -1,5 +1,6 @@
 """Each study's page is followed from its first command to its last, by a reader who knows the drawn truth."""
 
+import csv
 import json
 import re
 import shlex
@@ -96,9 +97,16 @@ def test_a_study_leads_from_slides_to_the_files_and_columns_that_it_names(page, 
     text = page.read_text("utf-8")
     for file in re.findall(r"`([\w/-]+\.(?:csv|html|zip|safetensors))`", text):
         assert Path(file).exists() or list(Path().glob(f"*/{file}")), file
-    tables = [file.read_text("utf-8-sig").splitlines() for file in Path().glob("*results/*.csv")]
-    columns = {column for headings, *_ in tables for column in headings.split(",")}
-    assert set(re.findall(r"`([a-z]+(?:_[a-z0-9]+)+)`", text)) <= columns
+    tables = [
+        csv.DictReader(file.read_text("utf-8-sig").splitlines()) for file in Path().glob("*results/*.csv")
+    ]
+    cells = [cell for table in tables for row in table for cell in row.items()]
+    named = set(re.findall(r"`([a-z]+(?:_[a-z0-9]+)+)`", text))
+    assert named <= {column for column, _ in cells}
+    # These slides are too small for a hot spot, and for cells in every band.
+    assert {name for name in named if not re.search("hot_spot|per_mm2", name)} <= {
+        name for name, value in cells if value
+    }
     [figures] = [*Path().glob("*/check.json"), *Path().glob("*/agreement/*.json")]
     found = json.loads(figures.read_text())
     assert found.get("pairs") == 6 or found["recall"]["estimate"] > 0.7

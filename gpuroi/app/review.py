@@ -226,8 +226,11 @@ class Review:
         try:
             from gpuroi.jobs.refit import refit  # Its imports would slow the page's start.
 
-            refit(self._folder, slides=self._given_slides)
+            before = {result.model_hash for result in self._watched.now().results.values()}
+            new = refit(self._folder, slides=self._given_slides)
             self._refit_news = "These are the refitted model's results. The earlier model is kept."
+            if new and {new.hash} == before - {None}:
+                self._refit_news = "The corrections did not change the model."
         except Exception as error:
             _log.error("%s", error, exc_info=not isinstance(error, GpuroiError | OSError))
             self._refit_news, self._refit_error = "", f"The refit failed: {error}"

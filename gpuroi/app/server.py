@@ -218,7 +218,12 @@ def serving(site: Site, options: ServerOptions) -> Iterator[Server]:
     try:
         _log.info("Open %s", server.url)
         if not _has_screen():
-            _log.info("From another computer, first run there: ssh -L %d:%s:%d HOST", port, _ADDRESS, port)
+            _log.info(
+                "From another computer, first run there: ssh -L %d:%s:%d YOU@THIS_MACHINE",
+                port,
+                _ADDRESS,
+                port,
+            )
         elif options.browser:
             server._open_in_browser()
         yield server

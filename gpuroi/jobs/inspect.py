@@ -73,6 +73,7 @@ def _model_facts(path: Path) -> dict[str, Any]:
         "method": model.method,
         "mpp": model.mpp,
         "classes": list(model.classes),
+        "stains": [stain.name for stain in model.stains],
         "threshold": model.threshold,
         "hash": model.hash,
         "held_out": model.training.get("held_out"),

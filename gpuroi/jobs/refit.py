@@ -95,8 +95,11 @@ def refit(
     if new.hash != first.hash:
         write_atomically(_origin_file(folder, new.hash), first.hash)
     predicted = predict_again(calls, new, folder, **options)
-    paths = (kept_model(folder, each.hash) for each in (new, first))
-    _log.info("The corrected model is %s. The earlier one stays as %s.", *paths)
+    if new.hash == first.hash:
+        _log.info("No correction changes the model, which is %s.", kept_model(folder, first.hash))
+    else:
+        paths = (kept_model(folder, each.hash) for each in (new, first))
+        _log.info("The corrected model is %s. The earlier one stays as %s.", *paths)
     if failed := [result["slide"] for result in predicted if result["status"] == FAILED]:
         raise InputError(
             f"{folder}: {len(failed)} slide(s) could not be predicted again, such as {failed[0]}"

@@ -93,7 +93,8 @@ def _stroma_among(classes: Mapping[str, object]) -> str | None:
 
 class TumorStromaRatio(AreaMeasurement):
     fields = ("tumor_stroma_ratio",)
-    columns = (Column("tumor_stroma_ratio", "Tumor-stroma ratio", ".1%", full=1, heading="TSR"),)
+    columns = (Column("tumor_stroma_ratio"),)
+    """Not on the pages, where it would be taken for the stroma's share."""
 
     def of(self, areas: Areas) -> Measured:
         if not areas.has_further_classes:
@@ -111,14 +112,17 @@ class StromaPercent(TumorStromaRatio):
     """What studies mean by the tumor-stroma ratio: the stroma's share of tumor and stroma together."""
 
     fields = ("stroma_percent",)
-    columns = (Column("stroma_percent", "Stroma percentage", ".1f", "%", 100, heading=""),)
+    columns = (Column("stroma_percent", "Stroma of tumor and stroma", ".1f", "%", 100, "Stroma % of both"),)
 
     def of(self, areas: Areas) -> Measured:
         values = super().of(areas)
         return {"stroma_percent": _stroma_percent(values)} if values else {}
 
     def by_column(self, values: Measured) -> dict[Column, TableValue]:
-        return dict.fromkeys(super().by_column(values), _stroma_percent(values))
+        percent = values.get("stroma_percent")  # Results of 0.3.0 have only the ratio.
+        return dict.fromkeys(
+            super().by_column(values), _stroma_percent(values) if percent is None else percent
+        )
 
 
 def _stroma_percent(values: Measured) -> float | None:

@@ -81,12 +81,10 @@ def area_bias(ratio: Estimate) -> str:
 def advice(score: Score | None) -> str:
     """What the intervals mean for the study, and what more answers would do."""
     if score is None:
-        return (
-            f"No score yet: it needs answers to {LEAST_SQUARES} of the random squares, which are one in five."
-        )
+        return f"No score yet: it appears after about {LEAST_SQUARES * RANDOM_EVERY} answers."
     if not (ratio := score.area_ratio):
         return (
-            f"Too few of the random squares are {score.class_name} to tell the bias of its area. Answer more."
+            f"Too few of the random squares are {score.class_name} to tell if its area is right. Answer more."
         )
     bias = area_bias(ratio)
     if score.baseline is not None and score.accuracy.low <= score.baseline:
@@ -102,7 +100,7 @@ def score_lines(score: Score | None) -> list[str]:
         return [advice(score)]
     name, (value, low, high) = score.class_name, score.accuracy
     lines = [
-        f"From {score.squares} random squares ({score.unsure} unsure), each left out of its fit:",
+        f"From {score.squares} random squares ({score.unsure} unsure), each judged by a model not taught it:",
         f"Accuracy {value:.0%} (95%: {low:.0%} to {high:.0%}), for {name} against the rest.",
     ]
     if score.baseline is not None:

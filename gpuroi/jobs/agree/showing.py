@@ -68,8 +68,8 @@ def _headline(label: str, figure: Figure | None, form: str) -> _Headline:
 def _headlines(figures: _Figures, found: Agreement) -> Iterator[_Headline]:
     signed = f"+z.{_decimals(found)}f"
     yield _headline("Bias", figures["bias"], signed)
-    yield _headline("Lower limit", figures["limits"]["lower"], signed)
-    yield _headline("Upper limit", figures["limits"]["upper"], signed)
+    yield _headline("Lower limit of agreement", figures["limits"]["lower"], signed)
+    yield _headline("Upper limit of agreement", figures["limits"]["upper"], signed)
     yield _headline("ICC(2,1)", figures["icc"], "z.3f")
     if not found["grades"]:
         return

@@ -68,7 +68,10 @@ class SlicTrainer:
         fading = ihc_share >= _LEAST_IHC_SHARE
         if fading:
             _log.info(
-                worded("The slides look like IHC, so brown is faded to blue; {dab=keep} lets it count.")
+                worded(
+                    "The slides look like IHC, so brown is faded to blue for finding the tumor; it is still "
+                    "scored. {dab=keep} lets the model see it."
+                )
             )
         return replace(self, settings=replace(self.settings, dab="fade" if fading else "keep"))
 

@@ -138,10 +138,10 @@ def shown_figures(figures: Mapping[str, Any]) -> Iterator[tuple[str, str, str, s
     """The name, the value, the interval and the meaning of each one that is defined."""
     name = _class_name(figures)
     about = {
-        "tumor_fraction": (f"True {name} fraction", ".1%", "of the tissue"),
+        "tumor_fraction": (f"True {name} fraction", ".1%", "its share of the tissue"),
         "area_ratio": ("Area ratio", ".2f", "the outlined area over the true one"),
-        "precision": ("Precision", ".0%", f"of what is outlined is {name}"),
-        "recall": ("Recall", ".0%", f"of the {name} is outlined"),
+        "precision": ("Precision", ".0%", f"the share of the outlined area that is {name}"),
+        "recall": ("Recall", ".0%", f"the share of the {name} that is outlined"),
     }
     for key, (title, form, meaning) in about.items():
         if own := figures[key]:

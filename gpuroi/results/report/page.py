@@ -187,7 +187,10 @@ def _core_counts(arrays: Sequence[Result], verdicts: Verdicts) -> dict[str, int]
     given = Counter(verdicts.of(result, row).holding for result, row in there)
     return {
         "Cores": len(there),
-        "Missing": len(cores) - len(there),
+        # A position that the map leaves blank has lost nothing.
+        "Missing": sum(
+            row["status"] == MISSING and bool(row["case"] or not of.has_cases) for of, row in cores
+        ),
         "Flagged": sum(bool(row["flags"]) for _, row in there),
         "Accepted": given[ACCEPTED],
         "Rejected": given[REJECTED],

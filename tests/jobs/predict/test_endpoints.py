@@ -213,6 +213,7 @@ def test_each_zone_is_scored_in_its_written_outline(slide, tmp_path, mode):
     assert (
         result["tumor_bed"]["stroma_percent"] < 1 < 99 < result["margins"]["outer_margin"]["stroma_percent"]
     )
+    assert float(row["outer_margin_stroma_percent"]) == result["margins"]["outer_margin"]["stroma_percent"]
     center, inner, _ = (zone["ihc"]["positive"] for zone in result["margins"].values())
     assert result["tumor_bed"]["ihc"]["positive"] == center + inner
     for feature, (name, zone) in zip(features[1:4], result["margins"].items(), strict=True):
