@@ -88,6 +88,7 @@ def cases(model, folder):
             for export in EXPORTS
             if export != "cells"
         },
+        "mosaic, margin": lambda: ("predict", one(), predicting | {"margin": 500}),
         "TMA": lambda: (
             "predict",
             [mosaic(GIGAPIXELS, glass=0.3, scattered=True)],
