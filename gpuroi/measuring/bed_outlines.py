@@ -124,10 +124,8 @@ def find_beds(
     grid_px, rims, anchors = _GRID_UM / mpp, defaultdict(list), defaultdict(list)
     for batch, inside in foci:
         shells = shapely.get_exterior_ring(batch.where(np.ones(len(batch), bool), batch.is_shell).polygons())
-        shells, pieces = (
-            shapely.segmentize(shells, _LONGEST_EDGE * grid_px),
-            owners_of(inside, tissue, slack_px),
-        )
+        shells = shapely.segmentize(shells, _LONGEST_EDGE * grid_px)
+        pieces = owners_of(inside, tissue, slack_px)
         for piece in np.unique(pieces[pieces >= 0]).tolist():
             points = shapely.get_coordinates(shells[pieces == piece]) / grid_px
             rims[piece].append(points[_Swept(points).is_near_a_path()])
