@@ -132,8 +132,9 @@ def _as_imported(geometry: Geometry, bounds_offset: tuple[int, int]) -> Geometry
     if rounded.is_valid:
         return rounded
     moved = shapely.transform(geometry, lambda xy: xy - bounds_offset)
-    valid = shapely.make_valid(moved, method="structure", keep_collapsed=False)
-    return shapely.set_precision(valid, 10**-_DECIMALS)
+    if not moved.is_valid:  # Repairing a bed with thousands of holes takes longer than finding it.
+        moved = shapely.make_valid(moved, method="structure", keep_collapsed=False)
+    return shapely.set_precision(moved, 10**-_DECIMALS)
 
 
 def _feature(geometry: str, properties: Mapping[str, Any]) -> str:
