@@ -2,6 +2,7 @@
 
 Seen from one point, let the negatives that rule out a new record lie within a, and the positives that a
 record needs reach to b. Then no point within (b - a) / 2 of it can set one, and those are passed over.
+Most others need only a count within the last group's radius, which finds too many negatives for a record.
 
 Points lie in bands from the top down, and from left to right within each. Every tie goes to the earlier.
 """
@@ -18,6 +19,7 @@ _RINGS = 256
 """Neighbors are counted in at most so many rings of equal area."""
 _GROWTH, _FURTHEST = 1.1, 3.0
 """The next search goes a little further than this one needed to, and at most so many radii of its group."""
+_WIDEST_COUNTED = 1 << 14
 _TAKEN = 1 << 62
 
 
@@ -30,17 +32,44 @@ def _first_from(x: HostArray, start: int, stop: int, least: Any) -> int:
 
 
 @borrowing
+def _bands_near(points: Any, center: int, reach: int) -> Any:
+    _, y, band_starts, band_px = points
+    return max(y[center] - reach, 0) // band_px, min((y[center] + reach) // band_px + 1, len(band_starts) - 1)
+
+
+@borrowing
+def _span_near(points: Any, center: int, reach: int, band: int) -> Any:
+    """Where the band's points that may be within `reach` start and stop. Unsigned, they index faster."""
+    x, y, band_starts, band_px = points
+    down = max(band * band_px - y[center], y[center] - (band + 1) * band_px, 0)
+    across = int(math.sqrt(reach * reach - down * down)) + 1
+    start = _first_from(x, band_starts[band], band_starts[band + 1], x[center] - across)
+    return np.uint64(start), np.uint64(_first_from(x, start, band_starts[band + 1], x[center] + across))
+
+
+@borrowing
+def _count(points: Any, center: int, reach: int, is_positive: HostArray) -> Any:
+    """The points within `reach`, and the positive ones. In 32 bits, so that the loop takes many at once."""
+    x, y, limit = points[0], points[1], np.int32(reach * reach)
+    own_x, own_y, count, positives = x[center], y[center], np.int32(0), np.int32(0)
+    for band in range(*_bands_near(points, center, reach)):
+        for other in range(*_span_near(points, center, reach, band)):
+            across, down = np.int32(x[other] - own_x), np.int32(y[other] - own_y)
+            is_within = np.int32(np.int32(across * across + down * down) <= limit)
+            count, positives = (
+                np.int32(count + is_within),
+                np.int32(positives + (is_within & is_positive[other])),
+            )
+    return count, positives
+
+
+@borrowing
 def _gather(points: Any, center: int, reach: int, near: HostArray, squares: HostArray) -> Any:
     """List the points within `reach`, in their order, with their squared distances. Gives their number."""
-    x, y, band_starts, band_px = points
-    own_x, own_y, count = np.int64(x[center]), np.int64(y[center]), np.uint64(0)
-    last_band = min((own_y + reach) // band_px, len(band_starts) - 2)
-    for band in range(max(own_y - reach, 0) // band_px, last_band + 1):
-        down = max(band * band_px - own_y, own_y - (band + 1) * band_px, 0)
-        across = int(math.sqrt(reach * reach - down * down)) + 1
-        start = _first_from(x, band_starts[band], band_starts[band + 1], own_x - across)
-        stop = _first_from(x, start, band_starts[band + 1], own_x + across)
-        for other in range(np.uint64(start), np.uint64(stop)):  # Unsigned indices need no test of their sign.
+    x, y, count = points[0], points[1], np.uint64(0)
+    own_x, own_y = np.int64(x[center]), np.int64(y[center])
+    for band in range(*_bands_near(points, center, reach)):
+        for other in range(*_span_near(points, center, reach, band)):
             square = (x[other] - own_x) ** 2 + (y[other] - own_y) ** 2
             near[count], squares[count] = other, square
             count += np.uint64(square <= reach * reach)
@@ -85,10 +114,16 @@ def hottest_group(points: Any, is_positive: HostArray, size: int) -> tuple[int, 
     near, squares = np.empty(total + 1, np.uint32), np.empty(total + 1, np.int64)
     is_ruled_out, counts = np.zeros(total, np.uint8), np.empty((3, _RINGS), np.int64)
     negatives, positives, both = counts[0], counts[1], counts[2]
-    best, most, best_square, reach = 0, -1, 0, size
+    best, most, best_square, reach, radius = 0, -1, 0, size, float(size)
     for center in range(total):
         if is_ruled_out[center] or most == size:
             continue
+        if radius < _WIDEST_COUNTED:
+            count, inside_positives = _count(points, center, int(radius), is_positive)
+            # Far from a record, the full search is worth its time: it rules out many more.
+            if 0.6 * most < inside_positives <= most and count - inside_positives >= size - most:
+                radius *= math.sqrt(math.sqrt(size / count))
+                continue
         while True:
             count = _gather(points, center, reach, near, squares)
             if count >= size:
