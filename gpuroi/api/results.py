@@ -111,15 +111,6 @@ class Results(list[SlideResult]):
         [result] = self._stored(self[0]["slide"] if slide is None else slide)
         return result
 
-    def _with_cells(self, slide: str | None) -> list[Result]:
-        from gpuroi.results.cells import has_cells
-
-        if not (results := list(filter(has_cells, self._stored(slide)))):
-            raise UsageError(
-                f'{slide or self.folder}: it has no cells; predict or measure with ihc="nuclear"'
-            )
-        return results
-
     def _stored(self, slide: str | None) -> Iterator[Result]:
         """One slide's result, or that of every slide that has not failed."""
         if slide is None:
@@ -175,7 +166,12 @@ class Results(list[SlideResult]):
         outlines
             Give a GeoDataFrame, with each nucleus as a polygon.
         """
-        results = self._with_cells(slide)
+        from gpuroi.results.cells import has_cells
+
+        if not (results := list(filter(has_cells, self._stored(slide)))):
+            raise UsageError(
+                f'{slide or self.folder}: it has no cells; predict or measure with ihc="nuclear"'
+            )
         return (_frames("geopandas") if outlines else _frames()).cells(self.folder, results, outlines)
 
     def to_anndata(self, slide: str | None = None) -> "AnnData":

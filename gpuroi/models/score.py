@@ -81,7 +81,8 @@ def area_bias(ratio: Estimate) -> str:
 def advice(score: Score | None) -> str:
     """What the intervals mean for the study, and what more answers would do."""
     if score is None:
-        return f"No score yet: it appears after about {LEAST_SQUARES * RANDOM_EVERY} answers."
+        answers = LEAST_SQUARES * RANDOM_EVERY
+        return f"No score yet: it needs {LEAST_SQUARES} random squares, which takes about {answers} answers."
     if not (ratio := score.area_ratio):
         return (
             f"Too few of the random squares are {score.class_name} to tell if its area is right. Answer more."

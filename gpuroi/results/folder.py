@@ -17,7 +17,15 @@ from gpuroi.errors import OutputError
 from gpuroi.files.atomic import PARTIAL_PREFIX, clear_partials, flush, partial_in, writing_in
 from gpuroi.files.keeping import FileRecord, is_as_recorded, move_over, set_aside
 from gpuroi.files.locks import LOCK_FILE, FolderLock
-from gpuroi.results.result import FAILED, RESULT_FILE, Manifest, Result, is_unedited, read_result
+from gpuroi.results.result import (
+    DISSECTION_FILE,
+    FAILED,
+    RESULT_FILE,
+    Manifest,
+    Result,
+    is_unedited,
+    read_result,
+)
 
 LOCK_POLL_SECONDS = 0.25
 MOVED_FILE = ".gpuroi-moved"
@@ -113,8 +121,10 @@ class ResultFolder:
         renamed = ResultFolder(self.root, name)
         with self.locked() as result:
             files = listed_files(result)
-            # Patch coordinates lie elsewhere and state the slide's name, so they are made again.
-            self._delete({file: files.pop(file) for file in list(files) if Path(file).parts[0] != self.name})
+            # Patch coordinates, which lie elsewhere, and the page to print state the slide's name.
+            page = f"{self.name}/{DISSECTION_FILE}"
+            named = [file for file in files if Path(file).parts[0] != self.name or file == page]
+            self._delete({file: files.pop(file) for file in named})
         if os.path.lexists(renamed.path):
             set_aside(renamed.path)
         self.path.rename(renamed.path)

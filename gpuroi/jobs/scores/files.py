@@ -140,7 +140,7 @@ def write_scores(
         row: dict[str, Any] = {"name": image.name, "group": image.group, "status": image.status}
         row["error"] = image.error and changed(image.error, cleaned)
         row |= {
-            "flags": image.flags,
+            "flags": list(image.flags),
             "fold": image.fold,
             "panel": _panel_name(image.name) if image.panel else None,
         }

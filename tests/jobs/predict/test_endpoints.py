@@ -191,6 +191,14 @@ def test_the_page_for_macrodissection_is_true_to_size_in_print(section, tmp_path
     page.close()
 
 
+def test_a_renamed_slide_keeps_no_page_with_its_old_name(section, tmp_path):
+    predicted(section, export="dissection")
+    [result] = predicted(renamed := section.rename(tmp_path / "b.tif"))
+    assert result["tumor_foci"] == 2 and not list((tmp_path / "out").rglob("dissection*"))
+    predicted(renamed, export="dissection")
+    assert "<h1>b</h1>" in (tmp_path / "out/b/dissection.html").read_text("utf-8")
+
+
 def test_what_needs_a_tumor_or_a_pixel_size_says_so(section, tmp_path):
     with pytest.raises(UsageError, match="need a model that outlines tumor"):
         gpuroi.measure(section, tmp_path / "out", export="dissection")
