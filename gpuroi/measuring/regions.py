@@ -28,8 +28,8 @@ from gpuroi.tissue.regions import MISSING, NO_TISSUE, OFF_GRID, Region
 from gpuroi.tissue.tma.cases import MAP_SUFFIXES, SKIPPED_LETTERS, assign_cases, read_tma_map
 from gpuroi.tissue.tma.cores import core_name, find_slide_cores, parse_core_name
 
-_DECIMALS = 8
-"""Of a region's areas in mm²."""
+AREA_DECIMALS = 8
+"""Of a region's or a zone's areas in mm²."""
 _OFF_GRID_NAME = re.compile(r"off-grid-\d+")
 
 
@@ -121,7 +121,7 @@ class SlideRegions:
         for index, (region, tissue_px) in enumerate(zip(self.regions, tissue_areas, strict=True)):
             if is_there := region.status != MISSING:
                 classes = {name: own[index].item() for name, own in areas_px.items()}
-                areas = Areas(tissue_px, classes, slide.areas.mpp, _DECIMALS)
+                areas = Areas(tissue_px, classes, slide.areas.mpp, AREA_DECIMALS)
             else:
                 areas = Areas(0, dict.fromkeys(areas_px, 0), None)
             shape, scored = shapes[index] if is_there else None, grades[index] if grades else None

@@ -12,14 +12,13 @@ from gpuroi.measuring.base import Areas, Zone
 from gpuroi.measuring.bed_outlines import find_beds, margins_of, owners_of
 from gpuroi.measuring.foci import is_speck
 from gpuroi.measuring.ihc.scores import Grades
-from gpuroi.measuring.regions import SlideRegions
+from gpuroi.measuring.regions import AREA_DECIMALS, SlideRegions
 from gpuroi.measuring.zones import BED, MARGIN_ZONES
 from gpuroi.ops.arrays import HostArray
 from gpuroi.settings.classes import TUMOR_CLASS
 
 _SAMPLE_STEP_UM = 4
 """Between the points at which the classes' shares of a zone are counted."""
-_DECIMALS = 8
 
 
 class OneBed(NamedTuple):
@@ -61,7 +60,7 @@ class SlideZones:
         }
         in_each_px, self._outside_beds_px = self._tumor_px(polygons[BED], slack_px)
         self.beds = [
-            OneBed(bed, Areas(bed.area, {TUMOR_CLASS: min(tumor_px, bed.area)}, mpp, _DECIMALS))
+            OneBed(bed, Areas(bed.area, {TUMOR_CLASS: min(tumor_px, bed.area)}, mpp, AREA_DECIMALS))
             for bed, tumor_px in zip(polygons[BED], in_each_px.tolist(), strict=True)
         ]
 
@@ -109,6 +108,6 @@ class SlideZones:
             scored, zones = dict(zip(self._shapes, grades[part :: len(tumor_px)], strict=False)), {}
             for zone, shapes in self._shapes.items():
                 classes = {name: own[zone][part].item() for name, own in in_zones.items()}
-                areas = Areas(shapes[part].area, classes, self._mpp, _DECIMALS)
+                areas = Areas(shapes[part].area, classes, self._mpp, AREA_DECIMALS)
                 zones[zone] = Zone(shapes[part], areas, scored.get(zone))
             yield zones

@@ -8,7 +8,7 @@ from gpuroi.files.tables import TableValue
 from gpuroi.measuring.areas import FurtherClasses, StromaPercent, TissueAndTumor
 from gpuroi.measuring.base import Column, Measured, Measurement, Part, joined
 from gpuroi.measuring.ihc.measurement import SCORE_COLUMNS, Ihc
-from gpuroi.measuring.ihc.scores import MOST_UNSETTLED, IhcScores
+from gpuroi.measuring.ihc.scores import GradeCounts, IhcScores
 from gpuroi.settings.classes import TISSUE_CLASS, TUMOR_CLASS
 from gpuroi.settings.ihc import AREA
 
@@ -33,8 +33,8 @@ _LABELS = {
 
 def _positive_per_mm2(ihc: IhcScores, area_mm2: float | None) -> float | None:
     """Unlike a percentage, it holds for few cells too."""
-    is_settled = ihc.get("unsettled", 0) <= MOST_UNSETTLED * (ihc["positive"] + ihc["negative"])
-    return round(ihc["positive"] / area_mm2, 3) if area_mm2 and is_settled else None
+    counts = GradeCounts.from_scores(ihc)
+    return round(counts.positive / area_mm2, 3) if area_mm2 and counts.is_settled else None
 
 
 def _zone_values(each: Iterable[Measured]) -> Measured:

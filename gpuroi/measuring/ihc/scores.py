@@ -121,6 +121,10 @@ class GradeCounts:
     def grade_sum(self) -> int:
         return self.weak + 2 * self.moderate + 3 * self.strong
 
+    @property
+    def is_settled(self) -> bool:
+        return self.unsettled <= MOST_UNSETTLED * self.total
+
     def __add__(self, other: "GradeCounts") -> "GradeCounts":
         return GradeCounts(*map(add, vars(self).values(), vars(other).values()))
 
@@ -158,7 +162,7 @@ def flag_of(counts: GradeCounts, mode: str) -> str | None:
     """Why there is no score."""
     if counts.total < (LEAST_SAMPLES if mode == AREA else LEAST_CELLS):
         return TOO_LITTLE_FLAG if mode == AREA else TOO_FEW_FLAG
-    return UNSETTLED_FLAG if counts.unsettled > MOST_UNSETTLED * counts.total else None
+    return None if counts.is_settled else UNSETTLED_FLAG
 
 
 def _note(counts: GradeCounts, mode: str) -> str | None:
